@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.25)
+project(
+  berth
+  VERSION 0.1.0
+  DESCRIPTION "A memory manager for tensor runtimes"
+  LANGUAGES CXX)
+
+option(BERTH_BUILD_COMMAND "Build the berth command" ${PROJECT_IS_TOP_LEVEL})
+option(BERTH_BUILD_TESTS "Build the tests and the examples" OFF)
+option(BERTH_BUILD_BENCHMARKS "Build the benchmarks" OFF)
+option(BERTH_WARNINGS_AS_ERRORS "Fail the build on any warning" OFF)
+set(BERTH_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/target_defaults.cmake)
+
+find_package(Threads REQUIRED)
+find_package(Boost 1.74 REQUIRED CONFIG)
+
+# One library; each folder adds its own sources and public headers.
+add_library(berth)
+add_library(berth::berth ALIAS berth)
+berth_target_defaults(berth)
+set_target_properties(berth PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
+                                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_compile_options(berth PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+target_link_libraries(berth PRIVATE Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
+add_subdirectory(core)
+add_subdirectory(backends)
+add_subdirectory(policies)
+add_subdirectory(api)
+
+if(BERTH_BUILD_COMMAND OR BERTH_BUILD_TESTS OR BERTH_BUILD_BENCHMARKS)
+  add_subdirectory(bench)
+endif()
+if(BERTH_BUILD_COMMAND OR BERTH_BUILD_TESTS)
+  add_subdirectory(tools)
+endif()
+if(BERTH_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
+
+include(cmake/install.cmake)

@@ -1,0 +1,43 @@
+#include <berth/berth.hpp>
+
+#include "backends/host/host.hpp"
+#include "backends/sim/sim.hpp"
+#include "policies/arena/arena.hpp"
+#include "policies/caching/caching.hpp"
+#include "policies/compacting/compacting.hpp"
+#include "policies/direct/direct.hpp"
+
+namespace berth {
+
+std::string_view version() noexcept { return BERTH_VERSION; }
+
+void add_builtins(Registry& registry) {
+  registry.add_backend(detail::host_backend());
+  registry.add_backend(detail::sim_backend());
+  registry.add_policy(detail::direct_policy());
+  registry.add_policy(detail::caching_policy());
+  registry.add_policy(detail::arena_policy());
+  registry.add_policy(detail::compacting_policy());
+}
+
+Registry& default_registry() {
+  // Never destroyed, so that it can be used from any static destructor.
+  static Registry* const registry = [] {
+    auto fresh = std::make_unique<Registry>();
+    add_builtins(*fresh);
+    return fresh.release();
+  }();
+  return *registry;
+}
+
+std::shared_ptr<Backend> make_backend(std::string_view spec) { return default_registry().make_backend(spec); }
+
+std::shared_ptr<AllocatorInterface> make_allocator(std::shared_ptr<Backend> backend, std::string_view policy_spec) {
+  return default_registry().make_allocator(std::move(backend), policy_spec);
+}
+
+std::shared_ptr<AllocatorInterface> make_allocator(std::string_view backend_spec, std::string_view policy_spec) {
+  return make_allocator(make_backend(backend_spec), policy_spec);
+}
+
+}  // namespace berth

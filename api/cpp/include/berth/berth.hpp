@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include <berth/allocator_interface.hpp>
+#include <berth/backend.hpp>
+#include <berth/caller_memory.hpp>
+#include <berth/error.hpp>
+#include <berth/forwarding_allocator.hpp>
+#include <berth/handle.hpp>
+#include <berth/handle_reference.hpp>
+#include <berth/pin.hpp>
+#include <berth/policy.hpp>
+#include <berth/registry.hpp>
+#include <berth/size.hpp>
+#include <berth/spec.hpp>
+
+// All of Berth's C++ API. Every function here is thread-safe.
+
+namespace berth {
+
+/// Such as "1.2.3".
+[[nodiscard]] std::string_view version() noexcept;
+
+/// The registry behind `make_allocator` and `make_backend`. It starts with the built-in policies and
+/// backends, takes the program's own, and is never destroyed.
+[[nodiscard]] Registry& default_registry();
+
+/// Adds the built-in policies and backends to a registry of the caller's.
+void add_builtins(Registry& registry);
+
+/// A backend from a spec such as "host" or "sim:memory=24GiB". Throws as `Registry::make_backend` does.
+[[nodiscard]] std::shared_ptr<Backend> make_backend(std::string_view spec);
+
+/// An allocator from a backend and a policy spec such as "compacting:capacity=8GiB".
+/// Throws as `Registry::make_allocator` does.
+[[nodiscard]] std::shared_ptr<AllocatorInterface> make_allocator(std::shared_ptr<Backend> backend,
+                                                                 std::string_view policy_spec);
+[[nodiscard]] std::shared_ptr<AllocatorInterface> make_allocator(std::string_view backend_spec,
+                                                                 std::string_view policy_spec);
+
+}  // namespace berth

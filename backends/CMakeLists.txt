@@ -1,0 +1,9 @@
+berth_public_headers(include)
+target_sources(
+  berth
+  PRIVATE
+    host/caller_memory.cpp
+    host/host.cpp
+    sim/sim.cpp
+    support/address_ranges.cpp
+)

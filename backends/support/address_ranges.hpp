@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace berth::detail {
+
+/// Hands out parts of one range of addresses by best fit, for backends that have no system below them to do
+/// it. Thread-safe.
+class AddressRanges {
+ public:
+  AddressRanges(std::uintptr_t begin, std::size_t size);
+
+  /// Null if there is no room.
+  [[nodiscard]] void* take(std::size_t bytes, std::size_t alignment);
+  void give_back(void* part, std::size_t bytes);
+
+ private:
+  using ByAddress = std::map<std::uintptr_t, std::size_t>;
+
+  void insert(std::uintptr_t begin, std::size_t size);
+  void reshape(ByAddress::iterator range, std::uintptr_t begin, std::size_t size) noexcept;
+
+  std::mutex mutex_;
+  ByAddress by_address_;
+  std::set<std::pair<std::size_t, std::uintptr_t>> by_size_;
+};
+
+}  // namespace berth::detail

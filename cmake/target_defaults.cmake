@@ -1,0 +1,20 @@
+# The settings that every target of the project has.
+function(berth_target_defaults target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF COMPILE_WARNING_AS_ERROR
+                                                                ${BERTH_WARNINGS_AS_ERRORS})
+  # Private headers are included by their path from the root, which shows each file's layer.
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion)
+  if(BERTH_SANITIZE)
+    target_compile_options(${target} PRIVATE -fsanitize=${BERTH_SANITIZE} -fno-sanitize-recover=all
+                                             -fno-omit-frame-pointer)
+    target_link_options(${target} PUBLIC -fsanitize=${BERTH_SANITIZE})
+  endif()
+endfunction()
+
+# Makes a folder's include/berth/ a part of the library's public headers.
+function(berth_public_headers folder)
+  target_include_directories(berth PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/${folder}>)
+  install(DIRECTORY ${folder}/berth TYPE INCLUDE)
+endfunction()

@@ -1,0 +1,32 @@
+berth_public_headers(include)
+target_sources(
+  berth
+  PRIVATE
+    src/allocator_interface.cpp
+    src/backend.cpp
+    src/block_uses.cpp
+    src/copier.cpp
+    src/engine.cpp
+    src/engine_blocks.cpp
+    src/engine_handles.cpp
+    src/error.cpp
+    src/fork_guard.cpp
+    src/forwarding_allocator.cpp
+    src/handle.cpp
+    src/heap.cpp
+    src/inspection.cpp
+    src/ladder.cpp
+    src/move_batch.cpp
+    src/options.cpp
+    src/placement_guard.cpp
+    src/policy.cpp
+    src/rebalancer.cpp
+    src/registry.cpp
+    src/reporter.cpp
+    src/segment_table.cpp
+    src/size.cpp
+    src/spec.cpp
+    src/spin_lock.cpp
+    src/stream_order.cpp
+    src/text.cpp
+)

@@ -1,0 +1,136 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include <berth/backend.hpp>
+#include <berth/error.hpp>
+#include <berth/handle.hpp>
+#include <berth/snapshot.hpp>
+#include <berth/stats.hpp>
+
+namespace berth {
+
+namespace detail {
+class Engine;
+}
+
+struct AllocateOptions {
+  std::size_t alignment = 0;  ///< A power of two up to 1 GiB. The backend's own is the least, and the default.
+  Stream stream{};            ///< Where the block is first used. It must last until the block is freed or bound.
+  bool zeroed = false;
+};
+
+struct RebalanceOptions {
+  /// The most to move in this call. So that steps always end, a call whose first block is larger moves that
+  /// one block. With 0 nothing moves.
+  std::size_t max_bytes = unlimited;
+  Stream stream{};  ///< Where the copies run.
+};
+
+struct TrimOptions {
+  std::size_t keep_bytes = 0;  ///< Stop once no more than this is reserved.
+};
+
+/// The last resort before a request of `bytes` fails. Return true after freeing or unpinning something, to
+/// have the request tried again. It runs unlocked and may call the allocator, though not itself again.
+using PressureCallback = std::function<bool(std::size_t bytes)>;
+
+/// An allocator: one policy on one backend. Make one with `make_allocator`.
+///
+/// Every member is thread-safe. A `void*` is the backend's own currency. Misuse changes nothing: it throws
+/// `Error`, or in `noexcept` members goes to the error handler. Zero bytes gives null or an empty Handle,
+/// and those are accepted everywhere.
+class AllocatorInterface {
+ public:
+  AllocatorInterface(const AllocatorInterface&) = delete;
+  AllocatorInterface& operator=(const AllocatorInterface&) = delete;
+  virtual ~AllocatorInterface() = default;
+
+  /// A raw block, which never moves. Throws `OutOfMemory`.
+  [[nodiscard]] void* allocate(std::size_t bytes, const AllocateOptions& options = {}) {
+    void* const pointer = do_allocate(bytes, options);
+    if (pointer == nullptr && bytes != 0) throw_out_of_memory(bytes);
+    return pointer;
+  }
+  /// Null on any failure. One that is not for want of memory also goes to the error handler.
+  [[nodiscard]] void* try_allocate(std::size_t bytes, const AllocateOptions& options = {}) noexcept;
+  /// Resizes a raw block, in place if it can. The block keeps its contents and at least its alignment, and
+  /// `zeroed` applies to the added bytes. If it throws, the old block is intact.
+  [[nodiscard]] void* reallocate(void* pointer, std::size_t bytes, const AllocateOptions& options = {});
+  void deallocate(void* pointer) noexcept { do_deallocate(pointer); }
+
+  /// Whether a live block, raw or bound, starts at `pointer`.
+  [[nodiscard]] bool owns(const void* pointer) const noexcept;
+  /// The block's size as requested.
+  [[nodiscard]] std::size_t size_of(const void* pointer) const;
+
+  /// Allocates and binds in one step. Throws `OutOfMemory`.
+  [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options = {}) {
+    return do_make_handle(bytes, options);
+  }
+  /// Gives a raw block to an empty Handle. From here on the block may move, and `pointer` is stale.
+  void bind(void* pointer, Handle& handle);
+  /// Empties the Handle and returns its block, raw again, where it is now. It must have no pin.
+  [[nodiscard]] void* unbind(Handle& handle) { return do_unbind(handle); }
+  void unbind_and_deallocate(Handle& handle) { deallocate(unbind(handle)); }
+  /// Whether the Handle holds one of this allocator's blocks.
+  [[nodiscard]] bool is_bound(const Handle& handle) const noexcept;
+  /// Whether it does, and that block is now at `pointer`.
+  [[nodiscard]] bool is_bound(const void* pointer, const Handle& handle) const noexcept;
+
+  /// The free bytes under the capacity (or, with none, in the backend); `unlimited` if neither is known.
+  /// It is no promise that a request fits.
+  [[nodiscard]] std::size_t available() const noexcept;
+  /// Compacts the bound blocks that have no pin. Other threads go on allocating, freeing and pinning.
+  RebalanceResult rebalance(const RebalanceOptions& options = {}) { return do_rebalance(options); }
+  /// Gives idle memory back to the backend, and returns how many bytes.
+  std::size_t trim(const TrimOptions& options = {}) { return do_trim(options); }
+
+  /// Says that a raw block is also used on `stream`, which must last until the block is freed or bound.
+  void record_stream(const void* pointer, Stream stream);
+  /// Promises that `stream` lasts until it is detached or the allocator ends, so that frees on it need no
+  /// event. Past 62 streams, more are treated as if unattached.
+  void attach_stream(Stream stream);
+  /// Waits for `stream`, which may then be destroyed. No pin on it may be held. Raw blocks that were
+  /// allocated on it belong to the default stream from here on.
+  void detach_stream(Stream stream);
+
+  [[nodiscard]] Stats stats() const;
+  /// Sets both peaks to the present values.
+  void reset_peaks() noexcept;
+  [[nodiscard]] Snapshot snapshot() const;
+  [[nodiscard]] const std::shared_ptr<Backend>& backend() const noexcept;
+
+  /// An empty callback removes it.
+  void set_pressure_callback(PressureCallback callback);
+  /// An empty handler restores the default, which writes one line to stderr.
+  void set_error_handler(ErrorHandler handler);
+
+ protected:
+  /// Returns null for zero bytes and for want of memory; other failures throw.
+  [[nodiscard]] virtual void* do_allocate(std::size_t bytes, const AllocateOptions& options) = 0;
+  virtual void do_deallocate(void* pointer) noexcept = 0;
+  /// Resizes a raw block in place, or returns false, and `reallocate` then allocates, copies and frees.
+  [[nodiscard]] virtual bool do_resize(void* pointer, std::size_t bytes) = 0;
+  virtual void do_bind(void* pointer, Handle& handle) = 0;
+  [[nodiscard]] virtual void* do_unbind(Handle& handle) = 0;
+  virtual RebalanceResult do_rebalance(const RebalanceOptions& options) = 0;
+  virtual std::size_t do_trim(const TrimOptions& options) = 0;
+
+ private:
+  friend class detail::Engine;
+  friend class ForwardingAllocator;
+
+  explicit AllocatorInterface(detail::Engine& engine) noexcept : engine_(engine) {}
+
+  [[nodiscard]] virtual Handle do_make_handle(std::size_t bytes, const AllocateOptions& options) = 0;
+  /// For a wrapper, a pointer to itself, through which its Handles are freed.
+  [[nodiscard]] virtual std::shared_ptr<AllocatorInterface> as_wrapper() noexcept = 0;
+  [[noreturn]] void throw_out_of_memory(std::size_t bytes) const;
+
+  detail::Engine& engine_;
+};
+
+}  // namespace berth

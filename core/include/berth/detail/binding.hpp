@@ -1,0 +1,44 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include <berth/stream.hpp>
+
+namespace berth::detail {
+
+struct ForeignUse;
+struct HandleAccess;
+
+/// The part of a block's record that Handles and Pins reach without the allocator's lock.
+///
+/// All that they race over is in one word, so that pinning is one atomic add. Whoever makes the word
+/// `is_abandoned` frees the block: the Handle, or the last Pin.
+struct Binding {
+  static constexpr std::uint64_t pin_mask = 0xffff'ffff;
+  static constexpr std::uint64_t moving = 1ULL << 32U;      ///< Claimed by a rebalance; pins wait.
+  static constexpr std::uint64_t released = 1ULL << 33U;    ///< No Handle owns the block.
+  static constexpr std::uint64_t supervised = 1ULL << 34U;  ///< A pin must go through the allocator.
+  static constexpr unsigned generation_shift = 40;          ///< Above: which binding of the record this is.
+
+  [[nodiscard]] static constexpr bool is_abandoned(std::uint64_t word) noexcept {
+    return (word & (pin_mask | released)) == released;
+  }
+
+  std::atomic<std::uint64_t> state{released};
+  void* address = nullptr;  ///< Changes only while `moving`.
+  std::size_t size = 0;
+};
+
+// The slow paths behind the inline members of Handle and Pin.
+
+/// Waits for a move in flight, then orders `stream` after the block's arrival.
+[[nodiscard]] ForeignUse* finish_pin(Binding& binding, Stream stream);
+/// Waits for a move in flight, and on the host for the block's arrival.
+void finish_host_pin(Binding& binding);
+/// Marks the point in an unattached stream at which a pin was dropped.
+void end_foreign_use(Binding& binding, ForeignUse& use) noexcept;
+void free_abandoned(Binding& binding) noexcept;
+
+}  // namespace berth::detail

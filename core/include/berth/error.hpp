@@ -1,0 +1,88 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <functional>
+#include <new>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+namespace berth {
+
+/// Why a call failed. The numbers never change.
+enum class ErrorCode : int {
+  out_of_memory = 1,
+
+  // Misuse: the call changed nothing, and `Stats::misuses` counts it.
+  foreign_pointer = 10,   ///< The pointer did not come from this allocator.
+  interior_pointer = 11,  ///< The pointer is inside a block, not at its start.
+  bound_pointer = 12,     ///< The block belongs to a Handle, so only the Handle may free or resize it.
+  already_free = 13,      ///< The block was freed before.
+  already_bound = 14,     ///< The block is bound to another Handle.
+  handle_not_empty = 15,  ///< The Handle already holds a block.
+  block_pinned = 16,      ///< A block cannot be unbound while it has a pin.
+  foreign_handle = 17,    ///< The Handle belongs to another allocator.
+  size_overflow = 18,     ///< No object can have this size.
+  bad_alignment = 19,     ///< The alignment is not a power of two, or is over 1 GiB.
+  leak = 20,              ///< The allocator ended while raw blocks were live.
+
+  // Setting an allocator up.
+  invalid_argument = 40,
+  invalid_spec = 41,
+  unknown_backend = 42,
+  unknown_policy = 43,
+  name_taken = 44,
+  unsupported = 45,  ///< The backend lacks something that the policy or the call needs.
+
+  // Failures below the core.
+  policy_failure = 60,       ///< A policy threw, or gave a place that the core refused.
+  backend_failure = 61,      ///< A backend call failed; the allocator goes on working.
+  device_lost = 62,          ///< The device failed; every later call says so.
+  forked = 63,               ///< A device allocator was used in a forked child.
+  capture_unsupported = 64,  ///< The stream is being captured into a graph.
+};
+
+/// The enumerator's name, such as "already_free".
+[[nodiscard]] std::string_view to_string(ErrorCode code) noexcept;
+
+/// Every failure but running out of memory.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+
+  [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+/// The allocator's state when a request failed.
+struct Shortage {
+  std::size_t requested_bytes = 0;
+  std::size_t live_bytes = 0;
+  std::size_t pinned_bytes = 0;
+  std::size_t reserved_bytes = 0;
+  std::size_t largest_free_bytes = 0;
+};
+
+/// A request that nothing could serve. It is not an `Error`, so that code which catches `std::bad_alloc`
+/// or `std::exception` catches it without ambiguity. Copying one needs no heap.
+class OutOfMemory : public std::bad_alloc {
+ public:
+  explicit OutOfMemory(std::string_view message, const Shortage& shortage = {}) noexcept;
+
+  [[nodiscard]] const char* what() const noexcept override { return message_.data(); }
+  // NOLINTNEXTLINE(readability-convert-member-functions-to-static): it mirrors Error::code.
+  [[nodiscard]] ErrorCode code() const noexcept { return ErrorCode::out_of_memory; }
+  [[nodiscard]] const Shortage& shortage() const noexcept { return shortage_; }
+
+ private:
+  std::array<char, 512> message_{};
+  Shortage shortage_;
+};
+
+/// Hears of the errors in calls that cannot throw. It runs unlocked, on the thread that made the call.
+using ErrorHandler = std::function<void(const Error&)>;
+
+}  // namespace berth

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include <berth/pin.hpp>
+
+namespace berth {
+
+/// Owns a bound block, and follows it when a rebalance moves it. It keeps its allocator alive.
+///
+/// Const members may be called from many threads at once. A Handle that holds nothing acts as a block of
+/// zero bytes: its pins are empty. Members that give an address throw `Error` with `device_lost` or
+/// `forked` if the bytes are out of reach, and with `backend_failure` if a stream cannot be ordered.
+class Handle {
+ public:
+  Handle() noexcept = default;
+  Handle(Handle&& other) noexcept : binding_(std::exchange(other.binding_, nullptr)) {}
+  Handle& operator=(Handle&& other) noexcept {
+    Handle taken(std::move(other));
+    std::swap(binding_, taken.binding_);
+    return *this;
+  }
+  ~Handle() { reset(); }
+
+  /// The size as requested.
+  [[nodiscard]] std::size_t size() const noexcept { return binding_ != nullptr ? binding_->size : 0; }
+  explicit operator bool() const noexcept { return binding_ != nullptr; }
+
+  /// Holds the block still for work on `stream`, which is ordered after any move of it.
+  Pin pin(Stream stream, [[maybe_unused]] Access access = Access::read_write) const {
+    return binding_ != nullptr ? Pin(*binding_, add_pin(), stream) : Pin();
+  }
+
+  /// Holds the block still for the host or the default stream. Waits on the host for any move of it.
+  Pin pin([[maybe_unused]] Access access = Access::read_write) const {
+    return binding_ != nullptr ? Pin(*binding_, add_pin()) : Pin();
+  }
+
+  /// As `pin`, but the result is empty if another thread is moving the block.
+  Pin try_pin(Stream stream, Access access = Access::read_write) const;
+  Pin try_pin(Access access = Access::read_write) const;
+
+  /// The present address, for single-threaded use: it is good until the allocator's next call.
+  [[nodiscard]] void* operator*() const { return pin().get(); }
+
+  /// A new block from the same allocator, with these bytes as `stream` sees them. Throws `OutOfMemory`.
+  [[nodiscard]] Handle deep_copy(Stream stream = {}) const;
+
+  /// Frees the block, now or with its last pin. References to it expire now.
+  void reset() noexcept {
+    detail::Binding* const binding = std::exchange(binding_, nullptr);
+    if (binding == nullptr) return;
+    // The bit is known to be clear, and an add is one instruction where an or is a loop.
+    constexpr std::uint64_t released = detail::Binding::released;
+    const std::uint64_t after = binding->state.fetch_add(released, std::memory_order_acq_rel) + released;
+    if (detail::Binding::is_abandoned(after)) detail::free_abandoned(*binding);
+  }
+
+ private:
+  friend struct detail::HandleAccess;
+
+  [[nodiscard]] std::uint64_t add_pin() const noexcept {
+    return binding_->state.fetch_add(1, std::memory_order_acquire);
+  }
+
+  detail::Binding* binding_ = nullptr;
+};
+
+static_assert(sizeof(Handle) == sizeof(void*));
+
+}  // namespace berth

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+
+#include <berth/placement.hpp>
+
+namespace berth {
+
+/// What a policy asks of the core.
+struct PolicyTraits {
+  /// The core may keep freed blocks up to this size (32 KiB at most) and reuse them without asking.
+  std::size_t cache_up_to = 0;
+  /// The core makes its records for this many blocks up front, and refuses more.
+  std::size_t max_blocks = unlimited;
+};
+
+/// Decides where blocks go, and nothing else. Only `place` and `release` must be written.
+///
+/// The core calls one member at a time, under its lock, so a policy needs no synchronisation and must not
+/// call its allocator. Handles, pins, stream order, copying and statistics are the core's work. A member
+/// that throws must leave the policy as it was.
+class Policy {
+ public:
+  Policy() = default;
+  Policy(const Policy&) = delete;
+  Policy& operator=(const Policy&) = delete;
+  virtual ~Policy() = default;
+
+  /// Read once, after construction.
+  [[nodiscard]] virtual PolicyTraits traits() const { return {}; }
+
+  /// Places a block in the segments that the policy holds, or returns none.
+  [[nodiscard]] virtual std::optional<Placement> place(const Request& request) = 0;
+  /// Takes back a place that it gave.
+  virtual void release(const Placement& placement) = 0;
+
+  /// Places a block in a new segment. Called when `place` has failed and the core's caches are flushed.
+  [[nodiscard]] virtual std::optional<Placement> grow(const Request& request);
+  /// Releases idle segments: about `bytes`, and at least one if it has any.
+  virtual void trim(std::size_t bytes);
+  /// Changes a block's size where it stands, or returns none.
+  [[nodiscard]] virtual std::optional<Placement> resize(const Placement& placement, std::size_t size);
+  /// The longest free range, with cached blocks counted as free. By default the core works it out, in
+  /// O(n log n) for each call of `stats`.
+  [[nodiscard]] virtual std::optional<std::size_t> largest_free(const BlockView& blocks) const;
+
+  // The rest is for policies that are registered with `moves_blocks`.
+
+  /// Plans a `rebalance`. The core asks again after the moves, until the plan is empty.
+  [[nodiscard]] virtual MovePlan plan_compaction(const BlockView& blocks);
+  /// Plans the moves after which `request` can be served. An empty plan lets the request fail.
+  [[nodiscard]] virtual MovePlan plan_hole(const Request& request, const BlockView& blocks);
+  /// Reserves a move's destination, and returns the block's placement there. Other calls may have come
+  /// since the plan: if the destination is taken, return none. The source stays reserved too.
+  [[nodiscard]] virtual std::optional<Placement> begin_move(const Move& move);
+  /// Ends all the moves begun since the last call: frees their sources if `copied`, or else their
+  /// destinations. Each `to` is what `begin_move` returned.
+  virtual void end_moves(std::span<const Move> moves, bool copied);
+};
+
+}  // namespace berth

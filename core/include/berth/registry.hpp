@@ -1,0 +1,79 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <berth/allocator_interface.hpp>
+#include <berth/backend.hpp>
+#include <berth/policy.hpp>
+#include <berth/spec.hpp>
+
+namespace berth {
+
+struct PolicyInfo {
+  std::string name{};
+  std::string summary{};
+  std::vector<OptionInfo> options{};  ///< The registry adds `capacity`.
+  /// The `SegmentSource` outlives the policy.
+  std::function<std::unique_ptr<Policy>(const Options&, SegmentSource&)> make{};
+  /// The backend kind that this factory is for, where it wins over one for every kind. Empty: every kind.
+  std::string backend_kind{};
+  std::vector<Feature> needs{};
+  bool needs_capacity = false;  ///< It cannot work without one. A caller's region counts as one.
+  bool moves_blocks = false;    ///< It plans moves. This implies a need for `Feature::copy`.
+  /// Skips the core's check of each place for range, alignment and overlap, which is O(log n).
+  bool trusted = false;
+};
+
+struct DeviceInfo {
+  std::string spec{};  ///< What to pass to `make_backend`.
+  std::string description{};
+};
+
+struct BackendInfo {
+  std::string name{};
+  std::string summary{};
+  std::vector<OptionInfo> options{};
+  std::function<std::shared_ptr<Backend>(const Options&)> make{};
+  /// The devices on this machine; it throws an `Error` that says why if there can be none.
+  /// If unset, there is one, and the backend's name is its spec.
+  std::function<std::vector<DeviceInfo>()> devices{};
+};
+
+/// Maps backend names, and (backend kind, policy name) pairs, to factories. `default_registry()` is the one
+/// that `make_allocator` uses. Entries are only ever added, so references to them last as long as the
+/// registry does; an allocator does not need its registry. Thread-safe and lock-free.
+class Registry {
+ public:
+  Registry();
+  Registry(const Registry&) = delete;
+  Registry& operator=(const Registry&) = delete;
+  ~Registry();
+
+  /// These throw `Error` with `name_taken` or `invalid_argument`.
+  void add_policy(PolicyInfo policy);
+  void add_backend(BackendInfo backend);
+
+  /// In the order of registration.
+  [[nodiscard]] std::vector<BackendInfo> backends() const;
+  /// The policies that work on `backend`, in the order of registration.
+  [[nodiscard]] std::vector<PolicyInfo> policies(const Backend& backend) const;
+  /// Throws `Error` with `unknown_policy` or `unsupported`, and lists the policies that would work.
+  [[nodiscard]] const PolicyInfo& policy(const Backend& backend, std::string_view name) const;
+
+  /// Throws `Error` with `invalid_spec` or `unknown_backend`, or what the factory throws.
+  [[nodiscard]] std::shared_ptr<Backend> make_backend(std::string_view spec) const;
+  /// Throws as `policy` does, `Error` with `invalid_spec`, or `OutOfMemory` if the policy takes its memory
+  /// up front and cannot have it.
+  [[nodiscard]] std::shared_ptr<AllocatorInterface> make_allocator(std::shared_ptr<Backend> backend,
+                                                                   std::string_view policy_spec) const;
+
+ private:
+  struct Entries;
+  std::unique_ptr<Entries> entries_;
+};
+
+}  // namespace berth

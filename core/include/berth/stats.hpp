@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace berth {
+
+/// An allocator's figures at one instant. They are exact, not sampled.
+struct Stats {
+  std::size_t live_bytes = 0;      ///< As requested, before rounding.
+  std::size_t reserved_bytes = 0;  ///< All that is held from the backend.
+  std::size_t live_blocks = 0;
+  std::size_t peak_live_bytes = 0;
+  std::size_t peak_reserved_bytes = 0;
+  std::size_t largest_free_bytes = 0;  ///< The longest free range within what is reserved.
+  std::uint64_t moved_bytes = 0;       ///< The sizes of the blocks moved, on request or automatically.
+  std::uint64_t backend_calls = 0;     ///< Segments asked for, refused ones too, and segments given back.
+  std::uint64_t misuses = 0;
+
+  friend bool operator==(const Stats&, const Stats&) noexcept = default;
+};
+
+/// What one call of `rebalance` did.
+struct RebalanceResult {
+  std::size_t moved_bytes = 0;
+  std::size_t moved_blocks = 0;
+  std::size_t skipped_pinned = 0;  ///< Blocks that would have moved but for a pin.
+  /// Nothing more can move for now. False if `max_bytes` ran out, or other threads kept changing the layout.
+  bool complete = false;
+  std::size_t cancelled_moves = 0;  ///< Moves that were planned, and then lost to a pin that came first.
+};
+
+}  // namespace berth

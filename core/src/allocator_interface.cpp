@@ -1,0 +1,145 @@
+#include <berth/allocator_interface.hpp>
+
+#include "core/src/engine.hpp"
+#include "core/src/inspection.hpp"
+
+namespace berth {
+
+using detail::Block;
+using detail::HandleAccess;
+using detail::Store;
+
+void* AllocatorInterface::try_allocate(std::size_t bytes, const AllocateOptions& options) noexcept {
+  try {
+    return do_allocate(bytes, options);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  } catch (...) {
+    engine_.reporter().report_current_exception();
+    return nullptr;
+  }
+}
+
+void* AllocatorInterface::reallocate(void* pointer, std::size_t bytes, const AllocateOptions& options) {
+  if (pointer == nullptr) return allocate(bytes, options);
+  engine_.check_request(bytes, options.alignment);
+  detail::Lock lock(engine_.store().lock);
+  const Block& block = engine_.raw_block(pointer);
+  const std::size_t old_bytes = block.size;
+  const std::size_t old_alignment = block.alignment();
+  lock.unlock();
+
+  const bool zeroes_tail = options.zeroed && bytes > old_bytes;
+  const bool can_fill = backend()->traits().has(Feature::copy);
+  if (bytes != 0 && options.alignment <= old_alignment && (!zeroes_tail || can_fill) && do_resize(pointer, bytes)) {
+    if (zeroes_tail) engine_.zero_block(pointer, old_bytes, options.stream);
+    return pointer;
+  }
+  void* const fresh = allocate(bytes, {std::max(options.alignment, old_alignment), options.stream});
+  try {
+    if (fresh != nullptr) engine_.copy_block(fresh, pointer, std::min(bytes, old_bytes), options.stream);
+    if (zeroes_tail) engine_.zero_block(fresh, old_bytes, options.stream);
+  } catch (...) {
+    deallocate(fresh);
+    throw;
+  }
+  deallocate(pointer);
+  return fresh;
+}
+
+bool AllocatorInterface::owns(const void* pointer) const noexcept {
+  const std::lock_guard guard(engine_.store().lock);
+  const Block* const block = engine_.store().heap.find(pointer);
+  return block != nullptr && block->is_live();
+}
+
+std::size_t AllocatorInterface::size_of(const void* pointer) const {
+  if (pointer == nullptr) return 0;
+  const std::lock_guard guard(engine_.store().lock);
+  return engine_.live_block(pointer).size;
+}
+
+void AllocatorInterface::bind(void* pointer, Handle& handle) {
+  do_bind(pointer, handle);
+  Block* const block = HandleAccess::block(handle);
+  std::shared_ptr<AllocatorInterface> wrapper = as_wrapper();
+  if (block == nullptr || wrapper == nullptr) return;
+  // Nested wrappers get here innermost first, so the outermost has the last word.
+  block->wrapper = std::move(wrapper);
+  block->has_wrapper = true;
+}
+
+bool AllocatorInterface::is_bound(const Handle& handle) const noexcept {
+  return handle && HandleAccess::block(handle)->engine == &engine_;
+}
+
+bool AllocatorInterface::is_bound(const void* pointer, const Handle& handle) const noexcept {
+  if (!is_bound(handle)) return false;
+  const std::lock_guard guard(engine_.store().lock);
+  return HandleAccess::block(handle)->address == pointer;
+}
+
+std::size_t AllocatorInterface::available() const noexcept {
+  const std::lock_guard guard(engine_.store().lock);
+  return engine_.store().available();
+}
+
+void AllocatorInterface::record_stream(const void* pointer, Stream stream) {
+  if (pointer == nullptr) return;
+  const Store& store = engine_.store();
+  const detail::KnownStream known = store.resolve(stream);
+  const std::lock_guard guard(store.lock);
+  Block& block = engine_.raw_block(pointer);
+  if (store.order != nullptr) detail::BlockUses::add_raw_use(block, known);
+}
+
+void AllocatorInterface::attach_stream(Stream stream) {
+  const Store& store = engine_.store();
+  const detail::KnownStream known = store.resolve(stream);
+  const std::lock_guard guard(store.lock);
+  if (store.order != nullptr && known.is_foreign()) store.order->attach(known);
+}
+
+void AllocatorInterface::detach_stream(Stream stream) {
+  Store& store = engine_.store();
+  const detail::KnownStream known = store.resolve(stream);
+  if (store.order == nullptr || stream.is_default()) return;
+  // The long wait is unlocked. `detach` waits again, for what the allocator has enqueued meanwhile.
+  store.device.call([&](Backend& backend) { backend.synchronize(stream); });
+  const std::lock_guard guard(store.lock);
+  store.order->detach(known);
+}
+
+Stats AllocatorInterface::stats() const {
+  const std::lock_guard guard(engine_.store().lock);
+  return detail::stats_of(engine_.store(), engine_.reporter().misuses());
+}
+
+void AllocatorInterface::reset_peaks() noexcept {
+  Store& store = engine_.store();
+  const std::lock_guard guard(store.lock);
+  store.ledger.peak_live_bytes = store.ledger.live_bytes;
+  store.segments.reset_peak();
+}
+
+Snapshot AllocatorInterface::snapshot() const {
+  const Store& store = engine_.store();
+  const std::lock_guard guard(store.lock);
+  return {store.device.traits().kind, engine_.spec(), store.segments.total_capacity(),
+          detail::stats_of(store, engine_.reporter().misuses()), detail::segments_of(store)};
+}
+
+const std::shared_ptr<Backend>& AllocatorInterface::backend() const noexcept { return engine_.store().device.backend(); }
+
+void AllocatorInterface::set_pressure_callback(PressureCallback callback) {
+  engine_.replace_pressure_callback(callback ? std::make_shared<PressureCallback>(std::move(callback)) : nullptr);
+}
+
+void AllocatorInterface::set_error_handler(ErrorHandler handler) { engine_.reporter().set_handler(std::move(handler)); }
+
+void AllocatorInterface::throw_out_of_memory(std::size_t bytes) const {
+  const std::lock_guard guard(engine_.store().lock);
+  throw detail::explain_shortage(engine_.store(), bytes, engine_.moves_blocks());
+}
+
+}  // namespace berth

@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+#include <cstring>
+#include <utility>
+
+#include <berth/backend.hpp>
+#include <berth/error.hpp>
+
+#include "core/src/text.hpp"
+
+namespace berth {
+namespace {
+
+[[noreturn]] void throw_missing(const BackendTraits& traits, const std::string& what) {
+  throw Error(ErrorCode::unsupported, "backend " + detail::quote(traits.kind) + " cannot " + what);
+}
+
+}  // namespace
+
+bool BackendTraits::has(Feature feature) const noexcept {
+  return std::find(features.begin(), features.end(), feature) != features.end();
+}
+
+Backend::Backend(BackendTraits traits) : traits_(std::move(traits)) {
+  if (!std::has_single_bit(traits_.alignment) || !std::has_single_bit(traits_.segment_alignment)) {
+    throw Error(ErrorCode::invalid_argument, "a backend's alignment must be a power of two");
+  }
+  traits_.segment_alignment = std::max(traits_.segment_alignment, traits_.alignment);
+}
+
+void Backend::copy(Location to, Location from, std::size_t bytes, Stream /*stream*/) {
+  std::memmove(host_address(to), host_address(from), bytes);
+}
+
+void Backend::fill(Location to, std::byte value, std::size_t bytes, Stream /*stream*/) {
+  std::memset(host_address(to), std::to_integer<int>(value), bytes);
+}
+
+void Backend::write(Location to, const void* from, std::size_t bytes, Stream /*stream*/) {
+  std::memcpy(host_address(to), from, bytes);
+}
+
+void Backend::read(void* to, Location from, std::size_t bytes, Stream /*stream*/) {
+  std::memcpy(to, host_address(from), bytes);
+}
+
+void* Backend::open_block(Location /*location*/, std::size_t /*bytes*/) {
+  throw_missing(traits_, "open a block: it must override open_block");
+}
+
+void Backend::close_block(void* /*block*/) noexcept {}
+
+StreamId Backend::identify(Stream stream) { return reinterpret_cast<std::uintptr_t>(stream.native()); }
+
+std::unique_ptr<Fence> Backend::record(Stream /*stream*/) { throw_missing(traits_, "record a fence"); }
+
+void Backend::synchronize(Stream stream) {
+  if (traits_.asynchronous) record(stream)->wait();
+}
+
+std::byte* Backend::host_address(Location location) const {
+  if (!traits_.host_accessible) throw_missing(traits_, "copy or fill memory that the host cannot reach");
+  return static_cast<std::byte*>(location.segment) + location.offset;
+}
+
+}  // namespace berth

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <boost/intrusive/slist_hook.hpp>
+
+#include <atomic>
+#include <bit>
+#include <cstdint>
+#include <list>
+#include <memory>
+
+#include <berth/allocator_interface.hpp>
+#include <berth/detail/binding.hpp>
+#include <berth/placement.hpp>
+
+namespace berth::detail {
+
+/// The number of the default stream (0) or of an attached one.
+using Lane = std::uint8_t;
+inline constexpr Lane default_lane = 0;
+inline constexpr Lane no_lane = 0xff;
+
+/// A block's use on a stream that is not attached, and so may be destroyed once the use has ended.
+struct ForeignUse {
+  StreamId id = 0;
+  Stream stream;                 ///< Valid only while the use is open.
+  std::shared_ptr<Fence> fence;  ///< Where the last use ended; null if the host has waited for it.
+  std::size_t pins = 0;
+  bool raw = false;  ///< Open until the block is freed or bound.
+
+  [[nodiscard]] bool is_open() const noexcept { return raw || pins != 0; }
+};
+
+struct ForeignUses {
+  std::list<ForeignUse> uses;      ///< A list, because Pins point into it.
+  StreamId origin = 0;             ///< The unattached stream that the block was allocated on, if it was.
+  std::shared_ptr<Fence> arrival;  ///< The point in that stream from which others may use the block.
+};
+
+using BlockHook = boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+
+/// The core's record of one block. All but `Binding` and the atomics is guarded by the allocator's lock.
+/// What a cached allocation and its free touch is in the first cache line.
+struct alignas(64) Block : Binding {
+  enum class Kind : std::uint8_t {
+    spare,    ///< The record is not in use.
+    raw,      ///< Live and unbound.
+    bound,    ///< Live, and owned by a Handle or by Pins that outlived it.
+    cached,   ///< Freed, and in the `BlockCache`.
+    pending,  ///< Freed, but a stream or a move is still using it.
+  };
+
+  explicit Block(BlockId index) noexcept : id(index) {}
+
+  [[nodiscard]] bool is_live() const noexcept { return kind == Kind::raw || kind == Kind::bound; }
+  [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2; }
+  void set_alignment(std::size_t alignment) noexcept {
+    alignment_log2 = static_cast<std::uint8_t>(std::countr_zero(alignment));
+  }
+  [[nodiscard]] std::size_t pins() const noexcept { return state.load(std::memory_order_relaxed) & pin_mask; }
+  [[nodiscard]] bool is_moving() const noexcept { return (state.load(std::memory_order_acquire) & moving) != 0; }
+
+  BlockHook index_hook;
+  BlockHook cache_hook;
+  Engine* engine = nullptr;  ///< Set while bound.
+  const BlockId id;
+  Kind kind = Kind::spare;
+  std::uint8_t alignment_log2 = 0;
+  std::atomic<Lane> origin{default_lane};  ///< The lane in whose order the block arrived; see `BlockUses`.
+  bool has_wrapper = false;    ///< Spares the common free a look at `wrapper`.
+  Placement placement;
+
+  /// Counts the record's bindings, so that a `HandleReference` knows its own from a later one.
+  std::atomic<std::uint64_t> generation{0};
+  std::shared_ptr<AllocatorInterface> wrapper;  ///< The outermost wrapper that the block was bound through.
+  std::atomic<std::uint64_t> users{0};          ///< A bit for each lane that has used it; see `BlockUses`.
+  std::unique_ptr<ForeignUses> foreign;
+};
+
+static_assert(sizeof(Block) == 128);
+
+/// The core's way into a Handle.
+struct HandleAccess {
+  [[nodiscard]] static Block* block(const Handle& handle) noexcept { return static_cast<Block*>(handle.binding_); }
+
+  [[nodiscard]] static Handle adopt(Block& block) noexcept {
+    Handle handle;
+    handle.binding_ = &block;
+    return handle;
+  }
+
+  /// Empties both, for a caller that has already taken them out of the block's state.
+  static void forget(Handle& handle, Pin& pin) noexcept {
+    handle.binding_ = nullptr;
+    pin.binding_ = nullptr;
+  }
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,179 @@
+#include "core/src/block_uses.hpp"
+
+#include <algorithm>
+
+namespace berth::detail {
+namespace {
+
+constexpr std::uint64_t settled_bit = ~Lanes::all;
+/// A block that many short-lived streams use sheds its finished uses once it has this many.
+constexpr std::size_t uses_before_pruning = 8;
+
+}  // namespace
+
+void BlockUses::arrive(Block& block, Lane lane) noexcept {
+  block.origin.store(lane, std::memory_order_relaxed);
+  block.users.store(0, std::memory_order_relaxed);
+  block.foreign.reset();
+}
+
+void BlockUses::arrive_raw(Block& block, const KnownStream& stream) {
+  if (!stream.is_foreign()) {
+    arrive(block, stream.lane);
+    block.users.store(Lanes::bit(stream.lane), std::memory_order_relaxed);
+    return;
+  }
+  auto foreign = std::make_unique<ForeignUses>();
+  foreign->origin = stream.id;
+  foreign->uses.push_back({.id = stream.id, .stream = stream.stream, .fence = nullptr, .raw = true});
+  arrive(block, no_lane);
+  block.foreign = std::move(foreign);
+}
+
+void BlockUses::add_raw_use(Block& block, const KnownStream& stream) {
+  if (stream.is_foreign()) {
+    use_for(block, stream).raw = true;
+  } else {
+    block.users.fetch_or(Lanes::bit(stream.lane), std::memory_order_relaxed);
+  }
+}
+
+void BlockUses::end_raw_uses(Block& block) {
+  if (block.foreign == nullptr) return;
+  ForeignUses& foreign = *block.foreign;
+  for (ForeignUse& use : foreign.uses) {
+    if (use.raw) use.fence = record(use.stream);
+  }
+  for (ForeignUse& use : foreign.uses) {
+    if (std::exchange(use.raw, false) && use.id == foreign.origin) foreign.arrival = use.fence;
+  }
+}
+
+bool BlockUses::try_add_pin(Block& block, const KnownStream& stream) noexcept {
+  const std::uint64_t bit = Lanes::bit(stream.lane);
+  const std::uint64_t users = block.users.load(std::memory_order_acquire);
+  if ((users & bit) != 0) return true;
+  const bool is_ordered = (users & settled_bit) != 0 || block.origin.load(std::memory_order_relaxed) == stream.lane;
+  if (stream.is_foreign() || !is_ordered) return false;
+  block.users.fetch_or(bit, std::memory_order_release);
+  return true;
+}
+
+ForeignUse* BlockUses::add_pin(Block& block, const KnownStream& stream) {
+  const bool is_new = find_use(block, stream.id) == nullptr;
+  if (is_new && !is_settled(block)) {
+    if (const std::shared_ptr<Fence> fence = arrival(block)) hold_back(stream.stream, *fence);
+  }
+  if (!stream.is_foreign()) {
+    block.users.fetch_or(Lanes::bit(stream.lane), std::memory_order_release);
+    return nullptr;
+  }
+  if (is_new && block.foreign != nullptr && block.foreign->uses.size() >= uses_before_pruning) {
+    block.foreign->uses.remove_if([&](const ForeignUse& use) { return !use.is_open() && is_reached(use); });
+  }
+  ForeignUse& use = use_for(block, stream);
+  ++use.pins;
+  return &use;
+}
+
+void BlockUses::end_pin(ForeignUse& use) {
+  --use.pins;
+  try {
+    use.fence = record(use.stream);
+  } catch (...) {
+    use.fence = nullptr;
+    device_.call([&](Backend& backend) { backend.synchronize(use.stream); });
+  }
+}
+
+bool BlockUses::is_settled(const Block& block) noexcept {
+  return (block.users.load(std::memory_order_acquire) & settled_bit) != 0;
+}
+
+void BlockUses::mark_settled(Block& block) noexcept {
+  block.users.fetch_or(settled_bit | Lanes::bit(default_lane), std::memory_order_release);
+}
+
+std::shared_ptr<Fence> BlockUses::arrival(const Block& block) {
+  return block.origin == no_lane ? block.foreign->arrival : record(lanes_.at(block.origin).stream);
+}
+
+std::uint64_t BlockUses::lanes_of(const Block& block) noexcept {
+  const std::uint64_t lanes = block.users.load(std::memory_order_relaxed) & Lanes::all;
+  // Any use comes after the arrival, so the origin matters only if there was none.
+  const bool is_unused = lanes == 0 && (block.foreign == nullptr || block.foreign->uses.empty());
+  return is_unused ? Lanes::bit(block.origin) : lanes;
+}
+
+void BlockUses::wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes) {
+  Lanes::for_each(lanes & ~Lanes::bit(waiter.lane),
+                  [&](Lane lane) { hold_back(waiter.stream, *record(lanes_.at(lane).stream)); });
+}
+
+void BlockUses::wait_for_foreign_uses(const KnownStream& waiter, const Block& block) {
+  if (block.foreign == nullptr) return;
+  for (const ForeignUse& use : block.foreign->uses) {
+    if (use.id == waiter.id) continue;
+    if (const std::shared_ptr<Fence> fence = use.raw ? record(use.stream) : use.fence) hold_back(waiter.stream, *fence);
+  }
+}
+
+void BlockUses::wait_on_host(const Block& block) {
+  device_.call([&](Backend& backend) {
+    Lanes::for_each(lanes_of(block), [&](Lane lane) { backend.synchronize(lanes_.at(lane).stream); });
+    if (block.foreign == nullptr) return;
+    for (const ForeignUse& use : block.foreign->uses) {
+      if (use.raw) backend.synchronize(use.stream);
+      if (use.fence != nullptr) use.fence->wait();
+    }
+  });
+}
+
+bool BlockUses::fences_are_reached(const Block& block) {
+  return block.foreign == nullptr || std::all_of(block.foreign->uses.begin(), block.foreign->uses.end(),
+                                                 [&](const ForeignUse& use) { return is_reached(use); });
+}
+
+void BlockUses::fence_lane(Block& block, Lane lane, const std::shared_ptr<Fence>& fence) {
+  use_for(block, lanes_.at(lane)).fence = fence;
+  block.users.fetch_and(~Lanes::bit(lane), std::memory_order_relaxed);
+}
+
+void BlockUses::forget(Block& block, const KnownStream& stream) noexcept {
+  const bool arrived_there =
+      block.origin == no_lane ? block.foreign->origin == stream.id : block.origin == stream.lane;
+  // The stream's use stood for the arrival, if it was the only one. The host has now waited for both.
+  block.users.fetch_and(~Lanes::bit(stream.lane), std::memory_order_relaxed);
+  if (ForeignUse* const use = find_use(block, stream.id)) use->raw = false;
+  if (!arrived_there) return;
+  block.origin = default_lane;
+  const bool is_raw = block.kind == Block::Kind::raw;
+  block.users.fetch_or(settled_bit | (is_raw ? Lanes::bit(default_lane) : 0), std::memory_order_release);
+}
+
+std::shared_ptr<Fence> BlockUses::record(Stream stream) {
+  return device_.call([&](Backend& backend) { return backend.record(stream); });
+}
+
+void BlockUses::hold_back(Stream waiter, Fence& fence) {
+  device_.call([&](Backend& /*backend*/) { fence.hold_back(waiter); });
+}
+
+ForeignUse* BlockUses::find_use(const Block& block, StreamId stream) noexcept {
+  if (block.foreign == nullptr) return nullptr;
+  std::list<ForeignUse>& uses = block.foreign->uses;
+  const auto found = std::find_if(uses.begin(), uses.end(), [&](const ForeignUse& use) { return use.id == stream; });
+  return found != uses.end() ? &*found : nullptr;
+}
+
+ForeignUse& BlockUses::use_for(Block& block, const KnownStream& stream) {
+  if (ForeignUse* const use = find_use(block, stream.id)) return *use;
+  if (block.foreign == nullptr) block.foreign = std::make_unique<ForeignUses>();
+  return block.foreign->uses.emplace_back(ForeignUse{.id = stream.id, .stream = stream.stream, .fence = nullptr});
+}
+
+bool BlockUses::is_reached(const ForeignUse& use) {
+  return use.fence == nullptr || device_.call([&](Backend& /*backend*/) { return use.fence->is_reached(); });
+}
+
+}  // namespace berth::detail

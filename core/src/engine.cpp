@@ -1,0 +1,127 @@
+#include "core/src/engine.hpp"
+
+#include "core/src/placement_guard.hpp"
+
+namespace berth::detail {
+namespace {
+
+std::unique_ptr<Policy> make_policy(const Engine::Recipe& recipe, SegmentTable& segments) {
+  if (recipe.policy.trusted) return recipe.policy.make(recipe.options, segments);
+  return std::make_unique<PlacementGuard>(recipe.policy, recipe.options, segments);
+}
+
+}  // namespace
+
+std::shared_ptr<AllocatorInterface> Engine::create(Recipe recipe) {
+  return {new Engine(std::move(recipe)), [](Engine* engine) { engine->orphan(); }};
+}
+
+Engine::Engine(Recipe recipe)
+    : AllocatorInterface(*this),
+      store_(std::move(recipe.backend), recipe.capacity),
+      binding_flags_(store_.order != nullptr || !store_.device.traits().survives_fork ? Binding::supervised : 0),
+      reporter_(store_.lock),
+      fork_guard_(store_),
+      spec_(std::move(recipe.spec)) {
+  try {
+    // Locked, so that a fork cannot catch the backend in the middle of a call.
+    const std::lock_guard guard(store_.lock);
+    if (recipe.policy.moves_blocks) {
+      if (!store_.device.traits().overlapping_copies) store_.segments.reserve_scratch();
+      rebalancer_ = std::make_unique<Rebalancer>(store_);
+    }
+    ladder_ = std::make_unique<Ladder>(store_, rebalancer_.get());
+    store_.heap.start(make_policy(recipe, store_.segments));
+  } catch (...) {
+    release_segments();
+    throw;
+  }
+}
+
+Engine::~Engine() {
+  try {
+    if (const std::size_t leaked = store_.ledger.live_blocks(); leaked != 0) {
+      reporter_.throw_misuse(ErrorCode::leak, "the allocator ended with " + std::to_string(leaked) +
+                                                  (leaked == 1 ? " raw block of " : " raw blocks of ") +
+                                                  format_size(store_.ledger.live_bytes) + " still live");
+    }
+  } catch (...) {
+    reporter_.report_current_exception();
+  }
+  try {
+    const std::lock_guard guard(store_.lock);
+    if (store_.order != nullptr && store_.device.is_usable()) store_.order->take_all();
+  } catch (...) {
+    reporter_.report_current_exception();
+  }
+  release_segments();
+}
+
+void Engine::release_segments() noexcept {
+  Lock lock(store_.lock);
+  // HandleReferences may keep the records, so they must hold nothing of the backend's.
+  store_.heap.records()->for_each([&](Block& block) {
+    block.foreign.reset();
+    if (block.kind != Block::Kind::spare) store_.heap.drop(block);
+  });
+  store_.heap.stop();
+  for (const auto& [base, segment] : store_.segments.entries()) {
+    try {
+      if (base != nullptr) store_.segments.release(segment.id);
+    } catch (...) {
+      const Unlocked unlocked(lock);
+      if (store_.device.is_usable()) reporter_.report_current_exception();
+    }
+  }
+}
+
+void Engine::orphan() noexcept {
+  // The callback may own Handles, which would keep the engine, and so the callback, alive for good.
+  replace_pressure_callback(nullptr);
+  Lock lock(store_.lock);
+  orphaned_ = true;
+  const bool is_last = bound_blocks_ == 0;
+  lock.unlock();
+  if (is_last) end();
+}
+
+void Engine::drop_bound_block() noexcept {
+  Lock lock(store_.lock);
+  const bool is_last = --bound_blocks_ == 0 && orphaned_;
+  lock.unlock();
+  if (is_last) end();
+}
+
+void Engine::end() noexcept {
+  // In a forked child even destroying a fence or the backend would call a driver that belongs to the parent.
+  if (!store_.device.is_forked()) delete this;
+}
+
+void Engine::replace_pressure_callback(std::shared_ptr<PressureCallback> callback) noexcept {
+  const std::lock_guard guard(store_.lock);
+  callback = ladder_->exchange_callback(std::move(callback));
+}
+
+RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {
+  const KnownStream stream = store_.resolve(options.stream);
+  if (rebalancer_ == nullptr) return {.complete = true};
+  const std::lock_guard turn(store_.rebalancing);
+  Lock lock(store_.lock);
+  store_.device.require_usable();
+  return rebalancer_->compact(lock, options.max_bytes, stream);
+}
+
+std::size_t Engine::do_trim(const TrimOptions& options) {
+  const std::lock_guard guard(store_.lock);
+  store_.device.require_usable();
+  const SegmentTable& segments = store_.segments;
+  const std::size_t before = segments.reserved_bytes();
+  if (before <= options.keep_bytes) return 0;
+  store_.gather_free_space();
+  if (segments.reserved_bytes() > options.keep_bytes) {
+    store_.heap.policy().trim(segments.reserved_bytes() - options.keep_bytes);
+  }
+  return before - std::min(before, segments.reserved_bytes());
+}
+
+}  // namespace berth::detail

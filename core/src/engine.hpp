@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include <berth/registry.hpp>
+
+#include "core/src/fork_guard.hpp"
+#include "core/src/ladder.hpp"
+#include "core/src/rebalancer.hpp"
+#include "core/src/reporter.hpp"
+#include "core/src/store.hpp"
+
+namespace berth::detail {
+
+/// The one implementation of `AllocatorInterface`. It takes the lock, checks arguments and calls the parts.
+///
+/// Its members are defined by subject: its life in `engine.cpp`, raw blocks in `engine_blocks.cpp`, and
+/// Handles and Pins in `engine_handles.cpp`.
+class Engine final : public AllocatorInterface {
+ public:
+  struct Recipe {
+    std::shared_ptr<Backend> backend;
+    const PolicyInfo& policy;
+    const Options& options;
+    std::string spec;
+    std::size_t capacity;
+  };
+
+  /// The engine ends when this pointer's last copy and the last bound block are both gone. Counting bound
+  /// blocks under the lock spares each Handle a `shared_ptr`.
+  [[nodiscard]] static std::shared_ptr<AllocatorInterface> create(Recipe recipe);
+
+  [[nodiscard]] Store& store() noexcept { return store_; }
+  [[nodiscard]] Reporter& reporter() noexcept { return reporter_; }
+  [[nodiscard]] const std::string& spec() const noexcept { return spec_; }
+  [[nodiscard]] bool moves_blocks() const noexcept { return rebalancer_ != nullptr; }
+  void replace_pressure_callback(std::shared_ptr<PressureCallback> callback) noexcept;
+
+  /// These throw the misuse if there is no such block at `pointer`. The caller holds the lock.
+  [[nodiscard]] Block& raw_block(const void* pointer);
+  [[nodiscard]] Block& live_block(const void* pointer);
+  void check_request(std::size_t bytes, std::size_t alignment);
+  /// Copies between two blocks, after every raw use of `from`.
+  void copy_block(const void* to, const void* from, std::size_t bytes, Stream stream);
+  /// Zeroes a raw block from `offset` to its end.
+  void zero_block(const void* pointer, std::size_t offset, Stream stream);
+
+  void finish_host_pin(Block& block);
+  [[nodiscard]] ForeignUse* finish_pin(Block& block, Stream stream);
+  void end_foreign_use(ForeignUse& use) noexcept;
+  void free_abandoned(Block& block) noexcept;
+
+ private:
+  explicit Engine(Recipe recipe);
+  ~Engine() override;
+
+  [[nodiscard]] void* do_allocate(std::size_t bytes, const AllocateOptions& options) override;
+  void do_deallocate(void* pointer) noexcept override;
+  [[nodiscard]] bool do_resize(void* pointer, std::size_t bytes) override;
+  [[nodiscard]] Handle do_make_handle(std::size_t bytes, const AllocateOptions& options) override;
+  void do_bind(void* pointer, Handle& handle) override;
+  [[nodiscard]] void* do_unbind(Handle& handle) override;
+  RebalanceResult do_rebalance(const RebalanceOptions& options) override;
+  std::size_t do_trim(const TrimOptions& options) override;
+  [[nodiscard]] std::shared_ptr<AllocatorInterface> as_wrapper() noexcept override { return nullptr; }
+
+  static constexpr std::size_t largest_size = PTRDIFF_MAX;
+
+  /// The fast path: a plain request that the cache or the policy can serve at once. Otherwise null.
+  /// The caller holds the lock.
+  [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options) {
+    const bool is_plain = bytes - 1 < largest_size && options.alignment <= store_.heap.default_alignment() &&
+                          (options.alignment & (options.alignment - 1)) == 0 && !options.zeroed &&
+                          store_.device.is_plain();
+    if (!is_plain) return nullptr;
+    Block* const block = store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.native()));
+    if (block != nullptr) make_live(*block, bytes);
+    return block;
+  }
+
+  void make_live(Block& block, std::size_t bytes) noexcept {
+    block.kind = Block::Kind::raw;
+    block.size = bytes;
+    store_.ledger.add(block);
+  }
+
+  /// The slow path, for any request. It takes `lock`, and returns a raw block that is zeroed if asked.
+  [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Block* take_for_stream(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream);
+  [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Handle make_handle_slowly(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] std::size_t rounded(std::size_t bytes) const noexcept;
+  [[noreturn]] void throw_bad_pointer(const void* pointer);
+
+  [[nodiscard]] Handle attach(Block& block) noexcept;
+  /// Returns the block's wrapper, for the caller to drop once it has unlocked.
+  [[nodiscard]] static std::shared_ptr<AllocatorInterface> make_raw(Block& block) noexcept;
+  void free_through_wrapper(Block& block) noexcept;
+  void wait_for_move(const Block& block) const;
+
+  /// These end the engine if nothing else holds it.
+  void drop_bound_block() noexcept;
+  void orphan() noexcept;
+  void end() noexcept;
+  void release_segments() noexcept;
+
+  Store store_;
+  std::size_t bound_blocks_ = 0;
+  std::uint64_t binding_flags_;  ///< What each new binding's state starts with.
+  bool orphaned_ = false;
+  Reporter reporter_;
+  ForkGuard fork_guard_;
+  std::unique_ptr<Rebalancer> rebalancer_;
+  std::unique_ptr<Ladder> ladder_;
+  std::string spec_;
+};
+
+}  // namespace berth::detail

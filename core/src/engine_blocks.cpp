@@ -1,0 +1,152 @@
+#include <bit>
+
+#include "core/src/engine.hpp"
+#include "core/src/inspection.hpp"
+
+namespace berth::detail {
+
+void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
+  {
+    const std::lock_guard guard(store_.lock);
+    if (const Block* const block = take_at_once(bytes, options)) [[likely]] {
+      return block->address;
+    }
+  }
+  return allocate_slowly(bytes, options);
+}
+
+void Engine::do_deallocate(void* pointer) noexcept {
+  if (pointer == nullptr) return;
+  try {
+    const std::lock_guard guard(store_.lock);
+    Block* const block = store_.heap.find(pointer);
+    if (block == nullptr || block->kind != Block::Kind::raw) [[unlikely]] {
+      throw_bad_pointer(pointer);
+    }
+    store_.ledger.remove(*block);
+    store_.dispose(*block);
+  } catch (...) {
+    reporter_.report_current_exception();
+  }
+}
+
+[[gnu::noinline]] void* Engine::allocate_slowly(std::size_t bytes, const AllocateOptions& options) {
+  Lock lock(store_.lock, std::defer_lock);
+  const Block* const block = take_slowly(lock, bytes, options);
+  return block != nullptr ? block->address : nullptr;
+}
+
+Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options) {
+  check_request(bytes, options.alignment);
+  const KnownStream stream = store_.resolve(options.stream);
+  if (bytes == 0) return nullptr;
+
+  lock.lock();
+  const Request request{rounded(bytes), std::max(options.alignment, store_.heap.default_alignment()), stream.id};
+  Block* const block = store_.order != nullptr ? take_for_stream(lock, bytes, request, stream)
+                                               : ladder_->climb(lock, bytes, request, stream);
+  if (block == nullptr) return nullptr;
+  make_live(*block, bytes);
+  if (!options.zeroed) return block;
+  try {
+    const Unlocked unlocked(lock);
+    zero_block(block->address, 0, options.stream);
+  } catch (...) {
+    store_.ledger.remove(*block);
+    store_.dispose(*block);
+    throw;
+  }
+  return block;
+}
+
+Block* Engine::take_for_stream(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream) {
+  StreamOrder& order = *store_.order;
+  Block* const held = order.take_held(stream, request);
+  Block* block = held;
+  if (block == nullptr && request.alignment == store_.heap.default_alignment()) block = store_.heap.take(bytes, stream.id);
+  if (block == nullptr) block = ladder_->climb(lock, bytes, request, stream);
+  if (block == nullptr) return nullptr;
+  try {
+    if (held == nullptr) order.wait_for_free_space(stream);
+    BlockUses::arrive_raw(*block, stream);
+  } catch (...) {
+    held != nullptr ? order.retire(*block) : store_.heap.release(*block);
+    throw;
+  }
+  return block;
+}
+
+bool Engine::do_resize(void* pointer, std::size_t bytes) {
+  const std::lock_guard guard(store_.lock);
+  Block& block = raw_block(pointer);
+  // On a stream the bytes that are added or shed would need fences, and a sub-buffer cannot change size.
+  if (!store_.device.is_plain() || !store_.device.traits().addressable) return false;
+  const std::size_t size = rounded(bytes);
+  const std::optional<Placement> placement =
+      size == block.placement.size ? block.placement : store_.heap.policy().resize(block.placement, size);
+  if (!placement) return false;
+  store_.ledger.remove(block);
+  block.placement = *placement;
+  make_live(block, bytes);
+  return true;
+}
+
+void Engine::copy_block(const void* to, const void* from, std::size_t bytes, Stream stream) {
+  const KnownStream known = store_.resolve(stream);
+  Lock lock(store_.lock);
+  Block& source = live_block(from);
+  const Location source_location = store_.segments.locate(source.placement);
+  const Location target_location = store_.segments.locate(live_block(to).placement);
+  if (store_.order != nullptr && source.kind == Block::Kind::raw) {
+    store_.order->uses().wait_for_lanes(known, BlockUses::lanes_of(source));
+    store_.order->uses().wait_for_foreign_uses(known, source);
+    BlockUses::add_raw_use(source, known);
+  }
+  lock.unlock();
+  store_.device.call([&](Backend& backend) { backend.copy(target_location, source_location, bytes, stream); });
+}
+
+void Engine::zero_block(const void* pointer, std::size_t offset, Stream stream) {
+  Lock lock(store_.lock);
+  const Block& block = raw_block(pointer);
+  const Location location = store_.segments.locate(block.placement) + offset;
+  const std::size_t bytes = block.size - offset;
+  lock.unlock();
+  store_.device.call([&](Backend& backend) { backend.fill(location, std::byte{0}, bytes, stream); });
+}
+
+void Engine::check_request(std::size_t bytes, std::size_t alignment) {
+  if (bytes > largest_size) {
+    reporter_.throw_misuse(ErrorCode::size_overflow,
+                           "no block can have " + std::to_string(bytes) + " bytes; was a negative number converted?");
+  }
+  if (alignment != 0 && (!std::has_single_bit(alignment) || alignment > 1_GiB)) {
+    reporter_.throw_misuse(ErrorCode::bad_alignment,
+                           "alignment " + std::to_string(alignment) + " is not a power of two up to 1 GiB");
+  }
+}
+
+std::size_t Engine::rounded(std::size_t bytes) const noexcept {
+  // A capacity that is no multiple of the alignment can still be had whole.
+  const std::size_t size = align_up(bytes, store_.heap.default_alignment());
+  return bytes <= store_.limit() ? std::min(size, store_.limit()) : size;
+}
+
+Block& Engine::live_block(const void* pointer) {
+  Block* const block = store_.heap.find(pointer);
+  if (block == nullptr || !block->is_live()) throw_bad_pointer(pointer);
+  return *block;
+}
+
+Block& Engine::raw_block(const void* pointer) {
+  Block& block = live_block(pointer);
+  if (block.kind != Block::Kind::raw) throw_bad_pointer(pointer);
+  return block;
+}
+
+[[gnu::cold, gnu::noinline]] void Engine::throw_bad_pointer(const void* pointer) {
+  const Misuse misuse = explain_bad_pointer(store_, pointer);
+  reporter_.throw_misuse(misuse.code, misuse.message);
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,178 @@
+#include "core/src/engine.hpp"
+#include "core/src/text.hpp"
+
+namespace berth::detail {
+
+Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
+  {
+    const std::lock_guard guard(store_.lock);
+    if (Block* const block = take_at_once(bytes, options)) [[likely]] {
+      return attach(*block);
+    }
+  }
+  return make_handle_slowly(bytes, options);
+}
+
+[[gnu::noinline]] Handle Engine::make_handle_slowly(std::size_t bytes, const AllocateOptions& options) {
+  Lock lock(store_.lock, std::defer_lock);
+  Block* const block = take_slowly(lock, bytes, options);
+  if (block == nullptr) {
+    if (lock) lock.unlock();
+    if (bytes != 0) throw_out_of_memory(bytes);
+    return {};
+  }
+  if (store_.order != nullptr) {
+    try {
+      store_.order->uses().end_raw_uses(*block);
+    } catch (...) {
+      store_.ledger.remove(*block);
+      store_.dispose(*block);
+      throw;
+    }
+    block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
+  }
+  return attach(*block);
+}
+
+void Engine::do_bind(void* pointer, Handle& handle) {
+  if (handle) reporter_.throw_misuse(ErrorCode::handle_not_empty, "the Handle already holds a block: reset it first");
+  if (pointer == nullptr) return;
+  const std::lock_guard guard(store_.lock);
+  store_.device.require_usable();
+  Block& block = live_block(pointer);
+  if (block.kind == Block::Kind::bound) {
+    reporter_.throw_misuse(ErrorCode::already_bound, format_pointer(pointer) + " is already bound to a Handle");
+  }
+  if (store_.order != nullptr) store_.order->uses().end_raw_uses(block);
+  handle = attach(block);
+}
+
+Handle Engine::attach(Block& block) noexcept {
+  ++bound_blocks_;
+  block.kind = Block::Kind::bound;
+  block.engine = this;
+  const std::uint64_t generation = block.generation.load(std::memory_order_relaxed) + 1;
+  block.generation.store(generation, std::memory_order_relaxed);
+  block.state.store(generation << Binding::generation_shift | binding_flags_, std::memory_order_release);
+  return HandleAccess::adopt(block);
+}
+
+void* Engine::do_unbind(Handle& handle) {
+  Block* const block = HandleAccess::block(handle);
+  if (block == nullptr) return nullptr;
+  if (block->engine != this) reporter_.throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
+
+  std::shared_ptr<AllocatorInterface> wrapper;  // Declared first, so that it ends unlocked.
+  Pin own = handle.pin();                       // Waits for any move, and keeps the next one away.
+  const std::lock_guard guard(store_.lock);
+  std::uint64_t word = block->state.load(std::memory_order_relaxed);
+  do {
+    if ((word & Binding::pin_mask) != 1) {
+      reporter_.throw_misuse(ErrorCode::block_pinned, "the block at " + format_pointer(block->address) +
+                                                          " cannot be unbound while it has a pin");
+    }
+  } while (!block->state.compare_exchange_weak(word, (word - 1) | Binding::released, std::memory_order_acq_rel));
+  HandleAccess::forget(handle, own);
+  wrapper = make_raw(*block);
+  --bound_blocks_;  // Never the last hold on the engine: the caller has another.
+  return block->address;
+}
+
+std::shared_ptr<AllocatorInterface> Engine::make_raw(Block& block) noexcept {
+  block.kind = Block::Kind::raw;
+  block.has_wrapper = false;
+  return std::move(block.wrapper);
+}
+
+void Engine::free_abandoned(Block& block) noexcept {
+  if (block.has_wrapper) [[unlikely]] {
+    return free_through_wrapper(block);
+  }
+  bool is_last = false;
+  try {
+    const std::lock_guard guard(store_.lock);
+    store_.ledger.remove(block);
+    if (block.is_moving()) [[unlikely]] {
+      block.kind = Block::Kind::pending;  // The move's commit disposes of it.
+    } else {
+      store_.dispose(block);
+    }
+    is_last = --bound_blocks_ == 0 && orphaned_;
+  } catch (...) {
+    reporter_.report_current_exception();
+    return drop_bound_block();
+  }
+  if (is_last) end();
+}
+
+[[gnu::noinline]] void Engine::free_through_wrapper(Block& block) noexcept {
+  // Leaving this to the rebalance would call the wrapper from a thread that may be inside it.
+  Lock lock(store_.lock);
+  for (Backoff backoff; block.is_moving();) {
+    const Unlocked unlocked(lock);
+    backoff.pause();
+  }
+  std::shared_ptr<AllocatorInterface> wrapper = make_raw(block);
+  void* const address = block.address;
+  lock.unlock();
+  wrapper->deallocate(address);
+  wrapper.reset();
+  drop_bound_block();
+}
+
+void Engine::wait_for_move(const Block& block) const {
+  for (Backoff backoff; block.is_moving();) backoff.pause();
+  store_.device.require_usable();
+}
+
+ForeignUse* Engine::finish_pin(Block& block, Stream stream) {
+  wait_for_move(block);
+  if (store_.order == nullptr) return nullptr;
+  const KnownStream known = store_.order->resolve(stream);
+  if (BlockUses::try_add_pin(block, known)) return nullptr;
+  const std::lock_guard guard(store_.lock);
+  return store_.order->uses().add_pin(block, known);
+}
+
+void Engine::finish_host_pin(Block& block) {
+  wait_for_move(block);
+  if (store_.order == nullptr) return;
+  if (!BlockUses::is_settled(block)) {
+    Lock lock(store_.lock);
+    const std::shared_ptr<Fence> arrival = store_.order->uses().arrival(block);
+    lock.unlock();
+    if (arrival != nullptr) store_.device.call([&](Backend& /*backend*/) { arrival->wait(); });
+  }
+  BlockUses::mark_settled(block);
+}
+
+void Engine::end_foreign_use(ForeignUse& use) noexcept {
+  try {
+    const std::lock_guard guard(store_.lock);
+    if (store_.device.is_usable()) store_.order->uses().end_pin(use);
+  } catch (...) {
+    store_.device.mark_lost();  // Work that can be neither fenced nor waited for may overwrite anything.
+    reporter_.report_current_exception();
+  }
+}
+
+ForeignUse* finish_pin(Binding& binding, Stream stream) {
+  auto& block = static_cast<Block&>(binding);
+  return block.engine->finish_pin(block, stream);
+}
+
+void finish_host_pin(Binding& binding) {
+  auto& block = static_cast<Block&>(binding);
+  block.engine->finish_host_pin(block);
+}
+
+void end_foreign_use(Binding& binding, ForeignUse& use) noexcept {
+  static_cast<Block&>(binding).engine->end_foreign_use(use);
+}
+
+void free_abandoned(Binding& binding) noexcept {
+  auto& block = static_cast<Block&>(binding);
+  block.engine->free_abandoned(block);
+}
+
+}  // namespace berth::detail

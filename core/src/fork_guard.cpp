@@ -1,0 +1,66 @@
+#include "core/src/fork_guard.hpp"
+
+#include <boost/intrusive/list.hpp>
+#include <pthread.h>
+
+namespace berth::detail {
+namespace {
+
+struct Guards {
+  SpinLock lock;
+  /// Newest first. An allocator that draws on another was made after it, so this is the order of locking.
+  boost::intrusive::list<ForkGuard> list;
+};
+
+Guards& guards() {
+  // Never destroyed: allocators in static storage may end after anything else.
+  static auto* const instance = new Guards;
+  return *instance;
+}
+
+}  // namespace
+
+ForkGuard::ForkGuard(Store& store) : store_(store) {
+  Guards& all = guards();
+  // It throws from inside the initialiser, so that a later allocator tries again.
+  [[maybe_unused]] static const bool registered = [] {
+    if (pthread_atfork(before_fork, in_parent, in_child) != 0) throw std::bad_alloc();
+    return true;
+  }();
+  const std::lock_guard guard(all.lock);
+  all.list.push_front(*this);
+}
+
+ForkGuard::~ForkGuard() {
+  Guards& all = guards();
+  const std::lock_guard guard(all.lock);
+  all.list.erase(all.list.iterator_to(*this));
+}
+
+void ForkGuard::before_fork() noexcept {
+  guards().lock.lock();
+  for (ForkGuard& guard : guards().list) {
+    guard.store_.rebalancing.lock();
+    guard.store_.lock.lock();
+  }
+}
+
+void ForkGuard::in_parent() noexcept {
+  for (ForkGuard& guard : guards().list) {
+    guard.store_.lock.unlock();
+    guard.store_.rebalancing.unlock();
+  }
+  guards().lock.unlock();
+}
+
+void ForkGuard::in_child() noexcept {
+  for (ForkGuard& guard : guards().list) {
+    Store& store = guard.store_;
+    if (!store.device.traits().survives_fork) store.device.mark_forked();
+    store.lock.unlock();
+    store.rebalancing.unlock_and_forget_queue();
+  }
+  guards().lock.unlock();
+}
+
+}  // namespace berth::detail

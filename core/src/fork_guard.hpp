@@ -1,0 +1,26 @@
+#pragma once
+
+#include <boost/intrusive/list_hook.hpp>
+
+#include "core/src/store.hpp"
+
+namespace berth::detail {
+
+/// While it lives, a `fork` waits until `store` is at rest, so the child gets it whole and unlocked.
+/// If the backend does not survive a fork, the child's copy is marked as forked.
+class ForkGuard : public boost::intrusive::list_base_hook<> {
+ public:
+  explicit ForkGuard(Store& store);
+  ForkGuard(const ForkGuard&) = delete;
+  ForkGuard& operator=(const ForkGuard&) = delete;
+  ~ForkGuard();
+
+ private:
+  static void before_fork() noexcept;
+  static void in_parent() noexcept;
+  static void in_child() noexcept;
+
+  Store& store_;
+};
+
+}  // namespace berth::detail

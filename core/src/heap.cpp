@@ -1,0 +1,79 @@
+#include "core/src/heap.hpp"
+
+namespace berth::detail {
+
+Heap::Heap(Device& device, SegmentTable& segments)
+    : alignment_(device.traits().alignment),
+      alignment_log2_(static_cast<std::uint8_t>(std::countr_zero(alignment_))),
+      addressable_(device.traits().addressable),
+      records_(std::make_shared<Slab<Block>>()),
+      segments_(segments),
+      device_(device) {}
+
+void Heap::start(std::unique_ptr<Policy> policy) {
+  policy_ = std::move(policy);
+  const PolicyTraits traits = policy_->traits();
+  cache_.configure(traits.cache_up_to, alignment_, segments_.capacity());
+  max_blocks_ = traits.max_blocks;
+  if (max_blocks_ == unlimited) return;
+  records_->preallocate(max_blocks_);
+  index_.reserve(max_blocks_);
+}
+
+bool Heap::flush_cache() {
+  if (cache_.is_empty()) return false;
+  cache_.drain([this](Block& block) { release(block); });
+  return true;
+}
+
+bool Heap::add_record() {
+  if (records_->size() >= max_blocks_) return false;
+  index_.reserve(records_->size() + 1);
+  records_->reserve(1);
+  return true;
+}
+
+void* Heap::open_opaque(const Placement& placement) {
+  return device_.call([&](Backend& backend) { return backend.open_block(segments_.locate(placement), placement.size); });
+}
+
+void* Heap::open_or_release(const Placement& placement) {
+  try {
+    return open_opaque(placement);
+  } catch (...) {
+    policy_->release(placement);
+    throw;
+  }
+}
+
+void Heap::close(void* address) noexcept {
+  if (addressable_ || device_.is_forked()) return;
+  segments_.remember_freed(address, 1);
+  device_.backend()->close_block(address);
+}
+
+void Heap::relocate(Block& block, const Placement& placement, void* address) noexcept {
+  index_.erase(block);
+  close(std::exchange(block.address, address));
+  block.placement = placement;
+  index_.insert(block);
+}
+
+Mobility Heap::mobility(BlockId block) const {
+  const Block* const record = records_->find(block);
+  if (record == nullptr) return Mobility::fixed;
+  if (record->kind == Block::Kind::cached) return Mobility::cached;
+  if (record->kind != Block::Kind::bound) return Mobility::fixed;
+  return record->pins() == 0 ? Mobility::movable : Mobility::pinned;
+}
+
+std::size_t Heap::alignment(BlockId block) const {
+  const Block* const record = records_->find(block);
+  return record != nullptr ? record->alignment() : alignment_;
+}
+
+void Heap::for_each_cached(const std::function<void(const Placement&)>& visit) const {
+  cache_.for_each([&](const Block& block) { visit(block.placement); });
+}
+
+}  // namespace berth::detail

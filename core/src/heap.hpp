@@ -1,0 +1,124 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include <berth/policy.hpp>
+
+#include "core/src/block_cache.hpp"
+#include "core/src/block_index.hpp"
+#include "core/src/segment_table.hpp"
+#include "core/src/slab.hpp"
+
+namespace berth::detail {
+
+/// Turns the policy's placements into blocks with addresses, and back. It knows nothing of streams or
+/// Handles. The caller holds the lock.
+class Heap final : public BlockView {
+ public:
+  Heap(Device& device, SegmentTable& segments);
+  Heap(const Heap&) = delete;
+  Heap& operator=(const Heap&) = delete;
+  ~Heap() = default;
+
+  void start(std::unique_ptr<Policy> policy);
+  /// Destroys the policy. Blocks that are left can only be dropped.
+  void stop() noexcept { policy_.reset(); }
+  [[nodiscard]] Policy& policy() const noexcept { return *policy_; }
+
+  /// A block with the default alignment, from the cache or from the segments that the policy holds.
+  [[nodiscard]] Block* take(std::size_t bytes, StreamId stream) {
+    if (cache_.covers(bytes)) {
+      if (Block* const block = cache_.take(bytes)) return block;
+    }
+    return place({align_up(bytes, alignment_), alignment_, stream});
+  }
+
+  /// These fill in `request.block`, and return null if the policy has no place.
+  [[nodiscard]] Block* place(Request request) { return admit<&Policy::place>(request); }
+  [[nodiscard]] Block* grow(Request request) { return admit<&Policy::grow>(request); }
+
+  /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
+  void give_back(Block& block) {
+    if (!cache_.covers(block.size)) return release(block);
+    block.alignment_log2 = alignment_log2_;
+    cache_.put(block);
+    if (cache_.is_overfull()) [[unlikely]] {
+      flush_cache();
+    }
+  }
+
+  /// As `give_back`, past the cache.
+  void release(Block& block) {
+    drop(block);
+    policy_->release(block.placement);
+  }
+
+  /// Forgets a block without telling the policy.
+  void drop(Block& block) noexcept {
+    index_.erase(block);
+    if (!addressable_) close(block.address);
+    block.kind = Block::Kind::spare;
+    records_->put_back(block);
+  }
+
+  /// Returns whether there was anything to flush.
+  bool flush_cache();
+
+  /// The pointer that users hold for a placement. Pair it with `close` or `relocate`.
+  [[nodiscard]] void* open(const Placement& placement) {
+    if (!addressable_) [[unlikely]] {
+      return open_opaque(placement);
+    }
+    const Location location = segments_.locate(placement);
+    return static_cast<std::byte*>(location.segment) + location.offset;
+  }
+  void close(void* address) noexcept;
+  void relocate(Block& block, const Placement& placement, void* address) noexcept;
+
+  /// The block at `address`, live or not, or null.
+  [[nodiscard]] Block* find(const void* address) const noexcept { return index_.find(address); }
+  [[nodiscard]] const std::shared_ptr<Slab<Block>>& records() const noexcept { return records_; }
+  [[nodiscard]] std::size_t default_alignment() const noexcept { return alignment_; }
+  [[nodiscard]] std::size_t max_blocks() const noexcept { return max_blocks_; }
+
+  [[nodiscard]] Mobility mobility(BlockId block) const override;
+  [[nodiscard]] std::size_t alignment(BlockId block) const override;
+  void for_each_cached(const std::function<void(const Placement&)>& visit) const override;
+
+ private:
+  template <std::optional<Placement> (Policy::*Ask)(const Request&)>
+  [[nodiscard]] Block* admit(Request& request) {
+    if (records_->spare() == 0 && !add_record()) return nullptr;
+    // The record stays spare until nothing more can fail.
+    Block& block = records_->next();
+    request.block = block.id;
+    const std::optional<Placement> placement = ((*policy_).*Ask)(request);
+    if (!placement) return nullptr;
+    block.placement.size = placement->size;
+    block.placement.offset = placement->offset;
+    block.placement.segment = placement->segment;
+    block.placement.cookie = placement->cookie;
+    block.address = addressable_ ? open(block.placement) : open_or_release(block.placement);
+    block.set_alignment(request.alignment);
+    index_.insert(block);
+    return &records_->take();
+  }
+
+  [[nodiscard]] bool add_record();
+  [[nodiscard]] void* open_opaque(const Placement& placement);
+  [[nodiscard]] void* open_or_release(const Placement& placement);
+
+  BlockCache cache_;
+  BlockIndex index_;
+  std::size_t alignment_;
+  std::uint8_t alignment_log2_;
+  bool addressable_;
+  std::unique_ptr<Policy> policy_;
+  std::shared_ptr<Slab<Block>> records_;  ///< Shared with HandleReferences, which may outlive the allocator.
+  SegmentTable& segments_;
+  Device& device_;
+  std::size_t max_blocks_ = unlimited;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,80 @@
+#include "core/src/ladder.hpp"
+
+#include "core/src/reentry_guard.hpp"
+
+namespace berth::detail {
+namespace {
+
+/// Other threads may take a hole while it is being opened, or pin what was to move.
+constexpr int most_holes = 256;
+/// A callback may help by unpinning, which shows nowhere, but one that always says yes must not hang us.
+constexpr int most_calls_without_a_free = 8;
+
+}  // namespace
+
+Block* Ladder::climb(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream) {
+  for (int idle_calls = 0;;) {
+    if (Block* const block = without_moving(request)) return block;
+    if (Block* const block = by_moving(lock, request, stream)) return block;
+    const std::uint64_t frees = store_.ledger.frees;
+    if (idle_calls == most_calls_without_a_free || !ask_for_relief(lock, bytes)) return nullptr;
+    idle_calls = store_.ledger.frees == frees ? idle_calls + 1 : 0;
+  }
+}
+
+Block* Ladder::without_moving(const Request& request) {
+  store_.device.require_usable();
+  Heap& heap = store_.heap;
+  StreamOrder* const order = store_.order.get();
+
+  Block* block = heap.place(request);
+  if (block == nullptr && heap.flush_cache()) block = heap.place(request);
+  if (block == nullptr && order != nullptr && order->collect()) block = heap.place(request);
+  if (block != nullptr || is_hopeless(request)) return block;
+
+  block = heap.grow(request);
+  if (block == nullptr && order != nullptr && order->take_all()) {
+    block = heap.place(request);
+    if (block == nullptr) block = heap.grow(request);
+  }
+  while (block == nullptr && release_idle_segments(request)) block = heap.grow(request);
+  return block;
+}
+
+bool Ladder::release_idle_segments(const Request& request) {
+  const SegmentTable& segments = store_.segments;
+  const std::size_t reserved = segments.reserved_bytes();
+  const std::size_t room = segments.total_capacity() - reserved;
+  // Only a capacity says how much is missing. A backend just refuses, so it gets one segment at a time.
+  store_.heap.policy().trim(room < request.size ? request.size - room : 1);
+  return segments.reserved_bytes() < reserved;
+}
+
+Block* Ladder::by_moving(Lock& lock, const Request& request, const KnownStream& stream) {
+  if (rebalancer_ == nullptr) return nullptr;
+  std::unique_lock turn(store_.rebalancing, std::try_to_lock);
+  if (!turn) {
+    {
+      const Unlocked unlocked(lock);
+      turn.lock();
+    }
+    if (Block* const block = without_moving(request)) return block;
+  }
+  for (int holes = 0; holes < most_holes; ++holes) {
+    if (is_hopeless(request) || !rebalancer_->open_hole(lock, request, stream)) break;
+    if (Block* const block = without_moving(request)) return block;
+  }
+  return nullptr;
+}
+
+bool Ladder::ask_for_relief(Lock& lock, std::size_t bytes) {
+  const ReentryGuard guard(this);
+  if (callback_ == nullptr || guard.is_nested()) return false;
+  std::shared_ptr<PressureCallback> held = callback_;
+  const Unlocked unlocked(lock);
+  // If it was replaced meanwhile, it and what it owns must end while we are still unlocked.
+  const std::shared_ptr<PressureCallback> callback = std::move(held);
+  return (*callback)(bytes);
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,158 @@
+#include "core/src/move_batch.hpp"
+
+#include <algorithm>
+
+namespace berth::detail {
+namespace {
+
+constexpr std::size_t most_blocks = 256;
+// Each is some tens of microseconds of copying.
+constexpr std::size_t most_host_bytes = 256_KiB;
+constexpr std::size_t most_device_bytes = 16_MiB;
+
+}  // namespace
+
+MoveBatch::MoveBatch(Store& store)
+    : store_(store),
+      copier_(store.device, {store.segments.scratch().base}, store.segments.scratch().segment.size),
+      byte_limit_(store.order != nullptr ? most_device_bytes : most_host_bytes) {
+  blocks_.reserve(most_blocks);
+  moves_.reserve(most_blocks);
+  transfers_.reserve(most_blocks);
+}
+
+bool MoveBatch::has_room_for(const Move& move) const noexcept {
+  return is_empty() || (blocks_.size() < most_blocks && bytes_ + move.from.size <= byte_limit_);
+}
+
+Block* MoveBatch::subject(const Move& move) const noexcept {
+  Block* const block = store_.heap.records()->find(move.block);
+  const bool is_current = block != nullptr && block->kind == Block::Kind::bound &&
+                          block->placement.segment == move.from.segment &&
+                          block->placement.offset == move.from.offset && block->placement.size == move.from.size;
+  return is_current ? block : nullptr;
+}
+
+MoveBatch::Claim MoveBatch::claim(Block& block, const Move& move) {
+  if (!store_.segments.admits(move.to, block.alignment())) return Claim::obsolete;
+  std::uint64_t word = block.state.load(std::memory_order_relaxed);
+  do {
+    if ((word & Binding::moving) != 0) return Claim::obsolete;
+    if ((word & Binding::pin_mask) != 0) return Claim::pinned;
+  } while (!block.state.compare_exchange_weak(word, word | Binding::moving, std::memory_order_acquire));
+
+  try {
+    if (reserve_destination(block, {move.block, block.placement, move.to})) return Claim::claimed;
+  } catch (...) {
+    block.state.fetch_sub(Binding::moving, std::memory_order_release);
+    cancel();
+    throw;
+  }
+  block.state.fetch_sub(Binding::moving, std::memory_order_release);
+  return Claim::obsolete;
+}
+
+bool MoveBatch::reserve_destination(Block& block, const Move& move) {
+  Heap& heap = store_.heap;
+  const auto close = [&](void* address) { heap.close(address); };
+  std::unique_ptr<void, decltype(close)> address(heap.open(move.to), close);
+  const std::optional<Placement> to = heap.policy().begin_move(move);
+  if (!to) return false;
+  blocks_.push_back({&block, address.release()});
+  moves_.push_back({move.block, move.from, *to});
+  transfers_.push_back({store_.segments.locate(*to), store_.segments.locate(move.from), move.from.size});
+  bytes_ += move.from.size;
+  return true;
+}
+
+void MoveBatch::run(Lock& lock, const KnownStream& stream) {
+  if (is_empty()) return;
+  try {
+    wait_for_users(stream);
+  } catch (...) {
+    cancel();
+    throw;
+  }
+  try {
+    const Unlocked unlocked(lock);
+    copier_.run(transfers_, stream.stream);
+  } catch (...) {
+    order_free_space(stream);
+    if (overwrites_sources()) store_.device.mark_lost();
+    cancel();
+    store_.device.require_usable();
+    throw;
+  }
+  order_free_space(stream);
+  commit(stream);
+  store_.device.require_usable();
+}
+
+void MoveBatch::wait_for_users(const KnownStream& stream) {
+  StreamOrder* const order = store_.order.get();
+  if (order == nullptr) return;
+  order->wait_for_free_space(stream);
+  std::uint64_t lanes = 0;
+  for (const Claimed& claimed : blocks_) {
+    lanes |= BlockUses::lanes_of(*claimed.block);
+    order->uses().wait_for_foreign_uses(stream, *claimed.block);
+  }
+  order->uses().wait_for_lanes(stream, lanes);
+}
+
+/// The copies touch ranges that are about to become free: the sources, or after a failure the destinations.
+void MoveBatch::order_free_space(const KnownStream& stream) noexcept {
+  if (store_.order == nullptr || !store_.device.is_usable()) return;
+  try {
+    store_.order->add_to_free_space(stream);
+  } catch (...) {
+    store_.device.mark_lost();
+  }
+}
+
+bool MoveBatch::overwrites_sources() const noexcept {
+  return std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& writer) {
+    return std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& reader) {
+      return overlap(writer.to, writer.bytes, reader.from, reader.bytes);
+    });
+  });
+}
+
+void MoveBatch::commit(const KnownStream& stream) {
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    Block& block = *blocks_[i].block;
+    store_.heap.relocate(block, moves_[i].to, blocks_[i].address);
+    store_.ledger.moved_bytes += block.size;
+    // An unattached stream may be gone by the next pin, but home has been made to wait for it.
+    if (store_.order != nullptr) BlockUses::arrive(block, stream.is_foreign() ? store_.order->home() : stream.lane);
+  }
+  finish(true);
+}
+
+void MoveBatch::cancel() {
+  for (const Claimed& claimed : blocks_) store_.heap.close(claimed.address);
+  finish(false);
+}
+
+void MoveBatch::finish(bool copied) {
+  if (!store_.device.is_usable()) {
+    // From here on no pin may hand out bytes, not even one that is waiting for this batch.
+    store_.heap.records()->for_each([](Block& block) { block.state.fetch_or(Binding::supervised); });
+  }
+  for (const Claimed& claimed : blocks_) claimed.block->state.fetch_sub(Binding::moving, std::memory_order_release);
+
+  const auto clear = [](MoveBatch* batch) {
+    batch->blocks_.clear();
+    batch->moves_.clear();
+    batch->transfers_.clear();
+    batch->bytes_ = 0;
+  };
+  const std::unique_ptr<MoveBatch, decltype(clear)> clear_at_exit(this, clear);
+  store_.heap.policy().end_moves(moves_, copied);
+  for (const Claimed& claimed : blocks_) {
+    const bool was_freed_meanwhile = claimed.block->kind == Block::Kind::pending;
+    if (was_freed_meanwhile) store_.dispose(*claimed.block);
+  }
+}
+
+}  // namespace berth::detail

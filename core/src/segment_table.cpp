@@ -1,0 +1,105 @@
+#include "core/src/segment_table.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <string>
+
+namespace berth::detail {
+namespace {
+
+constexpr std::size_t most_scratch = 4_MiB;
+constexpr std::size_t scratch_share = 512;
+constexpr std::size_t freed_spans_kept = 1024;
+
+}  // namespace
+
+std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alignment) {
+  if (alignment == 0) alignment = segment_alignment();
+  if (bytes == 0 || !std::has_single_bit(alignment)) {
+    throw Error(ErrorCode::policy_failure, "the policy asked for a segment of " + std::to_string(bytes) +
+                                               " bytes with alignment " + std::to_string(alignment));
+  }
+  backend_refused_ = false;
+  if (bytes > room()) return std::nullopt;
+
+  // The bookkeeping gets its memory first, so that a segment is never lost to a failed heap call.
+  if (spare_ids_.empty()) {
+    if (spare_ids_.capacity() <= entries_.size()) spare_ids_.reserve(2 * entries_.size() + 1);
+    entries_.emplace_back();
+    spare_ids_.push_back(static_cast<SegmentId>(entries_.size() - 1));
+  }
+  ++backend_calls_;
+  alignment = std::max(alignment, this->alignment());
+  void* const base = device_.call([&](Backend& backend) { return backend.allocate(bytes, alignment); });
+  if (base == nullptr) {
+    backend_refused_ = true;
+    return std::nullopt;
+  }
+  const std::size_t skew = device_.traits().addressable ? reinterpret_cast<std::uintptr_t>(base) % 1_GiB : 0;
+  if (skew % this->alignment() != 0) {
+    device_.call([&](Backend& backend) { backend.deallocate(base, bytes, home_stream_); });
+    throw Error(ErrorCode::backend_failure, "the backend gave a segment that lacks its own alignment");
+  }
+  const Segment segment{spare_ids_.back(), bytes, skew};
+  spare_ids_.pop_back();
+  entries_[segment.id] = {base, segment};
+  reserved_bytes_ += bytes;
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
+  return segment;
+}
+
+void SegmentTable::release(SegmentId segment) {
+  const Entry entry = std::exchange(entries_[segment], {});
+  spare_ids_.push_back(segment);
+  reserved_bytes_ -= entry.segment.size;
+  ++backend_calls_;
+  if (device_.traits().addressable) remember_freed(entry.base, entry.segment.size);
+  device_.call([&](Backend& backend) { backend.deallocate(entry.base, entry.segment.size, home_stream_); });
+}
+
+std::size_t SegmentTable::capacity() const noexcept {
+  return capacity_ == unlimited ? unlimited : capacity_ - scratch_.segment.size;
+}
+
+std::size_t SegmentTable::room() const noexcept {
+  return std::min(capacity_ - reserved_bytes_, device_.traits().max_segment_bytes);
+}
+
+void SegmentTable::reserve_scratch() {
+  const std::size_t bytes = align_down(std::min({most_scratch, capacity_ / scratch_share, room()}), alignment());
+  if (bytes == 0) return;
+  const std::optional<Segment> segment = acquire(bytes, alignment());
+  if (!segment) throw OutOfMemory("out of memory: the backend refused the scratch space for moves", {bytes});
+  scratch_ = entries_[segment->id];
+}
+
+const SegmentTable::Entry* SegmentTable::find(SegmentId segment) const noexcept {
+  if (segment >= entries_.size()) return nullptr;
+  const Entry& entry = entries_[segment];
+  return entry.base != nullptr && entry.base != scratch_.base ? &entry : nullptr;
+}
+
+bool SegmentTable::admits(const Placement& placement, std::size_t alignment) const noexcept {
+  const Entry* const entry = find(placement.segment);
+  return entry != nullptr && placement.offset <= entry->segment.size &&
+         placement.size <= entry->segment.size - placement.offset &&
+         entry->segment.aligned(placement.offset, alignment) == placement.offset;
+}
+
+void SegmentTable::remember_freed(const void* begin, std::size_t bytes) noexcept {
+  try {
+    freed_.resize(freed_spans_kept);
+  } catch (const std::bad_alloc&) {
+    return;  // A second free is then called foreign, and is refused all the same.
+  }
+  freed_[freed_count_++ % freed_spans_kept] = {reinterpret_cast<std::uintptr_t>(begin), bytes};
+}
+
+bool SegmentTable::has_held(const void* pointer) const noexcept {
+  const auto covers = [&](const Span& span) { return reinterpret_cast<std::uintptr_t>(pointer) - span.begin < span.size; };
+  const auto holds = [&](const Entry& entry) { return covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size}); };
+  return std::any_of(freed_.begin(), freed_.end(), covers) ||
+         (device_.traits().addressable && std::any_of(entries_.begin(), entries_.end(), holds));
+}
+
+}  // namespace berth::detail

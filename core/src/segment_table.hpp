@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <berth/placement.hpp>
+
+#include "core/src/device.hpp"
+
+namespace berth::detail {
+
+/// All that an allocator holds from its backend, within its capacity. The caller holds the lock.
+class SegmentTable final : public SegmentSource {
+ public:
+  struct Entry {
+    void* base = nullptr;  ///< Null if the id is not in use.
+    Segment segment;
+  };
+
+  SegmentTable(Device& device, std::size_t capacity) noexcept : device_(device), capacity_(capacity) {}
+  SegmentTable(const SegmentTable&) = delete;
+  SegmentTable& operator=(const SegmentTable&) = delete;
+  ~SegmentTable() = default;
+
+  using SegmentSource::acquire;
+  [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) override;
+  void release(SegmentId segment) override;
+  [[nodiscard]] std::size_t capacity() const noexcept override;
+  [[nodiscard]] std::size_t room() const noexcept override;
+  [[nodiscard]] std::size_t alignment() const noexcept override { return device_.traits().alignment; }
+  [[nodiscard]] std::size_t segment_alignment() const noexcept override { return device_.traits().segment_alignment; }
+
+  /// Sets a little of the capacity aside for the `Copier`. Call it before the policy takes anything.
+  void reserve_scratch();
+  [[nodiscard]] const Entry& scratch() const noexcept { return scratch_; }
+
+  /// The policy's segment of this id, or null.
+  [[nodiscard]] const Entry* find(SegmentId segment) const noexcept;
+  /// Whether `placement` is inside a segment, with `alignment`.
+  [[nodiscard]] bool admits(const Placement& placement, std::size_t alignment) const noexcept;
+  [[nodiscard]] Location locate(const Placement& placement) const noexcept {
+    return {entries_[placement.segment].base, placement.offset};
+  }
+  [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
+
+  /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
+  void remember_freed(const void* begin, std::size_t bytes) noexcept;
+  /// Whether `pointer` is in memory that the allocator holds, or gave back lately.
+  [[nodiscard]] bool has_held(const void* pointer) const noexcept;
+
+  /// The stream after whose work free space is really free; see `StreamOrder`.
+  void set_home_stream(Stream stream) noexcept { home_stream_ = stream; }
+
+  [[nodiscard]] std::size_t total_capacity() const noexcept { return capacity_; }
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept { return reserved_bytes_; }
+  [[nodiscard]] std::size_t peak_reserved_bytes() const noexcept { return peak_reserved_bytes_; }
+  [[nodiscard]] std::uint64_t backend_calls() const noexcept { return backend_calls_; }
+  /// Whether the backend, not the capacity, turned the last `acquire` down.
+  [[nodiscard]] bool backend_refused() const noexcept { return backend_refused_; }
+  void reset_peak() noexcept { peak_reserved_bytes_ = reserved_bytes_; }
+
+ private:
+  struct Span {
+    std::uintptr_t begin = 0;
+    std::size_t size = 0;
+  };
+
+  Device& device_;
+  std::vector<Entry> entries_;
+  std::vector<SegmentId> spare_ids_;
+  Entry scratch_;
+  std::vector<Span> freed_;  ///< A ring.
+  std::size_t freed_count_ = 0;
+  Stream home_stream_;
+  std::size_t capacity_;
+  std::size_t reserved_bytes_ = 0;
+  std::size_t peak_reserved_bytes_ = 0;
+  std::uint64_t backend_calls_ = 0;
+  bool backend_refused_ = false;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "core/src/device.hpp"
+#include "core/src/heap.hpp"
+#include "core/src/ledger.hpp"
+#include "core/src/segment_table.hpp"
+#include "core/src/spin_lock.hpp"
+#include "core/src/stream_order.hpp"
+
+namespace berth::detail {
+
+/// The state that the parts of one allocator share, and the lock that guards it.
+struct Store {
+  Store(std::shared_ptr<Backend> backend, std::size_t capacity)
+      : device(std::move(backend)),
+        segments(device, capacity),
+        heap(device, segments),
+        order(device.traits().asynchronous ? std::make_unique<StreamOrder>(device, segments, heap) : nullptr) {}
+
+  /// Looks a caller's stream up. It may call the backend, and needs no lock. Throws if the device is unusable.
+  [[nodiscard]] KnownStream resolve(Stream stream) const {
+    device.require_usable();
+    if (order != nullptr) return order->resolve(stream);
+    return {stream, reinterpret_cast<std::uintptr_t>(stream.native())};
+  }
+
+  /// Sends a freed block on its way back to the policy.
+  void dispose(Block& block) {
+    if (device.is_plain()) [[likely]] {
+      heap.give_back(block);
+    } else if (device.is_usable()) {
+      order->retire(block);
+    } else {
+      heap.drop(block);
+    }
+  }
+
+  /// Gives the policy every block that has been freed, so that it sees all the free space.
+  void gather_free_space() {
+    heap.flush_cache();
+    if (order != nullptr) order->take_all();
+  }
+
+  /// The most that live blocks can take in all, or `unlimited`.
+  [[nodiscard]] std::size_t limit() const noexcept {
+    const std::size_t total = device.traits().total_bytes;
+    return std::min(segments.capacity(), total == unlimited ? total : total - segments.scratch().segment.size);
+  }
+
+  [[nodiscard]] std::size_t available() const noexcept {
+    return limit() == unlimited ? unlimited : limit() - std::min(limit(), ledger.placed_bytes);
+  }
+
+  /// Alone in its cache line: waiters poll it, and must not take the holder's data away.
+  alignas(64) mutable SpinLock lock;
+  alignas(64) Ledger ledger;
+  Device device;
+  SegmentTable segments;
+  Heap heap;
+  std::unique_ptr<StreamOrder> order;  ///< Null for a synchronous backend.
+  Turnstile rebalancing;               ///< Taken before the lock, never under it.
+};
+
+}  // namespace berth::detail

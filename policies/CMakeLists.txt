@@ -1,0 +1,14 @@
+target_sources(
+  berth
+  PRIVATE
+    arena/arena.cpp
+    caching/caching.cpp
+    compacting/compacting.cpp
+    compacting/compaction_planner.cpp
+    compacting/hole_planner.cpp
+    direct/direct.cpp
+    support/growth.cpp
+    support/space.cpp
+    support/space_moves.cpp
+    support/whole_capacity.cpp
+)

@@ -1,0 +1,149 @@
+#include "policies/compacting/compaction_planner.hpp"
+
+#include <algorithm>
+
+#include "policies/compacting/gaps.hpp"
+#include "policies/support/growth.hpp"
+
+namespace berth::detail {
+namespace {
+
+template <class Visitor>
+void for_each_block(const Range& wall, Visitor visit) {
+  for (const Range* range = &wall.after(); range->kind != Range::Kind::wall; range = &range->after()) {
+    if (range->kind == Range::Kind::block) visit(*range);
+  }
+}
+
+/// Slides a segment's blocks down or into `gaps`, and adds to those what room is left.
+void pack(const Segment& segment, const Range& wall, const BlockView& blocks, Gaps& gaps, MovePlan& plan) {
+  Gap room{segment, 0, segment.size, &wall};
+  for_each_block(wall, [&](const Range& block) {
+    const Mobility mobility = blocks.mobility(block.block);
+    const std::size_t alignment = blocks.alignment(block.block);
+    std::size_t offset = segment.aligned(room.begin, alignment);
+    if (mobility != Mobility::movable) {
+      const bool would_move = offset < block.offset || block.size <= gaps.largest();
+      if (mobility == Mobility::pinned && would_move) plan.pinned.push_back(block.block);
+      offset = block.offset;
+    } else if (const std::optional<Move> move = gaps.fill(block, alignment)) {
+      plan.moves.push_back(*move);
+      return gaps.commit();
+    }
+    gaps.add({segment, room.begin, offset, room.anchor});
+    room.begin = offset;
+    const Move slide = room.push(block, alignment);
+    if (offset != block.offset) plan.moves.push_back(slide);
+  });
+  gaps.add(room);
+}
+
+struct Occupancy {
+  Segment segment;
+  const Range* wall;
+  std::size_t used = 0;  ///< With the worst padding for alignment, so that a copy of this size always fits.
+  bool can_empty = true;
+
+  [[nodiscard]] double density() const noexcept { return static_cast<double>(used) / static_cast<double>(segment.size); }
+  /// Whether a segment cut to size would save a quarter of this one, if it held `more` bytes too.
+  [[nodiscard]] bool is_wasteful(std::size_t more) const noexcept {
+    return can_empty && align_up(used + more, Growth::granule) <= segment.size - segment.size / 4;
+  }
+};
+
+class Emptier {
+ public:
+  Emptier(Space& space, const BlockView& blocks) : space_(space), blocks_(blocks) {}
+
+  MovePlan plan(SegmentSource* source) && {
+    const std::vector<Occupancy> segments = survey();
+    std::size_t used_later = 0;
+    for (const Occupancy& segment : segments) used_later += segment.used;
+
+    std::vector<Occupancy> wasteful;
+    for (const Occupancy& segment : segments) {
+      used_later -= segment.used;
+      if (try_to_empty(segment)) continue;
+      source != nullptr && segment.is_wasteful(used_later) ? wasteful.push_back(segment) : keep(segment);
+    }
+    if (!wasteful.empty()) add_segment_for(wasteful, *source);
+    for (const Occupancy& segment : wasteful) {
+      if (!try_to_empty(segment)) keep(segment);
+    }
+    return std::move(plan_);
+  }
+
+ private:
+  /// The segments that must stay come first, and then the fullest.
+  [[nodiscard]] std::vector<Occupancy> survey() const {
+    std::vector<Occupancy> segments;
+    space_.for_each_segment([&](const Segment& segment, const Range& wall) {
+      Occupancy occupancy{segment, &wall};
+      for_each_block(wall, [&](const Range& block) {
+        occupancy.used += block.size + blocks_.alignment(block.block) - space_.alignment();
+        occupancy.can_empty = occupancy.can_empty && blocks_.mobility(block.block) == Mobility::movable;
+      });
+      if (occupancy.used != 0) segments.push_back(occupancy);
+    });
+    std::stable_sort(segments.begin(), segments.end(), [](const Occupancy& one, const Occupancy& other) {
+      return one.can_empty != other.can_empty ? other.can_empty : one.density() > other.density();
+    });
+    return segments;
+  }
+
+  /// Moves all of a segment's blocks into the kept segments, or none.
+  [[nodiscard]] bool try_to_empty(const Occupancy& segment) {
+    if (!segment.can_empty) return false;
+    std::vector<const Range*> leaving;
+    for_each_block(*segment.wall, [&](const Range& block) { leaving.push_back(&block); });
+    std::stable_sort(leaving.begin(), leaving.end(), [](const Range* one, const Range* other) { return one->size > other->size; });
+
+    const std::size_t moves_before = plan_.moves.size();
+    for (const Range* block : leaving) {
+      const std::optional<Move> move = kept_room_.fill(*block, blocks_.alignment(block->block));
+      if (!move) {
+        kept_room_.roll_back();
+        plan_.moves.resize(moves_before);
+        return false;
+      }
+      plan_.moves.push_back(*move);
+    }
+    kept_room_.commit();
+    return true;
+  }
+
+  /// Its blocks stay within it: moving some of them elsewhere would release nothing.
+  void keep(const Occupancy& segment) {
+    Gaps own;
+    pack(segment.segment, *segment.wall, blocks_, own, plan_);
+    kept_room_.add_all(own);
+  }
+
+  void add_segment_for(const std::vector<Occupancy>& wasteful, SegmentSource& source) {
+    std::size_t used = 0;
+    for (const Occupancy& segment : wasteful) used += segment.used;
+    const std::optional<Segment> segment = source.acquire(align_up(used, Growth::granule));
+    if (!segment) return;
+    kept_room_.add({*segment, 0, segment->size, &space_.add_segment(*segment, source)});
+  }
+
+  Space& space_;
+  const BlockView& blocks_;
+  Gaps kept_room_;
+  MovePlan plan_;
+};
+
+}  // namespace
+
+MovePlan plan_packing(const Space& space, const BlockView& blocks) {
+  MovePlan plan;
+  Gaps gaps;
+  space.for_each_segment([&](const Segment& segment, const Range& wall) { pack(segment, wall, blocks, gaps, plan); });
+  return plan;
+}
+
+MovePlan plan_emptying(Space& space, const BlockView& blocks, SegmentSource* source) {
+  return Emptier(space, blocks).plan(source);
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "policies/support/range.hpp"
+
+namespace berth::detail {
+
+/// Holes by size: two-level segregated fit, with 32 classes to each power of two and a bitmap of the classes
+/// that are not empty. Looking at a few holes of a class, not just the first, brings it close to best fit.
+class HoleIndex {
+ public:
+  /// No hole may be larger than `largest_size`.
+  explicit HoleIndex(std::size_t largest_size) : classes_(class_of(largest_size) + 1) {}
+
+  void insert(Range& hole) noexcept {
+    const std::size_t size_class = class_of(hole.size);
+    hole.size_class = static_cast<std::uint16_t>(size_class);
+    classes_[size_class].push_front(hole);
+    occupied_[size_class / 64] |= 1ULL << (size_class % 64);
+    occupied_words_ |= 1ULL << (size_class / 64);
+  }
+
+  void erase(Range& hole) noexcept {
+    const std::size_t size_class = hole.size_class;
+    RangePeers& peers = classes_[size_class];
+    peers.erase(RangePeers::s_iterator_to(hole));
+    std::uint64_t& word = occupied_[size_class / 64];
+    word &= ~(std::uint64_t{peers.empty()} << (size_class % 64));
+    occupied_words_ &= ~(std::uint64_t{word == 0} << (size_class / 64));
+  }
+
+  /// Call after changing a hole's size.
+  void update(Range& hole) noexcept {
+    if (class_of(hole.size) == hole.size_class) return;
+    erase(hole);
+    insert(hole);
+  }
+
+  /// One of the smallest holes of at least `size`. O(1), but for one look through the class of `size`
+  /// before it gives up.
+  [[nodiscard]] Range* best_fit(std::size_t size) noexcept {
+    const std::size_t own = class_of(size);
+    const std::size_t first = first_occupied(own);
+    if (first == none) return nullptr;
+    if (Range* const hole = smallest(first, size, holes_examined)) return hole;
+    const std::size_t larger = first_occupied(own + 1);
+    return larger != none ? smallest(larger, size, holes_examined) : smallest(own, size, unlimited);
+  }
+
+  /// The first hole of at least `size`, from small to large, that `suits`. O(holes).
+  template <class Predicate>
+  [[nodiscard]] Range* find(std::size_t size, Predicate suits) noexcept {
+    for (std::size_t at = first_occupied(class_of(size)); at != none; at = first_occupied(at + 1)) {
+      for (Range& hole : classes_[at]) {
+        if (suits(hole)) return &hole;
+      }
+    }
+    return nullptr;
+  }
+
+  [[nodiscard]] std::size_t largest() const noexcept {
+    if (occupied_words_ == 0) return 0;
+    const std::size_t word = top_bit(occupied_words_);
+    std::size_t size = 0;
+    for (const Range& hole : classes_[word * 64 + top_bit(occupied_[word])]) size = std::max(size, hole.size);
+    return size;
+  }
+
+ private:
+  static constexpr std::size_t none = unlimited;
+  static constexpr std::size_t holes_examined = 4;
+
+  [[nodiscard]] static std::size_t top_bit(std::uint64_t bits) noexcept { return 63 ^ static_cast<std::size_t>(std::countl_zero(bits)); }
+  [[nodiscard]] static std::size_t low_bit(std::uint64_t bits) noexcept { return static_cast<std::size_t>(std::countr_zero(bits)); }
+
+  /// Steps of 64 bytes up to 4 KiB; from there, the size's exponent and its five bits after the first.
+  [[nodiscard]] static std::size_t class_of(std::size_t size) noexcept {
+    const std::size_t units = size / 64;
+    const std::size_t exponent = top_bit(units | 32U) - 5;
+    return exponent * 32 + (units >> exponent);
+  }
+
+  [[nodiscard]] std::size_t first_occupied(std::size_t from) const noexcept {
+    const std::size_t word = from / 64;
+    if (const std::uint64_t bits = occupied_[word] >> (from % 64); bits != 0) return from + low_bit(bits);
+    const std::uint64_t later = occupied_words_ & (~1ULL << word);
+    return later != 0 ? low_bit(later) * 64 + low_bit(occupied_[low_bit(later)]) : none;
+  }
+
+  [[nodiscard]] Range* smallest(std::size_t size_class, std::size_t size, std::size_t limit) noexcept {
+    Range* best = nullptr;
+    for (Range& hole : classes_[size_class]) {
+      if (hole.size == size) return &hole;
+      if (hole.size > size && (best == nullptr || hole.size < best->size)) best = &hole;
+      if (--limit == 0) break;
+    }
+    return best;
+  }
+
+  std::uint64_t occupied_words_ = 0;
+  std::vector<RangePeers> classes_;
+  std::array<std::uint64_t, 28> occupied_{};  ///< Enough for 64-bit sizes, and one class more.
+};
+
+}  // namespace berth::detail

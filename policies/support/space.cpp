@@ -1,0 +1,97 @@
+#include "policies/support/space.hpp"
+
+namespace berth::detail {
+
+using Kind = Range::Kind;
+
+Space::Space(const SegmentSource& source, std::uint8_t tag)
+    : alignment_(source.alignment()), tag_(tag), holes_(source.capacity()) {
+  last_wall_.kind = Kind::wall;
+  order_.push_back(last_wall_);
+}
+
+void Space::preallocate(std::size_t blocks, std::size_t segments) {
+  // At worst each block and each wall is followed by a hole.
+  ranges_.preallocate(2 * (blocks + segments) + ranges_per_step);
+}
+
+const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
+  try {
+    ranges_.reserve(spare_wanted_);
+    if (segment.id >= segments_.size()) segments_.resize(segment.id + 1);
+  } catch (const std::bad_alloc&) {
+    source.release(segment.id);
+    throw;
+  }
+  segments_[segment.id] = {segment, &link(last_wall_, Kind::wall, segment.id, 0, 0)};
+  holes_.insert(link(last_wall_, Kind::hole, segment.id, 0, segment.size));
+  total_bytes_ += segment.size;
+  return *segments_[segment.id].wall;
+}
+
+void Space::remove_segment(SegmentId segment) noexcept {
+  Range& wall = *std::exchange(segments_[segment].wall, nullptr);
+  Range& hole = wall.after();
+  assert(hole.kind == Kind::hole && spans_its_segment(hole));
+  total_bytes_ -= hole.size;
+  holes_.erase(hole);
+  unlink(hole);
+  unlink(wall);
+}
+
+std::optional<Placement> Space::place_aligned(const Request& request) {
+  const auto lowest = [&](const Range& hole) { return segment(hole.segment).aligned(hole.offset, request.alignment); };
+  // A hole with room for the worst padding is found in O(1). Only without one are the tight ones searched.
+  Range* hole = holes_.best_fit(request.size + request.alignment - alignment_);
+  if (hole == nullptr) {
+    hole = holes_.find(request.size, [&](const Range& tight) { return lowest(tight) + request.size <= tight.end(); });
+  }
+  if (hole == nullptr) return std::nullopt;
+  const std::size_t low = lowest(*hole);
+  const std::size_t high = low + align_down(hole->end() - request.size - low, request.alignment);
+  return carve(*hole, prefers_low_end(*hole) ? low : high, request).placement();
+}
+
+std::optional<Placement> Space::resize(Range& block, std::size_t size) {
+  ranges_.reserve(spare_wanted_);
+  Range& after = block.after();
+  if (size < block.size) {
+    make_hole(link(after, Kind::vacated, block.segment, block.offset + size, block.size - size));
+  } else if (const std::size_t added = size - block.size; added != 0) {
+    if (after.kind != Kind::hole || after.size < added) return std::nullopt;
+    holes_.erase(after);
+    after.offset += added;
+    after.size -= added;
+    after.size == 0 ? unlink(after) : holes_.insert(after);
+  }
+  used_bytes_ = used_bytes_ - block.size + size;
+  peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+  block.size = size;
+  return block.placement();
+}
+
+std::size_t Space::largest_free(const BlockView& blocks) const {
+  struct Search {
+    const BlockView& blocks;
+    std::size_t largest;
+
+    [[nodiscard]] bool is_cached(const Range& range) const {
+      return range.kind == Kind::block && blocks.mobility(range.block) == Mobility::cached;
+    }
+
+    /// Measures the run of holes and cached blocks, if `block` is its first block.
+    void measure_from(const Range& block) {
+      const Range* range = block.before().kind == Kind::hole ? &block.before() : &block;
+      if (is_cached(range->before())) return;
+      std::size_t size = 0;
+      for (; range->kind == Kind::hole || is_cached(*range); range = &range->after()) size += range->size;
+      largest = std::max(largest, size);
+    }
+  };
+  Search search{blocks, holes_.largest()};
+  // One reference is small enough for a std::function to hold without the heap.
+  blocks.for_each_cached([&search](const Placement& cached) { search.measure_from(Range::of(cached)); });
+  return search.largest;
+}
+
+}  // namespace berth::detail

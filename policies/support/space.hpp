@@ -1,0 +1,189 @@
+#pragma once
+
+#include <algorithm>
+#include <cassert>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include <berth/placement.hpp>
+
+#include "core/src/slab.hpp"
+#include "policies/support/hole_index.hpp"
+#include "policies/support/range.hpp"
+
+namespace berth::detail {
+
+/// Segments cut into blocks and holes, with O(1) splitting and merging.
+///
+/// A block goes into the best-fitting hole, at the end beside the *older* neighbour, a wall being oldest.
+/// The younger neighbour is the likelier to be freed soon, and then merges with what is left of the hole.
+class Space {
+ public:
+  explicit Space(const SegmentSource& source, std::uint8_t tag = 0);
+  Space(const Space&) = delete;
+  Space& operator=(const Space&) = delete;
+  ~Space() = default;
+
+  /// After this, a space of `segments` segments and up to `blocks` blocks makes no heap call.
+  void preallocate(std::size_t blocks, std::size_t segments);
+
+  /// Adds a segment as one hole and returns its wall, or gives it back and throws `std::bad_alloc`.
+  const Range& add_segment(const Segment& segment, SegmentSource& source);
+  /// The segment must be idle.
+  void remove_segment(SegmentId segment) noexcept;
+  [[nodiscard]] const Segment& segment(SegmentId id) const noexcept { return segments_[id].segment; }
+  [[nodiscard]] static bool spans_its_segment(const Range& range) noexcept {
+    return range.before().kind == Range::Kind::wall && range.after().kind == Range::Kind::wall;
+  }
+
+  /// Visits each segment with the wall that opens it, by id.
+  template <class Visitor>
+  void for_each_segment(Visitor visit) const {
+    for (const Member& member : segments_) {
+      if (member.wall != nullptr) visit(member.segment, std::as_const(*member.wall));
+    }
+  }
+
+  [[nodiscard]] std::optional<Placement> place(const Request& request) {
+    ranges_.reserve(spare_wanted_);
+    if (request.alignment > alignment_) [[unlikely]] {
+      return place_aligned(request);
+    }
+    Range* const hole = holes_.best_fit(request.size);
+    if (hole == nullptr) return std::nullopt;
+    const std::size_t high = align_down(hole->end() - request.size, alignment_);
+    return carve(*hole, prefers_low_end(*hole) ? hole->offset : high, request).placement();
+  }
+
+  /// Returns the hole that the block has become a part of.
+  Range& release(Range& block) noexcept {
+    assert(block.kind == Range::Kind::block);
+    used_bytes_ -= block.size;
+    return make_hole(block);
+  }
+
+  /// Grows a block into the hole after it, or shrinks it.
+  [[nodiscard]] std::optional<Placement> resize(Range& block, std::size_t size);
+
+  /// Moves a block's record, if the destination is free or vacated. `move.to.cookie` must point at a range
+  /// just before the destination, which saves searching for it. The old place stays vacated until
+  /// `end_moves`.
+  [[nodiscard]] std::optional<Placement> begin_move(const Move& move);
+  void end_moves(std::span<const Move> moves, bool copied) noexcept;
+
+  [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const;
+  [[nodiscard]] std::size_t alignment() const noexcept { return alignment_; }
+  [[nodiscard]] std::size_t peak_used_bytes() const noexcept { return peak_used_bytes_; }
+  [[nodiscard]] std::size_t free_bytes() const noexcept { return total_bytes_ - used_bytes_; }
+
+ private:
+  struct Member {
+    Segment segment;
+    Range* wall = nullptr;
+  };
+
+  /// The most new ranges that one placement or one move needs.
+  static constexpr std::size_t ranges_per_step = 2;
+
+  [[nodiscard]] bool prefers_low_end(const Range& hole) const noexcept {
+    const auto age = [&](const Range& range) {
+      return range.kind == Range::Kind::wall ? UINT32_MAX : clock_ - range.birth;
+    };
+    return age(hole.before()) >= age(hole.after());
+  }
+
+  /// Links a new range in front of `next`.
+  Range& link(Range& next, Range::Kind kind, SegmentId segment, std::size_t offset, std::size_t size) noexcept {
+    Range& range = ranges_.take();
+    range.offset = offset;
+    range.size = size;
+    range.segment = segment;
+    range.kind = kind;
+    order_.insert(RangeOrder::s_iterator_to(next), range);
+    return range;
+  }
+
+  void unlink(Range& range) noexcept {
+    order_.erase(RangeOrder::s_iterator_to(range));
+    range.kind = Range::Kind::spare;
+    ranges_.put_back(range);
+  }
+
+  Range& carve(Range& hole, std::size_t offset, const Request& request) noexcept {
+    assert(hole.offset <= offset && offset + request.size <= hole.end());
+    Range* block = &hole;
+    if (hole.size == request.size) {
+      holes_.erase(hole);
+      hole.kind = Range::Kind::block;
+    } else if (offset == hole.offset) {
+      block = &link(hole, Range::Kind::block, hole.segment, offset, request.size);
+      hole.offset += request.size;
+      hole.size -= request.size;
+      holes_.update(hole);
+    } else {
+      block = &link(hole.after(), Range::Kind::block, hole.segment, offset, request.size);
+      if (block->end() != hole.end()) [[unlikely]] {
+        holes_.insert(link(block->after(), Range::Kind::hole, hole.segment, block->end(), hole.end() - block->end()));
+      }
+      hole.size = offset - hole.offset;
+      holes_.update(hole);
+    }
+    block->birth = clock_++;
+    block->block = request.block;
+    block->space = tag_;
+    used_bytes_ += request.size;
+    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    return *block;
+  }
+
+  Range& make_hole(Range& range) noexcept {
+    Range& before = range.before();
+    Range& after = range.after();
+    const bool joins_before = before.kind == Range::Kind::hole;
+    const bool joins_after = after.kind == Range::Kind::hole;
+    if (!joins_before && !joins_after) {
+      range.kind = Range::Kind::hole;
+      holes_.insert(range);
+      return range;
+    }
+    Range& hole = joins_before ? before : after;
+    hole.offset = std::min(hole.offset, range.offset);
+    hole.size += range.size;
+    unlink(range);
+    if (joins_before && joins_after) {
+      hole.size += after.size;
+      holes_.erase(after);
+      unlink(after);
+    }
+    holes_.update(hole);
+    return hole;
+  }
+
+  [[nodiscard]] std::optional<Placement> place_aligned(const Request& request);
+  [[nodiscard]] bool relocate(Range& block, const Placement& to, Range& anchor, std::size_t most_steps) noexcept;
+  /// Links `block` in over the free ranges that cover it, of which `first` is the first.
+  void insert_into_free(Range& first, Range& block) noexcept;
+  /// Enters a hole or a vacated range in its list, or takes it out.
+  void file(Range& range) noexcept;
+  void unfile(Range& range) noexcept;
+
+  Slab<Range> ranges_;
+  std::size_t spare_wanted_ = ranges_per_step;  ///< More while moves are open, so that undoing cannot fail.
+  std::size_t alignment_;
+  std::size_t used_bytes_ = 0;
+  std::size_t peak_used_bytes_ = 0;
+  std::uint32_t clock_ = 0;  ///< Only differences are used, so it may wrap.
+  std::uint8_t tag_;
+  HoleIndex holes_;
+  RangeOrder order_;
+  RangePeers vacated_;
+  std::vector<Member> segments_;  ///< By id.
+  std::size_t total_bytes_ = 0;
+  Range last_wall_;
+};
+
+}  // namespace berth::detail

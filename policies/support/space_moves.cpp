@@ -1,0 +1,88 @@
+#include "policies/support/space.hpp"
+
+// The members of Space that move a block's record.
+
+namespace berth::detail {
+namespace {
+
+using Kind = Range::Kind;
+
+/// How far a destination may have drifted from its anchor, through other threads' allocations.
+constexpr std::size_t most_steps_from_anchor = 8;
+
+}  // namespace
+
+std::optional<Placement> Space::begin_move(const Move& move) {
+  ranges_.reserve(spare_wanted_ + ranges_per_step);
+  Range& block = Range::of(move.from);
+  if (!relocate(block, move.to, Range::of(move.to), most_steps_from_anchor)) return std::nullopt;
+  spare_wanted_ += ranges_per_step;
+  return block.placement();
+}
+
+void Space::end_moves(std::span<const Move> moves, bool copied) noexcept {
+  for (auto move = moves.rbegin(); !copied && move != moves.rend(); ++move) {
+    [[maybe_unused]] const bool undone =
+        relocate(Range::of(move->from), move->from, *segments_[move->from.segment].wall, unlimited);
+    assert(undone);
+  }
+  vacated_.clear_and_dispose([this](Range* range) { make_hole(*range); });
+  spare_wanted_ = ranges_per_step;
+}
+
+bool Space::relocate(Range& block, const Placement& to, Range& anchor, std::size_t most_steps) noexcept {
+  // The anchor's record may have been reused since the plan. Any range before the destination will do.
+  if (anchor.kind == Kind::spare || anchor.segment != to.segment || anchor.offset > to.offset) return false;
+  Range* first = &anchor;
+  for (std::size_t steps = 0; first->end() <= to.offset; ++steps) {
+    first = &first->after();
+    if (first->kind == Kind::wall || steps == most_steps) return false;
+  }
+  const std::size_t end = to.offset + block.size;
+  for (const Range* range = first;; range = &range->after()) {
+    if (range->kind != Kind::hole && range->kind != Kind::vacated && range != &block) return false;
+    if (range->end() >= end) break;
+  }
+
+  Range& old_place = link(block, Kind::vacated, block.segment, block.offset, block.size);
+  file(old_place);
+  order_.erase(RangeOrder::s_iterator_to(block));
+  block.segment = to.segment;
+  block.offset = to.offset;
+  insert_into_free(first == &block ? old_place : *first, block);
+  return true;
+}
+
+void Space::insert_into_free(Range& first, Range& block) noexcept {
+  Range* next = &first;
+  if (first.offset < block.offset) {
+    file(link(first, first.kind, first.segment, first.offset, block.offset - first.offset));
+  }
+  order_.insert(RangeOrder::s_iterator_to(first), block);
+  for (std::size_t covered = block.offset; covered < block.end();) {
+    Range& range = *std::exchange(next, &next->after());
+    covered = range.end();
+    unfile(range);
+    if (covered <= block.end()) {
+      unlink(range);
+    } else {
+      range.offset = block.end();
+      range.size = covered - block.end();
+      file(range);
+    }
+  }
+}
+
+void Space::file(Range& range) noexcept {
+  range.kind == Kind::hole ? holes_.insert(range) : vacated_.push_back(range);
+}
+
+void Space::unfile(Range& range) noexcept {
+  if (range.kind == Kind::hole) {
+    holes_.erase(range);
+  } else {
+    vacated_.erase(RangePeers::s_iterator_to(range));
+  }
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <berth/policy.hpp>
+
+#include "policies/support/space.hpp"
+
+namespace berth::detail {
+
+/// The members that every policy over one `Space` has in common.
+class SpacePolicy : public Policy {
+ public:
+  [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited}; }
+  [[nodiscard]] std::optional<Placement> place(const Request& request) final { return space_.place(request); }
+  void release(const Placement& placement) final { space_.release(Range::of(placement)); }
+  [[nodiscard]] std::optional<Placement> resize(const Placement& placement, std::size_t size) final {
+    return space_.resize(Range::of(placement), size);
+  }
+  [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const final {
+    return space_.largest_free(blocks);
+  }
+
+ protected:
+  explicit SpacePolicy(const SegmentSource& source) : space_(source) {}
+
+  [[nodiscard]] Space& space() noexcept { return space_; }
+
+ private:
+  Space space_;
+};
+
+}  // namespace berth::detail
