@@ -6,6 +6,10 @@ function(berth_target_defaults target)
   # Private headers are included by their path from the root, which shows each file's layer.
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    # GCC 12 reports overlaps in std::string's operator+ that cannot happen.
+    target_compile_options(${target} PRIVATE -Wno-restrict)
+  endif()
   if(BERTH_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${BERTH_SANITIZE} -fno-sanitize-recover=all
                                              -fno-omit-frame-pointer)

@@ -1,0 +1,130 @@
+#include "bench/replay/fit.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <future>
+#include <thread>
+#include <vector>
+
+#include "bench/replay/replay.hpp"
+
+namespace berth::bench {
+namespace {
+
+constexpr std::size_t steps_per_peak = 400;
+constexpr std::size_t largest_capacity = 1ULL << 51U;
+
+class Search {
+ public:
+  Search(const Trace& trace, const Setup& setup, const FitOptions& options)
+      : trace_(trace), setup_(setup), options_(options), ceiling_(std::min(largest_capacity, setup.backend().total_bytes)) {}
+
+  std::optional<std::size_t> run() {
+    const std::optional<Pass> first = first_pass();
+    if (!first) return std::nullopt;
+    // A policy that made room by moving can do so at any larger capacity too.
+    if (first->moved) return capacity_at(first->step);
+
+    // One that leaves some of a large capacity unused acts the same at every capacity above what it used.
+    const std::size_t ample = capacity_at(first->step + 16 * steps_per_peak);
+    const std::optional<Stats> roomy = attempt(ample);
+    if (roomy && roomy->peak_reserved_bytes < ample / 2) ceiling_ = roomy->peak_reserved_bytes;
+
+    std::size_t least = first->step;
+    for (std::size_t checked = least; checked < least + steps_per_peak && capacity_at(checked) < ceiling_;) {
+      const std::size_t from = checked + 1;
+      checked = least + steps_per_peak;
+      least = std::max(least, after_last_failure(from, checked));
+    }
+    return capacity_at(least);
+  }
+
+ private:
+  struct Pass {
+    std::size_t step;
+    bool moved;
+  };
+
+  [[nodiscard]] std::size_t capacity_at(std::size_t step) const noexcept {
+    const std::size_t peak = std::max<std::size_t>(trace_.peak_live_bytes, 1);
+    const std::size_t part = (peak * (step % steps_per_peak) + steps_per_peak - 1) / steps_per_peak;
+    return peak * (1 + step / steps_per_peak) + part;
+  }
+
+  /// The run's figures, or none if it did not complete.
+  [[nodiscard]] std::optional<Stats> attempt(std::size_t capacity) const {
+    try {
+      const ReplayResult result =
+          replay(trace_, *setup_.with_capacity(capacity).make_allocator(), {.raw = options_.raw, .stop_at_failure = true});
+      return result.succeeded() ? std::optional(result.stats) : std::nullopt;
+    } catch (const OutOfMemory&) {
+      return std::nullopt;
+    }
+  }
+
+  /// A step that passes where the one below it fails, by doubling and then halving.
+  [[nodiscard]] std::optional<Pass> first_pass() const {
+    const auto try_step = [&](std::size_t step) -> std::optional<Pass> {
+      report(0);
+      const std::optional<Stats> stats = attempt(std::min(capacity_at(step), ceiling_));
+      return stats ? std::optional(Pass{step, stats->moved_bytes != 0}) : std::nullopt;
+    };
+    std::size_t low = 0;
+    std::optional<Pass> pass;
+    for (std::size_t step = 0; !(pass = try_step(step)); step = 2 * step + 1) {
+      if (capacity_at(step) >= ceiling_) return std::nullopt;
+      low = step + 1;
+    }
+    while (low < pass->step) {
+      const std::size_t middle = low + (pass->step - low) / 2;
+      if (const std::optional<Pass> lower = try_step(middle)) {
+        pass = lower;
+      } else {
+        low = middle + 1;
+      }
+    }
+    return pass;
+  }
+
+  /// The step after the highest in [first, last] that fails, or 0 if none does.
+  [[nodiscard]] std::size_t after_last_failure(std::size_t first, std::size_t last) const {
+    while (last >= first && capacity_at(last) > ceiling_) --last;
+    const std::size_t count = last + 1 - first;
+    std::atomic<std::size_t> taken{0};
+    // From the top down, so that the first failure ends the search.
+    const auto work = [&](bool reports) -> std::size_t {
+      for (std::size_t index = taken++; index < count; index = taken++) {
+        if (reports) report(static_cast<double>(index) / static_cast<double>(count));
+        if (attempt(capacity_at(last - index))) continue;
+        taken = count;
+        return last - index + 1;
+      }
+      return 0;
+    };
+    std::vector<std::future<std::size_t>> helpers;
+    // A real backend has only so much memory to share between runs.
+    const unsigned threads = setup_.backend().holds_bytes ? 1 : std::thread::hardware_concurrency();
+    for (unsigned helper = 1; helper < threads; ++helper) helpers.push_back(std::async(std::launch::async, work, false));
+    std::size_t result = work(true);
+    for (std::future<std::size_t>& helper : helpers) result = std::max(result, helper.get());
+    return result;
+  }
+
+  void report(double fraction) const {
+    if (options_.progress) options_.progress(fraction);
+  }
+
+  const Trace& trace_;
+  const Setup& setup_;
+  const FitOptions& options_;
+  std::size_t ceiling_;  ///< No capacity above this needs to be tried.
+};
+
+}  // namespace
+
+std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup, const FitOptions& options) {
+  const std::optional<std::size_t> least = Search(trace, setup, options).run();
+  return least ? std::optional(std::min(*least, setup.backend().total_bytes)) : least;
+}
+
+}  // namespace berth::bench

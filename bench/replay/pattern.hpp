@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <berth/backend.hpp>
+
+// Contents that differ for each seed and each position, so that a lost, shifted or shared byte shows.
+
+namespace berth::bench {
+
+void write_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64_t seed, Stream stream = {});
+
+[[nodiscard]] bool has_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64_t seed, Stream stream = {});
+
+}  // namespace berth::bench

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+
+#include <berth/allocator_interface.hpp>
+
+#include "bench/trace/trace.hpp"
+
+namespace berth::bench {
+
+struct ReplayOptions {
+  bool raw = false;     ///< Unbound pointers in place of Handles.
+  bool verify = false;  ///< Fill each block with its own pattern, and check it when freed and at the end.
+  bool stop_at_failure = false;
+  ProgressCallback progress{};
+};
+
+struct ReplayResult {
+  Stats stats;  ///< After the last event.
+  std::size_t failed_allocations = 0;
+  std::string first_failure;  ///< Which event, and the allocator's explanation.
+  std::size_t verified_bytes = 0;
+  std::size_t corrupted_blocks = 0;
+  double ns_per_event = 0;
+
+  [[nodiscard]] bool succeeded() const noexcept { return failed_allocations == 0 && corrupted_blocks == 0; }
+};
+
+/// Runs a trace on one thread, and frees what it leaves live. A block that does not fit is counted and
+/// skipped. Throws `Error` with `unsupported` if asked to verify a backend that has no bytes.
+[[nodiscard]] ReplayResult replay(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options);
+
+}  // namespace berth::bench

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include <berth/registry.hpp>
+
+namespace berth::bench {
+
+/// A policy on a backend, from which any number of fresh allocators can be made.
+class Setup {
+ public:
+  /// Throws `Error` if either spec is wrong.
+  Setup(const Registry& registry, std::string backend_spec, std::string_view policy_spec);
+
+  [[nodiscard]] const Spec& policy() const noexcept { return policy_; }
+  [[nodiscard]] const PolicyInfo& info() const noexcept { return *info_; }
+  [[nodiscard]] const BackendTraits& backend() const noexcept { return backend_traits_; }
+  [[nodiscard]] bool has_capacity() const noexcept { return policy_.find("capacity") != nullptr; }
+  [[nodiscard]] Setup with_capacity(std::size_t bytes) const;
+
+  /// Each has a backend of its own. Throws `OutOfMemory` if the policy cannot have its memory up front.
+  [[nodiscard]] std::shared_ptr<AllocatorInterface> make_allocator() const;
+
+ private:
+  const Registry* registry_;
+  std::string backend_spec_;
+  BackendTraits backend_traits_;
+  Spec policy_;
+  const PolicyInfo* info_;
+};
+
+}  // namespace berth::bench

@@ -1,0 +1,54 @@
+#include "bench/trace/input_file.hpp"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+namespace berth::bench {
+
+void InputFile::Closer::operator()(gzFile_s* file) const noexcept { gzclose(file); }
+
+InputFile::InputFile(const std::string& path, ProgressCallback progress)
+    : file_(gzopen(path.c_str(), "rb")), progress_(std::move(progress)) {
+  if (file_ == nullptr) throw TraceError("cannot open it: " + std::generic_category().message(errno));
+  std::error_code no_size;  // A pipe has none, and then there is no progress to show.
+  if (std::filesystem::is_directory(path, no_size)) throw TraceError("it is a folder; name the files in it");
+  const std::uintmax_t size = std::filesystem::file_size(path, no_size);
+  file_bytes_ = no_size ? 0 : size;
+  buffer_.resize(2 * window);
+}
+
+std::optional<std::string_view> InputFile::take_line() {
+  const std::string_view rest = peek(window);
+  if (rest.empty()) return std::nullopt;
+  const auto* const stop = std::find_if(rest.begin(), rest.end(), [](char byte) { return byte == '\n' || byte == '\r'; });
+  const auto length = static_cast<std::size_t>(stop - rest.begin());
+  if (length + 1 >= window) throw TraceError("the line is longer than 1 MiB");
+  begin_ += std::min(rest.size(), length + (rest.substr(length).starts_with("\r\n") ? 2 : 1));
+  return rest.substr(0, length);
+}
+
+void InputFile::refill() {
+  if (gzeof(file_.get()) != 0) return;
+  std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
+  buffer_offset_ += begin_;
+  end_ -= std::exchange(begin_, 0);
+
+  const int count = gzread(file_.get(), buffer_.data() + end_, static_cast<unsigned>(buffer_.size() - end_));
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) throw TraceError("cannot read it: " + std::generic_category().message(errno));
+  if (status != Z_OK) {
+    throw TraceError(std::string("the gzip data is ") + (status == Z_BUF_ERROR ? "cut short" : "damaged") +
+                     " at or before byte " + std::to_string(gzoffset(file_.get())) + " of the file");
+  }
+  end_ += static_cast<std::size_t>(count);
+  if (progress_ && file_bytes_ != 0) progress_(static_cast<double>(gzoffset(file_.get())) / static_cast<double>(file_bytes_));
+}
+
+}  // namespace berth::bench

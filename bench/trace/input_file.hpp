@@ -1,0 +1,60 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "bench/trace/trace.hpp"
+
+struct gzFile_s;
+
+namespace berth::bench {
+
+/// Reads a file from front to back, unzipping it if it is gzipped. Every member throws `TraceError`.
+/// A returned view lasts until the next call.
+class InputFile {
+ public:
+  /// The most that one call can return.
+  static constexpr std::size_t window = 1U << 20U;
+
+  InputFile(const std::string& path, ProgressCallback progress);
+
+  /// The next `count` bytes, or fewer at the end of the file.
+  [[nodiscard]] std::string_view peek(std::size_t count) {
+    if (end_ - begin_ < count) refill();
+    return {buffer_.data() + begin_, std::min(count, end_ - begin_)};
+  }
+
+  std::string_view take(std::size_t count) {
+    const std::string_view bytes = peek(count);
+    begin_ += bytes.size();
+    return bytes;
+  }
+
+  /// The next line without its end, which is LF, CRLF or CR. None at the end of the file.
+  [[nodiscard]] std::optional<std::string_view> take_line();
+
+  /// How many bytes have been taken, after unzipping.
+  [[nodiscard]] std::size_t offset() const noexcept { return buffer_offset_ + begin_; }
+
+ private:
+  struct Closer {
+    void operator()(gzFile_s* file) const noexcept;
+  };
+
+  void refill();
+
+  std::unique_ptr<gzFile_s, Closer> file_;
+  ProgressCallback progress_;
+  std::size_t file_bytes_ = 0;
+  std::vector<char> buffer_;
+  std::size_t buffer_offset_ = 0;
+  std::size_t begin_ = 0;
+  std::size_t end_ = 0;
+};
+
+}  // namespace berth::bench

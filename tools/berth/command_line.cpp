@@ -1,0 +1,155 @@
+#include "tools/berth/command_line.hpp"
+
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <charconv>
+
+#include <berth/berth.hpp>
+
+#include "core/src/text.hpp"
+#include "tools/berth/commands.hpp"
+
+namespace berth::cli {
+namespace {
+
+using detail::quote;
+using Command = ExitStatus (*)(const Context&);
+
+class Parser {
+ public:
+  Parser() : app_("Berth: replay allocation traces, and find the policy that needs the least memory.", "berth") {
+    app_.set_version_flag("--version", "berth " + std::string(version()));
+    app_.require_subcommand(0, 1);
+    app_.footer("A SPEC is name[:key=value,...], such as compacting:capacity=8GiB. 'berth list' shows them all.\n"
+                "Exit status: 0 done, 1 did not fit or did not verify, 2 bad usage or input.");
+
+    add("list", list, "Show the backends and devices here, their policies, and all options");
+    add_traces(add("inspect", inspect, "Show what is in a trace"), 1);
+
+    CLI::App& replaying = add("replay", replay, "Run a trace once under one policy");
+    add_run_options(replaying, 1);
+    add_capacity(replaying);
+    replaying.add_flag("--verify", arguments_.verify, "Fill each block with its own pattern, and check it");
+
+    add_run_options(add("fit", fit, "Find the least capacity from which a trace reliably completes"), 1);
+
+    CLI::App& comparing = add("compare", compare, "Put every policy side by side, and say which to use");
+    add_run_options(comparing, any_number);
+    add_capacity(comparing);
+  }
+
+  /// Returns null if it has answered by itself, with help or the version. Throws `Error` for bad usage.
+  Command parse(const std::vector<std::string>& words, std::ostream& out) {
+    try {
+      app_.parse(std::vector<std::string>(words.rbegin(), words.rend()));
+    } catch (const CLI::Success& request) {
+      app_.exit(request, out, out);
+      return nullptr;
+    } catch (const CLI::ParseError& error) {
+      throw Error(ErrorCode::invalid_argument, explain(error));
+    }
+    if (command_ == nullptr) throw Error(ErrorCode::invalid_argument, "name a command: " + detail::join(names_) + ". See 'berth --help'.");
+    return command_;
+  }
+
+  [[nodiscard]] const Arguments& arguments() const noexcept { return arguments_; }
+
+ private:
+  static constexpr int any_number = -1;
+
+  CLI::App& add(const std::string& name, Command command, const std::string& help) {
+    CLI::App& parser = *app_.add_subcommand(name, help);
+    parser.callback([this, command] { command_ = command; });
+    parser.add_flag("--json", arguments_.json, "Print one JSON object");
+    names_.push_back(name);
+    return parser;
+  }
+
+  void add_traces(CLI::App& parser, int count) {
+    const char* const help = "A PyTorch memory snapshot or a Berth CSV file, plain or gzipped";
+    CLI::Option* const traces = count == 1 ? add_single(parser, "TRACE", arguments_.traces, help)
+                                           : parser.add_option("TRACE", arguments_.traces, help);
+    traces->required()->type_name("FILE");
+    const auto read_device = [this](const std::string& text) {
+      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), arguments_.device.emplace());
+      if (status != std::errc() || end != text.data() + text.size()) throw CLI::ValidationError("--device", quote(text) + " is not a device's number");
+    };
+    parser.add_option_function<std::string>("--device", read_device, "Which of a snapshot's devices (default: the busiest)")->type_name("N");
+  }
+
+  void add_run_options(CLI::App& parser, int count) {
+    add_traces(parser, count);
+    CLI::Option* const policy =
+        count == 1 ? add_single(parser, "--policy", arguments_.policies, "The policy to run")->required()
+                   : parser.add_option("--policy", arguments_.policies, "A policy to compare; repeat it (default: all)")->allow_extra_args(false);
+    policy->type_name("SPEC");
+    parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: sim)")->type_name("SPEC");
+    parser.add_flag("--raw", arguments_.raw, "Use unbound pointers in place of Handles, so that nothing can move");
+  }
+
+  void add_capacity(CLI::App& parser) {
+    const auto read_capacity = [this](const std::string& text) {
+      try {
+        arguments_.capacity = parse_size(text);
+      } catch (const Error& error) {
+        throw CLI::ValidationError("--capacity", error.what());
+      }
+      if (arguments_.capacity == 0) throw CLI::ValidationError("--capacity", "it must be at least 1");
+    };
+    parser.add_option_function<std::string>("--capacity", read_capacity, "The most to hold from the backend, such as 24GiB")->type_name("SIZE");
+  }
+
+  static CLI::Option* add_single(CLI::App& parser, const std::string& name, std::vector<std::string>& values, const std::string& help) {
+    return parser.add_option_function<std::string>(name, [&values](const std::string& value) { values = {value}; }, help);
+  }
+
+  /// A misspelt word is the likelier cause than what it leaves missing, so it is named first.
+  [[nodiscard]] std::string explain(const CLI::ParseError& error) const {
+    const std::vector<CLI::App*> chosen = app_.get_subcommands();
+    const std::vector<std::string> unknown = app_.remaining(true);
+    if (chosen.empty() && !unknown.empty()) {
+      return "there is no command " + quote(unknown.front()) + "." + detail::suggestion(unknown.front(), names_) +
+             " The commands are: " + detail::join(names_) + ".";
+    }
+    const std::string name = chosen.empty() ? "berth" : "berth " + chosen.front()->get_name();
+    const std::string see_help = " See '" + name + " --help'.";
+    const auto flag = std::find_if(unknown.begin(), unknown.end(), [](const std::string& word) { return word.starts_with('-'); });
+    if (flag == unknown.end()) return detail::printable(error.what()) + "." + see_help;
+
+    std::vector<std::string> flags;
+    for (const CLI::Option* option : chosen.front()->get_options()) flags.push_back(option->get_name());
+    const std::string typed = flag->substr(0, flag->find('='));
+    if (std::find(flags.begin(), flags.end(), typed) != flags.end()) return quote(typed) + " goes after the command." + see_help;
+    return "'" + name + "' has no option " + quote(typed) + "." + detail::suggestion(typed, flags) + see_help;
+  }
+
+  CLI::App app_;
+  Arguments arguments_;
+  Command command_ = nullptr;
+  std::vector<std::string> names_;
+};
+
+}  // namespace
+
+int run(const Registry& registry, const std::vector<std::string>& words, std::ostream& out, ProgressLine& progress) {
+  ExitStatus status = ExitStatus::bad_input;
+  try {
+    Parser parser;
+    const Command command = parser.parse(words, out);
+    status = command != nullptr ? command({registry, parser.arguments(), out, progress}) : ExitStatus::done;
+    if (!out.flush()) throw Error(ErrorCode::invalid_argument, "cannot write the output");
+  } catch (const OutOfMemory& error) {
+    progress.say(error.what());
+    status = ExitStatus::failed;
+  } catch (const std::bad_alloc&) {
+    progress.say("this machine has too little memory for the trace");
+    status = ExitStatus::bad_input;
+  } catch (const std::exception& error) {
+    progress.say(error.what());
+    status = ExitStatus::bad_input;
+  }
+  return static_cast<int>(status);
+}
+
+}  // namespace berth::cli

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include <berth/registry.hpp>
+
+#include "tools/berth/progress_line.hpp"
+
+namespace berth::cli {
+
+/// Runs the `berth` command on the words after its name, and returns its exit status.
+[[nodiscard]] int run(const Registry& registry, const std::vector<std::string>& words, std::ostream& out, ProgressLine& progress);
+
+}  // namespace berth::cli

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include <berth/registry.hpp>
+
+#include "bench/replay/setup.hpp"
+#include "bench/trace/trace.hpp"
+#include "tools/berth/progress_line.hpp"
+
+namespace berth::cli {
+
+enum class ExitStatus : int {
+  done = 0,
+  failed = 1,     ///< The trace did not fit, or did not verify.
+  bad_input = 2,  ///< Wrong usage, a wrong spec or a file that cannot be read.
+};
+
+/// The command line, as parsed. Each command reads the members that it has flags for.
+struct Arguments {
+  std::vector<std::string> traces;
+  std::vector<std::string> policies;
+  std::string backend = "sim";
+  std::optional<std::size_t> capacity;
+  std::optional<std::size_t> device;
+  bool raw = false;
+  bool verify = false;
+  bool json = false;
+};
+
+struct Context {
+  const Registry& registry;
+  const Arguments& arguments;
+  std::ostream& out;
+  ProgressLine& progress;  ///< Also the way to stderr, since a message must first clear the line.
+
+  /// Reads a trace, and prints its warnings.
+  [[nodiscard]] bench::Trace load(const std::string& path) const;
+  /// Puts a policy spec together with `--backend` and `--capacity`.
+  [[nodiscard]] bench::Setup set_up(const std::string& policy) const;
+};
+
+// Bad input is thrown, as `Error` or `TraceError`.
+ExitStatus list(const Context& context);
+ExitStatus inspect(const Context& context);
+ExitStatus replay(const Context& context);
+ExitStatus fit(const Context& context);
+ExitStatus compare(const Context& context);
+
+}  // namespace berth::cli

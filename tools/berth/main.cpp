@@ -1,0 +1,14 @@
+#include <unistd.h>
+
+#include <iostream>
+
+#include <berth/berth.hpp>
+
+#include "bench/baselines/baselines.hpp"
+#include "tools/berth/command_line.hpp"
+
+int main(int argc, char** argv) {
+  berth::bench::add_baselines(berth::default_registry());
+  berth::cli::ProgressLine progress(std::cerr, isatty(STDERR_FILENO) != 0);
+  return berth::cli::run(berth::default_registry(), {argv + 1, argv + argc}, std::cout, progress);
+}

@@ -1,0 +1,138 @@
+#include <filesystem>
+
+#include "bench/replay/fit.hpp"
+#include "bench/replay/replay.hpp"
+#include "bench/trace/read_trace.hpp"
+#include "core/src/text.hpp"
+#include "tools/berth/commands.hpp"
+#include "tools/berth/json.hpp"
+#include "tools/berth/table.hpp"
+
+// The commands that take one trace.
+
+namespace berth::cli {
+namespace {
+
+using bench::Setup;
+using bench::Trace;
+
+void add_size(Table& table, const std::string& label, std::size_t bytes, const Trace& trace) {
+  const std::string ratio = format_ratio(bytes, trace.peak_live_bytes);
+  table.add({label, format_size(bytes) + (ratio.empty() ? "" : " (" + ratio + " peak live)")});
+}
+
+Table start_table(const std::string& path, const Trace& trace) {
+  Table table("ll");
+  table.add({"trace", detail::printable(path)});
+  table.add({"format", trace.format + (trace.device ? ", device " + std::to_string(*trace.device) : "")});
+  table.add({"allocations", format_count(trace.allocations) + " of " + format_size(trace.allocated_bytes) + " in all"});
+  table.add({"peak live", format_size(trace.peak_live_bytes)});
+  return table;
+}
+
+Json start_json(const Context& context, const Trace& trace, const Setup& setup) {
+  Json json = describe(context.arguments.traces.front(), trace);
+  json.update({{"backend", context.arguments.backend}, {"policy", to_string(setup.policy())}, {"raw", context.arguments.raw}});
+  return json;
+}
+
+std::optional<std::size_t> find_least_capacity(const Context& context, const Trace& trace, const Setup& setup) {
+  const std::string policy = to_string(setup.policy());
+  const std::optional<std::size_t> least =
+      least_capacity(trace, setup, {context.arguments.raw, context.progress.task("fitting " + policy)});
+  context.progress.clear();
+  if (!least) context.progress.say("no capacity lets " + detail::quote(policy) + " complete this trace");
+  return least;
+}
+
+void print_replay(const Context& context, const Trace& trace, const Setup& setup, const bench::ReplayResult& result) {
+  const Arguments& arguments = context.arguments;
+  if (arguments.json) {
+    Json json = start_json(context, trace, setup);
+    json.update(describe(result));
+    return print(context.out, json);
+  }
+  Table table = start_table(arguments.traces.front(), trace);
+  table.add({"policy", to_string(setup.policy()) + " on " + arguments.backend + (arguments.raw ? ", with raw pointers" : ", with Handles")});
+  add_size(table, "peak reserved", result.stats.peak_reserved_bytes, trace);
+  table.add({"failed allocations", format_count(result.failed_allocations)});
+  table.add({"moved", format_size(result.stats.moved_bytes)});
+  if (arguments.verify) table.add({"verified", format_size(result.verified_bytes)});
+  table.add({"backend calls", format_count(result.stats.backend_calls)});
+  table.add({"time per event", format_decimal(result.ns_per_event, 1) + " ns"});
+  table.print(context.out);
+}
+
+}  // namespace
+
+Trace Context::load(const std::string& path) const {
+  const std::string name = detail::printable(std::filesystem::path(path).filename().string());
+  Trace trace = bench::read_trace(path, {arguments.device, progress.task("reading " + name)});
+  progress.clear();
+  for (const std::string& warning : trace.warnings) progress.say("warning: " + detail::printable(path) + ": " + warning);
+  return trace;
+}
+
+Setup Context::set_up(const std::string& policy) const {
+  const Setup setup(registry, arguments.backend, policy);
+  if (!arguments.capacity) return setup;
+  if (setup.has_capacity()) {
+    throw Error(ErrorCode::invalid_spec, "both --capacity and the spec " + detail::quote(policy) + " set the capacity; drop one");
+  }
+  return setup.with_capacity(*arguments.capacity);
+}
+
+ExitStatus inspect(const Context& context) {
+  const std::string& path = context.arguments.traces.front();
+  const Trace trace = context.load(path);
+  if (context.arguments.json) {
+    print(context.out, describe(path, trace));
+    return ExitStatus::done;
+  }
+  Table table = start_table(path, trace);
+  table.add({"peak live blocks", format_count(trace.slots)});
+  if (trace.recorded_peak_reserved_bytes) add_size(table, "recorded peak reserved", *trace.recorded_peak_reserved_bytes, trace);
+  table.add({"streams", format_count(trace.streams)});
+  if (trace.steps != 0) table.add({"steps", format_count(trace.steps)});
+  table.print(context.out);
+  return ExitStatus::done;
+}
+
+ExitStatus replay(const Context& context) {
+  const Arguments& arguments = context.arguments;
+  Setup setup = context.set_up(arguments.policies.front());
+  const Trace trace = context.load(arguments.traces.front());
+  if (setup.info().needs_capacity && !setup.has_capacity()) {
+    const std::optional<std::size_t> least = find_least_capacity(context, trace, setup);
+    if (!least) return ExitStatus::failed;
+    setup = setup.with_capacity(*least);
+  }
+  const bench::ReplayResult result = bench::replay(
+      trace, *setup.make_allocator(), {.raw = arguments.raw, .verify = arguments.verify, .progress = context.progress.task("replaying")});
+  context.progress.clear();
+  print_replay(context, trace, setup, result);
+  if (result.failed_allocations != 0) context.progress.say("the trace did not fit, first at " + result.first_failure);
+  if (result.corrupted_blocks != 0) context.progress.say(format_count(result.corrupted_blocks) + " blocks lost their contents");
+  return result.succeeded() ? ExitStatus::done : ExitStatus::failed;
+}
+
+ExitStatus fit(const Context& context) {
+  const Arguments& arguments = context.arguments;
+  const Setup setup = context.set_up(arguments.policies.front());
+  if (setup.has_capacity()) throw Error(ErrorCode::invalid_spec, "fit looks for the capacity, so leave the option 'capacity' out");
+  const Trace trace = context.load(arguments.traces.front());
+  const std::optional<std::size_t> least = find_least_capacity(context, trace, setup);
+  if (arguments.json) {
+    Json json = start_json(context, trace, setup);
+    json["least_capacity_bytes"] = or_null(least);
+    print(context.out, json);
+  } else if (least) {
+    Table table = start_table(arguments.traces.front(), trace);
+    add_size(table, "least capacity", *least, trace);
+    table.add({"spec", to_string(setup.with_capacity(*least).policy())});
+    table.print(context.out);
+  }
+  return least ? ExitStatus::done : ExitStatus::failed;
+}
+
+}  // namespace berth::cli
