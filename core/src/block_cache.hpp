@@ -15,7 +15,7 @@ namespace berth::detail {
 /// reusing one costs no call of the policy.
 ///
 /// A cached block splits the free space around it, so the cache is small, and it is flushed before the
-/// allocator grows, moves anything or fails.
+/// allocator places a large block, grows, moves anything or fails.
 class BlockCache {
  public:
   static constexpr std::size_t largest_size = 32_KiB;
@@ -25,6 +25,7 @@ class BlockCache {
     shift_ = static_cast<unsigned>(std::countr_zero(alignment));
     byte_limit_ = std::min(most_bytes, capacity / capacity_share);
     up_to_ = align_down(std::min({up_to, largest_size, byte_limit_}), alignment);
+    large_from_ = capacity / large_share;
     lists_.resize(up_to_ >> shift_);
   }
 
@@ -32,6 +33,9 @@ class BlockCache {
   [[nodiscard]] bool is_overfull() const noexcept { return weight_ > byte_limit_; }
   /// Whether requests of `bytes`, which is not 0, are cached.
   [[nodiscard]] bool covers(std::size_t bytes) const noexcept { return bytes <= up_to_; }
+
+  /// Whether a request is so large a share of the capacity that it should see the holes merged.
+  [[nodiscard]] bool obstructs(std::size_t bytes) const noexcept { return bytes >= large_from_; }
 
   [[nodiscard]] Block* take(std::size_t bytes) noexcept {
     List& list = list_for(bytes);
@@ -63,6 +67,7 @@ class BlockCache {
 
   static constexpr std::size_t most_bytes = 2_MiB;
   static constexpr std::size_t capacity_share = 64;
+  static constexpr std::size_t large_share = 256;
   /// Charged for each block, so that one limit bounds their number too, and with it the time of a flush.
   static constexpr std::size_t block_charge = 4_KiB;
 
@@ -77,6 +82,7 @@ class BlockCache {
   }
 
   std::size_t up_to_ = 0;
+  std::size_t large_from_ = unlimited;
   unsigned shift_ = 0;
   std::size_t weight_ = 0;
   std::size_t byte_limit_ = 0;

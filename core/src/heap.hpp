@@ -30,6 +30,8 @@ class Heap final : public BlockView {
   [[nodiscard]] Block* take(std::size_t bytes, StreamId stream) {
     if (cache_.covers(bytes)) {
       if (Block* const block = cache_.take(bytes)) return block;
+    } else if (cache_.obstructs(bytes)) {
+      flush_cache();
     }
     return place({align_up(bytes, alignment_), alignment_, stream});
   }

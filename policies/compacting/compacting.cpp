@@ -15,7 +15,7 @@ class CompactingPolicy final : public SpacePolicy {
   CompactingPolicy(const Options& options, SegmentSource& source)
       : SpacePolicy(source),
         source_(source),
-        growth_(source, {&space(), 1}),
+        growth_(source, space()),
         grows_(source.capacity() == unlimited),
         auto_rebalance_(options.flag("auto_rebalance")) {
     if (grows_) return;
@@ -27,7 +27,7 @@ class CompactingPolicy final : public SpacePolicy {
   std::optional<Placement> grow(const Request& request) override {
     if (!grows_) return std::nullopt;
     growth_.limit_idle_by_peak();
-    return growth_.grow(space(), request);
+    return growth_.grow(request);
   }
 
   void trim(std::size_t bytes) override {

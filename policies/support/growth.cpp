@@ -1,61 +1,63 @@
 #include "policies/support/growth.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
 
 namespace berth::detail {
+namespace {
 
-std::optional<Placement> Growth::grow(Space& space, const Request& request) {
+/// A space grows by this share of its size, so what it holds beyond its need stays in proportion.
+constexpr std::size_t growth_share = 8;
+
+}  // namespace
+
+std::optional<Placement> Growth::grow(const Request& request) {
   if (request.size > source_.room()) return std::nullopt;
   const std::size_t alignment = std::max(request.alignment, source_.segment_alignment());
   const std::size_t room = std::max(request.size, align_down(source_.room(), source_.alignment()));
-  const std::size_t generous = std::min(align_up(request.size, granule), room);
+  const std::size_t generous = std::min(preferred_size(request.size), room);
   std::optional<Segment> segment = source_.acquire(generous, alignment);
   if (!segment && generous != request.size) segment = source_.acquire(request.size, alignment);
   if (!segment) return std::nullopt;
-  space.add_segment(*segment, source_);
-  return space.place(request);
+  space_.add_segment(*segment, source_);
+  return space_.place(request);
 }
 
-void Growth::release_idle(std::size_t bytes) { release(idle_segments(), bytes); }
+std::size_t Growth::preferred_size(std::size_t block_size) const noexcept {
+  // Tensors come in runs of one size, so a whole number of them leaves the least over.
+  const std::size_t shared = std::min(space_.total_bytes() / growth_share, largest_shared);
+  return align_up(std::max<std::size_t>(shared / block_size, 1) * block_size, granule);
+}
 
 void Growth::limit_idle(std::size_t bytes) {
-  const auto add_free = [](std::size_t sum, const Space& space) { return sum + space.free_bytes(); };
-  if (std::accumulate(spaces_.begin(), spaces_.end(), std::size_t{0}, add_free) <= bytes) return;
-  std::vector<Idle> idle = idle_segments();
-  const auto add_size = [](std::size_t sum, const Idle& segment) { return sum + segment.size; };
-  const std::size_t total = std::accumulate(idle.begin(), idle.end(), std::size_t{0}, add_size);
+  if (space_.free_bytes() <= bytes) return;
+  std::vector<Segment> idle = idle_segments();
+  std::size_t total = 0;
+  for (const Segment& segment : idle) total += segment.size;
   if (total > bytes) release(std::move(idle), total - bytes);
 }
 
-void Growth::limit_idle_by_peak() {
-  std::size_t peak = 0;
-  for (const Space& space : spaces_) peak += align_up(space.peak_used_bytes(), granule);
-  limit_idle(2 * std::min(peak, unlimited / 2));
-}
+void Growth::limit_idle_by_peak() { limit_idle(2 * align_up(space_.peak_used_bytes(), granule)); }
 
-std::vector<Growth::Idle> Growth::idle_segments() const {
-  std::vector<Idle> idle;
-  for (Space& space : spaces_) {
-    space.for_each_segment([&](const Segment& segment, const Range& wall) {
-      const Range& first = wall.after();
-      if (first.kind == Range::Kind::hole && Space::spans_its_segment(first)) idle.push_back({segment.size, segment.id, &space});
-    });
-  }
-  std::sort(idle.begin(), idle.end(), [](const Idle& one, const Idle& other) {
+std::vector<Segment> Growth::idle_segments() const {
+  std::vector<Segment> idle;
+  space_.for_each_segment([&](const Segment& segment, const Range& wall) {
+    if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after())) idle.push_back(segment);
+  });
+  std::sort(idle.begin(), idle.end(), [](const Segment& one, const Segment& other) {
     return std::pair(one.size, one.id) < std::pair(other.size, other.id);
   });
   return idle;
 }
 
-void Growth::release(std::vector<Idle> idle, std::size_t bytes) {
+void Growth::release(std::vector<Segment> idle, std::size_t bytes) {
   while (bytes != 0 && !idle.empty()) {
     // The smallest segment that is enough, or failing that the largest.
-    const auto chosen = std::partition_point(idle.begin(), idle.end() - 1, [&](const Idle& segment) { return segment.size < bytes; });
-    const Idle segment = *chosen;
+    const auto chosen = std::partition_point(idle.begin(), idle.end() - 1, [&](const Segment& segment) { return segment.size < bytes; });
+    const Segment segment = *chosen;
     idle.erase(chosen);
     bytes -= std::min(bytes, segment.size);
-    segment.space->remove_segment(segment.id);
+    space_.remove_segment(segment.id);
     source_.release(segment.id);
   }
 }

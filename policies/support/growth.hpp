@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <optional>
-#include <span>
 #include <vector>
 
 #include <berth/placement.hpp>
@@ -11,39 +10,36 @@
 
 namespace berth::detail {
 
-/// Adds segments to spaces as they are needed, and releases idle ones: those that hold no block.
+/// Adds segments to a space as they are needed, and releases idle ones: those that hold no block.
 class Growth {
  public:
   /// Segments come in multiples of this: a huge page on the host, and a page on a CUDA device.
   static constexpr std::size_t granule = 2_MiB;
+  /// The largest segment that is made for several blocks. A larger one was made for a single block.
+  static constexpr std::size_t largest_shared = 64_MiB;
 
-  Growth(SegmentSource& source, std::span<Space> spaces) noexcept : source_(source), spaces_(spaces) {}
+  Growth(SegmentSource& source, Space& space) noexcept : source_(source), space_(space) {}
 
-  /// Places a block in a new segment of `space`.
-  [[nodiscard]] std::optional<Placement> grow(Space& space, const Request& request);
+  /// Places a block in a new segment.
+  [[nodiscard]] std::optional<Placement> grow(const Request& request);
 
   /// Releases at least `bytes` if that much is idle, and as little more as it can.
-  void release_idle(std::size_t bytes);
+  void release_idle(std::size_t bytes) { release(idle_segments(), bytes); }
   /// Releases idle segments until no more than `bytes` are left in them.
   void limit_idle(std::size_t bytes);
-  /// Keeps a workload whose sizes creep upwards from piling up segments that are just too small. Twice the
-  /// peak is more than a repeated step can leave idle and need again.
+  /// Keeps a workload whose sizes creep upwards from piling up segments that are just too small. The limit is
+  /// twice the peak in use, which leaves a repeated step what it needs.
   void limit_idle_by_peak();
   [[nodiscard]] bool has_idle() const { return !idle_segments().empty(); }
 
  private:
-  struct Idle {
-    std::size_t size;
-    SegmentId id;
-    Space* space;
-  };
-
+  [[nodiscard]] std::size_t preferred_size(std::size_t block_size) const noexcept;
   /// Smallest first. O(segments).
-  [[nodiscard]] std::vector<Idle> idle_segments() const;
-  void release(std::vector<Idle> idle, std::size_t bytes);
+  [[nodiscard]] std::vector<Segment> idle_segments() const;
+  void release(std::vector<Segment> idle, std::size_t bytes);
 
   SegmentSource& source_;
-  std::span<Space> spaces_;
+  Space& space_;
 };
 
 }  // namespace berth::detail

@@ -43,7 +43,6 @@ struct alignas(64) Range {
   SegmentId segment = 0;
   std::uint16_t size_class = 0;  ///< Of a hole.
   Kind kind = Kind::spare;
-  std::uint8_t space = 0;  ///< For a policy that has several.
 };
 
 static_assert(sizeof(Range) == 64);

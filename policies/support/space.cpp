@@ -4,8 +4,8 @@ namespace berth::detail {
 
 using Kind = Range::Kind;
 
-Space::Space(const SegmentSource& source, std::uint8_t tag)
-    : alignment_(source.alignment()), tag_(tag), holes_(source.capacity()) {
+Space::Space(const SegmentSource& source)
+    : alignment_(source.alignment()), holes_(source.capacity()) {
   last_wall_.kind = Kind::wall;
   order_.push_back(last_wall_);
 }

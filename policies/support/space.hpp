@@ -23,7 +23,7 @@ namespace berth::detail {
 /// The younger neighbour is the likelier to be freed soon, and then merges with what is left of the hole.
 class Space {
  public:
-  explicit Space(const SegmentSource& source, std::uint8_t tag = 0);
+  explicit Space(const SegmentSource& source);
   Space(const Space&) = delete;
   Space& operator=(const Space&) = delete;
   ~Space() = default;
@@ -49,12 +49,18 @@ class Space {
   }
 
   [[nodiscard]] std::optional<Placement> place(const Request& request) {
+    return place(request, [](const Range& /*hole*/) { return false; });
+  }
+
+  /// Returns none also if the best-fitting hole `is_spared`.
+  template <class Predicate>
+  [[nodiscard]] std::optional<Placement> place(const Request& request, Predicate is_spared) {
     ranges_.reserve(spare_wanted_);
     if (request.alignment > alignment_) [[unlikely]] {
       return place_aligned(request);
     }
     Range* const hole = holes_.best_fit(request.size);
-    if (hole == nullptr) return std::nullopt;
+    if (hole == nullptr || is_spared(*hole)) return std::nullopt;
     const std::size_t high = align_down(hole->end() - request.size, alignment_);
     return carve(*hole, prefers_low_end(*hole) ? hole->offset : high, request).placement();
   }
@@ -78,6 +84,7 @@ class Space {
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const;
   [[nodiscard]] std::size_t alignment() const noexcept { return alignment_; }
   [[nodiscard]] std::size_t peak_used_bytes() const noexcept { return peak_used_bytes_; }
+  [[nodiscard]] std::size_t total_bytes() const noexcept { return total_bytes_; }
   [[nodiscard]] std::size_t free_bytes() const noexcept { return total_bytes_ - used_bytes_; }
 
  private:
@@ -134,7 +141,6 @@ class Space {
     }
     block->birth = clock_++;
     block->block = request.block;
-    block->space = tag_;
     used_bytes_ += request.size;
     peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
     return *block;
@@ -177,7 +183,6 @@ class Space {
   std::size_t used_bytes_ = 0;
   std::size_t peak_used_bytes_ = 0;
   std::uint32_t clock_ = 0;  ///< Only differences are used, so it may wrap.
-  std::uint8_t tag_;
   HoleIndex holes_;
   RangeOrder order_;
   RangePeers vacated_;

@@ -10,9 +10,9 @@ namespace berth::detail {
 class SpacePolicy : public Policy {
  public:
   [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited}; }
-  [[nodiscard]] std::optional<Placement> place(const Request& request) final { return space_.place(request); }
-  void release(const Placement& placement) final { space_.release(Range::of(placement)); }
-  [[nodiscard]] std::optional<Placement> resize(const Placement& placement, std::size_t size) final {
+  [[nodiscard]] std::optional<Placement> place(const Request& request) override { return space_.place(request); }
+  void release(const Placement& placement) override { space_.release(Range::of(placement)); }
+  [[nodiscard]] std::optional<Placement> resize(const Placement& placement, std::size_t size) override {
     return space_.resize(Range::of(placement), size);
   }
   [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const final {

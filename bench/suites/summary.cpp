@@ -1,0 +1,102 @@
+#include "bench/suites/summary.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <iomanip>
+#include <set>
+
+#include "bench/suites/suites.hpp"
+
+namespace berth::bench {
+namespace {
+
+double median(std::vector<double> samples) {
+  std::sort(samples.begin(), samples.end());
+  return (samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2;
+}
+
+void print_ratio(std::ostream& out, const std::string& label, const std::vector<double>& ratios) {
+  if (ratios.empty()) return;
+  double log_sum = 0;
+  for (const double ratio : ratios) log_sum += std::log(ratio);
+  const auto [least, most] = std::minmax_element(ratios.begin(), ratios.end());
+  out << std::left << std::setw(64) << label << std::right << std::setprecision(2) << std::setw(7)
+      << std::exp(log_sum / static_cast<double>(ratios.size()));
+  if (ratios.size() > 1) out << "  (" << *least << " to " << *most << " over " << ratios.size() << ")";
+  out << '\n';
+}
+
+}  // namespace
+
+bool Summary::ReportContext(const Context& context) {
+  PrintBasicContext(&GetErrorStream(), context);
+  return true;
+}
+
+void Summary::ReportRuns(const std::vector<Run>& runs) {
+  for (const Run& run : runs) {
+    const std::string& name = run.run_name.function_name;
+    const auto rate = run.counters.find("items_per_second");
+    if (run.run_type != Run::RT_Iteration) continue;
+    if (rate == run.counters.end()) {
+      GetErrorStream() << name << " failed\n";
+      saw_errors_ = true;
+      continue;
+    }
+    const std::size_t first = name.find('/');
+    const std::size_t last = name.rfind('/');
+    nanoseconds_[name.substr(0, first)][name.substr(first + 1, last - first - 1)][name.substr(last + 1)].push_back(1e9 / rate->second.value);
+  }
+}
+
+void Summary::Finalize() {
+  std::ostream& out = GetOutputStream() << std::fixed;
+  for (const auto& [suite, cases] : nanoseconds_) print_suite(out, suite);
+  print_ratios(out);
+}
+
+std::vector<double> Summary::ratios(const Column& numerator, const Column& denominator) const {
+  std::vector<double> result;
+  if (!nanoseconds_.contains(numerator.suite) || !nanoseconds_.contains(denominator.suite)) return result;
+  const auto& others = nanoseconds_.at(denominator.suite);
+  for (const auto& [name, contenders] : nanoseconds_.at(numerator.suite)) {
+    const auto other = others.find(name);
+    if (!contenders.contains(numerator.contender) || other == others.end() || !other->second.contains(denominator.contender)) continue;
+    result.push_back(median(contenders.at(numerator.contender)) / median(other->second.at(denominator.contender)));
+  }
+  return result;
+}
+
+void Summary::print_suite(std::ostream& out, const std::string& suite) const {
+  std::set<std::string> columns;
+  for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
+    for (const auto& [contender, samples] : contenders) columns.insert(contender);
+  }
+  out << '\n' << std::left << std::setw(26) << suite + " (ns per item)" << std::right;
+  for (const std::string& column : columns) out << std::setw(11) << column;
+  for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
+    out << '\n' << std::left << std::setw(26) << name << std::right << std::setprecision(1);
+    for (const std::string& column : columns) {
+      contenders.contains(column) ? out << std::setw(11) << median(contenders.at(column)) : out << std::setw(11) << "-";
+    }
+  }
+  out << '\n';
+}
+
+void Summary::print_ratios(std::ostream& out) const {
+  out << "\nRatios, as geometric means over the cases\n";
+  for (const std::string policy : pooling_policies) {
+    for (const char* peer : {"tcmalloc", "jemalloc", "mimalloc", "glibc", "pmr"}) {
+      print_ratio(out, policy + ": time over " + peer + "'s", ratios({"raw", policy}, {"raw", peer}));
+    }
+    print_ratio(out, policy + ": time with Handles over time with raw pointers", ratios({"handle", policy}, {"raw", policy}));
+    print_ratio(out, policy + ": throughput over tcmalloc's, 2 threads", ratios({"threads2", "tcmalloc"}, {"threads2", policy}));
+    print_ratio(out, policy + ": throughput with 8 threads over that with 2", ratios({"threads2", policy}, {"threads8", policy}));
+  }
+  print_ratio(out, "pin and unpin: time over an atomic increment and decrement", ratios({"pin", "berth"}, {"pin", "atomic"}));
+  print_ratio(out, "rebalance: speed over memmove's", ratios({"copy", "memmove"}, {"copy", "berth"}));
+  print_ratio(out, "free and allocate: time with 1,000,000 blocks over 100,000", ratios({"churn", "1000000"}, {"churn", "100000"}));
+  print_ratio(out, "rebalance: time per block with 1,000,000 blocks over 100,000", ratios({"rebalance", "1000000"}, {"rebalance", "100000"}));
+}
+
+}  // namespace berth::bench

@@ -1,0 +1,123 @@
+#include <memory_resource>
+#include <thread>
+
+#include <berth/berth.hpp>
+
+#include "bench/suites/suites.hpp"
+
+namespace berth::bench {
+namespace {
+
+constexpr int warm_up_passes = 3;
+/// Long enough that starting the threads, and their first touch of any cache, does not count.
+constexpr std::size_t events_per_thread = 500'000;
+constexpr std::size_t ample_peaks = 4;
+
+/// The trace with a free for each block that it leaves live, so that it can run again and again.
+std::vector<Event> closed_loop(const Trace& trace) {
+  std::vector<Event> events = trace.events;
+  std::vector<Event> last(trace.slots);
+  for (const Event& event : trace.events) last[event.slot] = event;
+  for (const Event& event : last) {
+    if (event.op == Event::Op::allocate) events.push_back({event.bytes, event.slot, event.stream, Event::Op::free});
+  }
+  return events;
+}
+
+struct PeerClient {
+  using Block = void*;
+  Peer peer;
+
+  void allocate(Block& block, std::size_t bytes) const {
+    block = peer.allocate(bytes);
+    if (block == nullptr && bytes != 0) throw std::bad_alloc();
+  }
+  void free(Block& block, std::size_t /*bytes*/) const { peer.free(block); }
+};
+
+struct PmrClient {
+  using Block = void*;
+  std::shared_ptr<std::pmr::memory_resource> pool = std::make_shared<std::pmr::synchronized_pool_resource>();
+
+  void allocate(Block& block, std::size_t bytes) const { block = pool->allocate(bytes); }
+  void free(Block& block, std::size_t bytes) const { pool->deallocate(block, bytes); }
+};
+
+struct RawClient {
+  using Block = void*;
+  std::shared_ptr<AllocatorInterface> memory;
+
+  void allocate(Block& block, std::size_t bytes) const { block = memory->allocate(bytes); }
+  void free(Block& block, std::size_t /*bytes*/) const { memory->deallocate(block); }
+};
+
+struct HandleClient {
+  using Block = Handle;
+  std::shared_ptr<AllocatorInterface> memory;
+
+  void allocate(Block& block, std::size_t bytes) const { block = memory->make_handle(bytes); }
+  static void free(Block& block, std::size_t /*bytes*/) { block.reset(); }
+};
+
+template <class Client>
+void play(const Client& client, const std::vector<Event>& events, std::size_t slots, std::size_t passes) {
+  std::vector<typename Client::Block> blocks(slots);
+  for (std::size_t pass = 0; pass < passes; ++pass) {
+    for (const Event& event : events) {
+      auto& block = blocks[event.slot];
+      event.op == Event::Op::allocate ? client.allocate(block, event.bytes) : client.free(block, event.bytes);
+    }
+  }
+}
+
+template <class Client>
+void measure(benchmark::State& state, const Client& client, const Trace& trace, std::size_t threads) {
+  const std::vector<Event> events = closed_loop(trace);
+  const std::size_t passes = threads == 1 ? 1 : events_per_thread / events.size() + 1;
+  const auto play_on_all_threads = [&] {
+    std::vector<std::jthread> others;
+    for (std::size_t i = 1; i < threads; ++i) others.emplace_back([&] { play(client, events, trace.slots, passes); });
+    play(client, events, trace.slots, passes);
+  };
+  for (int pass = 0; pass < (threads == 1 ? warm_up_passes : 1); ++pass) play_on_all_threads();
+  for ([[maybe_unused]] auto iteration : state) play_on_all_threads();
+  count_items(state, threads * passes * events.size());
+}
+
+std::shared_ptr<AllocatorInterface> make_ample(const std::string& policy, const Trace& trace, std::size_t threads) {
+  const std::size_t capacity = std::max(ample_peaks * threads * trace.peak_live_bytes, 64_MiB);
+  return make_allocator("host", policy + ":capacity=" + std::to_string(capacity));
+}
+
+void register_raw_suite(const std::string& suite, const NamedTrace& named, const std::vector<Peer>& peers, std::size_t threads) {
+  const std::string prefix = suite + "/" + named.name + "/";
+  const Trace& trace = named.trace;
+  for (const std::string policy : pooling_policies) {
+    add_benchmark(prefix + policy, [=, &trace](benchmark::State& state) {
+      measure(state, RawClient{make_ample(policy, trace, threads)}, trace, threads);
+    });
+  }
+  for (const Peer& peer : peers) {
+    add_benchmark(prefix + peer.name, [&, threads](benchmark::State& state) { measure(state, PeerClient{peer}, trace, threads); });
+  }
+  add_benchmark(prefix + "pmr", [&, threads](benchmark::State& state) { measure(state, PmrClient{}, trace, threads); });
+}
+
+}  // namespace
+
+void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers) {
+  for (const NamedTrace& named : traces) {
+    register_raw_suite("raw", named, peers, 1);
+    for (const std::string policy : pooling_policies) {
+      add_benchmark("handle/" + named.name + "/" + policy, [policy, &named](benchmark::State& state) {
+        measure(state, HandleClient{make_ample(policy, named.trace, 1)}, named.trace, 1);
+      });
+    }
+    // A recording of a device is no model for the threads of a host program.
+    if (named.trace.device) continue;
+    register_raw_suite("threads2", named, peers, 2);
+    register_raw_suite("threads8", named, peers, 8);
+  }
+}
+
+}  // namespace berth::bench
