@@ -27,7 +27,8 @@ add_library(berth::berth ALIAS berth)
 berth_target_defaults(berth)
 set_target_properties(berth PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
                                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-target_compile_options(berth PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+# Fields that were just written one by one must not be read back as a vector: the load stalls.
+target_compile_options(berth PRIVATE -fno-tree-slp-vectorize $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 target_link_libraries(berth PRIVATE Threads::Threads $<BUILD_INTERFACE:Boost::headers>)
 add_subdirectory(core)
 add_subdirectory(backends)

@@ -26,6 +26,7 @@ class BlockCache {
     byte_limit_ = std::min(most_bytes, capacity / capacity_share);
     up_to_ = align_down(std::min({up_to, largest_size, byte_limit_}), alignment);
     large_from_ = capacity / large_share;
+    tight_from_ = capacity / 3;
     lists_.resize(up_to_ >> shift_);
   }
 
@@ -34,8 +35,10 @@ class BlockCache {
   /// Whether requests of `bytes`, which is not 0, are cached.
   [[nodiscard]] bool covers(std::size_t bytes) const noexcept { return bytes <= up_to_; }
 
-  /// Whether a request is so large a share of the capacity that it should see the holes merged.
-  [[nodiscard]] bool obstructs(std::size_t bytes) const noexcept { return bytes >= large_from_; }
+  /// Whether a request is so large, and memory so tight, that it should see the holes merged.
+  [[nodiscard]] bool obstructs(std::size_t bytes, std::size_t live_bytes) const noexcept {
+    return live_bytes + bytes >= tight_from_ && bytes >= large_from_;
+  }
 
   [[nodiscard]] Block* take(std::size_t bytes) noexcept {
     List& list = list_for(bytes);
@@ -83,6 +86,7 @@ class BlockCache {
 
   std::size_t up_to_ = 0;
   std::size_t large_from_ = unlimited;
+  std::size_t tight_from_ = unlimited;
   unsigned shift_ = 0;
   std::size_t weight_ = 0;
   std::size_t byte_limit_ = 0;

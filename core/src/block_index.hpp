@@ -10,7 +10,7 @@
 
 namespace berth::detail {
 
-/// Finds a block by the pointer that users hold: a chained hash, at most half full.
+/// Finds a block by the pointer that users hold: a sparse chained hash.
 ///
 /// The buckets are bare intrusive lists, not `boost::intrusive::unordered_set`, whose insert searches for a
 /// duplicate that a block's address can never have.
@@ -20,7 +20,7 @@ class BlockIndex {
 
   /// Makes sure that `count` blocks fit. Throws `std::bad_alloc`.
   void reserve(std::size_t count) {
-    if (count * 2 > buckets_.size()) rehash(count * 2);
+    if (count * buckets_per_block > buckets_.size()) rehash(count * buckets_per_block);
   }
 
   [[nodiscard]] Block* find(const void* address) const noexcept {
@@ -40,6 +40,9 @@ class BlockIndex {
   }
 
  private:
+  /// A collision costs a mispredicted branch, which is as much as the rest of a cached free.
+  static constexpr std::size_t buckets_per_block = 8;
+
   using Bucket = boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::index_hook>,
                                          boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
 

@@ -75,7 +75,7 @@ class Engine final : public AllocatorInterface {
                           (options.alignment & (options.alignment - 1)) == 0 && !options.zeroed &&
                           store_.device.is_plain();
     if (!is_plain) return nullptr;
-    Block* const block = store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.native()));
+    Block* const block = store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.native()), store_.ledger.live_bytes);
     if (block != nullptr) make_live(*block, bytes);
     return block;
   }

@@ -63,7 +63,7 @@ Block* Engine::take_for_stream(Lock& lock, std::size_t bytes, const Request& req
   StreamOrder& order = *store_.order;
   Block* const held = order.take_held(stream, request);
   Block* block = held;
-  if (block == nullptr && request.alignment == store_.heap.default_alignment()) block = store_.heap.take(bytes, stream.id);
+  if (block == nullptr && request.alignment == store_.heap.default_alignment()) block = store_.heap.take(bytes, stream.id, store_.ledger.live_bytes);
   if (block == nullptr) block = ladder_->climb(lock, bytes, request, stream);
   if (block == nullptr) return nullptr;
   try {

@@ -27,10 +27,10 @@ class Heap final : public BlockView {
   [[nodiscard]] Policy& policy() const noexcept { return *policy_; }
 
   /// A block with the default alignment, from the cache or from the segments that the policy holds.
-  [[nodiscard]] Block* take(std::size_t bytes, StreamId stream) {
+  [[nodiscard]] Block* take(std::size_t bytes, StreamId stream, std::size_t live_bytes) {
     if (cache_.covers(bytes)) {
       if (Block* const block = cache_.take(bytes)) return block;
-    } else if (cache_.obstructs(bytes)) {
+    } else if (cache_.obstructs(bytes, live_bytes)) {
       flush_cache();
     }
     return place({align_up(bytes, alignment_), alignment_, stream});

@@ -47,6 +47,7 @@ class HoleIndex {
     const std::size_t own = class_of(size);
     const std::size_t first = first_occupied(own);
     if (first == none) return nullptr;
+    if (Range& only = classes_[first].front(); &only == &classes_[first].back() && only.size >= size) return &only;
     if (Range* const hole = smallest(first, size, holes_examined)) return hole;
     const std::size_t larger = first_occupied(own + 1);
     return larger != none ? smallest(larger, size, holes_examined) : smallest(own, size, unlimited);

@@ -120,7 +120,7 @@ class Space {
     ranges_.put_back(range);
   }
 
-  Range& carve(Range& hole, std::size_t offset, const Request& request) noexcept {
+  [[gnu::always_inline]] Range& carve(Range& hole, std::size_t offset, const Request& request) noexcept {
     assert(hole.offset <= offset && offset + request.size <= hole.end());
     Range* block = &hole;
     if (hole.size == request.size) {
