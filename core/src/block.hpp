@@ -54,7 +54,7 @@ struct alignas(64) Block : Binding {
   [[nodiscard]] bool is_live() const noexcept { return kind == Kind::raw || kind == Kind::bound; }
   [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2; }
   void set_alignment(std::size_t alignment) noexcept {
-    alignment_log2 = static_cast<std::uint8_t>(std::countr_zero(alignment));
+    alignment_log2 = static_cast<std::uint8_t>(__builtin_ctzll(alignment));
   }
   [[nodiscard]] std::size_t pins() const noexcept { return state.load(std::memory_order_relaxed) & pin_mask; }
   [[nodiscard]] bool is_moving() const noexcept { return (state.load(std::memory_order_acquire) & moving) != 0; }

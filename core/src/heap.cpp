@@ -33,13 +33,14 @@ bool Heap::add_record() {
   return true;
 }
 
-void* Heap::open_opaque(const Placement& placement) {
+void* Heap::open(const Placement& placement) {
+  if (addressable_) return address_of(placement);
   return device_.call([&](Backend& backend) { return backend.open_block(segments_.locate(placement), placement.size); });
 }
 
 void* Heap::open_or_release(const Placement& placement) {
   try {
-    return open_opaque(placement);
+    return open(placement);
   } catch (...) {
     policy_->release(placement);
     throw;

@@ -68,13 +68,7 @@ class Heap final : public BlockView {
   bool flush_cache();
 
   /// The pointer that users hold for a placement. Pair it with `close` or `relocate`.
-  [[nodiscard]] void* open(const Placement& placement) {
-    if (!addressable_) [[unlikely]] {
-      return open_opaque(placement);
-    }
-    const Location location = segments_.locate(placement);
-    return static_cast<std::byte*>(location.segment) + location.offset;
-  }
+  [[nodiscard]] void* open(const Placement& placement);
   void close(void* address) noexcept;
   void relocate(Block& block, const Placement& placement, void* address) noexcept;
 
@@ -97,18 +91,25 @@ class Heap final : public BlockView {
     request.block = block.id;
     const std::optional<Placement> placement = ((*policy_).*Ask)(request);
     if (!placement) return nullptr;
+    void* const address = addressable_ ? address_of(*placement) : open_or_release(*placement);
+    records_->skip();
+    block.address = address;
+    // Field by field, as the policy wrote them: a wider load would have to wait for its stores.
     block.placement.size = placement->size;
     block.placement.offset = placement->offset;
     block.placement.segment = placement->segment;
     block.placement.cookie = placement->cookie;
-    block.address = addressable_ ? open(block.placement) : open_or_release(block.placement);
     block.set_alignment(request.alignment);
     index_.insert(block);
-    return &records_->take();
+    return &block;
+  }
+
+  [[nodiscard]] void* address_of(const Placement& placement) const noexcept {
+    const Location location = segments_.locate(placement);
+    return static_cast<std::byte*>(location.segment) + location.offset;
   }
 
   [[nodiscard]] bool add_record();
-  [[nodiscard]] void* open_opaque(const Placement& placement);
   [[nodiscard]] void* open_or_release(const Placement& placement);
 
   BlockCache cache_;

@@ -43,13 +43,18 @@ class Slab {
     }
   }
 
-  /// The record that `take` will give.
-  [[nodiscard]] T& next() const noexcept { return *spare_[spare_count_ - 1]; }
-
   [[nodiscard]] T& take() noexcept {
-    assert(spare_count_ != 0);
-    return *spare_[--spare_count_];
+    T& record = next();
+    skip();
+    return record;
   }
+
+  // `take` in two steps.
+  [[nodiscard]] T& next() const noexcept {
+    assert(spare_count_ != 0);
+    return *spare_[spare_count_ - 1];
+  }
+  void skip() noexcept { --spare_count_; }
 
   void put_back(T& record) noexcept { spare_[spare_count_++] = &record; }
 

@@ -30,11 +30,7 @@ class CachingPolicy final : public SpacePolicy {
   }
 
   std::optional<Placement> place(const Request& request) override {
-    const Request stepped = round_to_step(request);
-    return space().place(stepped, [&](const Range& hole) {
-      return hole.size > Growth::largest_shared && stepped.size < hole.size / least_share_of_large_segment &&
-             Space::spans_its_segment(hole);
-    });
+    return step_ == 0 ? place_sparingly(request) : place_sparingly(round_to_step(request));
   }
 
   void release(const Placement& placement) override {
@@ -60,6 +56,12 @@ class CachingPolicy final : public SpacePolicy {
   }
 
  private:
+  [[nodiscard]] std::optional<Placement> place_sparingly(const Request& request) {
+    return space().place(request, [&](const Range& hole) {
+      return hole.size / least_share_of_large_segment > std::max(request.size, Growth::largest_shared / least_share_of_large_segment) && Space::spans_its_segment(hole);
+    });
+  }
+
   [[nodiscard]] Request round_to_step(Request request) const noexcept {
     if (step_ == 0) return request;
     const std::size_t size = ((request.size - 1) / step_ + 1) * step_;

@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -76,8 +76,9 @@ class HoleIndex {
   static constexpr std::size_t none = unlimited;
   static constexpr std::size_t holes_examined = 4;
 
-  [[nodiscard]] static std::size_t top_bit(std::uint64_t bits) noexcept { return 63 ^ static_cast<std::size_t>(std::countl_zero(bits)); }
-  [[nodiscard]] static std::size_t low_bit(std::uint64_t bits) noexcept { return static_cast<std::size_t>(std::countr_zero(bits)); }
+  // `bits` is never 0, which the functions of <bit> would spend a step on.
+  [[nodiscard]] static std::size_t top_bit(std::uint64_t bits) noexcept { return 63 ^ static_cast<std::size_t>(__builtin_clzll(bits)); }
+  [[nodiscard]] static std::size_t low_bit(std::uint64_t bits) noexcept { return static_cast<std::size_t>(__builtin_ctzll(bits)); }
 
   /// Steps of 64 bytes up to 4 KiB; from there, the size's exponent and its five bits after the first.
   [[nodiscard]] static std::size_t class_of(std::size_t size) noexcept {
