@@ -32,11 +32,13 @@ Registry& default_registry() {
 
 std::shared_ptr<Backend> make_backend(std::string_view spec) { return default_registry().make_backend(spec); }
 
-std::shared_ptr<AllocatorInterface> make_allocator(std::shared_ptr<Backend> backend, std::string_view policy_spec) {
+std::shared_ptr<AllocatorInterface> make_allocator(std::shared_ptr<Backend> backend,
+                                                   std::string_view policy_spec) {
   return default_registry().make_allocator(std::move(backend), policy_spec);
 }
 
-std::shared_ptr<AllocatorInterface> make_allocator(std::string_view backend_spec, std::string_view policy_spec) {
+std::shared_ptr<AllocatorInterface> make_allocator(std::string_view backend_spec,
+                                                   std::string_view policy_spec) {
   return make_allocator(make_backend(backend_spec), policy_spec);
 }
 

@@ -13,7 +13,8 @@ namespace {
 
 BackendTraits traits_for(const MemoryOptions& options) {
   if (!std::has_single_bit(options.alignment) || options.alignment > 1_GiB) {
-    throw Error(ErrorCode::bad_alignment, "alignment " + std::to_string(options.alignment) + " is not a power of two up to 1 GiB");
+    throw Error(ErrorCode::bad_alignment,
+                "alignment " + std::to_string(options.alignment) + " is not a power of two up to 1 GiB");
   }
   BackendTraits traits{.alignment = options.alignment, .segment_alignment = options.alignment};
   if (!options.host_accessible) {
@@ -28,13 +29,17 @@ BackendTraits traits_for(const MemoryOptions& options) {
 class RegionBackend final : public Backend {
  public:
   RegionBackend(BackendTraits traits, Region region, std::uintptr_t aligned_base)
-      : Backend(std::move(traits)), ranges_(aligned_base, this->traits().total_bytes), region_(std::move(region)) {}
+      : Backend(std::move(traits)),
+        ranges_(aligned_base, this->traits().total_bytes),
+        region_(std::move(region)) {}
   ~RegionBackend() override {
     if (region_.deleter) region_.deleter(region_.base);
   }
 
   void* allocate(std::size_t bytes, std::size_t alignment) override { return ranges_.take(bytes, alignment); }
-  void deallocate(void* segment, std::size_t bytes, Stream /*stream*/) override { ranges_.give_back(segment, bytes); }
+  void deallocate(void* segment, std::size_t bytes, Stream /*stream*/) override {
+    ranges_.give_back(segment, bytes);
+  }
 
  private:
   detail::AddressRanges ranges_;
@@ -81,7 +86,8 @@ class FunctionBackend final : public Backend {
     if (bytes > unlimited - alignment) return nullptr;
     const Original original{call_allocate(bytes + alignment, alignment), bytes + alignment};
     if (original.pointer == nullptr) return nullptr;
-    void* const segment = reinterpret_cast<void*>(align_up(reinterpret_cast<std::uintptr_t>(original.pointer), alignment));
+    void* const segment =
+        reinterpret_cast<void*>(align_up(reinterpret_cast<std::uintptr_t>(original.pointer), alignment));
     try {
       padded_.emplace(segment, original);
     } catch (...) {
@@ -104,19 +110,23 @@ std::shared_ptr<Backend> make_backend(Region region, const MemoryOptions& option
   BackendTraits traits = traits_for(options);
   const auto base = reinterpret_cast<std::uintptr_t>(region.base);
   if (base == 0) throw Error(ErrorCode::invalid_argument, "the region's base is null");
-  if (region.size > unlimited - base) throw Error(ErrorCode::invalid_argument, "the region runs past the last address");
+  if (region.size > unlimited - base)
+    throw Error(ErrorCode::invalid_argument, "the region runs past the last address");
   const std::size_t padding = align_up(base, options.alignment) - base;
   if (region.size <= padding) {
     throw Error(ErrorCode::invalid_argument, "a region of " + std::to_string(region.size) +
-                                                 " bytes has none left once aligned to " + std::to_string(options.alignment));
+                                                 " bytes has none left once aligned to " +
+                                                 std::to_string(options.alignment));
   }
   traits.total_bytes = region.size - padding;
   traits.is_region = true;
   return std::make_shared<RegionBackend>(std::move(traits), std::move(region), base + padding);
 }
 
-std::shared_ptr<Backend> make_backend(AllocateFunction allocate, FreeFunction free, const MemoryOptions& options) {
-  if (!allocate || !free) throw Error(ErrorCode::invalid_argument, "a backend needs both an allocate and a free function");
+std::shared_ptr<Backend> make_backend(AllocateFunction allocate, FreeFunction free,
+                                      const MemoryOptions& options) {
+  if (!allocate || !free)
+    throw Error(ErrorCode::invalid_argument, "a backend needs both an allocate and a free function");
   return std::make_shared<FunctionBackend>(traits_for(options), std::move(allocate), std::move(free));
 }
 

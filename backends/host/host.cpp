@@ -16,7 +16,8 @@ std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE))
 
 class HostBackend final : public Backend {
  public:
-  explicit HostBackend(bool huge_pages) : Backend({.segment_alignment = huge_page}), huge_pages_(huge_pages) {}
+  explicit HostBackend(bool huge_pages)
+      : Backend({.segment_alignment = huge_page}), huge_pages_(huge_pages) {}
 
   void* allocate(std::size_t bytes, std::size_t alignment) override {
     if (bytes > PTRDIFF_MAX) return nullptr;
@@ -24,7 +25,8 @@ class HostBackend final : public Backend {
     alignment = std::max({alignment, page_, wants_huge_pages ? huge_page : 0});
     const std::size_t length = align_up(bytes, page_);
     const std::size_t slack = alignment - page_;
-    void* const mapping = mmap(nullptr, length + slack, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    void* const mapping = mmap(nullptr, length + slack, PROT_READ | PROT_WRITE,
+                               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (mapping == MAP_FAILED) return nullptr;
 
     // If the slack cannot be cut off, it is only addresses that are lost: no one touches it.
@@ -59,14 +61,16 @@ std::vector<DeviceInfo> list_devices() {
 }  // namespace
 
 BackendInfo host_backend() {
-  return {.name = "host",
-          .summary = "the process's own memory, untouched until it is used",
-          .options = {{.name = "huge_pages",
-                       .type = OptionType::flag,
-                       .default_value = "on",
-                       .help = "ask for transparent huge pages in segments of 2 MiB or more"}},
-          .make = [](const Options& options) { return std::make_shared<HostBackend>(options.flag("huge_pages")); },
-          .devices = list_devices};
+  return {
+      .name = "host",
+      .summary = "the process's own memory, untouched until it is used",
+      .options = {{.name = "huge_pages",
+                   .type = OptionType::flag,
+                   .default_value = "on",
+                   .help = "ask for transparent huge pages in segments of 2 MiB or more"}},
+      .make =
+          [](const Options& options) { return std::make_shared<HostBackend>(options.flag("huge_pages")); },
+      .devices = list_devices};
 }
 
 }  // namespace berth::detail

@@ -21,15 +21,18 @@ class TorchPolicy final : public Policy {
   std::optional<Placement> place(const Request& request) override {
     const std::size_t size = rounded(request);
     const Pool pool = pool_for(request);
-    for (auto fit = free_.lower_bound({pool, size, 0, 0, 0}); fit != free_.end() && fit->pool == pool; ++fit) {
-      if (owners_[fit->segment].segment.aligned(fit->offset, request.alignment) == fit->offset) return split(*fit, size);
+    for (auto fit = free_.lower_bound({pool, size, 0, 0, 0}); fit != free_.end() && fit->pool == pool;
+         ++fit) {
+      if (owners_[fit->segment].segment.aligned(fit->offset, request.alignment) == fit->offset)
+        return split(*fit, size);
     }
     return std::nullopt;
   }
 
   std::optional<Placement> grow(const Request& request) override {
     const std::size_t size = rounded(request);
-    const std::optional<Segment> segment = source_.acquire(segment_size(size), std::max(request.alignment, source_.segment_alignment()));
+    const std::optional<Segment> segment =
+        source_.acquire(segment_size(size), std::max(request.alignment, source_.segment_alignment()));
     if (!segment) return std::nullopt;
     if (segment->id >= owners_.size()) owners_.resize(segment->id + 1);
     owners_[segment->id] = {*segment, pool_for(request), segments_made_++, {}};

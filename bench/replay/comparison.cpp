@@ -15,7 +15,8 @@ constexpr std::size_t most_timed_runs = 5;
 constexpr double worthwhile_ratio = 0.98;
 
 double ratio(const Contender& one, const Contender& other) {
-  return static_cast<double>(one.least_capacity_bytes.value_or(0)) / static_cast<double>(other.least_capacity_bytes.value_or(1));
+  return static_cast<double>(one.least_capacity_bytes.value_or(0)) /
+         static_cast<double>(other.least_capacity_bytes.value_or(1));
 }
 
 /// Of those that completed and for which `wanted` holds, the one that needs the least memory, or null.
@@ -31,18 +32,22 @@ const Contender* leanest(std::span<const Contender> contenders, Predicate wanted
 
 /// The spec to paste, and how its memory compares with the reference's.
 std::string recommend(const Contender& contender, const Contender* reference) {
-  const Setup setup = contender.given.has_capacity() ? contender.given : contender.given.with_capacity(contender.least_capacity_bytes.value_or(0));
+  const Setup setup = contender.given.has_capacity()
+                          ? contender.given
+                          : contender.given.with_capacity(contender.least_capacity_bytes.value_or(0));
   std::string text = to_string(setup.policy());
   if (reference == nullptr) return text;
   const long percent = std::lround(100 * (1 - ratio(contender, *reference)));
   if (percent == 0) return text + " (as much memory as PyTorch's rules)";
-  return text + " (" + std::to_string(std::abs(percent)) + (percent > 0 ? "% less" : "% more") + " than PyTorch's rules)";
+  return text + " (" + std::to_string(std::abs(percent)) + (percent > 0 ? "% less" : "% more") +
+         " than PyTorch's rules)";
 }
 
 }  // namespace
 
 Contender evaluate(const Trace& trace, const Setup& setup, const FitOptions& options) {
-  Contender contender{setup, setup, setup.info().moves_blocks && !options.raw, least_capacity(trace, setup, options)};
+  Contender contender{setup, setup, setup.info().moves_blocks && !options.raw,
+                      least_capacity(trace, setup, options)};
   // With room to grow nothing ever moves, which would hide what the least capacity costs.
   if (!setup.has_capacity() && (setup.info().needs_capacity || contender.needs_handles)) {
     if (!contender.least_capacity_bytes) return contender;
@@ -51,7 +56,8 @@ Contender evaluate(const Trace& trace, const Setup& setup, const FitOptions& opt
   const std::size_t runs = std::clamp<std::size_t>(events_to_time / trace.events.size(), 1, most_timed_runs);
   try {
     for (std::size_t i = 0; i < runs; ++i) {
-      ReplayResult run = replay(trace, *contender.ran_as.make_allocator(), {.raw = options.raw, .progress = options.progress});
+      ReplayResult run = replay(trace, *contender.ran_as.make_allocator(),
+                                {.raw = options.raw, .progress = options.progress});
       if (!contender.run || run.ns_per_event < contender.run->ns_per_event) contender.run = std::move(run);
     }
   } catch (const OutOfMemory&) {
@@ -61,25 +67,41 @@ Contender evaluate(const Trace& trace, const Setup& setup, const FitOptions& opt
 }
 
 std::string advise(std::span<const Contender> contenders) {
-  const auto is_candidate = [](const Contender& contender) { return !is_baseline(contender.given.policy().name); };
-  const Contender* const fixed = leanest(contenders, [&](const Contender& one) { return is_candidate(one) && !one.needs_handles; });
-  const Contender* const moving = leanest(contenders, [&](const Contender& one) { return is_candidate(one) && one.needs_handles; });
-  const Contender* const reference = leanest(contenders, [](const Contender& one) { return one.given.policy().name == reference_policy; });
+  const auto is_candidate = [](const Contender& contender) {
+    return !is_baseline(contender.given.policy().name);
+  };
+  const Contender* const fixed =
+      leanest(contenders, [&](const Contender& one) { return is_candidate(one) && !one.needs_handles; });
+  const Contender* const moving =
+      leanest(contenders, [&](const Contender& one) { return is_candidate(one) && one.needs_handles; });
+  const Contender* const reference =
+      leanest(contenders, [](const Contender& one) { return one.given.policy().name == reference_policy; });
 
   if (fixed == nullptr && moving == nullptr) {
     if (const Contender* const baseline = leanest(contenders, [](const Contender&) { return true; })) {
       return "Of these, only the baseline " + to_string(baseline->given.policy()) + " is left to use.";
     }
     std::size_t least = unlimited;
-    for (const Contender& one : contenders) least = std::min(least, one.least_capacity_bytes.value_or(unlimited));
-    return "No policy completes this trace" + (least == unlimited ? "." : " in that capacity; it takes at least " + format_size(least) + ".");
+    for (const Contender& one : contenders)
+      least = std::min(least, one.least_capacity_bytes.value_or(unlimited));
+    return "No policy completes this trace" +
+           (least == unlimited ? "." : " in that capacity; it takes at least " + format_size(least) + ".");
   }
-  const bool handles_pay = moving != nullptr && (fixed == nullptr || ratio(*moving, *fixed) < worthwhile_ratio);
-  if (reference != nullptr && ratio(handles_pay ? *moving : *fixed, *reference) >= worthwhile_ratio) {
-    return "No policy saves much memory over PyTorch's rules here; the closest is " + recommend(handles_pay ? *moving : *fixed, reference) + ".";
+  const bool handles_pay =
+      moving != nullptr && (fixed == nullptr || ratio(*moving, *fixed) < worthwhile_ratio);
+  const auto saves_little = [&](const Contender& one) {
+    return reference != nullptr && ratio(one, *reference) >= worthwhile_ratio;
+  };
+  if (saves_little(handles_pay ? *moving : *fixed)) {
+    return "No policy saves much memory over PyTorch's rules here; the closest is " +
+           recommend(handles_pay ? *moving : *fixed, reference) + ".";
   }
   if (!handles_pay) return "Use " + recommend(*fixed, reference) + ", which works with raw pointers.";
-  return "With Handles use " + recommend(*moving, reference) + (fixed != nullptr ? "; with raw pointers, " + recommend(*fixed, reference) : "") + ".";
+  const std::string with_handles = "With Handles use " + recommend(*moving, reference);
+  if (fixed == nullptr) return with_handles + ".";
+  return with_handles + "; with raw pointers, " +
+         (saves_little(*fixed) ? "nothing here saves much over those rules" : recommend(*fixed, reference)) +
+         ".";
 }
 
 }  // namespace berth::bench

@@ -17,7 +17,10 @@ constexpr std::size_t largest_capacity = 1ULL << 51U;
 class Search {
  public:
   Search(const Trace& trace, const Setup& setup, const FitOptions& options)
-      : trace_(trace), setup_(setup), options_(options), ceiling_(std::min(largest_capacity, setup.backend().total_bytes)) {}
+      : trace_(trace),
+        setup_(setup),
+        options_(options),
+        ceiling_(std::min(largest_capacity, setup.backend().total_bytes)) {}
 
   std::optional<std::size_t> run() {
     const std::optional<Pass> first = first_pass();
@@ -54,8 +57,8 @@ class Search {
   /// The run's figures, or none if it did not complete.
   [[nodiscard]] std::optional<Stats> attempt(std::size_t capacity) const {
     try {
-      const ReplayResult result =
-          replay(trace_, *setup_.with_capacity(capacity).make_allocator(), {.raw = options_.raw, .stop_at_failure = true});
+      const ReplayResult result = replay(trace_, *setup_.with_capacity(capacity).make_allocator(),
+                                         {.raw = options_.raw, .stop_at_failure = true});
       return result.succeeded() ? std::optional(result.stats) : std::nullopt;
     } catch (const OutOfMemory&) {
       return std::nullopt;
@@ -104,7 +107,8 @@ class Search {
     std::vector<std::future<std::size_t>> helpers;
     // A real backend has only so much memory to share between runs.
     const unsigned threads = setup_.backend().holds_bytes ? 1 : std::thread::hardware_concurrency();
-    for (unsigned helper = 1; helper < threads; ++helper) helpers.push_back(std::async(std::launch::async, work, false));
+    for (unsigned helper = 1; helper < threads; ++helper)
+      helpers.push_back(std::async(std::launch::async, work, false));
     std::size_t result = work(true);
     for (std::future<std::size_t>& helper : helpers) result = std::max(result, helper.get());
     return result;

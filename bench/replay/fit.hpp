@@ -18,6 +18,7 @@ struct FitOptions {
 ///
 /// For a policy that cannot move blocks, more capacity can fail where less passed. So each step above the
 /// answer is tried, until the policy stops using the extra or a whole peak's worth has passed in a row.
-[[nodiscard]] std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup, const FitOptions& options);
+[[nodiscard]] std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup,
+                                                        const FitOptions& options);
 
 }  // namespace berth::bench

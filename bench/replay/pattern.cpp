@@ -37,11 +37,12 @@ void write_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64
 
 bool has_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64_t seed, Stream stream) {
   std::vector<std::byte> found;
-  return for_each_piece(backend, bytes, seed, [&](std::size_t offset, const void* expected, std::size_t length) {
-    found.resize(length);
-    backend.read(found.data(), {block, offset}, length, stream);
-    return std::memcmp(found.data(), expected, length) == 0;
-  });
+  return for_each_piece(backend, bytes, seed,
+                        [&](std::size_t offset, const void* expected, std::size_t length) {
+                          found.resize(length);
+                          backend.read(found.data(), {block, offset}, length, stream);
+                          return std::memcmp(found.data(), expected, length) == 0;
+                        });
 }
 
 }  // namespace berth::bench

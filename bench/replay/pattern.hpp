@@ -11,6 +11,7 @@ namespace berth::bench {
 
 void write_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64_t seed, Stream stream = {});
 
-[[nodiscard]] bool has_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64_t seed, Stream stream = {});
+[[nodiscard]] bool has_pattern(Backend& backend, void* block, std::size_t bytes, std::uint64_t seed,
+                               Stream stream = {});
 
 }  // namespace berth::bench

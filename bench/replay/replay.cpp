@@ -12,7 +12,11 @@ namespace {
 class Replayer {
  public:
   Replayer(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options)
-      : trace_(trace), allocator_(allocator), backend_(*allocator.backend()), options_(options), slots_(trace.slots) {}
+      : trace_(trace),
+        allocator_(allocator),
+        backend_(*allocator.backend()),
+        options_(options),
+        slots_(trace.slots) {}
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
   ~Replayer() {
@@ -51,7 +55,8 @@ class Replayer {
 
   /// A synchronous backend takes any value for a stream, and passes it on to policies that care.
   [[nodiscard]] Stream stream_of(const Event& event) const noexcept {
-    return backend_.traits().asynchronous ? Stream() : Stream(reinterpret_cast<void*>(std::uintptr_t{event.stream}));
+    return backend_.traits().asynchronous ? Stream()
+                                          : Stream(reinterpret_cast<void*>(std::uintptr_t{event.stream}));
   }
 
   void allocate(const Event& event, std::size_t index) {
@@ -63,7 +68,8 @@ class Replayer {
         slot.handle = allocator_.make_handle(event.bytes, {.stream = stream_of(event)});
       }
     } catch (const OutOfMemory& error) {
-      if (result_.failed_allocations++ == 0) result_.first_failure = "event " + std::to_string(index + 1) + ": " + error.what();
+      if (result_.failed_allocations++ == 0)
+        result_.first_failure = "event " + std::to_string(index + 1) + ": " + error.what();
       return;
     }
     if (!options_.verify) return;
@@ -97,7 +103,8 @@ class Replayer {
 ReplayResult replay(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options) {
   const BackendTraits& backend = allocator.backend()->traits();
   if (options.verify && !backend.holds_bytes) {
-    throw Error(ErrorCode::unsupported, "backend " + detail::quote(backend.kind) + " has no bytes to verify; add --backend host");
+    throw Error(ErrorCode::unsupported,
+                "backend " + detail::quote(backend.kind) + " has no bytes to verify; add --backend host");
   }
   return Replayer(trace, allocator, options).run();
 }

@@ -30,6 +30,7 @@ struct ReplayResult {
 
 /// Runs a trace on one thread, and frees what it leaves live. A block that does not fit is counted and
 /// skipped. Throws `Error` with `unsupported` if asked to verify a backend that has no bytes.
-[[nodiscard]] ReplayResult replay(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options);
+[[nodiscard]] ReplayResult replay(const Trace& trace, AllocatorInterface& allocator,
+                                  const ReplayOptions& options);
 
 }  // namespace berth::bench

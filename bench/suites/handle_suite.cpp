@@ -34,7 +34,8 @@ std::vector<Handle> fragment(AllocatorInterface& memory, std::size_t count, std:
     Handle handle = memory.make_handle(block_bytes, {.zeroed = true});
     blocks.emplace_back(*handle, std::move(handle));
   }
-  std::sort(blocks.begin(), blocks.end(), [](const auto& one, const auto& other) { return std::less()(one.first, other.first); });
+  std::sort(blocks.begin(), blocks.end(),
+            [](const auto& one, const auto& other) { return std::less()(one.first, other.first); });
   std::vector<Handle> kept;
   for (std::size_t i = 1; i < count; i += 2) kept.push_back(std::move(blocks[i].second));
   return kept;
@@ -63,7 +64,8 @@ void move_by_hand(benchmark::State& state, std::size_t count, std::size_t block_
     state.PauseTiming();
     std::memset(base, 0, whole.size());
     state.ResumeTiming();
-    for (std::size_t i = 0; i < count / 2; ++i) std::memmove(base + i * block_bytes, base + (2 * i + 1) * block_bytes, block_bytes);
+    for (std::size_t i = 0; i < count / 2; ++i)
+      std::memmove(base + i * block_bytes, base + (2 * i + 1) * block_bytes, block_bytes);
     benchmark::ClobberMemory();
   }
   count_items(state, count / 2);
@@ -74,7 +76,8 @@ void churn(benchmark::State& state, const std::string& policy, std::size_t live)
   const auto memory = make_allocator("host", policy + ":capacity=" + std::to_string(live * 128_KiB));
   std::mt19937_64 random(live);
   std::vector<std::size_t> sizes(4096);
-  for (std::size_t& size : sizes) size = static_cast<std::size_t>(std::exp2(std::uniform_real_distribution(6.0, 18.0)(random)));
+  for (std::size_t& size : sizes)
+    size = static_cast<std::size_t>(std::exp2(std::uniform_real_distribution(6.0, 18.0)(random)));
 
   std::vector<void*> blocks(live);
   const auto replace = [&](void*& block) {
@@ -93,14 +96,22 @@ void churn(benchmark::State& state, const std::string& policy, std::size_t live)
 void register_handle_suites() {
   add_benchmark("pin/pair/berth", pin_and_unpin);
   add_benchmark("pin/pair/atomic", increment_and_decrement);
-  add_benchmark("copy/4MiB/berth", [](benchmark::State& state) { rebalance(state, 256, 4_MiB); })->Iterations(3);
-  add_benchmark("copy/4MiB/memmove", [](benchmark::State& state) { move_by_hand(state, 256, 4_MiB); })->Iterations(3);
+  add_benchmark("copy/4MiB/berth", [](benchmark::State& state) {
+    rebalance(state, 256, 4_MiB);
+  })->Iterations(3);
+  add_benchmark("copy/4MiB/memmove", [](benchmark::State& state) {
+    move_by_hand(state, 256, 4_MiB);
+  })->Iterations(3);
   for (const std::size_t live : {100'000UL, 1'000'000UL}) {
     const std::string size = std::to_string(live);
     for (const std::string policy : pooling_policies) {
-      add_benchmark(std::string("churn/").append(policy).append("/").append(size), [=](benchmark::State& state) { churn(state, policy, live); })->Iterations(1'000'000);
+      add_benchmark(std::string("churn/").append(policy).append("/").append(size),
+                    [=](benchmark::State& state) { churn(state, policy, live); })
+          ->Iterations(1'000'000);
     }
-    add_benchmark("rebalance/256B/" + size, [=](benchmark::State& state) { rebalance(state, 2 * live, 256); })->Iterations(2);
+    add_benchmark("rebalance/256B/" + size, [=](benchmark::State& state) {
+      rebalance(state, 2 * live, 256);
+    })->Iterations(2);
   }
 }
 

@@ -16,7 +16,8 @@ int run(int argc, char** argv) {
   std::thread([] {}).join();
 
   // The caller's flags come after these, and so win.
-  std::vector<std::string> words{argv[0], "--benchmark_enable_random_interleaving=true", "--benchmark_repetitions=5", "--benchmark_min_time=0.05"};
+  std::vector<std::string> words{argv[0], "--benchmark_enable_random_interleaving=true",
+                                 "--benchmark_repetitions=5", "--benchmark_min_time=0.05"};
   words.insert(words.end(), argv + 1, argv + argc);
   std::vector<char*> pointers;
   pointers.reserve(words.size());

@@ -18,7 +18,8 @@ class Library {
   /// Never unloaded: allocators leave handlers behind that run when a thread ends.
   explicit Library(const char* file) : handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread loads libraries.
-    if (handle_ == nullptr) throw std::runtime_error(std::string(dlerror()) + "; tools/bench installs the peers");
+    if (handle_ == nullptr)
+      throw std::runtime_error(std::string(dlerror()) + "; tools/bench installs the peers");
   }
 
   template <class Function>
@@ -43,7 +44,8 @@ Peer checked(Peer peer, const std::function<std::size_t()>& bytes_in_use) {
   void* const probe = peer.allocate(probe_bytes);
   const std::size_t after = bytes_in_use();
   peer.free(probe);
-  if (after < before + probe_bytes) throw std::runtime_error(peer.name + " is not the allocator that answered");
+  if (after < before + probe_bytes)
+    throw std::runtime_error(peer.name + " is not the allocator that answered");
   return peer;
 }
 
@@ -55,26 +57,28 @@ Peer load_glibc() {
 }
 
 Peer load_tcmalloc() {
-  const Library library("libtcmalloc_minimal.so.4");
+  const Library library("libtcmalloc_minimal.so");
   return checked(library.peer("tcmalloc", "tc_malloc", "tc_free"), [&] {
     std::size_t bytes = 0;
-    library.find<int(const char*, std::size_t*)>("MallocExtension_GetNumericProperty")("generic.current_allocated_bytes", &bytes);
+    library.find<int(const char*, std::size_t*)>("MallocExtension_GetNumericProperty")(
+        "generic.current_allocated_bytes", &bytes);
     return bytes;
   });
 }
 
 Peer load_jemalloc() {
-  const Library library("libjemalloc.so.2");
+  const Library library("libjemalloc.so");
   return checked(library.peer("jemalloc", "malloc", "free"), [&] {
     std::uint64_t bytes = 0;
     std::size_t length = sizeof bytes;
-    library.find<int(const char*, void*, std::size_t*, void*, std::size_t)>("mallctl")("thread.allocated", &bytes, &length, nullptr, 0);
+    library.find<int(const char*, void*, std::size_t*, void*, std::size_t)>("mallctl")(
+        "thread.allocated", &bytes, &length, nullptr, 0);
     return bytes;
   });
 }
 
 Peer load_mimalloc() {
-  const Library library("libmimalloc.so.2");
+  const Library library("libmimalloc.so");
   Peer peer = library.peer("mimalloc", "mi_malloc", "mi_free");
   void* const probe = peer.allocate(64);
   const bool is_its_own = library.find<bool(const void*)>("mi_check_owned")(probe);

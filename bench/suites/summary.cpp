@@ -45,7 +45,8 @@ void Summary::ReportRuns(const std::vector<Run>& runs) {
     }
     const std::size_t first = name.find('/');
     const std::size_t last = name.rfind('/');
-    nanoseconds_[name.substr(0, first)][name.substr(first + 1, last - first - 1)][name.substr(last + 1)].push_back(1e9 / rate->second.value);
+    nanoseconds_[name.substr(0, first)][name.substr(first + 1, last - first - 1)][name.substr(last + 1)]
+        .push_back(1e9 / rate->second.value);
   }
 }
 
@@ -61,8 +62,11 @@ std::vector<double> Summary::ratios(const Column& numerator, const Column& denom
   const auto& others = nanoseconds_.at(denominator.suite);
   for (const auto& [name, contenders] : nanoseconds_.at(numerator.suite)) {
     const auto other = others.find(name);
-    if (!contenders.contains(numerator.contender) || other == others.end() || !other->second.contains(denominator.contender)) continue;
-    result.push_back(median(contenders.at(numerator.contender)) / median(other->second.at(denominator.contender)));
+    if (!contenders.contains(numerator.contender) || other == others.end() ||
+        !other->second.contains(denominator.contender))
+      continue;
+    result.push_back(median(contenders.at(numerator.contender)) /
+                     median(other->second.at(denominator.contender)));
   }
   return result;
 }
@@ -77,7 +81,8 @@ void Summary::print_suite(std::ostream& out, const std::string& suite) const {
   for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
     out << '\n' << std::left << std::setw(26) << name << std::right << std::setprecision(1);
     for (const std::string& column : columns) {
-      contenders.contains(column) ? out << std::setw(11) << median(contenders.at(column)) : out << std::setw(11) << "-";
+      contenders.contains(column) ? out << std::setw(11) << median(contenders.at(column))
+                                  : out << std::setw(11) << "-";
     }
   }
   out << '\n';
@@ -89,14 +94,20 @@ void Summary::print_ratios(std::ostream& out) const {
     for (const char* peer : {"tcmalloc", "jemalloc", "mimalloc", "glibc", "pmr"}) {
       print_ratio(out, policy + ": time over " + peer + "'s", ratios({"raw", policy}, {"raw", peer}));
     }
-    print_ratio(out, policy + ": time with Handles over time with raw pointers", ratios({"handle", policy}, {"raw", policy}));
-    print_ratio(out, policy + ": throughput over tcmalloc's, 2 threads", ratios({"threads2", "tcmalloc"}, {"threads2", policy}));
-    print_ratio(out, policy + ": throughput with 8 threads over that with 2", ratios({"threads2", policy}, {"threads8", policy}));
+    print_ratio(out, policy + ": time with Handles over time with raw pointers",
+                ratios({"handle", policy}, {"raw", policy}));
+    print_ratio(out, policy + ": throughput over tcmalloc's, 2 threads",
+                ratios({"threads2", "tcmalloc"}, {"threads2", policy}));
+    print_ratio(out, policy + ": throughput with 8 threads over that with 2",
+                ratios({"threads2", policy}, {"threads8", policy}));
   }
-  print_ratio(out, "pin and unpin: time over an atomic increment and decrement", ratios({"pin", "berth"}, {"pin", "atomic"}));
+  print_ratio(out, "pin and unpin: time over an atomic increment and decrement",
+              ratios({"pin", "berth"}, {"pin", "atomic"}));
   print_ratio(out, "rebalance: speed over memmove's", ratios({"copy", "memmove"}, {"copy", "berth"}));
-  print_ratio(out, "free and allocate: time with 1,000,000 blocks over 100,000", ratios({"churn", "1000000"}, {"churn", "100000"}));
-  print_ratio(out, "rebalance: time per block with 1,000,000 blocks over 100,000", ratios({"rebalance", "1000000"}, {"rebalance", "100000"}));
+  print_ratio(out, "free and allocate: time with 1,000,000 blocks over 100,000",
+              ratios({"churn", "1000000"}, {"churn", "100000"}));
+  print_ratio(out, "rebalance: time per block with 1,000,000 blocks over 100,000",
+              ratios({"rebalance", "1000000"}, {"rebalance", "100000"}));
 }
 
 }  // namespace berth::bench

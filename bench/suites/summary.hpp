@@ -31,7 +31,8 @@ class Summary final : public benchmark::BenchmarkReporter {
   void print_ratios(std::ostream& out) const;
 
   using Samples = std::vector<double>;
-  std::map<std::string, std::map<std::string, std::map<std::string, Samples>>> nanoseconds_;  ///< By suite, case and contender.
+  std::map<std::string, std::map<std::string, std::map<std::string, Samples>>>
+      nanoseconds_;  ///< By suite, case and contender.
   bool saw_errors_ = false;
 };
 

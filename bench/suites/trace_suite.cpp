@@ -19,7 +19,8 @@ std::vector<Event> closed_loop(const Trace& trace) {
   std::vector<Event> last(trace.slots);
   for (const Event& event : trace.events) last[event.slot] = event;
   for (const Event& event : last) {
-    if (event.op == Event::Op::allocate) events.push_back({event.bytes, event.slot, event.stream, Event::Op::free});
+    if (event.op == Event::Op::allocate)
+      events.push_back({event.bytes, event.slot, event.stream, Event::Op::free});
   }
   return events;
 }
@@ -76,7 +77,8 @@ void measure(benchmark::State& state, const Client& client, const Trace& trace, 
   const std::size_t passes = threads == 1 ? 1 : events_per_thread / events.size() + 1;
   const auto play_on_all_threads = [&] {
     std::vector<std::jthread> others;
-    for (std::size_t i = 1; i < threads; ++i) others.emplace_back([&] { play(client, events, trace.slots, passes); });
+    for (std::size_t i = 1; i < threads; ++i)
+      others.emplace_back([&] { play(client, events, trace.slots, passes); });
     play(client, events, trace.slots, passes);
   };
   for (int pass = 0; pass < (threads == 1 ? warm_up_passes : 1); ++pass) play_on_all_threads();
@@ -84,12 +86,14 @@ void measure(benchmark::State& state, const Client& client, const Trace& trace, 
   count_items(state, threads * passes * events.size());
 }
 
-std::shared_ptr<AllocatorInterface> make_ample(const std::string& policy, const Trace& trace, std::size_t threads) {
+std::shared_ptr<AllocatorInterface> make_ample(const std::string& policy, const Trace& trace,
+                                               std::size_t threads) {
   const std::size_t capacity = std::max(ample_peaks * threads * trace.peak_live_bytes, 64_MiB);
   return make_allocator("host", policy + ":capacity=" + std::to_string(capacity));
 }
 
-void register_raw_suite(const std::string& suite, const NamedTrace& named, const std::vector<Peer>& peers, std::size_t threads) {
+void register_raw_suite(const std::string& suite, const NamedTrace& named, const std::vector<Peer>& peers,
+                        std::size_t threads) {
   const std::string prefix = suite + "/" + named.name + "/";
   const Trace& trace = named.trace;
   for (const std::string policy : pooling_policies) {
@@ -98,9 +102,12 @@ void register_raw_suite(const std::string& suite, const NamedTrace& named, const
     });
   }
   for (const Peer& peer : peers) {
-    add_benchmark(prefix + peer.name, [&, threads](benchmark::State& state) { measure(state, PeerClient{peer}, trace, threads); });
+    add_benchmark(prefix + peer.name, [&, threads](benchmark::State& state) {
+      measure(state, PeerClient{peer}, trace, threads);
+    });
   }
-  add_benchmark(prefix + "pmr", [&, threads](benchmark::State& state) { measure(state, PmrClient{}, trace, threads); });
+  add_benchmark(prefix + "pmr",
+                [&, threads](benchmark::State& state) { measure(state, PmrClient{}, trace, threads); });
 }
 
 }  // namespace

@@ -32,19 +32,22 @@ void read_row(const CsvTable& row, TraceBuilder& builder) {
   if (op == "mark") return builder.end_step();
   if (op != "alloc" && op != "free") {
     const std::vector<std::string> known{"alloc", "free", "mark"};
-    throw TraceError("op is " + quote(row[op_column]) + "; it must be alloc, free or mark." + detail::suggestion(op, known));
+    throw TraceError("op is " + quote(row[op_column]) + "; it must be alloc, free or mark." +
+                     detail::suggestion(op, known));
   }
   const std::uint64_t id = parse_number(row[id_column], "id");
   const auto block = [&] { return "block " + std::string(row[id_column]); };
   const std::optional<std::size_t> live_size = builder.live_size(id);
   if (op == "alloc") {
     if (live_size) throw TraceError(block() + " is allocated while it is still live");
-    return builder.allocate(id, parse_number(row[bytes_column], "bytes"), parse_number(row[stream_column], "stream"));
+    return builder.allocate(id, parse_number(row[bytes_column], "bytes"),
+                            parse_number(row[stream_column], "stream"));
   }
   if (!live_size) throw TraceError(block() + " is freed, but is not live");
   const std::size_t bytes = row[bytes_column].empty() ? 0 : parse_number(row[bytes_column], "bytes");
   if (bytes != 0 && bytes != *live_size) {
-    throw TraceError(block() + " is freed with " + std::to_string(bytes) + " bytes, but was allocated with " + std::to_string(*live_size));
+    throw TraceError(block() + " is freed with " + std::to_string(bytes) + " bytes, but was allocated with " +
+                     std::to_string(*live_size));
   }
   if (!row[stream_column].empty()) static_cast<void>(parse_number(row[stream_column], "stream"));
   builder.free(id);

@@ -17,7 +17,8 @@ CsvTable::CsvTable(InputFile& input, const std::vector<std::string>& columns) : 
   if (input.peek(3) == "\xef\xbb\xbf") input.take(3);
   std::vector<std::string> fewest_missing = columns;
   std::size_t closest_line = 0;
-  for (std::optional<std::string_view> line; line_ <= most_lines_above_header && (line = input.take_line());) {
+  for (std::optional<std::string_view> line;
+       line_ <= most_lines_above_header && (line = input.take_line());) {
     ++line_;
     for (const char separator : {',', ';', '\t', '|'}) {
       separator_ = separator;
@@ -50,7 +51,8 @@ bool CsvTable::find_columns(const std::vector<std::string>& columns, std::vector
   if (!missing.empty()) return false;
   for (const std::string& column : columns) {
     if (std::count(fields_.begin(), fields_.end(), column) == 1) continue;
-    throw TraceError("line " + std::to_string(line_) + ": the header has the column " + detail::quote(column) + " twice");
+    throw TraceError("line " + std::to_string(line_) + ": the header has the column " +
+                     detail::quote(column) + " twice");
   }
   return true;
 }
@@ -74,13 +76,16 @@ bool CsvTable::next_row() {
   const bool is_short = fields_.size() <= *std::max_element(positions_.begin(), positions_.end());
   const auto extra = fields_.begin() + static_cast<std::ptrdiff_t>(std::min(width_, fields_.size()));
   if (is_short || !std::all_of(extra, fields_.end(), is_blank)) {
-    throw TraceError("the row has " + std::to_string(fields_.size()) + (fields_.size() == 1 ? " field" : " fields") +
-                     " where the header has " + std::to_string(width_));
+    throw TraceError("the row has " + std::to_string(fields_.size()) +
+                     (fields_.size() == 1 ? " field" : " fields") + " where the header has " +
+                     std::to_string(width_));
   }
   return true;
 }
 
-std::string_view CsvTable::operator[](std::size_t column) const { return detail::strip(fields_[positions_[column]]); }
+std::string_view CsvTable::operator[](std::size_t column) const {
+  return detail::strip(fields_[positions_[column]]);
+}
 
 bool CsvTable::split(std::string_view line, bool in_quotes) {
   if (!in_quotes) fields_.emplace_back();

@@ -26,7 +26,8 @@ InputFile::InputFile(const std::string& path, ProgressCallback progress)
 std::optional<std::string_view> InputFile::take_line() {
   const std::string_view rest = peek(window);
   if (rest.empty()) return std::nullopt;
-  const auto* const stop = std::find_if(rest.begin(), rest.end(), [](char byte) { return byte == '\n' || byte == '\r'; });
+  const auto* const stop =
+      std::find_if(rest.begin(), rest.end(), [](char byte) { return byte == '\n' || byte == '\r'; });
   const auto length = static_cast<std::size_t>(stop - rest.begin());
   if (length + 1 >= window) throw TraceError("the line is longer than 1 MiB");
   begin_ += std::min(rest.size(), length + (rest.substr(length).starts_with("\r\n") ? 2 : 1));
@@ -48,7 +49,8 @@ void InputFile::refill() {
                      " at or before byte " + std::to_string(gzoffset(file_.get())) + " of the file");
   }
   end_ += static_cast<std::size_t>(count);
-  if (progress_ && file_bytes_ != 0) progress_(static_cast<double>(gzoffset(file_.get())) / static_cast<double>(file_bytes_));
+  if (progress_ && file_bytes_ != 0)
+    progress_(static_cast<double>(gzoffset(file_.get())) / static_cast<double>(file_bytes_));
 }
 
 }  // namespace berth::bench

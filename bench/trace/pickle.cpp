@@ -119,7 +119,8 @@ class Unpickler {
   }
 
   static void check_protocol(std::uint64_t protocol) {
-    if (protocol > newest_protocol) throw TraceError("pickle protocol " + std::to_string(protocol) + " is not known");
+    if (protocol > newest_protocol)
+      throw TraceError("pickle protocol " + std::to_string(protocol) + " is not known");
   }
 
   std::string_view bytes(std::size_t count) {
@@ -146,7 +147,8 @@ class Unpickler {
   std::uint64_t number(std::size_t width) {
     const std::string_view digits = bytes(width);
     std::uint64_t value = 0;
-    for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit) value = value << 8U | static_cast<std::uint8_t>(*digit);
+    for (auto digit = digits.rbegin(); digit != digits.rend(); ++digit)
+      value = value << 8U | static_cast<std::uint8_t>(*digit);
     return value;
   }
 
@@ -174,7 +176,8 @@ class Unpickler {
   /// Where the last `count` values start.
   [[nodiscard]] std::size_t last(std::size_t count) const {
     const std::size_t floor = marks_.empty() ? 0 : marks_.back();
-    if (stack_.size() - floor < count) throw TraceError("the pickle is damaged: it takes a value that is not there");
+    if (stack_.size() - floor < count)
+      throw TraceError("the pickle is damaged: it takes a value that is not there");
     return stack_.size() - count;
   }
 
@@ -210,7 +213,8 @@ class Unpickler {
   }
 
   void extend(Kind kind, std::size_t first) {
-    if (first == 0 || stack_[first - 1].kind != kind) throw TraceError("the pickle is damaged: it adds to something that is no container");
+    if (first == 0 || stack_[first - 1].kind != kind)
+      throw TraceError("the pickle is damaged: it adds to something that is no container");
     move_into(stack_[first - 1], first);
   }
 
@@ -222,7 +226,8 @@ class Unpickler {
   }
 
   void recall(std::uint64_t index) {
-    if (index >= memo_.size()) throw TraceError("the pickle is damaged: it recalls a value that it never stored");
+    if (index >= memo_.size())
+      throw TraceError("the pickle is damaged: it recalls a value that it never stored");
     push(memo_[index]);
   }
 

@@ -21,8 +21,8 @@ class Pickle {
  public:
   struct Value {
     enum class Kind : std::uint8_t {
-      other,     ///< None, a float, bytes, or an integer that is negative or beyond 64 bits.
-      integer,   ///< Booleans too.
+      other,    ///< None, a float, bytes, or an integer that is negative or beyond 64 bits.
+      integer,  ///< Booleans too.
       string,
       sequence,  ///< A list, a tuple or a set.
       dict,

@@ -18,11 +18,13 @@ struct KnownStranger {
 /// Files that people bring by mistake, by their first bytes.
 constexpr std::array<KnownStranger, 11> strangers{{
     {"version https://git-lfs", "it is a Git LFS pointer, not the trace; fetch that with 'git lfs pull'"},
-    {"PK\x03\x04", "it is a zip archive, such as a workbook or the output of torch.save; export or unpack the trace"},
+    {"PK\x03\x04",
+     "it is a zip archive, such as a workbook or the output of torch.save; export or unpack the trace"},
     {"\x1f\x8b", "it is gzipped twice; unzip it once"},
     {"\x28\xb5\x2f\xfd", "it is compressed with Zstandard; unpack it, or use gzip"},
     {"\xfd"
-     "7zXZ", "it is compressed with xz; unpack it, or use gzip"},
+     "7zXZ",
+     "it is compressed with xz; unpack it, or use gzip"},
     {"BZh", "it is compressed with bzip2; unpack it, or use gzip"},
     {"\xff\xfe", "it is UTF-16 text; save it as UTF-8"},
     {"\xfe\xff", "it is UTF-16 text; save it as UTF-8"},
@@ -40,10 +42,12 @@ Trace read_any(InputFile& input, std::optional<std::size_t> device) {
   }
   const std::size_t first = head.find_first_not_of(" \t\r\n");
   if (first != std::string_view::npos && (head[first] == '{' || head[first] == '[')) {
-    throw TraceError("it is JSON, such as a profiler trace; Berth reads PyTorch memory snapshots and its own CSV");
+    throw TraceError(
+        "it is JSON, such as a profiler trace; Berth reads PyTorch memory snapshots and its own CSV");
   }
   Trace trace = read_csv_trace(input);
-  if (device.value_or(0) != 0) throw TraceError("a CSV trace has one device, so there is no device " + std::to_string(*device));
+  if (device.value_or(0) != 0)
+    throw TraceError("a CSV trace has one device, so there is no device " + std::to_string(*device));
   return trace;
 }
 

@@ -41,15 +41,19 @@ class SnapshotReader {
     Trace trace = std::move(builder_).finish("PyTorch snapshot");
     trace.device = device_;
     const std::int64_t reserved_at_start = final_reserved_ - reserved_change_;
-    if (reserved_at_start >= 0) trace.recorded_peak_reserved_bytes = reserved_at_start + peak_reserved_change_;
+    if (reserved_at_start >= 0)
+      trace.recorded_peak_reserved_bytes = reserved_at_start + peak_reserved_change_;
     warn(trace);
     return trace;
   }
 
  private:
-  [[nodiscard]] Value field(Value dict, std::string_view key) const { return pickle_.find(dict, key).value_or(Value{}); }
+  [[nodiscard]] Value field(Value dict, std::string_view key) const {
+    return pickle_.find(dict, key).value_or(Value{});
+  }
 
-  [[nodiscard]] std::uint64_t integer(Value dict, std::string_view key, std::optional<std::uint64_t> fallback = {}) const {
+  [[nodiscard]] std::uint64_t integer(Value dict, std::string_view key,
+                                      std::optional<std::uint64_t> fallback = {}) const {
     const std::optional<Value> value = pickle_.find(dict, key);
     if (value && value->kind == Value::Kind::integer) return value->payload;
     if (!value && fallback) return *fallback;
@@ -61,13 +65,16 @@ class SnapshotReader {
     constexpr std::int64_t bound = std::int64_t{1} << 56U;
     const auto change = static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, 2 * bound + 1));
     total += subtract ? -change : change;
-    if (std::abs(total) > bound) throw TraceError("a segment of " + std::to_string(bytes) + " bytes is too large");
+    if (std::abs(total) > bound)
+      throw TraceError("a segment of " + std::to_string(bytes) + " bytes is too large");
   }
 
   void choose_device(std::optional<std::size_t> wanted) {
     const Value root = pickle_.root();
     if (root.kind == Value::Kind::sequence) {
-      throw TraceError(std::string("it is a bare list, as from torch.cuda.memory_snapshot(), with no events. ") + how_to_record);
+      throw TraceError(
+          std::string("it is a bare list, as from torch.cuda.memory_snapshot(), with no events. ") +
+          how_to_record);
     }
     if (!pickle_.find(root, "segments") && !pickle_.find(root, "device_traces")) {
       throw TraceError("it is a pickle, but not a PyTorch memory snapshot: it has no 'device_traces'");
@@ -84,11 +91,13 @@ class SnapshotReader {
       most = activity;
       device_ = device;
     }
-    if (with_events.empty()) throw TraceError(std::string("the snapshot has no recorded events. ") + how_to_record);
+    if (with_events.empty())
+      throw TraceError(std::string("the snapshot has no recorded events. ") + how_to_record);
     device_ = wanted.value_or(device_);
     if (device_ < devices.size()) events_ = pickle_.items(devices[device_]);
     if (events_.empty()) {
-      throw TraceError("device " + std::to_string(device_) + " has no events; these have: " + detail::join(with_events));
+      throw TraceError("device " + std::to_string(device_) +
+                       " has no events; these have: " + detail::join(with_events));
     }
   }
 
@@ -100,12 +109,15 @@ class SnapshotReader {
         if (action.empty()) throw TraceError("'action' is missing");
         visit(events_[index], action);
       } catch (const TraceError& error) {
-        throw TraceError("device_traces[" + std::to_string(device_) + "][" + std::to_string(index) + "]: " + error.what());
+        throw TraceError("device_traces[" + std::to_string(device_) + "][" + std::to_string(index) +
+                         "]: " + error.what());
       }
     }
   }
 
-  [[nodiscard]] Allocation allocation_of(Value event) const { return {integer(event, "size"), integer(event, "stream", 0)}; }
+  [[nodiscard]] Allocation allocation_of(Value event) const {
+    return {integer(event, "size"), integer(event, "stream", 0)};
+  }
 
   void survey(Value event, std::string_view action) {
     if (action == "alloc") {
@@ -145,7 +157,8 @@ class SnapshotReader {
       next_address = address + size;
       if (!pickle_.text(field(block, "state")).starts_with("active")) continue;
       if (const auto mentioned = is_live_.find(address); mentioned == is_live_.end()) {
-        live_at_start_.emplace(address, Allocation{integer(block, "requested_size", size), integer(segment, "stream", 0)});
+        live_at_start_.emplace(
+            address, Allocation{integer(block, "requested_size", size), integer(segment, "stream", 0)});
       } else if (!std::exchange(mentioned->second, false)) {
         ++contradictions_;
       }
@@ -164,13 +177,17 @@ class SnapshotReader {
 
   void warn(Trace& trace) const {
     // What is still marked live was left so by the events, and is not in the final state.
-    const auto unaccounted = std::count_if(is_live_.begin(), is_live_.end(), [](const auto& entry) { return entry.second; });
+    const auto unaccounted =
+        std::count_if(is_live_.begin(), is_live_.end(), [](const auto& entry) { return entry.second; });
     if (const std::size_t count = contradictions_ + static_cast<std::size_t>(unaccounted); count != 0) {
       trace.warnings.push_back("events are missing, as in a trimmed trace: " + std::to_string(count) +
-                               " blocks do not agree with the other events or the final state. Only what was recorded is replayed");
+                               " blocks do not agree with the other events or the final state. Only what was "
+                               "recorded is replayed");
     }
     if (!has_allocations_) {
-      trace.warnings.push_back("no allocation was recorded, so this is only the blocks that were live, not a run. " + std::string(how_to_record) + ", with room in max_entries");
+      trace.warnings.push_back(
+          "no allocation was recorded, so this is only the blocks that were live, not a run. " +
+          std::string(how_to_record) + ", with room in max_entries");
     }
     if (recorded_failures_ != 0) {
       trace.warnings.push_back("the recorded run was out of memory " + std::to_string(recorded_failures_) +

@@ -20,7 +20,8 @@ std::optional<std::size_t> TraceBuilder::live_size(std::uint64_t key) const {
 
 void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream) {
   if (bytes > most_live_bytes - live_bytes_) {
-    throw TraceError("a block of " + std::to_string(bytes) + " bytes takes the live bytes past " + format_size(most_live_bytes));
+    throw TraceError("a block of " + std::to_string(bytes) + " bytes takes the live bytes past " +
+                     format_size(most_live_bytes));
   }
   if (bytes > unlimited - trace_.allocated_bytes) throw TraceError("the allocated bytes overflow 64 bits");
   const auto known = streams_.try_emplace(stream, static_cast<std::uint16_t>(streams_.size())).first;

@@ -31,7 +31,8 @@ void* AllocatorInterface::reallocate(void* pointer, std::size_t bytes, const All
 
   const bool zeroes_tail = options.zeroed && bytes > old_bytes;
   const bool can_fill = backend()->traits().has(Feature::copy);
-  if (bytes != 0 && options.alignment <= old_alignment && (!zeroes_tail || can_fill) && do_resize(pointer, bytes)) {
+  if (bytes != 0 && options.alignment <= old_alignment && (!zeroes_tail || can_fill) &&
+      do_resize(pointer, bytes)) {
     if (zeroes_tail) engine_.zero_block(pointer, old_bytes, options.stream);
     return pointer;
   }
@@ -129,13 +130,18 @@ Snapshot AllocatorInterface::snapshot() const {
           detail::stats_of(store, engine_.reporter().misuses()), detail::segments_of(store)};
 }
 
-const std::shared_ptr<Backend>& AllocatorInterface::backend() const noexcept { return engine_.store().device.backend(); }
-
-void AllocatorInterface::set_pressure_callback(PressureCallback callback) {
-  engine_.replace_pressure_callback(callback ? std::make_shared<PressureCallback>(std::move(callback)) : nullptr);
+const std::shared_ptr<Backend>& AllocatorInterface::backend() const noexcept {
+  return engine_.store().device.backend();
 }
 
-void AllocatorInterface::set_error_handler(ErrorHandler handler) { engine_.reporter().set_handler(std::move(handler)); }
+void AllocatorInterface::set_pressure_callback(PressureCallback callback) {
+  engine_.replace_pressure_callback(callback ? std::make_shared<PressureCallback>(std::move(callback))
+                                             : nullptr);
+}
+
+void AllocatorInterface::set_error_handler(ErrorHandler handler) {
+  engine_.reporter().set_handler(std::move(handler));
+}
 
 void AllocatorInterface::throw_out_of_memory(std::size_t bytes) const {
   const std::lock_guard guard(engine_.store().lock);

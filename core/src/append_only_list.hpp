@@ -34,7 +34,8 @@ class AppendOnlyList {
   /// Oldest first.
   [[nodiscard]] std::vector<const T*> items() const {
     std::vector<const T*> result;
-    for (const Node* node = newest_.load(); node != nullptr; node = node->older) result.push_back(&node->value);
+    for (const Node* node = newest_.load(); node != nullptr; node = node->older)
+      result.push_back(&node->value);
     std::reverse(result.begin(), result.end());
     return result;
   }

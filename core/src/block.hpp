@@ -36,7 +36,8 @@ struct ForeignUses {
   std::shared_ptr<Fence> arrival;  ///< The point in that stream from which others may use the block.
 };
 
-using BlockHook = boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+using BlockHook =
+    boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
 
 /// The core's record of one block. All but `Binding` and the atomics is guarded by the allocator's lock.
 /// What a cached allocation and its free touch is in the first cache line.
@@ -57,7 +58,9 @@ struct alignas(64) Block : Binding {
     alignment_log2 = static_cast<std::uint8_t>(__builtin_ctzll(alignment));
   }
   [[nodiscard]] std::size_t pins() const noexcept { return state.load(std::memory_order_relaxed) & pin_mask; }
-  [[nodiscard]] bool is_moving() const noexcept { return (state.load(std::memory_order_acquire) & moving) != 0; }
+  [[nodiscard]] bool is_moving() const noexcept {
+    return (state.load(std::memory_order_acquire) & moving) != 0;
+  }
 
   BlockHook index_hook;
   BlockHook cache_hook;
@@ -66,7 +69,7 @@ struct alignas(64) Block : Binding {
   Kind kind = Kind::spare;
   std::uint8_t alignment_log2 = 0;
   std::atomic<Lane> origin{default_lane};  ///< The lane in whose order the block arrived; see `BlockUses`.
-  bool has_wrapper = false;    ///< Spares the common free a look at `wrapper`.
+  bool has_wrapper = false;                ///< Spares the common free a look at `wrapper`.
   Placement placement;
 
   /// Counts the record's bindings, so that a `HandleReference` knows its own from a later one.
@@ -80,7 +83,9 @@ static_assert(sizeof(Block) == 128);
 
 /// The core's way into a Handle.
 struct HandleAccess {
-  [[nodiscard]] static Block* block(const Handle& handle) noexcept { return static_cast<Block*>(handle.binding_); }
+  [[nodiscard]] static Block* block(const Handle& handle) noexcept {
+    return static_cast<Block*>(handle.binding_);
+  }
 
   [[nodiscard]] static Handle adopt(Block& block) noexcept {
     Handle handle;

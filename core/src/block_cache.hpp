@@ -65,8 +65,9 @@ class BlockCache {
   }
 
  private:
-  using List = boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::cache_hook>,
-                                       boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
+  using List =
+      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::cache_hook>,
+                              boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
 
   static constexpr std::size_t most_bytes = 2_MiB;
   static constexpr std::size_t capacity_share = 64;
@@ -74,7 +75,9 @@ class BlockCache {
   /// Charged for each block, so that one limit bounds their number too, and with it the time of a flush.
   static constexpr std::size_t block_charge = 4_KiB;
 
-  [[nodiscard]] static std::size_t weight(const Block& block) noexcept { return block.placement.size + block_charge; }
+  [[nodiscard]] static std::size_t weight(const Block& block) noexcept {
+    return block.placement.size + block_charge;
+  }
   [[nodiscard]] List& list_for(std::size_t bytes) noexcept { return lists_[(bytes - 1) >> shift_]; }
 
   Block& pop(List& list) noexcept {

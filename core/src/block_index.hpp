@@ -43,8 +43,9 @@ class BlockIndex {
   /// A collision costs a mispredicted branch, which is as much as the rest of a cached free.
   static constexpr std::size_t buckets_per_block = 8;
 
-  using Bucket = boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::index_hook>,
-                                         boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
+  using Bucket =
+      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::index_hook>,
+                              boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
 
   [[nodiscard]] Bucket& bucket(const void* address) const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;

@@ -53,7 +53,8 @@ bool BlockUses::try_add_pin(Block& block, const KnownStream& stream) noexcept {
   const std::uint64_t bit = Lanes::bit(stream.lane);
   const std::uint64_t users = block.users.load(std::memory_order_acquire);
   if ((users & bit) != 0) return true;
-  const bool is_ordered = (users & settled_bit) != 0 || block.origin.load(std::memory_order_relaxed) == stream.lane;
+  const bool is_ordered =
+      (users & settled_bit) != 0 || block.origin.load(std::memory_order_relaxed) == stream.lane;
   if (stream.is_foreign() || !is_ordered) return false;
   block.users.fetch_or(bit, std::memory_order_release);
   return true;
@@ -114,7 +115,8 @@ void BlockUses::wait_for_foreign_uses(const KnownStream& waiter, const Block& bl
   if (block.foreign == nullptr) return;
   for (const ForeignUse& use : block.foreign->uses) {
     if (use.id == waiter.id) continue;
-    if (const std::shared_ptr<Fence> fence = use.raw ? record(use.stream) : use.fence) hold_back(waiter.stream, *fence);
+    if (const std::shared_ptr<Fence> fence = use.raw ? record(use.stream) : use.fence)
+      hold_back(waiter.stream, *fence);
   }
 }
 
@@ -162,14 +164,16 @@ void BlockUses::hold_back(Stream waiter, Fence& fence) {
 ForeignUse* BlockUses::find_use(const Block& block, StreamId stream) noexcept {
   if (block.foreign == nullptr) return nullptr;
   std::list<ForeignUse>& uses = block.foreign->uses;
-  const auto found = std::find_if(uses.begin(), uses.end(), [&](const ForeignUse& use) { return use.id == stream; });
+  const auto found =
+      std::find_if(uses.begin(), uses.end(), [&](const ForeignUse& use) { return use.id == stream; });
   return found != uses.end() ? &*found : nullptr;
 }
 
 ForeignUse& BlockUses::use_for(Block& block, const KnownStream& stream) {
   if (ForeignUse* const use = find_use(block, stream.id)) return *use;
   if (block.foreign == nullptr) block.foreign = std::make_unique<ForeignUses>();
-  return block.foreign->uses.emplace_back(ForeignUse{.id = stream.id, .stream = stream.stream, .fence = nullptr});
+  return block.foreign->uses.emplace_back(
+      ForeignUse{.id = stream.id, .stream = stream.stream, .fence = nullptr});
 }
 
 bool BlockUses::is_reached(const ForeignUse& use) {

@@ -14,7 +14,9 @@ bool overlaps_itself(const Transfer& transfer) {
 void Copier::run(std::span<const Transfer> transfers, Stream stream) {
   for (auto next = transfers.begin(); next != transfers.end();) {
     Transfer merged = *next++;
-    for (; next != transfers.end() && next->to == merged.to + merged.bytes && next->from == merged.from + merged.bytes; ++next) {
+    for (; next != transfers.end() && next->to == merged.to + merged.bytes &&
+           next->from == merged.from + merged.bytes;
+         ++next) {
       merged.bytes += next->bytes;
     }
     if (overlaps_itself(merged) && !device_.traits().overlapping_copies) {
@@ -29,7 +31,8 @@ void Copier::slide(const Transfer& transfer, Stream stream) {
   const bool downwards = transfer.to.offset < transfer.from.offset;
   const auto [low, high] = std::minmax(transfer.to.offset, transfer.from.offset);
   if (low == high) return;
-  // A piece no longer than the distance cannot overlap itself. Scratch allows longer ones, at two copies each.
+  // A piece no longer than the distance cannot overlap itself. Scratch allows longer ones, at two copies
+  // each.
   const bool through_scratch = 2 * (high - low) < scratch_bytes_;
   const std::size_t piece = through_scratch ? scratch_bytes_ : high - low;
   for (std::size_t done = 0; done < transfer.bytes; done += piece) {
@@ -41,7 +44,9 @@ void Copier::slide(const Transfer& transfer, Stream stream) {
 }
 
 void Copier::copy(const Transfer& transfer, Stream stream) {
-  const auto enqueue = [&](Backend& backend) { backend.copy(transfer.to, transfer.from, transfer.bytes, stream); };
+  const auto enqueue = [&](Backend& backend) {
+    backend.copy(transfer.to, transfer.from, transfer.bytes, stream);
+  };
   try {
     device_.call(enqueue);
   } catch (...) {

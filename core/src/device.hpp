@@ -26,7 +26,9 @@ class Device {
 
   void require_usable() const {
     if (is_usable()) return;
-    if (is_forked()) throw Error(ErrorCode::forked, "this device allocator was made before a fork; only the parent may use it");
+    if (is_forked())
+      throw Error(ErrorCode::forked,
+                  "this device allocator was made before a fork; only the parent may use it");
     throw Error(ErrorCode::device_lost, "the device failed earlier, and its memory is out of reach");
   }
 

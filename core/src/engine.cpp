@@ -19,7 +19,8 @@ std::shared_ptr<AllocatorInterface> Engine::create(Recipe recipe) {
 Engine::Engine(Recipe recipe)
     : AllocatorInterface(*this),
       store_(std::move(recipe.backend), recipe.capacity),
-      binding_flags_(store_.order != nullptr || !store_.device.traits().survives_fork ? Binding::supervised : 0),
+      binding_flags_(store_.order != nullptr || !store_.device.traits().survives_fork ? Binding::supervised
+                                                                                      : 0),
       reporter_(store_.lock),
       fork_guard_(store_),
       spec_(std::move(recipe.spec)) {

@@ -75,7 +75,8 @@ class Engine final : public AllocatorInterface {
                           (options.alignment & (options.alignment - 1)) == 0 && !options.zeroed &&
                           store_.device.is_plain();
     if (!is_plain) return nullptr;
-    Block* const block = store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.native()), store_.ledger.live_bytes);
+    Block* const block = store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.native()),
+                                          store_.ledger.live_bytes);
     if (block != nullptr) make_live(*block, bytes);
     return block;
   }
@@ -88,7 +89,8 @@ class Engine final : public AllocatorInterface {
 
   /// The slow path, for any request. It takes `lock`, and returns a raw block that is zeroed if asked.
   [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
-  [[nodiscard]] Block* take_for_stream(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream);
+  [[nodiscard]] Block* take_for_stream(Lock& lock, std::size_t bytes, const Request& request,
+                                       const KnownStream& stream);
   [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_slowly(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] std::size_t rounded(std::size_t bytes) const noexcept;

@@ -42,7 +42,8 @@ Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions&
   if (bytes == 0) return nullptr;
 
   lock.lock();
-  const Request request{rounded(bytes), std::max(options.alignment, store_.heap.default_alignment()), stream.id};
+  const Request request{rounded(bytes), std::max(options.alignment, store_.heap.default_alignment()),
+                        stream.id};
   Block* const block = store_.order != nullptr ? take_for_stream(lock, bytes, request, stream)
                                                : ladder_->climb(lock, bytes, request, stream);
   if (block == nullptr) return nullptr;
@@ -59,11 +60,13 @@ Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions&
   return block;
 }
 
-Block* Engine::take_for_stream(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream) {
+Block* Engine::take_for_stream(Lock& lock, std::size_t bytes, const Request& request,
+                               const KnownStream& stream) {
   StreamOrder& order = *store_.order;
   Block* const held = order.take_held(stream, request);
   Block* block = held;
-  if (block == nullptr && request.alignment == store_.heap.default_alignment()) block = store_.heap.take(bytes, stream.id, store_.ledger.live_bytes);
+  if (block == nullptr && request.alignment == store_.heap.default_alignment())
+    block = store_.heap.take(bytes, stream.id, store_.ledger.live_bytes);
   if (block == nullptr) block = ladder_->climb(lock, bytes, request, stream);
   if (block == nullptr) return nullptr;
   try {
@@ -103,7 +106,8 @@ void Engine::copy_block(const void* to, const void* from, std::size_t bytes, Str
     BlockUses::add_raw_use(source, known);
   }
   lock.unlock();
-  store_.device.call([&](Backend& backend) { backend.copy(target_location, source_location, bytes, stream); });
+  store_.device.call(
+      [&](Backend& backend) { backend.copy(target_location, source_location, bytes, stream); });
 }
 
 void Engine::zero_block(const void* pointer, std::size_t offset, Stream stream) {
@@ -117,8 +121,8 @@ void Engine::zero_block(const void* pointer, std::size_t offset, Stream stream) 
 
 void Engine::check_request(std::size_t bytes, std::size_t alignment) {
   if (bytes > largest_size) {
-    reporter_.throw_misuse(ErrorCode::size_overflow,
-                           "no block can have " + std::to_string(bytes) + " bytes; was a negative number converted?");
+    reporter_.throw_misuse(ErrorCode::size_overflow, "no block can have " + std::to_string(bytes) +
+                                                         " bytes; was a negative number converted?");
   }
   if (alignment != 0 && (!std::has_single_bit(alignment) || alignment > 1_GiB)) {
     reporter_.throw_misuse(ErrorCode::bad_alignment,

@@ -35,13 +35,15 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
 }
 
 void Engine::do_bind(void* pointer, Handle& handle) {
-  if (handle) reporter_.throw_misuse(ErrorCode::handle_not_empty, "the Handle already holds a block: reset it first");
+  if (handle)
+    reporter_.throw_misuse(ErrorCode::handle_not_empty, "the Handle already holds a block: reset it first");
   if (pointer == nullptr) return;
   const std::lock_guard guard(store_.lock);
   store_.device.require_usable();
   Block& block = live_block(pointer);
   if (block.kind == Block::Kind::bound) {
-    reporter_.throw_misuse(ErrorCode::already_bound, format_pointer(pointer) + " is already bound to a Handle");
+    reporter_.throw_misuse(ErrorCode::already_bound,
+                           format_pointer(pointer) + " is already bound to a Handle");
   }
   if (store_.order != nullptr) store_.order->uses().end_raw_uses(block);
   handle = attach(block);
@@ -60,7 +62,8 @@ Handle Engine::attach(Block& block) noexcept {
 void* Engine::do_unbind(Handle& handle) {
   Block* const block = HandleAccess::block(handle);
   if (block == nullptr) return nullptr;
-  if (block->engine != this) reporter_.throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
+  if (block->engine != this)
+    reporter_.throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
 
   std::shared_ptr<AllocatorInterface> wrapper;  // Declared first, so that it ends unlocked.
   Pin own = handle.pin();                       // Waits for any move, and keeps the next one away.
@@ -71,7 +74,8 @@ void* Engine::do_unbind(Handle& handle) {
       reporter_.throw_misuse(ErrorCode::block_pinned, "the block at " + format_pointer(block->address) +
                                                           " cannot be unbound while it has a pin");
     }
-  } while (!block->state.compare_exchange_weak(word, (word - 1) | Binding::released, std::memory_order_acq_rel));
+  } while (
+      !block->state.compare_exchange_weak(word, (word - 1) | Binding::released, std::memory_order_acq_rel));
   HandleAccess::forget(handle, own);
   wrapper = make_raw(*block);
   --bound_blocks_;  // Never the last hold on the engine: the caller has another.

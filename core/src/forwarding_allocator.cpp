@@ -4,7 +4,8 @@ namespace berth {
 namespace {
 
 AllocatorInterface& checked(const std::shared_ptr<AllocatorInterface>& upstream) {
-  if (upstream == nullptr) throw Error(ErrorCode::invalid_argument, "a wrapper needs an allocator, and got null");
+  if (upstream == nullptr)
+    throw Error(ErrorCode::invalid_argument, "a wrapper needs an allocator, and got null");
   return *upstream;
 }
 
@@ -21,13 +22,17 @@ void ForwardingAllocator::do_deallocate(void* pointer) noexcept { upstream_->do_
 
 bool ForwardingAllocator::do_resize(void* /*pointer*/, std::size_t /*bytes*/) { return false; }
 
-bool ForwardingAllocator::resize_upstream(void* pointer, std::size_t bytes) { return upstream_->do_resize(pointer, bytes); }
+bool ForwardingAllocator::resize_upstream(void* pointer, std::size_t bytes) {
+  return upstream_->do_resize(pointer, bytes);
+}
 
 void ForwardingAllocator::do_bind(void* pointer, Handle& handle) { upstream_->bind(pointer, handle); }
 
 void* ForwardingAllocator::do_unbind(Handle& handle) { return upstream_->do_unbind(handle); }
 
-RebalanceResult ForwardingAllocator::do_rebalance(const RebalanceOptions& options) { return upstream_->do_rebalance(options); }
+RebalanceResult ForwardingAllocator::do_rebalance(const RebalanceOptions& options) {
+  return upstream_->do_rebalance(options);
+}
 
 std::size_t ForwardingAllocator::do_trim(const TrimOptions& options) { return upstream_->do_trim(options); }
 

@@ -35,7 +35,8 @@ bool Heap::add_record() {
 
 void* Heap::open(const Placement& placement) {
   if (addressable_) return address_of(placement);
-  return device_.call([&](Backend& backend) { return backend.open_block(segments_.locate(placement), placement.size); });
+  return device_.call(
+      [&](Backend& backend) { return backend.open_block(segments_.locate(placement), placement.size); });
 }
 
 void* Heap::open_or_release(const Placement& placement) {

@@ -16,15 +16,16 @@ std::vector<const Block*> sorted_blocks(const Store& store, Predicate wanted) {
     if (wanted(block)) blocks.push_back(&block);
   });
   std::sort(blocks.begin(), blocks.end(), [](const Block* one, const Block* other) {
-    return std::tie(one->placement.segment, one->placement.offset) < std::tie(other->placement.segment, other->placement.offset);
+    return std::tie(one->placement.segment, one->placement.offset) <
+           std::tie(other->placement.segment, other->placement.offset);
   });
   return blocks;
 }
 
 std::size_t largest_free(const Store& store) {
   if (const std::optional<std::size_t> known = store.heap.policy().largest_free(store.heap)) return *known;
-  const std::vector<const Block*> blocks =
-      sorted_blocks(store, [](const Block& block) { return block.is_live() || block.kind == Block::Kind::pending; });
+  const std::vector<const Block*> blocks = sorted_blocks(
+      store, [](const Block& block) { return block.is_live() || block.kind == Block::Kind::pending; });
   std::size_t largest = 0;
   auto block = blocks.begin();
   for (SegmentId id = 0; id < store.segments.entries().size(); ++id) {
@@ -46,7 +47,8 @@ std::string advice(const Store& store, const Shortage& shortage, std::size_t raw
     return "All " + std::to_string(store.heap.max_blocks()) + " blocks are in use: raise max_blocks.";
   }
   if (bytes > store.device.traits().max_segment_bytes) {
-    return "The backend gives at most " + format_size(store.device.traits().max_segment_bytes) + " in one piece.";
+    return "The backend gives at most " + format_size(store.device.traits().max_segment_bytes) +
+           " in one piece.";
   }
   const std::size_t rounded = align_up(bytes, store.heap.default_alignment());
   if (rounded > store.available()) {
@@ -54,14 +56,19 @@ std::string advice(const Store& store, const Shortage& shortage, std::size_t raw
     return "The bytes are not there: free " + missing +
            (store.limit() == store.segments.capacity() ? ", or raise the capacity by as much." : ".");
   }
-  if (store.segments.backend_refused()) return "The backend has no more: free blocks, here or wherever else its memory is in use.";
+  if (store.segments.backend_refused())
+    return "The backend has no more: free blocks, here or wherever else its memory is in use.";
   if (shortage.largest_free_bytes >= rounded) {
     return "A hole is large enough, but its alignment, the policy's rules or a wrapper ruled it out.";
   }
-  if (!moves_blocks) return "The free bytes are split: use Handles with the 'compacting' policy, or raise the capacity.";
-  if (shortage.pinned_bytes + raw_bytes == 0) return "The free bytes are split: call rebalance, or raise the capacity.";
-  return "Blocks that cannot move split the free bytes: drop pins, bind the " + format_size(raw_bytes) +
-         " of raw blocks, or raise the capacity.";
+  if (!moves_blocks)
+    return "The free bytes are split: use Handles with the 'compacting' policy, or raise the capacity.";
+  if (shortage.pinned_bytes + raw_bytes == 0)
+    return "The free bytes are split: call rebalance, or raise the capacity.";
+  return std::string("Blocks that cannot move split the free bytes: ") +
+         (shortage.pinned_bytes != 0 ? "drop pins, " : "") +
+         (raw_bytes != 0 ? "bind the " + format_size(raw_bytes) + " of raw blocks, " : "") +
+         "or raise the capacity.";
 }
 
 }  // namespace
@@ -75,11 +82,12 @@ Stats stats_of(const Store& store, std::uint64_t misuses) {
           .largest_free_bytes = largest_free(store),
           .moved_bytes = store.ledger.moved_bytes,
           .backend_calls = store.segments.backend_calls(),
- .misuses = misuses};
+          .misuses = misuses};
 }
 
 std::vector<SegmentSnapshot> segments_of(const Store& store) {
-  const std::vector<const Block*> blocks = sorted_blocks(store, [](const Block& block) { return block.is_live(); });
+  const std::vector<const Block*> blocks =
+      sorted_blocks(store, [](const Block& block) { return block.is_live(); });
   std::vector<SegmentSnapshot> segments;
   auto next = blocks.begin();
   for (const auto& [base, segment] : store.segments.entries()) {
@@ -87,8 +95,9 @@ std::vector<SegmentSnapshot> segments_of(const Store& store) {
     segments.push_back({segment.id, base, segment.size, base == store.segments.scratch().base, {}});
     for (; next != blocks.end() && (*next)->placement.segment == segment.id; ++next) {
       const Block& block = **next;
-      segments.back().blocks.push_back({block.address, block.placement.offset, block.size, block.placement.size,
-                                        block.alignment(), block.kind == Block::Kind::bound, block.pins()});
+      segments.back().blocks.push_back({block.address, block.placement.offset, block.size,
+                                        block.placement.size, block.alignment(),
+                                        block.kind == Block::Kind::bound, block.pins()});
     }
   }
   return segments;
@@ -105,9 +114,9 @@ OutOfMemory explain_shortage(const Store& store, std::size_t bytes, bool policy_
     if (block.kind == Block::Kind::bound && block.pins() != 0) shortage.pinned_bytes += block.size;
   });
   const std::size_t capacity = store.segments.total_capacity();
-  return OutOfMemory("out of memory: asked for " + format_size(bytes) + " with " + format_size(shortage.live_bytes) +
-                         " live (" + format_size(shortage.pinned_bytes) + " pinned) and " +
-                         format_size(shortage.reserved_bytes) + " reserved" +
+  return OutOfMemory("out of memory: asked for " + format_size(bytes) + " with " +
+                         format_size(shortage.live_bytes) + " live (" + format_size(shortage.pinned_bytes) +
+                         " pinned) and " + format_size(shortage.reserved_bytes) + " reserved" +
                          (capacity == unlimited ? "" : " of a capacity of " + format_size(capacity)) +
                          "; the largest hole is " + format_size(shortage.largest_free_bytes) + ". " +
                          advice(store, shortage, raw_bytes, policy_moves_blocks),
@@ -124,15 +133,18 @@ Misuse explain_bad_pointer(const Store& store, const void* pointer) {
   std::size_t depth = 0;
   if (exact == nullptr && store.device.traits().addressable) {
     store.heap.records()->for_each([&](const Block& block) {
-      const std::size_t distance = reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(block.address);
-      if (block.is_live() && distance < block.placement.size) std::tie(around, depth) = std::pair(&block, distance);
+      const std::size_t distance =
+          reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(block.address);
+      if (block.is_live() && distance < block.placement.size)
+        std::tie(around, depth) = std::pair(&block, distance);
     });
   }
   if (around != nullptr) {
-    return {ErrorCode::interior_pointer,
-            name + " is " + std::to_string(depth) + " bytes into the block at " + format_pointer(around->address)};
+    return {ErrorCode::interior_pointer, name + " is " + std::to_string(depth) + " bytes into the block at " +
+                                             format_pointer(around->address)};
   }
-  if (exact != nullptr || store.segments.has_held(pointer)) return {ErrorCode::already_free, name + " is already free"};
+  if (exact != nullptr || store.segments.has_held(pointer))
+    return {ErrorCode::already_free, name + " is already free"};
   return {ErrorCode::foreign_pointer, name + " did not come from this allocator"};
 }
 

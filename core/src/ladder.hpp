@@ -15,10 +15,12 @@ class Ladder {
   Ladder(Store& store, Rebalancer* rebalancer) noexcept : store_(store), rebalancer_(rebalancer) {}
 
   /// Returns null if nothing helped.
-  [[nodiscard]] Block* climb(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream);
+  [[nodiscard]] Block* climb(Lock& lock, std::size_t bytes, const Request& request,
+                             const KnownStream& stream);
 
   /// Returns the callback that was set, for the caller to destroy once it has unlocked.
-  [[nodiscard]] std::shared_ptr<PressureCallback> exchange_callback(std::shared_ptr<PressureCallback> callback) noexcept {
+  [[nodiscard]] std::shared_ptr<PressureCallback> exchange_callback(
+      std::shared_ptr<PressureCallback> callback) noexcept {
     return std::exchange(callback_, std::move(callback));
   }
 
@@ -27,7 +29,9 @@ class Ladder {
   [[nodiscard]] Block* by_moving(Lock& lock, const Request& request, const KnownStream& stream);
   [[nodiscard]] bool release_idle_segments(const Request& request);
   [[nodiscard]] bool ask_for_relief(Lock& lock, std::size_t bytes);
-  [[nodiscard]] bool is_hopeless(const Request& request) const noexcept { return request.size > store_.available(); }
+  [[nodiscard]] bool is_hopeless(const Request& request) const noexcept {
+    return request.size > store_.available();
+  }
 
   Store& store_;
   Rebalancer* rebalancer_;

@@ -28,7 +28,9 @@ class Lanes {
   static constexpr Lane count = 63;
   static constexpr std::uint64_t all = (1ULL << count) - 1;
 
-  [[nodiscard]] static constexpr std::uint64_t bit(Lane lane) noexcept { return lane < count ? 1ULL << lane : 0; }
+  [[nodiscard]] static constexpr std::uint64_t bit(Lane lane) noexcept {
+    return lane < count ? 1ULL << lane : 0;
+  }
 
   template <class Visitor>
   static void for_each(std::uint64_t lanes, Visitor visit) {
@@ -60,7 +62,8 @@ class Lanes {
     if (free == no_lane) return;
     slots_[free].id.store(stream.id, std::memory_order_relaxed);
     slots_[free].native.store(stream.stream.native(), std::memory_order_release);
-    if (free >= end_.load(std::memory_order_relaxed)) end_.store(static_cast<Lane>(free + 1), std::memory_order_release);
+    if (free >= end_.load(std::memory_order_relaxed))
+      end_.store(static_cast<Lane>(free + 1), std::memory_order_release);
   }
 
   void detach(Lane lane) noexcept { slots_[lane].native.store(nullptr, std::memory_order_release); }

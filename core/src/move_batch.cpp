@@ -29,7 +29,8 @@ Block* MoveBatch::subject(const Move& move) const noexcept {
   Block* const block = store_.heap.records()->find(move.block);
   const bool is_current = block != nullptr && block->kind == Block::Kind::bound &&
                           block->placement.segment == move.from.segment &&
-                          block->placement.offset == move.from.offset && block->placement.size == move.from.size;
+                          block->placement.offset == move.from.offset &&
+                          block->placement.size == move.from.size;
   return is_current ? block : nullptr;
 }
 
@@ -124,7 +125,8 @@ void MoveBatch::commit(const KnownStream& stream) {
     store_.heap.relocate(block, moves_[i].to, blocks_[i].address);
     store_.ledger.moved_bytes += block.size;
     // An unattached stream may be gone by the next pin, but home has been made to wait for it.
-    if (store_.order != nullptr) BlockUses::arrive(block, stream.is_foreign() ? store_.order->home() : stream.lane);
+    if (store_.order != nullptr)
+      BlockUses::arrive(block, stream.is_foreign() ? store_.order->home() : stream.lane);
   }
   finish(true);
 }
@@ -139,7 +141,8 @@ void MoveBatch::finish(bool copied) {
     // From here on no pin may hand out bytes, not even one that is waiting for this batch.
     store_.heap.records()->for_each([](Block& block) { block.state.fetch_or(Binding::supervised); });
   }
-  for (const Claimed& claimed : blocks_) claimed.block->state.fetch_sub(Binding::moving, std::memory_order_release);
+  for (const Claimed& claimed : blocks_)
+    claimed.block->state.fetch_sub(Binding::moving, std::memory_order_release);
 
   const auto clear = [](MoveBatch* batch) {
     batch->blocks_.clear();

@@ -18,7 +18,8 @@ std::uint64_t parse_count(std::string_view text) {
   std::uint64_t count = 0;
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), count);
   if (status == std::errc::result_out_of_range) refuse(quote(text) + " does not fit in 64 bits");
-  if (status != std::errc() || end != text.data() + text.size()) refuse(quote(text) + " is not a whole number");
+  if (status != std::errc() || end != text.data() + text.size())
+    refuse(quote(text) + " is not a whole number");
   return count;
 }
 
@@ -98,14 +99,16 @@ const std::string& Options::text(std::string_view name) const { return value(nam
 
 const Options::Value& Options::value(std::string_view name) const {
   const auto found = values_.find(name);
-  if (found == values_.end()) throw Error(ErrorCode::invalid_argument, "option " + quote(name) + " is not set");
+  if (found == values_.end())
+    throw Error(ErrorCode::invalid_argument, "option " + quote(name) + " is not set");
   return found->second;
 }
 
 std::uint64_t Options::number(std::string_view name, OptionType type) const {
   const Value& found = value(name);
   if (found.type != type) {
-    throw Error(ErrorCode::invalid_argument, "option " + quote(name) + " is not a " + std::string(to_string(type)));
+    throw Error(ErrorCode::invalid_argument,
+                "option " + quote(name) + " is not a " + std::string(to_string(type)));
   }
   return found.number;
 }

@@ -92,7 +92,8 @@ std::optional<Placement> PlacementGuard::begin_move(const Move& move) {
   if (in_flight_.size() == in_flight_.capacity()) in_flight_.reserve(2 * in_flight_.size() + 1);
   const std::optional<Placement> to = ask([&] { return policy_->begin_move(move); });
   if (!to) return to;
-  if (!same_start(*to, move.to) || to->size != move.to.size) refuse(*to, "is not the destination that it planned");
+  if (!same_start(*to, move.to) || to->size != move.to.size)
+    refuse(*to, "is not the destination that it planned");
   check_free(*to, &move.from, true);
   in_flight_.push_back({move.block, move.from, *to});
   return to;
@@ -135,7 +136,8 @@ std::optional<Placement> PlacementGuard::accept(const Request& request, std::opt
 
 MovePlan PlacementGuard::accept(MovePlan plan, const BlockView& blocks) const {
   for (const Move& move : plan.moves) {
-    if (move.to.size != move.from.size) refuse(move.to, "differs in size from the block that is to move there");
+    if (move.to.size != move.from.size)
+      refuse(move.to, "differs in size from the block that is to move there");
     check_bounds(move.to, move.from.size, blocks.alignment(move.block));
   }
   return plan;
@@ -144,7 +146,8 @@ MovePlan PlacementGuard::accept(MovePlan plan, const BlockView& blocks) const {
 void PlacementGuard::check_bounds(const Placement& placement, std::size_t size, std::size_t alignment) const {
   if (placement.size < size) refuse(placement, "is smaller than the " + std::to_string(size) + " asked for");
   if (!segments_.admits(placement, 1)) refuse(placement, "is not inside a segment that it holds");
-  if (!segments_.admits(placement, alignment)) refuse(placement, "is not aligned to " + std::to_string(alignment));
+  if (!segments_.admits(placement, alignment))
+    refuse(placement, "is not aligned to " + std::to_string(alignment));
 }
 
 void PlacementGuard::check_free(const Placement& placement, const Placement* replaced, bool is_move) const {

@@ -43,7 +43,9 @@ class PlacementGuard final : public Policy, private SegmentSource {
   [[nodiscard]] std::size_t capacity() const noexcept override { return segments_.capacity(); }
   [[nodiscard]] std::size_t room() const noexcept override { return segments_.room(); }
   [[nodiscard]] std::size_t alignment() const noexcept override { return segments_.alignment(); }
-  [[nodiscard]] std::size_t segment_alignment() const noexcept override { return segments_.segment_alignment(); }
+  [[nodiscard]] std::size_t segment_alignment() const noexcept override {
+    return segments_.segment_alignment();
+  }
 
   template <class Call>
   auto ask(Call call) const;

@@ -45,7 +45,7 @@ void Rebalancer::adopt(MovePlan plan) noexcept {
   planned_version_ = store_.ledger.version();
 }
 
-void Rebalancer::carry_out(Lock& lock, const KnownStream& stream, Run& run) {
+void Rebalancer::carry_out(Lock& lock, const KnownStream& stream, Run& run) try {
   RebalanceResult& result = run.result;
   for (; has_moves(); ++next_) {
     const Move& move = moves_[next_];
@@ -69,6 +69,9 @@ void Rebalancer::carry_out(Lock& lock, const KnownStream& stream, Run& run) {
     }
   }
   batch_.run(lock, stream);
+} catch (...) {
+  adopt({});  // Or the next call would run into the same move.
+  throw;
 }
 
 }  // namespace berth::detail

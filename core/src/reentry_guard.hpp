@@ -7,7 +7,8 @@ namespace berth::detail {
 /// Tells whether this thread is already inside a callback that `owner` made.
 class ReentryGuard {
  public:
-  explicit ReentryGuard(const void* owner) noexcept : owner_(owner), outer_(std::exchange(innermost(), this)) {}
+  explicit ReentryGuard(const void* owner) noexcept
+      : owner_(owner), outer_(std::exchange(innermost(), this)) {}
   ReentryGuard(const ReentryGuard&) = delete;
   ReentryGuard& operator=(const ReentryGuard&) = delete;
   ~ReentryGuard() { innermost() = outer_; }

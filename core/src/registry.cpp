@@ -15,7 +15,8 @@ template <class Info>
 void check_entry(const Info& info, const std::string& what) {
   const auto check_name = [&](const std::string& name, const std::string& whose) {
     if (!name.empty() && name.find_first_of(":,= \t") == std::string::npos) return;
-    throw Error(ErrorCode::invalid_argument, quote(name) + " cannot name " + whose + ": a spec could not hold it");
+    throw Error(ErrorCode::invalid_argument,
+                quote(name) + " cannot name " + whose + ": a spec could not hold it");
   };
   check_name(info.name, "a " + what);
   const std::string title = what + " " + quote(info.name);
@@ -78,7 +79,9 @@ void Registry::add_policy(PolicyInfo policy) {
 void Registry::add_backend(BackendInfo backend) {
   check_entry(backend, "backend");
   const std::string title = quote(backend.name);
-  const auto clashes = [](const BackendInfo& one, const BackendInfo& other) { return one.name == other.name; };
+  const auto clashes = [](const BackendInfo& one, const BackendInfo& other) {
+    return one.name == other.name;
+  };
   if (!entries_->backends.append_unless(std::move(backend), clashes)) {
     throw Error(ErrorCode::name_taken, "there is already a backend " + title);
   }
@@ -111,7 +114,8 @@ const PolicyInfo& Registry::policy(const Backend& backend, std::string_view name
   const std::string advice = " These work on " + quote(kind) + ": " + detail::join(usable) + ".";
   if (unmet != nullptr) {
     throw Error(ErrorCode::unsupported, "policy " + quote(name) + " needs a backend that can " +
-                                            (*unmet == Feature::copy ? "copy its memory." : "remap pages.") + advice);
+                                            (*unmet == Feature::copy ? "copy its memory." : "remap pages.") +
+                                            advice);
   }
   for (const PolicyInfo* other : all) {
     if (other->name != name) continue;
@@ -135,7 +139,8 @@ std::shared_ptr<Backend> Registry::make_backend(std::string_view spec) const {
 
 std::shared_ptr<AllocatorInterface> Registry::make_allocator(std::shared_ptr<Backend> backend,
                                                              std::string_view policy_spec) const {
-  if (backend == nullptr) throw Error(ErrorCode::invalid_argument, "an allocator needs a backend, and got null");
+  if (backend == nullptr)
+    throw Error(ErrorCode::invalid_argument, "an allocator needs a backend, and got null");
   Spec spec = Spec::parse(policy_spec);
   const PolicyInfo& info = policy(*backend, spec.name);
   if (spec.find("capacity") == nullptr && backend->traits().is_region) {
@@ -145,8 +150,8 @@ std::shared_ptr<AllocatorInterface> Registry::make_allocator(std::shared_ptr<Bac
   const std::size_t capacity = options.has("capacity") ? options.size("capacity") : unlimited;
   if (info.needs_capacity && capacity == unlimited) {
     spec.set("capacity", "1GiB");
-    throw Error(ErrorCode::invalid_spec,
-                "policy " + quote(spec.name) + " needs the option 'capacity', as in " + quote(to_string(spec)));
+    throw Error(ErrorCode::invalid_spec, "policy " + quote(spec.name) +
+                                             " needs the option 'capacity', as in " + quote(to_string(spec)));
   }
   return detail::Engine::create({std::move(backend), info, options, to_string(spec), capacity});
 }

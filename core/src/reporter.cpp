@@ -9,7 +9,8 @@ namespace {
 
 void print(ErrorCode code, const char* message) noexcept {
   const std::string_view name = to_string(code);
-  static_cast<void>(std::fprintf(stderr, "berth: %.*s: %s\n", static_cast<int>(name.size()), name.data(), message));
+  static_cast<void>(
+      std::fprintf(stderr, "berth: %.*s: %s\n", static_cast<int>(name.size()), name.data(), message));
 }
 
 }  // namespace

@@ -66,7 +66,8 @@ std::size_t SegmentTable::room() const noexcept {
 }
 
 void SegmentTable::reserve_scratch() {
-  const std::size_t bytes = align_down(std::min({most_scratch, capacity_ / scratch_share, room()}), alignment());
+  const std::size_t bytes =
+      align_down(std::min({most_scratch, capacity_ / scratch_share, room()}), alignment());
   if (bytes == 0) return;
   const std::optional<Segment> segment = acquire(bytes, alignment());
   if (!segment) throw OutOfMemory("out of memory: the backend refused the scratch space for moves", {bytes});
@@ -96,8 +97,12 @@ void SegmentTable::remember_freed(const void* begin, std::size_t bytes) noexcept
 }
 
 bool SegmentTable::has_held(const void* pointer) const noexcept {
-  const auto covers = [&](const Span& span) { return reinterpret_cast<std::uintptr_t>(pointer) - span.begin < span.size; };
-  const auto holds = [&](const Entry& entry) { return covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size}); };
+  const auto covers = [&](const Span& span) {
+    return reinterpret_cast<std::uintptr_t>(pointer) - span.begin < span.size;
+  };
+  const auto holds = [&](const Entry& entry) {
+    return covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size});
+  };
   return std::any_of(freed_.begin(), freed_.end(), covers) ||
          (device_.traits().addressable && std::any_of(entries_.begin(), entries_.end(), holds));
 }

@@ -29,7 +29,9 @@ class SegmentTable final : public SegmentSource {
   [[nodiscard]] std::size_t capacity() const noexcept override;
   [[nodiscard]] std::size_t room() const noexcept override;
   [[nodiscard]] std::size_t alignment() const noexcept override { return device_.traits().alignment; }
-  [[nodiscard]] std::size_t segment_alignment() const noexcept override { return device_.traits().segment_alignment; }
+  [[nodiscard]] std::size_t segment_alignment() const noexcept override {
+    return device_.traits().segment_alignment;
+  }
 
   /// Sets a little of the capacity aside for the `Copier`. Call it before the policy takes anything.
   void reserve_scratch();

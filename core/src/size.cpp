@@ -44,7 +44,8 @@ std::size_t unit_bytes(std::string_view text, std::string_view unit) {
     const std::string name(known.name);
     if (detail::lower_case(name) == wanted) return known.bytes;
     if (detail::lower_case(name.substr(0, 1)) == wanted) {
-      refuse(text, "write " + name.substr(0, 1) + "iB for powers of 1024, or " + name + " for powers of 1000");
+      refuse(text,
+             "write " + name.substr(0, 1) + "iB for powers of 1024, or " + name + " for powers of 1000");
     }
   }
   refuse(text, "write it like 4096, 64KiB, 1.5GiB or 2GB");
@@ -68,7 +69,8 @@ std::size_t parse_size(std::string_view text) {
   }
   if (whole.empty() && fraction.empty()) refuse(text, "write it like 4096, 64KiB, 1.5GiB or 2GB");
   const std::size_t unit = unit_bytes(text, detail::strip(rest));
-  if (unit == 1 && !fraction.empty()) refuse(text, "a number of bytes has no fraction; add a unit, as in 1.5GiB");
+  if (unit == 1 && !fraction.empty())
+    refuse(text, "a number of bytes has no fraction; add a unit, as in 1.5GiB");
 
   // Long multiplication from the last digit is exact, where a double would not be.
   std::size_t fraction_bytes = 0;

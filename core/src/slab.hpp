@@ -39,8 +39,8 @@ class Slab {
   /// After this, `count` calls of `take` are safe. Throws `std::bad_alloc`.
   void reserve(std::size_t count) {
     while (spare_count_ < count) [[unlikely]] {
-      make_record();
-    }
+        make_record();
+      }
   }
 
   [[nodiscard]] T& take() noexcept {
@@ -69,7 +69,8 @@ class Slab {
   template <class Visitor>
   void for_each(Visitor visit) const {
     for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
-      std::for_each_n(chunks_[chunk], std::min(first_chunk_ << chunk, made_ - room_before(chunk)), std::ref(visit));
+      std::for_each_n(chunks_[chunk], std::min(first_chunk_ << chunk, made_ - room_before(chunk)),
+                      std::ref(visit));
     }
   }
 

@@ -18,7 +18,8 @@ Spec Spec::parse(std::string_view text) {
   const std::size_t colon = text.find(':');
   Spec spec{std::string(strip(text.substr(0, colon))), {}};
   if (spec.name.empty()) refuse("has no name");
-  if (spec.name.find_first_of("=, ") != std::string::npos) refuse("needs a ':' between its name and its options");
+  if (spec.name.find_first_of("=, ") != std::string::npos)
+    refuse("needs a ':' between its name and its options");
 
   for (std::size_t end = colon; end != std::string_view::npos;) {
     const std::size_t begin = end + 1;
@@ -28,7 +29,8 @@ Spec Spec::parse(std::string_view text) {
 
     const std::size_t equals = item.find('=');
     const bool is_device = spec.options.empty() && item.find_first_not_of("0123456789") == std::string::npos;
-    if (equals == std::string_view::npos && !is_device) refuse("has " + quote(item) + " in place of key=value");
+    if (equals == std::string_view::npos && !is_device)
+      refuse("has " + quote(item) + " in place of key=value");
     const std::string_view key = is_device ? "device" : strip(item.substr(0, equals));
     const std::string_view value = is_device ? item : strip(item.substr(equals + 1));
     if (key.empty()) refuse("has a value with no key");

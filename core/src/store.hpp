@@ -18,9 +18,11 @@ struct Store {
       : device(std::move(backend)),
         segments(device, capacity),
         heap(device, segments),
-        order(device.traits().asynchronous ? std::make_unique<StreamOrder>(device, segments, heap) : nullptr) {}
+        order(device.traits().asynchronous ? std::make_unique<StreamOrder>(device, segments, heap)
+                                           : nullptr) {}
 
-  /// Looks a caller's stream up. It may call the backend, and needs no lock. Throws if the device is unusable.
+  /// Looks a caller's stream up. It may call the backend, and needs no lock. Throws if the device is
+  /// unusable.
   [[nodiscard]] KnownStream resolve(Stream stream) const {
     device.require_usable();
     if (order != nullptr) return order->resolve(stream);
@@ -47,7 +49,8 @@ struct Store {
   /// The most that live blocks can take in all, or `unlimited`.
   [[nodiscard]] std::size_t limit() const noexcept {
     const std::size_t total = device.traits().total_bytes;
-    return std::min(segments.capacity(), total == unlimited ? total : total - segments.scratch().segment.size);
+    return std::min(segments.capacity(),
+                    total == unlimited ? total : total - segments.scratch().segment.size);
   }
 
   [[nodiscard]] std::size_t available() const noexcept {

@@ -69,7 +69,7 @@ class StreamOrder {
   unsigned rival_frees_ = 0;
 
   std::uint64_t epoch_ = 0;  ///< Counts additions to the free space that unfinished work may still touch.
-  std::array<std::uint64_t, Lanes::count> seen_{};  ///< The epoch that each lane is ordered after.
+  std::array<std::uint64_t, Lanes::count> seen_{};   ///< The epoch that each lane is ordered after.
   std::pair<StreamId, std::uint64_t> foreign_seen_;  ///< The same for the latest unattached stream.
   std::shared_ptr<Fence> home_fence_;
   std::uint64_t home_fence_epoch_ = 0;

@@ -18,7 +18,9 @@ class ArenaPolicy final : public SpacePolicy {
     for (const Segment& segment : segments) space().add_segment(segment, source);
   }
 
-  [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited, .max_blocks = max_blocks_}; }
+  [[nodiscard]] PolicyTraits traits() const override {
+    return {.cache_up_to = unlimited, .max_blocks = max_blocks_};
+  }
 
  private:
   std::size_t max_blocks_;
@@ -27,7 +29,8 @@ class ArenaPolicy final : public SpacePolicy {
 std::unique_ptr<Policy> make_arena(const Options& options, SegmentSource& source) {
   const std::size_t max_blocks = options.has("max_blocks") ? options.count("max_blocks") : unlimited;
   if (options.has("max_blocks") && max_blocks > most_blocks) {
-    throw Error(ErrorCode::invalid_spec, "option 'max_blocks' of 'arena': it must be at most " + std::to_string(most_blocks));
+    throw Error(ErrorCode::invalid_spec,
+                "option 'max_blocks' of 'arena': it must be at most " + std::to_string(most_blocks));
   }
   if (options.text("mode") == "bump") return std::make_unique<BumpPolicy>(source, max_blocks);
   return std::make_unique<ArenaPolicy>(source, max_blocks);

@@ -58,7 +58,9 @@ class CachingPolicy final : public SpacePolicy {
  private:
   [[nodiscard]] std::optional<Placement> place_sparingly(const Request& request) {
     return space().place(request, [&](const Range& hole) {
-      return hole.size / least_share_of_large_segment > std::max(request.size, Growth::largest_shared / least_share_of_large_segment) && Space::spans_its_segment(hole);
+      return hole.size / least_share_of_large_segment >
+                 std::max(request.size, Growth::largest_shared / least_share_of_large_segment) &&
+             Space::spans_its_segment(hole);
     });
   }
 
@@ -78,18 +80,18 @@ class CachingPolicy final : public SpacePolicy {
 }  // namespace
 
 PolicyInfo caching_policy() {
-  return {
-      .name = "caching",
-      .summary = "a pool that grows by segments, splits and merges, with a bounded cache",
-      .options = {{.name = "step",
-                   .type = OptionType::size,
-                   .help = "round sizes up to a multiple of this (unset: the backend's alignment)",
-                   .minimum = 1},
-                  {.name = "max_cached",
-                   .type = OptionType::size,
-                   .help = "the most to keep in idle segments (unset: twice the peak in use)"}},
-      .make = [](const Options& options, SegmentSource& source) { return std::make_unique<CachingPolicy>(options, source); },
-      .trusted = true};
+  return {.name = "caching",
+          .summary = "a pool that grows by segments, splits and merges, with a bounded cache",
+          .options = {{.name = "step",
+                       .type = OptionType::size,
+                       .help = "round sizes up to a multiple of this (unset: the backend's alignment)",
+                       .minimum = 1},
+                      {.name = "max_cached",
+                       .type = OptionType::size,
+                       .help = "the most to keep in idle segments (unset: twice the peak in use)"}},
+          .make = [](const Options& options,
+                     SegmentSource& source) { return std::make_unique<CachingPolicy>(options, source); },
+          .trusted = true};
 }
 
 }  // namespace berth::detail

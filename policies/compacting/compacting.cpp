@@ -67,7 +67,8 @@ PolicyInfo compacting_policy() {
                    .type = OptionType::flag,
                    .default_value = "on",
                    .help = "move blocks when a request finds no hole; off leaves that to rebalance()"}},
-      .make = [](const Options& options, SegmentSource& source) { return std::make_unique<CompactingPolicy>(options, source); },
+      .make = [](const Options& options,
+                 SegmentSource& source) { return std::make_unique<CompactingPolicy>(options, source); },
       .moves_blocks = true,
       .trusted = true};
 }

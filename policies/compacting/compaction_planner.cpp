@@ -44,7 +44,9 @@ struct Occupancy {
   std::size_t used = 0;  ///< With the worst padding for alignment, so that a copy of this size always fits.
   bool can_empty = true;
 
-  [[nodiscard]] double density() const noexcept { return static_cast<double>(used) / static_cast<double>(segment.size); }
+  [[nodiscard]] double density() const noexcept {
+    return static_cast<double>(used) / static_cast<double>(segment.size);
+  }
   /// Whether a segment cut to size would save a quarter of this one, if it held `more` bytes too.
   [[nodiscard]] bool is_wasteful(std::size_t more) const noexcept {
     return can_empty && align_up(used + more, Growth::granule) <= segment.size - segment.size / 4;
@@ -64,7 +66,7 @@ class Emptier {
     for (const Occupancy& segment : segments) {
       used_later -= segment.used;
       if (try_to_empty(segment)) continue;
-      source != nullptr && segment.is_wasteful(used_later) ? wasteful.push_back(segment) : keep(segment);
+      source != nullptr&& segment.is_wasteful(used_later) ? wasteful.push_back(segment) : keep(segment);
     }
     if (!wasteful.empty()) add_segment_for(wasteful, *source);
     for (const Occupancy& segment : wasteful) {
@@ -96,7 +98,8 @@ class Emptier {
     if (!segment.can_empty) return false;
     std::vector<const Range*> leaving;
     for_each_block(*segment.wall, [&](const Range& block) { leaving.push_back(&block); });
-    std::stable_sort(leaving.begin(), leaving.end(), [](const Range* one, const Range* other) { return one->size > other->size; });
+    std::stable_sort(leaving.begin(), leaving.end(),
+                     [](const Range* one, const Range* other) { return one->size > other->size; });
 
     const std::size_t moves_before = plan_.moves.size();
     for (const Range* block : leaving) {
@@ -138,7 +141,8 @@ class Emptier {
 MovePlan plan_packing(const Space& space, const BlockView& blocks) {
   MovePlan plan;
   Gaps gaps;
-  space.for_each_segment([&](const Segment& segment, const Range& wall) { pack(segment, wall, blocks, gaps, plan); });
+  space.for_each_segment(
+      [&](const Segment& segment, const Range& wall) { pack(segment, wall, blocks, gaps, plan); });
   return plan;
 }
 

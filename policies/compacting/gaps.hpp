@@ -44,7 +44,9 @@ class Gaps {
     for (const Gap& gap : other.gaps_) add(gap);
   }
 
-  [[nodiscard]] std::size_t largest() const noexcept { return by_size_.empty() ? 0 : by_size_.rbegin()->first; }
+  [[nodiscard]] std::size_t largest() const noexcept {
+    return by_size_.empty() ? 0 : by_size_.rbegin()->first;
+  }
 
   /// Puts a block in the smallest gap that takes it and that `is_allowed`.
   template <class Predicate>

@@ -59,7 +59,8 @@ class HolePlanner {
       if (range->kind == Range::Kind::hole) {
         outside_.add({segment, range->offset, range->end(), &range->before()});
       } else {
-        kind = blocks_.mobility(range->block) == Mobility::movable ? Piece::Kind::movable : Piece::Kind::barrier;
+        kind =
+            blocks_.mobility(range->block) == Mobility::movable ? Piece::Kind::movable : Piece::Kind::barrier;
       }
       pieces_.push_back({range, range->size, kind});
     }
@@ -133,7 +134,8 @@ class HolePlanner {
 
   [[nodiscard]] Gap extent(const Window& window) const {
     const Range& first = *pieces_[window.begin].range;
-    return {space_.segment(first.segment), first.offset, pieces_[window.end - 1].range->end(), &first.before()};
+    return {space_.segment(first.segment), first.offset, pieces_[window.end - 1].range->end(),
+            &first.before()};
   }
 
   /// Works out a window's moves, and keeps them if they are the best so far. Returns the bytes by which the
@@ -158,7 +160,8 @@ class HolePlanner {
   }
 
   /// Sends a window's blocks to holes outside it, largest first. Returns those that stay, in address order.
-  [[nodiscard]] std::vector<const Range*> evacuate(const Window& window, const Gap& room, std::vector<Move>& moves) {
+  [[nodiscard]] std::vector<const Range*> evacuate(const Window& window, const Gap& room,
+                                                   std::vector<Move>& moves) {
     std::vector<const Range*> blocks;
     for (std::size_t i = window.begin; i < window.end; ++i) {
       if (pieces_[i].kind == Piece::Kind::movable) blocks.push_back(pieces_[i].range);
@@ -175,7 +178,8 @@ class HolePlanner {
       move ? moves.push_back(*move) : staying.push_back(block);
     }
     outside_.roll_back();
-    std::sort(staying.begin(), staying.end(), [](const Range* one, const Range* other) { return one->offset < other->offset; });
+    std::sort(staying.begin(), staying.end(),
+              [](const Range* one, const Range* other) { return one->offset < other->offset; });
     return staying;
   }
 

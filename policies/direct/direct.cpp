@@ -17,7 +17,9 @@ class DirectPolicy final : public Policy {
 
   void release(const Placement& placement) override { source_.release(placement.segment); }
 
-  [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& /*blocks*/) const override { return 0; }
+  [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& /*blocks*/) const override {
+    return 0;
+  }
 
  private:
   SegmentSource& source_;
@@ -26,10 +28,11 @@ class DirectPolicy final : public Policy {
 }  // namespace
 
 PolicyInfo direct_policy() {
-  return {.name = "direct",
-          .summary = "one backend call per block: the baseline, and the mode for memory checkers",
-          .make = [](const Options&, SegmentSource& source) { return std::make_unique<DirectPolicy>(source); },
-          .trusted = true};
+  return {
+      .name = "direct",
+      .summary = "one backend call per block: the baseline, and the mode for memory checkers",
+      .make = [](const Options&, SegmentSource& source) { return std::make_unique<DirectPolicy>(source); },
+      .trusted = true};
 }
 
 }  // namespace berth::detail

@@ -8,6 +8,8 @@ namespace {
 
 /// A space grows by this share of its size, so what it holds beyond its need stays in proportion.
 constexpr std::size_t growth_share = 8;
+/// The share of a new segment that may be too short for another block of the size that it is made for.
+constexpr std::size_t most_left_over = 4;
 
 }  // namespace
 
@@ -26,7 +28,10 @@ std::optional<Placement> Growth::grow(const Request& request) {
 std::size_t Growth::preferred_size(std::size_t block_size) const noexcept {
   // Tensors come in runs of one size, so a whole number of them leaves the least over.
   const std::size_t shared = std::min(space_.total_bytes() / growth_share, largest_shared);
-  return align_up(std::max<std::size_t>(shared / block_size, 1) * block_size, granule);
+  std::size_t bytes = std::max<std::size_t>(std::max(shared, granule) / block_size, 1) * block_size;
+  // A size just over the granule would leave half of a small segment unusable by its like.
+  while (align_up(bytes, granule) - bytes > bytes / most_left_over) bytes += block_size;
+  return align_up(bytes, granule);
 }
 
 void Growth::limit_idle(std::size_t bytes) {
@@ -42,7 +47,8 @@ void Growth::limit_idle_by_peak() { limit_idle(2 * align_up(space_.peak_used_byt
 std::vector<Segment> Growth::idle_segments() const {
   std::vector<Segment> idle;
   space_.for_each_segment([&](const Segment& segment, const Range& wall) {
-    if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after())) idle.push_back(segment);
+    if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after()))
+      idle.push_back(segment);
   });
   std::sort(idle.begin(), idle.end(), [](const Segment& one, const Segment& other) {
     return std::pair(one.size, one.id) < std::pair(other.size, other.id);
@@ -53,7 +59,8 @@ std::vector<Segment> Growth::idle_segments() const {
 void Growth::release(std::vector<Segment> idle, std::size_t bytes) {
   while (bytes != 0 && !idle.empty()) {
     // The smallest segment that is enough, or failing that the largest.
-    const auto chosen = std::partition_point(idle.begin(), idle.end() - 1, [&](const Segment& segment) { return segment.size < bytes; });
+    const auto chosen = std::partition_point(idle.begin(), idle.end() - 1,
+                                             [&](const Segment& segment) { return segment.size < bytes; });
     const Segment segment = *chosen;
     idle.erase(chosen);
     bytes -= std::min(bytes, segment.size);

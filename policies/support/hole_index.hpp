@@ -47,7 +47,8 @@ class HoleIndex {
     const std::size_t own = class_of(size);
     const std::size_t first = first_occupied(own);
     if (first == none) return nullptr;
-    if (Range& only = classes_[first].front(); &only == &classes_[first].back() && only.size >= size) return &only;
+    if (Range& only = classes_[first].front(); &only == &classes_[first].back() && only.size >= size)
+      return &only;
     if (Range* const hole = smallest(first, size, holes_examined)) return hole;
     const std::size_t larger = first_occupied(own + 1);
     return larger != none ? smallest(larger, size, holes_examined) : smallest(own, size, unlimited);
@@ -77,8 +78,12 @@ class HoleIndex {
   static constexpr std::size_t holes_examined = 4;
 
   // `bits` is never 0, which the functions of <bit> would spend a step on.
-  [[nodiscard]] static std::size_t top_bit(std::uint64_t bits) noexcept { return 63 ^ static_cast<std::size_t>(__builtin_clzll(bits)); }
-  [[nodiscard]] static std::size_t low_bit(std::uint64_t bits) noexcept { return static_cast<std::size_t>(__builtin_ctzll(bits)); }
+  [[nodiscard]] static std::size_t top_bit(std::uint64_t bits) noexcept {
+    return 63 ^ static_cast<std::size_t>(__builtin_clzll(bits));
+  }
+  [[nodiscard]] static std::size_t low_bit(std::uint64_t bits) noexcept {
+    return static_cast<std::size_t>(__builtin_ctzll(bits));
+  }
 
   /// Steps of 64 bytes up to 4 KiB; from there, the size's exponent and its five bits after the first.
   [[nodiscard]] static std::size_t class_of(std::size_t size) noexcept {

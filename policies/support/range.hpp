@@ -9,13 +9,14 @@
 
 namespace berth::detail {
 
-using RangeHook = boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+using RangeHook =
+    boost::intrusive::list_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
 
 /// A stretch of a segment, or the wall that opens one. A block's `Placement::cookie` points at its Range.
 struct alignas(64) Range {
   enum class Kind : std::uint8_t {
-    spare,    ///< The record is not in use.
-    wall,     ///< Empty, at offset 0. It closes the segment before it, so every other range has two neighbours.
+    spare,  ///< The record is not in use.
+    wall,   ///< Empty, at offset 0. It closes the segment before it, so every other range has two neighbours.
     block,
     hole,     ///< Never next to another hole.
     vacated,  ///< Left by a move whose copy is still running: only later moves may use it.
@@ -53,7 +54,9 @@ using RangeList = boost::intrusive::list<Range, boost::intrusive::member_hook<Ra
 using RangeOrder = RangeList<&Range::order_hook>;
 using RangePeers = RangeList<&Range::peer_hook>;
 
-inline Range& Range::before() const noexcept { return *std::prev(RangeOrder::s_iterator_to(*this)).unconst(); }
+inline Range& Range::before() const noexcept {
+  return *std::prev(RangeOrder::s_iterator_to(*this)).unconst();
+}
 inline Range& Range::after() const noexcept { return *std::next(RangeOrder::s_iterator_to(*this)).unconst(); }
 
 }  // namespace berth::detail

@@ -4,8 +4,7 @@ namespace berth::detail {
 
 using Kind = Range::Kind;
 
-Space::Space(const SegmentSource& source)
-    : alignment_(source.alignment()), holes_(source.capacity()) {
+Space::Space(const SegmentSource& source) : alignment_(source.alignment()), holes_(source.capacity()) {
   last_wall_.kind = Kind::wall;
   order_.push_back(last_wall_);
 }
@@ -40,11 +39,14 @@ void Space::remove_segment(SegmentId segment) noexcept {
 }
 
 std::optional<Placement> Space::place_aligned(const Request& request) {
-  const auto lowest = [&](const Range& hole) { return segment(hole.segment).aligned(hole.offset, request.alignment); };
+  const auto lowest = [&](const Range& hole) {
+    return segment(hole.segment).aligned(hole.offset, request.alignment);
+  };
   // A hole with room for the worst padding is found in O(1). Only without one are the tight ones searched.
   Range* hole = holes_.best_fit(request.size + request.alignment - alignment_);
   if (hole == nullptr) {
-    hole = holes_.find(request.size, [&](const Range& tight) { return lowest(tight) + request.size <= tight.end(); });
+    hole = holes_.find(request.size,
+                       [&](const Range& tight) { return lowest(tight) + request.size <= tight.end(); });
   }
   if (hole == nullptr) return std::nullopt;
   const std::size_t low = lowest(*hole);

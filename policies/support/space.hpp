@@ -104,7 +104,8 @@ class Space {
   }
 
   /// Links a new range in front of `next`.
-  Range& link(Range& next, Range::Kind kind, SegmentId segment, std::size_t offset, std::size_t size) noexcept {
+  Range& link(Range& next, Range::Kind kind, SegmentId segment, std::size_t offset,
+              std::size_t size) noexcept {
     Range& range = ranges_.take();
     range.offset = offset;
     range.size = size;
@@ -134,7 +135,8 @@ class Space {
     } else {
       block = &link(hole.after(), Range::Kind::block, hole.segment, offset, request.size);
       if (block->end() != hole.end()) [[unlikely]] {
-        holes_.insert(link(block->after(), Range::Kind::hole, hole.segment, block->end(), hole.end() - block->end()));
+        holes_.insert(
+            link(block->after(), Range::Kind::hole, hole.segment, block->end(), hole.end() - block->end()));
       }
       hole.size = offset - hole.offset;
       holes_.update(hole);
@@ -170,7 +172,8 @@ class Space {
   }
 
   [[nodiscard]] std::optional<Placement> place_aligned(const Request& request);
-  [[nodiscard]] bool relocate(Range& block, const Placement& to, Range& anchor, std::size_t most_steps) noexcept;
+  [[nodiscard]] bool relocate(Range& block, const Placement& to, Range& anchor,
+                              std::size_t most_steps) noexcept;
   /// Links `block` in over the free ranges that cover it, of which `first` is the first.
   void insert_into_free(Range& first, Range& block) noexcept;
   /// Enters a hole or a vacated range in its list, or takes it out.

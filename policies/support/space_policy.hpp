@@ -10,7 +10,9 @@ namespace berth::detail {
 class SpacePolicy : public Policy {
  public:
   [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited}; }
-  [[nodiscard]] std::optional<Placement> place(const Request& request) override { return space_.place(request); }
+  [[nodiscard]] std::optional<Placement> place(const Request& request) override {
+    return space_.place(request);
+  }
   void release(const Placement& placement) override { space_.release(Range::of(placement)); }
   [[nodiscard]] std::optional<Placement> resize(const Placement& placement, std::size_t size) override {
     return space_.resize(Range::of(placement), size);

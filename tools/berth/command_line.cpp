@@ -18,11 +18,13 @@ using Command = ExitStatus (*)(const Context&);
 
 class Parser {
  public:
-  Parser() : app_("Berth: replay allocation traces, and find the policy that needs the least memory.", "berth") {
+  Parser()
+      : app_("Berth: replay allocation traces, and find the policy that needs the least memory.", "berth") {
     app_.set_version_flag("--version", "berth " + std::string(version()));
     app_.require_subcommand(0, 1);
-    app_.footer("A SPEC is name[:key=value,...], such as compacting:capacity=8GiB. 'berth list' shows them all.\n"
-                "Exit status: 0 done, 1 did not fit or did not verify, 2 bad usage or input.");
+    app_.footer(
+        "A SPEC is name[:key=value,...], such as compacting:capacity=8GiB. 'berth list' shows them all.\n"
+        "Exit status: 0 done, 1 did not fit or did not verify, 2 bad usage or input.");
 
     add("list", list, "Show the backends and devices here, their policies, and all options");
     add_traces(add("inspect", inspect, "Show what is in a trace"), 1);
@@ -49,7 +51,9 @@ class Parser {
     } catch (const CLI::ParseError& error) {
       throw Error(ErrorCode::invalid_argument, explain(error));
     }
-    if (command_ == nullptr) throw Error(ErrorCode::invalid_argument, "name a command: " + detail::join(names_) + ". See 'berth --help'.");
+    if (command_ == nullptr)
+      throw Error(ErrorCode::invalid_argument,
+                  "name a command: " + detail::join(names_) + ". See 'berth --help'.");
     return command_;
   }
 
@@ -72,20 +76,30 @@ class Parser {
                                            : parser.add_option("TRACE", arguments_.traces, help);
     traces->required()->type_name("FILE");
     const auto read_device = [this](const std::string& text) {
-      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), arguments_.device.emplace());
-      if (status != std::errc() || end != text.data() + text.size()) throw CLI::ValidationError("--device", quote(text) + " is not a device's number");
+      const auto [end, status] =
+          std::from_chars(text.data(), text.data() + text.size(), arguments_.device.emplace());
+      if (status != std::errc() || end != text.data() + text.size())
+        throw CLI::ValidationError("--device", quote(text) + " is not a device's number");
     };
-    parser.add_option_function<std::string>("--device", read_device, "Which of a snapshot's devices (default: the busiest)")->type_name("N");
+    parser
+        .add_option_function<std::string>("--device", read_device,
+                                          "Which of a snapshot's devices (default: the busiest)")
+        ->type_name("N");
   }
 
   void add_run_options(CLI::App& parser, int count) {
     add_traces(parser, count);
     CLI::Option* const policy =
         count == 1 ? add_single(parser, "--policy", arguments_.policies, "The policy to run")->required()
-                   : parser.add_option("--policy", arguments_.policies, "A policy to compare; repeat it (default: all)")->allow_extra_args(false);
+                   : parser
+                         .add_option("--policy", arguments_.policies,
+                                     "A policy to compare; repeat it (default: all)")
+                         ->allow_extra_args(false);
     policy->type_name("SPEC");
-    parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: sim)")->type_name("SPEC");
-    parser.add_flag("--raw", arguments_.raw, "Use unbound pointers in place of Handles, so that nothing can move");
+    parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: sim)")
+        ->type_name("SPEC");
+    parser.add_flag("--raw", arguments_.raw,
+                    "Use unbound pointers in place of Handles, so that nothing can move");
   }
 
   void add_capacity(CLI::App& parser) {
@@ -97,11 +111,16 @@ class Parser {
       }
       if (arguments_.capacity == 0) throw CLI::ValidationError("--capacity", "it must be at least 1");
     };
-    parser.add_option_function<std::string>("--capacity", read_capacity, "The most to hold from the backend, such as 24GiB")->type_name("SIZE");
+    parser
+        .add_option_function<std::string>("--capacity", read_capacity,
+                                          "The most to hold from the backend, such as 24GiB")
+        ->type_name("SIZE");
   }
 
-  static CLI::Option* add_single(CLI::App& parser, const std::string& name, std::vector<std::string>& values, const std::string& help) {
-    return parser.add_option_function<std::string>(name, [&values](const std::string& value) { values = {value}; }, help);
+  static CLI::Option* add_single(CLI::App& parser, const std::string& name, std::vector<std::string>& values,
+                                 const std::string& help) {
+    return parser.add_option_function<std::string>(
+        name, [&values](const std::string& value) { values = {value}; }, help);
   }
 
   /// A misspelt word is the likelier cause than what it leaves missing, so it is named first.
@@ -109,18 +128,20 @@ class Parser {
     const std::vector<CLI::App*> chosen = app_.get_subcommands();
     const std::vector<std::string> unknown = app_.remaining(true);
     if (chosen.empty() && !unknown.empty()) {
-      return "there is no command " + quote(unknown.front()) + "." + detail::suggestion(unknown.front(), names_) +
-             " The commands are: " + detail::join(names_) + ".";
+      return "there is no command " + quote(unknown.front()) + "." +
+             detail::suggestion(unknown.front(), names_) + " The commands are: " + detail::join(names_) + ".";
     }
     const std::string name = chosen.empty() ? "berth" : "berth " + chosen.front()->get_name();
     const std::string see_help = " See '" + name + " --help'.";
-    const auto flag = std::find_if(unknown.begin(), unknown.end(), [](const std::string& word) { return word.starts_with('-'); });
+    const auto flag = std::find_if(unknown.begin(), unknown.end(),
+                                   [](const std::string& word) { return word.starts_with('-'); });
     if (flag == unknown.end()) return detail::printable(error.what()) + "." + see_help;
 
     std::vector<std::string> flags;
     for (const CLI::Option* option : chosen.front()->get_options()) flags.push_back(option->get_name());
     const std::string typed = flag->substr(0, flag->find('='));
-    if (std::find(flags.begin(), flags.end(), typed) != flags.end()) return quote(typed) + " goes after the command." + see_help;
+    if (std::find(flags.begin(), flags.end(), typed) != flags.end())
+      return quote(typed) + " goes after the command." + see_help;
     return "'" + name + "' has no option " + quote(typed) + "." + detail::suggestion(typed, flags) + see_help;
   }
 
@@ -132,7 +153,8 @@ class Parser {
 
 }  // namespace
 
-int run(const Registry& registry, const std::vector<std::string>& words, std::ostream& out, ProgressLine& progress) {
+int run(const Registry& registry, const std::vector<std::string>& words, std::ostream& out,
+        ProgressLine& progress) {
   ExitStatus status = ExitStatus::bad_input;
   try {
     Parser parser;

@@ -11,6 +11,7 @@
 namespace berth::cli {
 
 /// Runs the `berth` command on the words after its name, and returns its exit status.
-[[nodiscard]] int run(const Registry& registry, const std::vector<std::string>& words, std::ostream& out, ProgressLine& progress);
+[[nodiscard]] int run(const Registry& registry, const std::vector<std::string>& words, std::ostream& out,
+                      ProgressLine& progress);
 
 }  // namespace berth::cli

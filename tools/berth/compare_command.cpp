@@ -15,7 +15,8 @@ using bench::Trace;
 std::vector<bench::Setup> choose_setups(const Context& context) {
   std::vector<std::string> policies = context.arguments.policies;
   if (policies.empty()) {
-    policies = detail::names_of(context.registry.policies(*context.registry.make_backend(context.arguments.backend)));
+    policies = detail::names_of(
+        context.registry.policies(*context.registry.make_backend(context.arguments.backend)));
   }
   std::vector<bench::Setup> setups;
   setups.reserve(policies.size());
@@ -26,7 +27,8 @@ std::vector<bench::Setup> choose_setups(const Context& context) {
 /// The spec without what `--capacity` added, which the heading gives once.
 std::string label_of(const Context& context, const Contender& contender) {
   Spec spec = contender.given.policy();
-  if (context.arguments.capacity) std::erase_if(spec.options, [](const auto& option) { return option.first == "capacity"; });
+  if (context.arguments.capacity)
+    std::erase_if(spec.options, [](const auto& option) { return option.first == "capacity"; });
   return to_string(spec);
 }
 
@@ -38,8 +40,9 @@ std::vector<std::string> row_of(const Context& context, const Trace& trace, cons
   }
   if (contender.run && contender.completed()) {
     const Stats& stats = contender.run->stats;
-    row.insert(row.end(), {format_size(stats.peak_reserved_bytes), format_size(stats.moved_bytes),
-                           format_count(stats.backend_calls), format_decimal(contender.run->ns_per_event, 0) + " ns"});
+    row.insert(row.end(),
+               {format_size(stats.peak_reserved_bytes), format_size(stats.moved_bytes),
+                format_count(stats.backend_calls), format_decimal(contender.run->ns_per_event, 0) + " ns"});
   } else {
     row.insert(row.end(), {"does not fit", "-", "-", "-"});
   }
@@ -47,10 +50,11 @@ std::vector<std::string> row_of(const Context& context, const Trace& trace, cons
   return row;
 }
 
-void print_table(const Context& context, const std::string& path, const Trace& trace, const std::vector<Contender>& contenders) {
+void print_table(const Context& context, const std::string& path, const Trace& trace,
+                 const std::vector<Contender>& contenders) {
   const Arguments& arguments = context.arguments;
-  context.out << detail::printable(path) << ": " << format_count(trace.allocations) << " allocations, peak live "
-              << format_size(trace.peak_live_bytes) << ", "
+  context.out << detail::printable(path) << ": " << format_count(trace.allocations)
+              << " allocations, peak live " << format_size(trace.peak_live_bytes) << ", "
               << (contenders.front().given.backend().holds_bytes ? "on " + arguments.backend : "simulated")
               << (arguments.capacity ? ", in " + format_size(*arguments.capacity) : "") << "\n\n";
 
@@ -59,9 +63,11 @@ void print_table(const Context& context, const std::string& path, const Trace& t
   std::vector<std::string> at_least;
   for (const Contender& contender : contenders) {
     table.add(row_of(context, trace, contender));
-    if (contender.ran_as.policy() != contender.given.policy()) at_least.push_back(label_of(context, contender));
+    if (contender.ran_as.policy() != contender.given.policy())
+      at_least.push_back(label_of(context, contender));
   }
-  if (trace.recorded_peak_reserved_bytes) table.add({"(recorded run)", "", "", format_size(*trace.recorded_peak_reserved_bytes)});
+  if (trace.recorded_peak_reserved_bytes)
+    table.add({"(recorded run)", "", "", format_size(*trace.recorded_peak_reserved_bytes)});
   table.print(context.out);
 
   context.out << '\n';
@@ -69,7 +75,8 @@ void print_table(const Context& context, const std::string& path, const Trace& t
   context.out << advise(contenders) << '\n';
 }
 
-Json describe_all(const Context& context, const std::string& path, const Trace& trace, const std::vector<Contender>& contenders) {
+Json describe_all(const Context& context, const std::string& path, const Trace& trace,
+                  const std::vector<Contender>& contenders) {
   Json json = describe(path, trace);
   for (const Contender& contender : contenders) {
     Json entry{{"policy", label_of(context, contender)},
@@ -96,11 +103,13 @@ ExitStatus compare(const Context& context) {
     std::vector<Contender> contenders;
     contenders.reserve(setups.size());
     for (const bench::Setup& setup : setups) {
-      const std::string task = "policy " + std::to_string(contenders.size() + 1) + " of " + std::to_string(setups.size()) + ", " + setup.policy().name;
+      const std::string task = "policy " + std::to_string(contenders.size() + 1) + " of " +
+                               std::to_string(setups.size()) + ", " + setup.policy().name;
       contenders.push_back(evaluate(trace, setup, {arguments.raw, context.progress.task(task)}));
     }
     context.progress.clear();
-    if (std::none_of(contenders.begin(), contenders.end(), std::mem_fn(&Contender::completed))) status = ExitStatus::failed;
+    if (std::none_of(contenders.begin(), contenders.end(), std::mem_fn(&Contender::completed)))
+      status = ExitStatus::failed;
     if (arguments.json) {
       json["traces"].push_back(describe_all(context, path, trace, contenders));
       continue;

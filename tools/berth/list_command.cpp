@@ -21,7 +21,8 @@ Offer probe(const Registry& registry, const BackendInfo& backend) {
   try {
     offer.devices = backend.devices ? backend.devices() : std::vector<DeviceInfo>{{backend.name, ""}};
     if (offer.devices.empty()) offer.why_missing = "there is no device";
-    if (!offer.devices.empty()) offer.policies = registry.policies(*registry.make_backend(offer.devices.front().spec));
+    if (!offer.devices.empty())
+      offer.policies = registry.policies(*registry.make_backend(offer.devices.front().spec));
   } catch (const Error& error) {
     offer.why_missing = error.what();
   }
@@ -41,10 +42,14 @@ Json describe(const std::vector<OptionInfo>& options) {
 }
 
 Json describe(const Offer& offer) {
-  Json json{{"name", offer.backend.name},          {"summary", offer.backend.summary},
-            {"why_missing", or_null(offer.why_missing)}, {"options", describe(offer.backend.options)},
-            {"devices", Json::array()},            {"policies", Json::array()}};
-  for (const DeviceInfo& device : offer.devices) json["devices"].push_back({{"spec", device.spec}, {"description", device.description}});
+  Json json{{"name", offer.backend.name},
+            {"summary", offer.backend.summary},
+            {"why_missing", or_null(offer.why_missing)},
+            {"options", describe(offer.backend.options)},
+            {"devices", Json::array()},
+            {"policies", Json::array()}};
+  for (const DeviceInfo& device : offer.devices)
+    json["devices"].push_back({{"spec", device.spec}, {"description", device.description}});
   for (const PolicyInfo& policy : offer.policies) {
     json["policies"].push_back({{"name", policy.name},
                                 {"summary", policy.summary},
@@ -75,13 +80,16 @@ void print_text(std::ostream& out, const std::vector<Offer>& offers) {
     Table table("ll", 4);
     if (offer.why_missing) table.add({"not available", *offer.why_missing});
     for (const DeviceInfo& device : offer.devices) {
-      table.add({"device", device.spec + (device.description.empty() ? "" : " (" + device.description + ")")});
+      table.add(
+          {"device", device.spec + (device.description.empty() ? "" : " (" + device.description + ")")});
     }
     if (!offer.policies.empty()) table.add({"policies", detail::join(detail::names_of(offer.policies))});
     add_options(table, offer.backend.options, false);
     table.print(out);
     for (const PolicyInfo& policy : offer.policies) {
-      const auto is_same = [&](const PolicyInfo* other) { return other->name == policy.name && other->backend_kind == policy.backend_kind; };
+      const auto is_same = [&](const PolicyInfo* other) {
+        return other->name == policy.name && other->backend_kind == policy.backend_kind;
+      };
       if (std::none_of(policies.begin(), policies.end(), is_same)) policies.push_back(&policy);
     }
   }
@@ -99,7 +107,8 @@ void print_text(std::ostream& out, const std::vector<Offer>& offers) {
 
 ExitStatus list(const Context& context) {
   std::vector<Offer> offers;
-  for (const BackendInfo& backend : context.registry.backends()) offers.push_back(probe(context.registry, backend));
+  for (const BackendInfo& backend : context.registry.backends())
+    offers.push_back(probe(context.registry, backend));
   if (!context.arguments.json) {
     print_text(context.out, offers);
     return ExitStatus::done;

@@ -24,7 +24,8 @@ bench::ProgressCallback ProgressLine::task(std::string label) {
     if (now < next_update_) return;
     next_update_ = now + update_period;
     is_shown_ = true;
-    err_ << erase_line << label << ": " << static_cast<int>(100 * std::clamp(fraction, 0.0, 1.0)) << '%' << std::flush;
+    err_ << erase_line << label << ": " << static_cast<int>(100 * std::clamp(fraction, 0.0, 1.0)) << '%'
+         << std::flush;
   };
 }
 

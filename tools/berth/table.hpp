@@ -14,7 +14,8 @@ namespace berth::cli {
 class Table {
  public:
   /// One letter for each column: 'l' to align it left, 'r' for right.
-  explicit Table(std::string_view alignment, std::size_t indent = 0) : alignment_(alignment), indent_(indent) {}
+  explicit Table(std::string_view alignment, std::size_t indent = 0)
+      : alignment_(alignment), indent_(indent) {}
 
   /// A row may leave out its last cells.
   void add(std::vector<std::string> row) { rows_.push_back(std::move(row)); }

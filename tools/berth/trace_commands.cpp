@@ -25,18 +25,22 @@ Table start_table(const std::string& path, const Trace& trace) {
   Table table("ll");
   table.add({"trace", detail::printable(path)});
   table.add({"format", trace.format + (trace.device ? ", device " + std::to_string(*trace.device) : "")});
-  table.add({"allocations", format_count(trace.allocations) + " of " + format_size(trace.allocated_bytes) + " in all"});
+  table.add({"allocations",
+             format_count(trace.allocations) + " of " + format_size(trace.allocated_bytes) + " in all"});
   table.add({"peak live", format_size(trace.peak_live_bytes)});
   return table;
 }
 
 Json start_json(const Context& context, const Trace& trace, const Setup& setup) {
   Json json = describe(context.arguments.traces.front(), trace);
-  json.update({{"backend", context.arguments.backend}, {"policy", to_string(setup.policy())}, {"raw", context.arguments.raw}});
+  json.update({{"backend", context.arguments.backend},
+               {"policy", to_string(setup.policy())},
+               {"raw", context.arguments.raw}});
   return json;
 }
 
-std::optional<std::size_t> find_least_capacity(const Context& context, const Trace& trace, const Setup& setup) {
+std::optional<std::size_t> find_least_capacity(const Context& context, const Trace& trace,
+                                               const Setup& setup) {
   const std::string policy = to_string(setup.policy());
   const std::optional<std::size_t> least =
       least_capacity(trace, setup, {context.arguments.raw, context.progress.task("fitting " + policy)});
@@ -45,7 +49,8 @@ std::optional<std::size_t> find_least_capacity(const Context& context, const Tra
   return least;
 }
 
-void print_replay(const Context& context, const Trace& trace, const Setup& setup, const bench::ReplayResult& result) {
+void print_replay(const Context& context, const Trace& trace, const Setup& setup,
+                  const bench::ReplayResult& result) {
   const Arguments& arguments = context.arguments;
   if (arguments.json) {
     Json json = start_json(context, trace, setup);
@@ -53,7 +58,8 @@ void print_replay(const Context& context, const Trace& trace, const Setup& setup
     return print(context.out, json);
   }
   Table table = start_table(arguments.traces.front(), trace);
-  table.add({"policy", to_string(setup.policy()) + " on " + arguments.backend + (arguments.raw ? ", with raw pointers" : ", with Handles")});
+  table.add({"policy", to_string(setup.policy()) + " on " + arguments.backend +
+                           (arguments.raw ? ", with raw pointers" : ", with Handles")});
   add_size(table, "peak reserved", result.stats.peak_reserved_bytes, trace);
   table.add({"failed allocations", format_count(result.failed_allocations)});
   table.add({"moved", format_size(result.stats.moved_bytes)});
@@ -69,7 +75,8 @@ Trace Context::load(const std::string& path) const {
   const std::string name = detail::printable(std::filesystem::path(path).filename().string());
   Trace trace = bench::read_trace(path, {arguments.device, progress.task("reading " + name)});
   progress.clear();
-  for (const std::string& warning : trace.warnings) progress.say("warning: " + detail::printable(path) + ": " + warning);
+  for (const std::string& warning : trace.warnings)
+    progress.say("warning: " + detail::printable(path) + ": " + warning);
   return trace;
 }
 
@@ -77,7 +84,8 @@ Setup Context::set_up(const std::string& policy) const {
   const Setup setup(registry, arguments.backend, policy);
   if (!arguments.capacity) return setup;
   if (setup.has_capacity()) {
-    throw Error(ErrorCode::invalid_spec, "both --capacity and the spec " + detail::quote(policy) + " set the capacity; drop one");
+    throw Error(ErrorCode::invalid_spec,
+                "both --capacity and the spec " + detail::quote(policy) + " set the capacity; drop one");
   }
   return setup.with_capacity(*arguments.capacity);
 }
@@ -91,7 +99,8 @@ ExitStatus inspect(const Context& context) {
   }
   Table table = start_table(path, trace);
   table.add({"peak live blocks", format_count(trace.slots)});
-  if (trace.recorded_peak_reserved_bytes) add_size(table, "recorded peak reserved", *trace.recorded_peak_reserved_bytes, trace);
+  if (trace.recorded_peak_reserved_bytes)
+    add_size(table, "recorded peak reserved", *trace.recorded_peak_reserved_bytes, trace);
   table.add({"streams", format_count(trace.streams)});
   if (trace.steps != 0) table.add({"steps", format_count(trace.steps)});
   table.print(context.out);
@@ -108,18 +117,22 @@ ExitStatus replay(const Context& context) {
     setup = setup.with_capacity(*least);
   }
   const bench::ReplayResult result = bench::replay(
-      trace, *setup.make_allocator(), {.raw = arguments.raw, .verify = arguments.verify, .progress = context.progress.task("replaying")});
+      trace, *setup.make_allocator(),
+      {.raw = arguments.raw, .verify = arguments.verify, .progress = context.progress.task("replaying")});
   context.progress.clear();
   print_replay(context, trace, setup, result);
-  if (result.failed_allocations != 0) context.progress.say("the trace did not fit, first at " + result.first_failure);
-  if (result.corrupted_blocks != 0) context.progress.say(format_count(result.corrupted_blocks) + " blocks lost their contents");
+  if (result.failed_allocations != 0)
+    context.progress.say("the trace did not fit, first at " + result.first_failure);
+  if (result.corrupted_blocks != 0)
+    context.progress.say(format_count(result.corrupted_blocks) + " blocks lost their contents");
   return result.succeeded() ? ExitStatus::done : ExitStatus::failed;
 }
 
 ExitStatus fit(const Context& context) {
   const Arguments& arguments = context.arguments;
   const Setup setup = context.set_up(arguments.policies.front());
-  if (setup.has_capacity()) throw Error(ErrorCode::invalid_spec, "fit looks for the capacity, so leave the option 'capacity' out");
+  if (setup.has_capacity())
+    throw Error(ErrorCode::invalid_spec, "fit looks for the capacity, so leave the option 'capacity' out");
   const Trace trace = context.load(arguments.traces.front());
   const std::optional<std::size_t> least = find_least_capacity(context, trace, setup);
   if (arguments.json) {

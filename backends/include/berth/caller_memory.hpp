@@ -57,8 +57,9 @@ template <class Function, class Callable>
 
 /// The same for functions that leave out their second parameter, such as `std::malloc` and `std::free`.
 template <class Allocate, class Free>
-  requires std::invocable<Allocate&, std::size_t> || std::invocable<Free&, void*>
-[[nodiscard]] std::shared_ptr<Backend> make_backend(Allocate allocate, Free free, const MemoryOptions& options = {}) {
+requires std::invocable<Allocate&, std::size_t> || std::invocable<Free&, void*>
+[[nodiscard]] std::shared_ptr<Backend> make_backend(Allocate allocate, Free free,
+                                                    const MemoryOptions& options = {}) {
   return make_backend(detail::with_second_parameter<AllocateFunction>(std::move(allocate)),
                       detail::with_second_parameter<FreeFunction>(std::move(free)), options);
 }

@@ -17,8 +17,9 @@ class Engine;
 }
 
 struct AllocateOptions {
-  std::size_t alignment = 0;  ///< A power of two up to 1 GiB. The backend's own is the least, and the default.
-  Stream stream{};            ///< Where the block is first used. It must last until the block is freed or bound.
+  std::size_t alignment =
+      0;            ///< A power of two up to 1 GiB. The backend's own is the least, and the default.
+  Stream stream{};  ///< Where the block is first used. It must last until the block is freed or bound.
   bool zeroed = false;
 };
 

@@ -19,19 +19,19 @@ enum class Feature {
 
 /// What the core must know about a backend. The defaults describe ordinary host memory.
 struct BackendTraits {
-  std::string kind = "host";                       ///< The registry picks a policy's factory by this.
-  std::vector<Feature> features{Feature::copy};    ///< What it can do.
-  std::size_t alignment = 64;                      ///< The least alignment of any block.
-  std::size_t segment_alignment = 64;              ///< What pools should ask for, to place by offset alone.
-  std::size_t max_segment_bytes = unlimited;       ///< The most that one `allocate` can give.
-  std::size_t total_bytes = unlimited;             ///< All that it has, where that is known.
-  bool is_region = false;                          ///< `total_bytes` is a caller's region: the default capacity.
-  bool holds_bytes = true;                         ///< False where there are addresses but no memory.
-  bool host_accessible = true;                     ///< The host may dereference a block's pointer.
-  bool addressable = true;                         ///< A block is segment + offset; if not, see `open_block`.
-  bool overlapping_copies = true;                  ///< `copy` works like `memmove`.
-  bool asynchronous = false;                       ///< Work runs on streams; see `record`.
-  bool survives_fork = true;                       ///< A forked child may go on using it.
+  std::string kind = "host";                     ///< The registry picks a policy's factory by this.
+  std::vector<Feature> features{Feature::copy};  ///< What it can do.
+  std::size_t alignment = 64;                    ///< The least alignment of any block.
+  std::size_t segment_alignment = 64;            ///< What pools should ask for, to place by offset alone.
+  std::size_t max_segment_bytes = unlimited;     ///< The most that one `allocate` can give.
+  std::size_t total_bytes = unlimited;           ///< All that it has, where that is known.
+  bool is_region = false;          ///< `total_bytes` is a caller's region: the default capacity.
+  bool holds_bytes = true;         ///< False where there are addresses but no memory.
+  bool host_accessible = true;     ///< The host may dereference a block's pointer.
+  bool addressable = true;         ///< A block is segment + offset; if not, see `open_block`.
+  bool overlapping_copies = true;  ///< `copy` works like `memmove`.
+  bool asynchronous = false;       ///< Work runs on streams; see `record`.
+  bool survives_fork = true;       ///< A forked child may go on using it.
 
   [[nodiscard]] bool has(Feature feature) const noexcept;
 };

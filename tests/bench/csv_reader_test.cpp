@@ -1,0 +1,109 @@
+#include <zlib.h>
+
+#include "tests/bench/reading.hpp"
+
+namespace berth::testing {
+namespace {
+
+using CsvReader = Reading;
+
+const char* const clean =
+    "op,id,bytes,stream\nalloc,1,100,0\nalloc,2,50,7\nmark,0,0,0\nfree,1,100,0\nalloc,1,20,0\n";
+
+void expect_the_clean_trace(const bench::Trace& trace) {
+  EXPECT_EQ(story_of(trace), "+100 +50@1 -100 +20");
+  EXPECT_EQ(trace.allocations, 3U);
+  EXPECT_EQ(trace.allocated_bytes, 170U);
+  EXPECT_EQ(trace.peak_live_bytes, 150U);
+  EXPECT_EQ(trace.slots, 2U);
+  EXPECT_EQ(trace.streams, 2U);
+  EXPECT_EQ(trace.steps, 1U);
+  EXPECT_EQ(trace.recorded_peak_reserved_bytes, std::nullopt);
+}
+
+TEST_F(CsvReader, ReadsTheFormat) { expect_the_clean_trace(read(clean)); }
+
+TEST_F(CsvReader, ReadsItAsPeopleSaveIt) {
+  for (const char* variant : {
+           "\xef\xbb\xbfop,id,bytes,stream\r\nalloc,1,100,0\r\nalloc,2,50,7\r\nmark,0,0,0\r\nfree,1,100,"
+           "0\r\nalloc,1,20,0",
+           "op,id,bytes,stream\ralloc,1,100,0\ralloc,2,50,7\rmark,,,\rfree,1,,\ralloc,1,20,0\r",
+           "My run\n\nOP; Id ;Bytes;STREAM\nAlloc; "
+           "1;100;0\n;;;\nALLOC;2;50;7\nmark;0;0;0\n\nfree;1;100;0\nalloc;1;20;0;\n",
+           "note\tstream\tbytes\tid\top\n\"a\n\"\"b\"\"\"\t0\t\"100\"\t0xA\talloc\n\t0x7f\t50."
+           "0\t2\talloc\n\t\t\t\tmark\n"
+           "\t0\t0\t10\tfree\n\t0\t20\t10\talloc\n",
+       }) {
+    SCOPED_TRACE(variant);
+    expect_the_clean_trace(read(variant));
+  }
+}
+
+TEST_F(CsvReader, ErrorsGiveTheLineAndTheCause) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"aloc,2,1,0", "op is 'aloc'; it must be alloc, free or mark. Did you mean 'alloc'?"},
+      {"alloc,1,1,0", "block 1 is allocated while it is still live"},
+      {"free,2,1,0", "block 2 is freed, but is not live"},
+      {"free,1,99,0", "block 1 is freed with 99 bytes, but was allocated with 100"},
+      {"alloc,2,-5,0", "bytes is '-5'; it must be a whole number"},
+      {"alloc,2,1.05E+06,0", "bytes is '1.05E+06'"},
+      {"alloc,2,1.000,0", "bytes is '1.000'"},
+      {"alloc,2,,0", "bytes is empty"},
+      {"alloc,2,\x1b[31m,0", R"(bytes is '\x1b[31m')"},
+      {"alloc,2,99999999999999999999,0", "bytes is '99999999999999999999', which does not fit in 64 bits"},
+      {"alloc,2,18446744073709551615,0", "a block of 18446744073709551615 bytes takes the live bytes past"},
+      {"alloc,2", "the row has 2 fields where the header has 4"},
+      {"alloc,2,1,000,0", "the row has 5 fields"},
+      {"alloc,2,\"1,0\nfree,1,100,0", "a quote is never closed"},
+      {std::string(2_MiB, 'x'), "the line is longer than 1 MiB"}};
+  for (const auto& [row, cause] : cases) {
+    EXPECT_THAT(refusal_of("op,id,bytes,stream\nalloc,1,100,0\n" + row + "\n"),
+                HasSubstr("/trace: line 3: " + cause));
+  }
+}
+
+TEST_F(CsvReader, OtherFilesAreNamedForWhatTheyAre) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "it is empty"},
+      {"op,id,bytes,stream\n", "it has no allocations"},
+      {"op,id,size,stream\n", "line 1: the header has no column 'bytes'"},
+      {"op,id,bytes,bytes,stream\n", "the column 'bytes' twice"},
+      {"id,lower,upper,size\n", "neither a PyTorch snapshot nor a CSV trace"},
+      {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
+      {"\n{\"traceEvents\": []}", "it is JSON"},
+      {"PK\x03\x04", "zip archive"}};
+  for (const auto& [contents, cause] : cases) EXPECT_THAT(refusal_of(contents), HasSubstr(cause));
+  EXPECT_THAT(refusal_of(clean, 1), HasSubstr("there is no device 1"));
+  EXPECT_THAT(refusal_at(folder.path()), HasSubstr("it is a folder"));
+  EXPECT_THAT(refusal_at(folder.path() + "/absent"), HasSubstr("No such file"));
+}
+
+TEST_F(CsvReader, GzipIsKnownByContentAndCheckedToTheEnd) {
+  const std::string path = folder.path() + "/zipped.csv";
+  gzFile file = gzopen(path.c_str(), "wb");
+  gzputs(file, clean);
+  gzclose(file);
+  expect_the_clean_trace(bench::read_trace(path));
+
+  std::ostringstream contents;
+  contents << std::ifstream(path, std::ios::binary).rdbuf();
+  std::string zipped = contents.str();
+  EXPECT_THAT(refusal_of(zipped.substr(0, zipped.size() - 4)), HasSubstr("the gzip data is cut short"));
+  zipped[zipped.size() - 6] ^= 1;
+  EXPECT_THAT(refusal_of(zipped), HasSubstr("the gzip data is damaged"));
+}
+
+TEST_F(CsvReader, RowsAcrossItsBuffersAreWhole) {
+  std::string contents = "op,id,bytes,stream\r\n";
+  for (std::size_t id = 0; contents.size() < 5_MiB; ++id)
+    contents.append("alloc,").append(std::to_string(id)).append(",123,0\r\n");
+  const bench::Trace trace = read(contents);
+  EXPECT_EQ(trace.allocations,
+            static_cast<std::size_t>(std::count(contents.begin(), contents.end(), '\n') - 1));
+  EXPECT_EQ(trace.allocated_bytes, 123 * trace.allocations);
+  EXPECT_THAT(refusal_of(contents + "oops,0,0,0"),
+              HasSubstr("line " + std::to_string(trace.allocations + 2) + ":"));
+}
+
+}  // namespace
+}  // namespace berth::testing

@@ -1,0 +1,130 @@
+#include <cstdlib>
+#include <filesystem>
+
+#include "bench/baselines/baselines.hpp"
+#include "bench/replay/fit.hpp"
+#include "bench/replay/replay.hpp"
+#include "bench/trace/csv_table.hpp"
+#include "tests/bench/reading.hpp"
+
+// Real traces, with figures from independent models. They are not part of the repository: BERTH_TRACES names
+// their folder, which by default is ../shared/traces.
+
+namespace berth::testing {
+namespace {
+
+class ReferenceTraces : public ::testing::Test {
+ protected:
+  struct Reference {
+    std::string file;
+    bench::Trace trace;
+    std::size_t allocations;
+    std::size_t peak_live_bytes;
+    std::string recorded_peak_reserved_bytes;
+    std::size_t torch_reserved_bytes;
+    double torch_fit;
+  };
+
+  void SetUp() override {
+    const char* const chosen =
+        std::getenv("BERTH_TRACES");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+    folder = chosen != nullptr ? chosen : BERTH_SOURCE_DIR "/../shared/traces";
+    if (!std::filesystem::exists(folder + "/reference.csv"))
+      GTEST_SKIP() << "there are no reference traces in " << folder;
+    add_builtins(registry);
+    bench::add_baselines(registry);
+
+    bench::InputFile input(folder + "/reference.csv", {});
+    bench::CsvTable table(input, {"file", "allocations", "peak_live_bytes", "recorded_peak_reserved_bytes",
+                                  "torch_reserved_bytes", "torch_fit"});
+    while (table.next_row()) {
+      const auto cell = [&](std::size_t column) { return std::string(table[column]); };
+      if (cell(1).empty()) continue;
+      references.push_back({cell(0), bench::read_trace(folder + "/" + cell(0)), std::stoul(cell(1)),
+                            std::stoul(cell(2)), cell(3), std::stoul(cell(4)), std::stod(cell(5))});
+    }
+    ASSERT_GE(references.size(), 14U);
+  }
+
+  [[nodiscard]] double fit(const bench::Trace& trace, const std::string& policy) const {
+    const std::size_t least =
+        least_capacity(trace, bench::Setup(registry, "sim", policy), {}).value_or(unlimited);
+    return static_cast<double>(least) / static_cast<double>(trace.peak_live_bytes);
+  }
+
+  template <class Figure>
+  [[nodiscard]] double mean(Figure figure) const {
+    double sum = 0;
+    for (const Reference& reference : references) sum += figure(reference);
+    return sum / static_cast<double>(references.size());
+  }
+
+  [[nodiscard]] static bench::ReplayResult compact_tightly(const bench::Trace& trace, const char* backend,
+                                                           bool verify) {
+    const std::size_t capacity = trace.peak_live_bytes + trace.peak_live_bytes / 100;
+    return replay(trace, *make_allocator(backend, "compacting:capacity=" + std::to_string(capacity)),
+                  {.verify = verify});
+  }
+
+  std::string folder;
+  Registry registry;
+  std::vector<Reference> references;
+};
+
+TEST_F(ReferenceTraces, ReadAsTheReferenceSays) {
+  for (const Reference& reference : references) {
+    SCOPED_TRACE(reference.file);
+    const std::optional<std::size_t> recorded = reference.trace.recorded_peak_reserved_bytes;
+    EXPECT_EQ(reference.trace.allocations, reference.allocations);
+    EXPECT_EQ(reference.trace.peak_live_bytes, reference.peak_live_bytes);
+    EXPECT_EQ(recorded ? std::to_string(*recorded) : "", reference.recorded_peak_reserved_bytes);
+    EXPECT_THAT(reference.trace.warnings, IsEmpty());
+  }
+}
+
+TEST_F(ReferenceTraces, TheTorchBaselineMatchesToTheByte) {
+  for (const Reference& reference : references) {
+    SCOPED_TRACE(reference.file);
+    const auto memory = registry.make_allocator(make_backend("sim"), "torch");
+    EXPECT_EQ(replay(reference.trace, *memory, {}).stats.peak_reserved_bytes, reference.torch_reserved_bytes);
+    EXPECT_NEAR(fit(reference.trace, "torch"), reference.torch_fit, 0.001);
+  }
+}
+
+TEST_F(ReferenceTraces, CompactingNeedsOnePercentOverThePeakAndMovesLittle) {
+  const double moved_share = mean([](const Reference& reference) {
+    const bench::ReplayResult result = compact_tightly(reference.trace, "sim", false);
+    EXPECT_EQ(result.first_failure, "") << reference.file;
+    return static_cast<double>(result.stats.moved_bytes) /
+           static_cast<double>(reference.trace.allocated_bytes);
+  });
+  EXPECT_LE(moved_share, 0.04);
+}
+
+TEST_F(ReferenceTraces, CompactingKeepsEveryByteOfTheRecordedOnes) {
+  for (const Reference& reference : references) {
+    if (!reference.file.starts_with("recorded/")) continue;
+    const bench::ReplayResult result = compact_tightly(reference.trace, "host", true);
+    EXPECT_EQ(result.verified_bytes, reference.trace.allocated_bytes) << reference.file;
+  }
+}
+
+TEST_F(ReferenceTraces, FixedAddressPoliciesFitTightly) {
+  EXPECT_LE(mean([&](const Reference& reference) { return fit(reference.trace, "arena"); }), 1.11);
+  EXPECT_LE(mean([&](const Reference& reference) { return fit(reference.trace, "caching"); }),
+            mean([](const Reference& reference) { return reference.torch_fit; }));
+}
+
+TEST_F(ReferenceTraces, OddFilesGetTheirCause) {
+  const auto warnings_of = [&](const char* file) {
+    return bench::read_trace(folder + "/odd/" + file).warnings;
+  };
+  EXPECT_THAT(refusal_at(folder + "/odd/empty_trace.pickle"), HasSubstr("no recorded events"));
+  EXPECT_THAT(refusal_at(folder + "/odd/kineto_resnet50_2021_no_addr.json.gz"), HasSubstr("it is JSON"));
+  EXPECT_THAT(warnings_of("old_history_blocks_one_event.pickle"),
+              ElementsAre(HasSubstr("no allocation was recorded")));
+  EXPECT_THAT(warnings_of("trimmed_trace.pickle"), ElementsAre(HasSubstr("trimmed")));
+}
+
+}  // namespace
+}  // namespace berth::testing

@@ -1,0 +1,108 @@
+#include "tests/support/helpers.hpp"
+#include "tests/support/hooked_backend.hpp"
+
+namespace berth::testing {
+namespace {
+
+std::string why_not(AllocatorInterface& memory, std::size_t bytes) {
+  return failure_of([&] { return memory.make_handle(bytes); }).message;
+}
+
+/// Fills a capacity of 8 MiB with blocks of 1 MiB, and frees every other one.
+std::vector<Handle> fragment(AllocatorInterface& memory) {
+  std::vector<Handle> row = row_of_handles(memory, 8, 1_MiB);
+  for (std::size_t i = 0; i < row.size(); i += 2) row[i].reset();
+  return row;
+}
+
+TEST(Ladder, ReleasesOnlyAsMuchAsTheCapacityLacks) {
+  const auto memory = make_allocator("sim", "caching:capacity=1000MiB");
+  static_cast<void>(row_of_handles(*memory, 10, 100_MiB));
+  const Handle large = memory->make_handle(150_MiB);
+  EXPECT_EQ(memory->stats().reserved_bytes, 950_MiB);
+}
+
+TEST(Ladder, ReleasesOnlyAsMuchAsTheBackendLacks) {
+  const auto memory = make_allocator("sim:memory=1000MiB", "caching");
+  static_cast<void>(row_of_handles(*memory, 10, 100_MiB));
+  const Handle large = memory->make_handle(150_MiB);
+  EXPECT_EQ(memory->stats().reserved_bytes, 950_MiB);
+}
+
+TEST(Ladder, RebalancesBeforeItCallsBack) {
+  const auto memory = make_allocator("host", "compacting:capacity=8MiB");
+  const std::vector<Handle> row = fragment(*memory);
+  int calls = 0;
+  memory->set_pressure_callback([&](std::size_t) { return ++calls < 0; });
+  const Handle large = memory->make_handle(4_MiB);
+  EXPECT_EQ(calls, 0);
+  EXPECT_EQ(memory->try_allocate(1), nullptr);
+  EXPECT_EQ(calls, 1);
+}
+
+TEST(Ladder, ACallbackCanHelpByUnpinning) {
+  const auto memory = make_allocator("host", "compacting:capacity=8MiB");
+  const std::vector<Handle> row = fragment(*memory);
+  std::vector<Pin> pins;
+  for (const Handle& handle : row) pins.push_back(handle.pin());
+  memory->set_pressure_callback([&](std::size_t) {
+    pins.clear();
+    return true;
+  });
+  EXPECT_TRUE(memory->make_handle(4_MiB));
+  EXPECT_TRUE(row_is_intact(*memory, row));
+}
+
+TEST(Ladder, ACallbackThatLiesOrThrowsEndsTheRequestAndNothingElse) {
+  const auto memory = make_allocator("host", "arena:capacity=1MiB");
+  ErrorLog errors(*memory);
+  memory->set_pressure_callback([](std::size_t) { return true; });
+  EXPECT_EQ(memory->try_allocate(2_MiB), nullptr);
+  memory->set_pressure_callback([](std::size_t) -> bool { throw std::logic_error("mine"); });
+  EXPECT_THROW(static_cast<void>(memory->allocate(2_MiB)), std::logic_error);
+  EXPECT_EQ(memory->try_allocate(2_MiB), nullptr);
+  EXPECT_EQ(errors.take().size(), 1U);
+  EXPECT_TRUE(memory->make_handle(1_MiB));
+}
+
+TEST(Ladder, ACallbackThatOwnsHandlesDoesNotKeepTheAllocatorAlive) {
+  const auto backend = std::make_shared<HookedBackend>();
+  auto memory = make_allocator(backend, "caching");
+  memory->set_pressure_callback(
+      [cache = std::make_shared<Handle>(memory->make_handle(100))](std::size_t) { return !*cache; });
+  memory.reset();
+  EXPECT_EQ(backend->held_bytes, 0U);
+}
+
+TEST(OutOfMemoryMessage, SaysWhatIsThereAndWhatWouldHelp) {
+  const auto compacting = make_allocator("host", "compacting:capacity=8MiB");
+  const std::vector<Handle> row = fragment(*compacting);
+  const std::array pins{row[1].pin(), row[3].pin(), row[5].pin()};
+  EXPECT_EQ(
+      why_not(*compacting, 4_MiB),
+      "out of memory: asked for 4.00 MiB with 4.00 MiB live (3.00 MiB pinned) and 8.00 MiB reserved of a "
+      "capacity of 8.00 MiB; the largest hole is 1.00 MiB. Blocks that cannot move split the free bytes: "
+      "drop pins, or raise the capacity.");
+  EXPECT_THAT(why_not(*compacting, 5_MiB),
+              HasSubstr("The bytes are not there: free 1.00 MiB, or raise the capacity"));
+
+  const auto arena = make_allocator("host", "arena:capacity=8MiB");
+  const std::vector<Handle> in_arena = fragment(*arena);
+  EXPECT_THAT(why_not(*arena, 2_MiB), HasSubstr("use Handles with the 'compacting' policy"));
+
+  const auto manual = make_allocator("host", "compacting:capacity=8MiB,auto_rebalance=off");
+  const std::vector<Handle> in_manual = fragment(*manual);
+  EXPECT_THAT(why_not(*manual, 2_MiB), HasSubstr("call rebalance"));
+
+  const auto backend = std::make_shared<HookedBackend>();
+  backend->allows_segment = [](std::size_t) { return false; };
+  EXPECT_THAT(why_not(*make_allocator(backend, "caching"), 1), HasSubstr("The backend has no more"));
+}
+
+TEST(OutOfMemoryType, IsABadAllocAndNoError) {
+  static_assert(std::is_base_of_v<std::bad_alloc, OutOfMemory> && !std::is_base_of_v<Error, OutOfMemory>);
+  EXPECT_THROW(static_cast<void>(make_allocator("host", "arena:capacity=64")->allocate(65)), std::exception);
+}
+
+}  // namespace
+}  // namespace berth::testing

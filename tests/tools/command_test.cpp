@@ -1,0 +1,183 @@
+#include <nlohmann/json.hpp>
+
+#include <sstream>
+
+#include "bench/baselines/baselines.hpp"
+#include "tests/support/helpers.hpp"
+#include "tests/support/pickle_writer.hpp"
+#include "tests/support/scratch_folder.hpp"
+#include "tools/berth/command_line.hpp"
+
+namespace berth::testing {
+namespace {
+
+struct Outcome {
+  int status;
+  std::string out;
+  std::string err;
+
+  [[nodiscard]] nlohmann::json json() const { return nlohmann::json::parse(out); }
+};
+
+class Command : public ::testing::Test {
+ protected:
+  Command() {
+    add_builtins(registry);
+    bench::add_baselines(registry);
+  }
+
+  [[nodiscard]] Outcome run(const std::vector<std::string>& words, bool on_terminal = false) const {
+    std::ostringstream out;
+    std::ostringstream err;
+    cli::ProgressLine progress(err, on_terminal, std::chrono::milliseconds(0));
+    const int status = cli::run(registry, words, out, progress);
+    return {status, out.str(), err.str()};
+  }
+
+  Registry registry;
+  ScratchFolder folder;
+  /// Peaks at 4 MiB. With nothing moving, its last block needs 6 MiB.
+  std::string trace = folder.write(
+      "op,id,bytes,stream\nalloc,1,1048576,0\nalloc,2,1048576,0\nalloc,3,1048576,0\nalloc,4,1048576,0\n"
+      "free,1,1048576,0\nfree,2,1048576,0\nalloc,5,2097152,0\n");
+  std::string snapshot = folder.write(
+      pickled::snapshot({pickled::segment(0, 0, 2_MiB, {pickled::block("active_allocated", 512, 100)})},
+                        {pickled::list({pickled::event("alloc", 0, 100)})}),
+      "snapshot.csv");
+};
+
+TEST_F(Command, ListShowsBackendsPoliciesAndOptions) {
+  registry.add_backend(
+      {.name = "absent",
+       .make = [](const Options&) { return nullptr; },
+       .devices = []() -> std::vector<DeviceInfo> { throw Error(ErrorCode::unsupported, "no driver"); }});
+  const Outcome text = run({"list"});
+  EXPECT_EQ(text.status, 0);
+  EXPECT_THAT(text.out, AllOf(HasSubstr("direct, caching, arena, compacting, torch"),
+                              HasSubstr("mode=fit|bump"), HasSubstr("compacting (needs Handles)"),
+                              HasSubstr("(required)"), HasSubstr("no driver")));
+  const nlohmann::json backends = run({"list", "--json"}).json()["backends"];
+  EXPECT_EQ(backends[1]["name"], "sim");
+  EXPECT_EQ(backends[1]["policies"][1]["options"][1]["name"], "step");
+  EXPECT_EQ(backends[2]["why_missing"], "no driver");
+}
+
+TEST_F(Command, InspectGivesTheFacts) {
+  const nlohmann::json json = run({"inspect", trace, "--json"}).json();
+  EXPECT_EQ(json["allocations"], 5);
+  EXPECT_EQ(json["allocated_bytes"], 6_MiB);
+  EXPECT_EQ(json["peak_live_bytes"], 4_MiB);
+  EXPECT_EQ(json["streams"], 1);
+  EXPECT_TRUE(json.at("recorded_peak_reserved_bytes").is_null());
+  EXPECT_EQ(run({"inspect", "--json", "--device", "0", snapshot}).json()["recorded_peak_reserved_bytes"],
+            2_MiB);
+  EXPECT_THAT(run({"inspect", snapshot}).out,
+              AllOf(HasSubstr("PyTorch snapshot, device 0"), HasSubstr("2.00 MiB")));
+}
+
+TEST_F(Command, ReplayGivesEveryKey) {
+  const Outcome outcome = run({"replay", trace, "--policy", "compacting", "--capacity", "4MiB", "--backend",
+                               "host", "--verify", "--json"});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(outcome.err, "");
+  const nlohmann::json json = outcome.json();
+  const nlohmann::json expected{{"allocations", 5},         {"allocated_bytes", 6_MiB},
+                                {"peak_live_bytes", 4_MiB}, {"peak_reserved_bytes", 4_MiB},
+                                {"failed_allocations", 0},  {"moved_bytes", 1_MiB},
+                                {"remapped_bytes", 0},      {"spilled_bytes", 0},
+                                {"verified_bytes", 6_MiB},  {"backend_calls", 1}};
+  for (const auto& entry : expected.items()) EXPECT_EQ(json.at(entry.key()), entry.value()) << entry.key();
+  EXPECT_GT(json["ns_per_event"], 0);
+}
+
+TEST_F(Command, ReplayThatDoesNotFitExitsWithOneAndSaysWhy) {
+  const Outcome outcome = run({"replay", trace, "--policy", "compacting:capacity=4MiB", "--raw", "--json"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_EQ(outcome.json()["failed_allocations"], 1);
+  EXPECT_THAT(outcome.err, HasSubstr("first at event 7: out of memory"));
+  EXPECT_EQ(run({"replay", trace, "--policy", "arena:capacity=2GiB", "--backend", "sim:memory=1GiB"}).status,
+            1);
+}
+
+TEST_F(Command, APolicyThatNeedsACapacityGetsItsLeast) {
+  EXPECT_EQ(run({"fit", trace, "--policy", "arena", "--json"}).json()["least_capacity_bytes"], 6_MiB);
+  EXPECT_THAT(run({"fit", trace, "--policy", "arena"}).out, HasSubstr("6.00 MiB (1.500x peak live)"));
+  EXPECT_THAT(run({"replay", trace, "--policy", "arena"}).out, HasSubstr("arena:capacity=6291456 on sim"));
+
+  const Outcome never = run({"fit", trace, "--policy", "arena:max_blocks=1", "--json"});
+  EXPECT_EQ(never.status, 1);
+  EXPECT_TRUE(never.json().at("least_capacity_bytes").is_null());
+}
+
+TEST_F(Command, CompareEndsWithAdvice) {
+  const Outcome outcome = run({"compare", trace});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_THAT(outcome.out,
+              ::testing::ContainsRegex(
+                  "\ncompacting +4.00 MiB +1.000x +4.00 MiB +1.00 MiB +1 +[0-9]+ ns +needs Handles\n"));
+  EXPECT_THAT(outcome.out, ::testing::ContainsRegex("\nUse caching:capacity=4194304 \\([0-9]+% less than "
+                                                    "PyTorch's rules\\), which works with raw pointers.\n$"));
+  EXPECT_THAT(
+      run({"compare", "--policy", "arena", "--policy", "compacting", trace}).out,
+      ::testing::EndsWith(
+          "With Handles use compacting:capacity=4194304; with raw pointers, arena:capacity=6291456.\n"));
+  EXPECT_THAT(run({"compare", trace, "--raw"}).out, Not(HasSubstr("Handles")));
+  EXPECT_THAT(run({"compare", snapshot}).out, ::testing::ContainsRegex("\\(recorded run\\) +2.00 MiB"));
+}
+
+TEST_F(Command, CompareSaysWhatFitsInACapacity) {
+  const nlohmann::json traces =
+      run({"compare", trace, snapshot, "--capacity", "5MiB", "--json"}).json()["traces"];
+  ASSERT_EQ(traces.size(), 2U);
+  EXPECT_EQ(traces[0]["policies"][2]["policy"], "arena");
+  EXPECT_EQ(traces[0]["policies"][2]["completed"], false);
+  EXPECT_EQ(traces[0]["policies"][3]["completed"], true);
+
+  const Outcome hopeless = run({"compare", trace, "--capacity", "3MiB"});
+  EXPECT_EQ(hopeless.status, 1);
+  EXPECT_THAT(hopeless.out, AllOf(HasSubstr("does not fit"), HasSubstr("it takes at least 4.00 MiB")));
+}
+
+TEST_F(Command, BadUsageAndInputExitWithTwoAndTheCause) {
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases{
+      {{}, "name a command: list, inspect, replay, fit, compare"},
+      {{"compair", trace}, "Did you mean 'compare'?"},
+      {{"--json", "list"}, "'--json' goes after the command"},
+      {{"inspect"}, "TRACE is required"},
+      {{"inspect", trace, trace}, "not expected"},
+      {{"inspect", trace, "--device", "-1"}, "--device"},
+      {{"inspect", folder.write("op,id,bytes,stream\nfree,1,1,0\n", "bad")},
+       "/bad: line 2: block 1 is freed"},
+      {{"replay", trace}, "--policy is required"},
+      {{"replay", trace, "--polcy", "arena"}, "no option '--polcy'. Did you mean '--policy'?"},
+      {{"replay", trace, "--policy", "areena"}, "Did you mean 'arena'?"},
+      {{"replay", trace, "--policy", "caching:stepp=1"}, "Did you mean 'step'?"},
+      {{"replay", trace, "--policy", "arena", "--backend", "hsot"}, "Did you mean 'host'?"},
+      {{"replay", trace, "--policy", "arena", "--capacity", "8G"}, "--capacity: '8G' is not a size"},
+      {{"replay", trace, "--policy", "arena", "--capacity", "0"}, "--capacity: it must be at least 1"},
+      {{"replay", trace, "--policy", "arena:capacity=1MiB", "--capacity", "2MiB"}, "drop one"},
+      {{"replay", trace, "--policy", "caching", "--verify"}, "add --backend host"},
+      {{"fit", trace, "--policy", "arena:capacity=1MiB"}, "leave the option 'capacity' out"}};
+  for (const auto& [words, cause] : cases) {
+    const Outcome outcome = run(words);
+    EXPECT_EQ(outcome.status, 2) << cause;
+    EXPECT_EQ(outcome.out, "");
+    EXPECT_THAT(outcome.err, HasSubstr(cause));
+  }
+}
+
+TEST_F(Command, HelpAndTheVersionAreNoErrors) {
+  EXPECT_THAT(run({"replay", "--help"}).out, HasSubstr("--verify"));
+  EXPECT_EQ(run({"--help"}).status, 0);
+  EXPECT_EQ(run({"--version"}).out, "berth " + std::string(version()) + "\n");
+}
+
+TEST_F(Command, ProgressShowsOnlyOnATerminalAndIsErased) {
+  EXPECT_EQ(run({"compare", trace, "--json"}).err, "");
+  const Outcome outcome = run({"compare", trace, "--json"}, true);
+  EXPECT_THAT(outcome.err, AllOf(HasSubstr("reading trace: 100%"), ::testing::EndsWith("\r\x1b[K")));
+  EXPECT_TRUE(outcome.json().is_object());
+}
+
+}  // namespace
+}  // namespace berth::testing

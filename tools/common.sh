@@ -1,0 +1,54 @@
+# What the scripts in this folder share. They source it; all that it prints goes to stderr.
+# shellcheck shell=bash
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+# Debian's names.
+# shellcheck disable=SC2034
+{
+  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev zlib1g-dev)
+  test_packages=(libgtest-dev libgmock-dev)
+  bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev)
+  lint_packages=(clang-format clang-tidy shellcheck)
+}
+
+say() { echo "berth: $*" >&2; }
+
+# install_missing PACKAGE...
+install_missing() {
+  if ! command -v apt-get >/dev/null; then
+    say "there is no apt-get here, so these or their equivalents must be installed already: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  say "installing what is missing, with apt-get: ${missing[*]}"
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || {
+      say "that needs root, and there is no sudo; as root, run: apt-get install ${missing[*]}"
+      exit 2
+    }
+    as_root=(sudo)
+  fi
+  "${as_root[@]}" apt-get update -qq >&2 </dev/null || say "apt-get update failed; trying the lists at hand"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 </dev/null
+}
+
+# build PRESET. Warnings are errors where CI is set.
+build() (
+  cd "$root" || exit
+  local strict=OFF log
+  [[ -z ${CI:-} ]] || strict=ON
+  log=$(cmake --preset "$1" -DBERTH_WARNINGS_AS_ERRORS="$strict" 2>&1) || {
+    echo "$log" >&2
+    exit 2
+  }
+  [[ $(cmake --build --preset "$1" -- -n) == *"no work to do"* ]] ||
+    cmake --build --preset "$1" --parallel "$(nproc)" >&2 || exit 2
+)
