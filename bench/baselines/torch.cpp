@@ -64,7 +64,7 @@ class TorchPolicy final : public Policy {
   /// Each stream has a pool for small blocks and one for large.
   struct Pool {
     StreamId stream;
-    bool is_small;
+    std::size_t largest_request;
 
     friend auto operator<=>(const Pool&, const Pool&) = default;
   };
@@ -92,7 +92,7 @@ class TorchPolicy final : public Policy {
   }
 
   [[nodiscard]] Pool pool_for(const Request& request) const noexcept {
-    return {request.stream, rounded(request) <= largest_small_request};
+    return {request.stream, rounded(request) <= largest_small_request ? largest_small_request : unlimited};
   }
 
   [[nodiscard]] static std::size_t segment_size(std::size_t size) noexcept {
@@ -102,7 +102,8 @@ class TorchPolicy final : public Policy {
 
   Placement split(Hole hole, std::size_t size) {
     const std::size_t rest = hole.size - size;
-    const bool splits = hole.pool.is_small ? rest >= size_step : rest > largest_small_request;
+    const bool splits =
+        hole.pool.largest_request != unlimited ? rest >= size_step : rest > largest_small_request;
     if (splits) add_free(hole.segment, hole.offset + size, rest);
     remove_free(hole.segment, hole.offset);
     return {.size = splits ? size : hole.size, .offset = hole.offset, .segment = hole.segment};

@@ -17,9 +17,9 @@ class Library {
  public:
   /// Never unloaded: allocators leave handlers behind that run when a thread ends.
   explicit Library(const char* file) : handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
+    if (handle_ != nullptr) return;
     // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread loads libraries.
-    if (handle_ == nullptr)
-      throw std::runtime_error(std::string(dlerror()) + "; tools/bench installs the peers");
+    throw std::runtime_error(std::string(dlerror()) + "; tools/bench installs the peers");
   }
 
   template <class Function>

@@ -33,7 +33,6 @@ inline void count_items(benchmark::State& state, std::size_t items_per_iteration
 /// Registers a benchmark that is timed by the wall clock.
 template <class Function>
 benchmark::internal::Benchmark* add_benchmark(const std::string& name, Function function) {
-  // NOLINTNEXTLINE(clang-analyzer-cplusplus.NewDeleteLeaks): the library owns what it registers.
   return benchmark::RegisterBenchmark(name.c_str(), function)->UseRealTime();
 }
 

@@ -41,7 +41,7 @@ Block* Ladder::without_moving(const Request& request) {
   return block;
 }
 
-bool Ladder::release_idle_segments(const Request& request) {
+bool Ladder::release_idle_segments(const Request& request) const {
   const SegmentTable& segments = store_.segments;
   const std::size_t reserved = segments.reserved_bytes();
   const std::size_t room = segments.total_capacity() - reserved;

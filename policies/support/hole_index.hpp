@@ -30,8 +30,8 @@ class HoleIndex {
     RangePeers& peers = classes_[size_class];
     peers.erase(RangePeers::s_iterator_to(hole));
     std::uint64_t& word = occupied_[size_class / 64];
-    word &= ~(std::uint64_t{peers.empty()} << (size_class % 64));
-    occupied_words_ &= ~(std::uint64_t{word == 0} << (size_class / 64));
+    word &= ~(static_cast<std::uint64_t>(peers.empty()) << (size_class % 64));
+    occupied_words_ &= ~(static_cast<std::uint64_t>(word == 0) << (size_class / 64));
   }
 
   /// Call after changing a hole's size.

@@ -44,6 +44,7 @@ TEST(Ladder, ACallbackCanHelpByUnpinning) {
   const auto memory = make_allocator("host", "compacting:capacity=8MiB");
   const std::vector<Handle> row = fragment(*memory);
   std::vector<Pin> pins;
+  pins.reserve(row.size());
   for (const Handle& handle : row) pins.push_back(handle.pin());
   memory->set_pressure_callback([&](std::size_t) {
     pins.clear();

@@ -210,8 +210,8 @@ TEST_F(Streams, ADetachedOneMayBeDestroyedWithBlocksStillLive) {
 }
 
 TEST_F(Streams, MoreThanThereAreLanesForAreStillSafe) {
-  std::vector<Stream> streams;
-  for (int i = 0; i < 70; ++i) streams.push_back(make_stream(Kind::attached));
+  std::vector<Stream> streams(70);
+  for (Stream& stream : streams) stream = make_stream(Kind::attached);
   Handle handle = memory->make_handle(all);
   for (const Stream stream : streams) launch(handle, 1, stream);
   handle.reset();

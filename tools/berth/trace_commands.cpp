@@ -81,7 +81,7 @@ Trace Context::load(const std::string& path) const {
 }
 
 Setup Context::set_up(const std::string& policy) const {
-  const Setup setup(registry, arguments.backend, policy);
+  Setup setup(registry, arguments.backend, policy);
   if (!arguments.capacity) return setup;
   if (setup.has_capacity()) {
     throw Error(ErrorCode::invalid_spec,
