@@ -29,4 +29,5 @@ target_sources(
     src/spin_lock.cpp
     src/stream_order.cpp
     src/text.cpp
+    src/transits.cpp
 )

@@ -29,9 +29,10 @@ class Quota final : public berth::ForwardingAllocator {
   }
 
   // The end of a Handle comes here too.
-  void do_deallocate(void* block) noexcept override {
-    if (owns(block)) left_ += size_of(block);
-    ForwardingAllocator::do_deallocate(block);
+  std::size_t do_deallocate(void* block) noexcept override {
+    const std::size_t bytes = ForwardingAllocator::do_deallocate(block);
+    left_ += bytes;
+    return bytes;
   }
 
  private:

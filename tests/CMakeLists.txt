@@ -8,15 +8,23 @@ berth_target_defaults(berth_test_support)
 target_link_libraries(berth_test_support PUBLIC berth_bench GTest::gmock GTest::gtest_main Threads::Threads)
 target_compile_definitions(berth_test_support PUBLIC BERTH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
-# berth_add_tests(NAME SOURCE...): one program, whose tests carry NAME as their label.
-function(berth_add_tests name)
+function(berth_add_test_program name)
   add_executable(${name}_tests ${ARGN})
   berth_target_defaults(${name}_tests)
   target_link_libraries(${name}_tests PRIVATE berth_test_support)
-  gtest_discover_tests(${name}_tests NO_PRETTY_VALUES DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 PROPERTIES LABELS ${name} TIMEOUT 300)
 endfunction()
 
-berth_add_tests(
+# berth_add_tests(NAME SOURCE...): one program, whose tests carry NAME as their label.
+function(berth_add_tests name)
+  berth_add_test_program(${name} ${ARGN})
+  gtest_discover_tests(
+    ${name}_tests NO_PRETTY_VALUES
+    DISCOVERY_MODE PRE_TEST
+    DISCOVERY_TIMEOUT 60
+    PROPERTIES LABELS ${name} TIMEOUT 300)
+endfunction()
+
+berth_add_test_program(
   conformance
   conformance/blocks_test.cpp
   conformance/conformance.cpp
@@ -24,6 +32,13 @@ berth_add_tests(
   conformance/misuse_test.cpp
   conformance/pressure_test.cpp
   conformance/workload_test.cpp)
+# It has thousands of tests, and a process for each would take minutes under a sanitizer.
+foreach(shard RANGE 7)
+  add_test(NAME Conformance.Shard${shard} COMMAND conformance_tests --gtest_brief=1)
+  set_tests_properties(Conformance.Shard${shard} PROPERTIES LABELS conformance TIMEOUT 900 ENVIRONMENT
+                                                            "GTEST_TOTAL_SHARDS=8;GTEST_SHARD_INDEX=${shard}")
+endforeach()
+
 berth_add_tests(
   core
   core/forwarding_allocator_test.cpp

@@ -1,4 +1,5 @@
 #include <berth/allocator_interface.hpp>
+#include <berth/forwarding_allocator.hpp>
 
 #include "core/src/engine.hpp"
 #include "core/src/inspection.hpp"
@@ -29,17 +30,24 @@ void* AllocatorInterface::reallocate(void* pointer, std::size_t bytes, const All
   const std::size_t old_alignment = block.alignment();
   lock.unlock();
 
+  const Stream stream = options.stream.value_or(Stream());
   const bool zeroes_tail = options.zeroed && bytes > old_bytes;
-  const bool can_fill = backend()->traits().has(Feature::copy);
-  if (bytes != 0 && options.alignment <= old_alignment && (!zeroes_tail || can_fill) &&
-      do_resize(pointer, bytes)) {
-    if (zeroes_tail) engine_.zero_block(pointer, old_bytes, options.stream);
+  const bool may_stay = bytes != 0 && options.alignment <= old_alignment;
+  if (may_stay && (!zeroes_tail || backend()->traits().has(Feature::copy)) && do_resize(pointer, bytes)) {
+    if (zeroes_tail) engine_.zero_block(pointer, old_bytes, stream);
     return pointer;
   }
-  void* const fresh = allocate(bytes, {std::max(options.alignment, old_alignment), options.stream});
+  void* const fresh = do_allocate(bytes, {std::max(options.alignment, old_alignment), stream});
+  if (fresh == nullptr && bytes != 0) {
+    // Shrinking need not fail, unless a wrapper would have to be told.
+    if (!may_stay || bytes > old_bytes || as_wrapper() != nullptr) throw_out_of_memory(bytes);
+    engine_.truncate(pointer, bytes);
+    return pointer;
+  }
   try {
-    if (fresh != nullptr) engine_.copy_block(fresh, pointer, std::min(bytes, old_bytes), options.stream);
-    if (zeroes_tail) engine_.zero_block(fresh, old_bytes, options.stream);
+    if (fresh != nullptr) engine_.copy_block(fresh, pointer, std::min(bytes, old_bytes), stream);
+    if (zeroes_tail) engine_.zero_block(fresh, old_bytes, stream);
+    engine_.wait_if_for_host(options);
   } catch (...) {
     deallocate(fresh);
     throw;
@@ -70,8 +78,21 @@ void AllocatorInterface::bind(void* pointer, Handle& handle) {
   block->has_wrapper = true;
 }
 
+void* AllocatorInterface::unbind(Handle& handle) {
+  if (handle && !is_bound(handle)) {
+    engine_.reporter().throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
+  }
+  return do_unbind(handle);
+}
+
 bool AllocatorInterface::is_bound(const Handle& handle) const noexcept {
-  return handle && HandleAccess::block(handle)->engine == &engine_;
+  const Block* const block = HandleAccess::block(handle);
+  if (block == nullptr) return false;
+  const AllocatorInterface* layer = block->wrapper.get();
+  while (layer != this && layer != nullptr && layer != block->engine) {
+    layer = static_cast<const ForwardingAllocator*>(layer)->upstream().get();
+  }
+  return layer == this || block->engine == this;
 }
 
 bool AllocatorInterface::is_bound(const void* pointer, const Handle& handle) const noexcept {

@@ -5,20 +5,26 @@
 namespace berth::detail {
 namespace {
 
+std::size_t distance_of(const Transfer& transfer) {
+  return std::max(transfer.to.offset, transfer.from.offset) -
+         std::min(transfer.to.offset, transfer.from.offset);
+}
+
 bool overlaps_itself(const Transfer& transfer) {
-  return overlap(transfer.to, transfer.bytes, transfer.from, transfer.bytes);
+  return transfer.to.segment == transfer.from.segment && distance_of(transfer) < transfer.bytes;
+}
+
+bool continues(const Transfer& first, const Transfer& second) {
+  return second.to == first.to + first.bytes && second.from == first.from + first.bytes;
 }
 
 }  // namespace
 
-void Copier::run(std::span<const Transfer> transfers, Stream stream) {
-  for (auto next = transfers.begin(); next != transfers.end();) {
-    Transfer merged = *next++;
-    for (; next != transfers.end() && next->to == merged.to + merged.bytes &&
-           next->from == merged.from + merged.bytes;
-         ++next) {
-      merged.bytes += next->bytes;
-    }
+void Copier::run(std::span<const Transfer> transfers, Stream stream, std::size_t& done) {
+  for (std::size_t next = 0; next < transfers.size(); done = next) {
+    Transfer merged = transfers[next++];
+    while (next < transfers.size() && continues(merged, transfers[next]))
+      merged.bytes += transfers[next++].bytes;
     if (overlaps_itself(merged) && !device_.traits().overlapping_copies) {
       slide(merged, stream);
     } else {
@@ -29,17 +35,23 @@ void Copier::run(std::span<const Transfer> transfers, Stream stream) {
 
 void Copier::slide(const Transfer& transfer, Stream stream) {
   const bool downwards = transfer.to.offset < transfer.from.offset;
-  const auto [low, high] = std::minmax(transfer.to.offset, transfer.from.offset);
-  if (low == high) return;
+  const std::size_t distance = distance_of(transfer);
+  if (distance == 0) return;
   // A piece no longer than the distance cannot overlap itself. Scratch allows longer ones, at two copies
   // each.
-  const bool through_scratch = 2 * (high - low) < scratch_bytes_;
-  const std::size_t piece = through_scratch ? scratch_bytes_ : high - low;
-  for (std::size_t done = 0; done < transfer.bytes; done += piece) {
-    const std::size_t bytes = std::min(piece, transfer.bytes - done);
-    const std::size_t at = downwards ? done : transfer.bytes - done - bytes;
-    if (through_scratch) copy({scratch_, transfer.from + at, bytes}, stream);
-    copy({transfer.to + at, through_scratch ? scratch_ : transfer.from + at, bytes}, stream);
+  const bool through_scratch = 2 * distance < scratch_bytes_;
+  const std::size_t piece = through_scratch ? scratch_bytes_ : distance;
+  std::size_t slid = 0;
+  try {
+    for (; slid < transfer.bytes; slid += piece) {
+      const std::size_t bytes = std::min(piece, transfer.bytes - slid);
+      const std::size_t at = downwards ? slid : transfer.bytes - slid - bytes;
+      if (through_scratch) copy({scratch_, transfer.from + at, bytes}, stream);
+      copy({transfer.to + at, through_scratch ? scratch_ : transfer.from + at, bytes}, stream);
+    }
+  } catch (...) {
+    if (slid > distance) device_.mark_lost();  // It has overwritten its own source.
+    throw;
   }
 }
 
@@ -50,8 +62,8 @@ void Copier::copy(const Transfer& transfer, Stream stream) {
   try {
     device_.call(enqueue);
   } catch (...) {
-    // A slide that stops halfway cannot be undone, so a copy that is safe to repeat gets a second try.
-    if (!device_.is_usable() || overlaps_itself(transfer)) throw;
+    // A slide that stops halfway cannot be undone, so a copy gets a second try.
+    if (!device_.is_usable()) throw;
     device_.call(enqueue);
   }
 }

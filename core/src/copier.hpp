@@ -13,12 +13,6 @@ struct Transfer {
   std::size_t bytes = 0;
 };
 
-[[nodiscard]] constexpr bool overlap(Location one, std::size_t one_bytes, Location other,
-                                     std::size_t other_bytes) noexcept {
-  return one.segment == other.segment && one.offset < other.offset + other_bytes &&
-         other.offset < one.offset + one_bytes;
-}
-
 /// Turns moves into copies that the backend accepts: neighbours go as one, and a slide that overlaps itself
 /// goes in pieces where the backend cannot overlap a copy. It runs unlocked, one rebalance at a time.
 class Copier {
@@ -26,8 +20,9 @@ class Copier {
   Copier(Device& device, Location scratch, std::size_t scratch_bytes) noexcept
       : device_(device), scratch_(scratch), scratch_bytes_(scratch_bytes) {}
 
-  /// Enqueues the transfers in order.
-  void run(std::span<const Transfer> transfers, Stream stream);
+  /// Enqueues the transfers in order, and counts those that it has in `done`. If it throws, the rest are
+  /// untouched, or else the device is marked as lost.
+  void run(std::span<const Transfer> transfers, Stream stream, std::size_t& done);
 
  private:
   void slide(const Transfer& transfer, Stream stream);

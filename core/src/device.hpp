@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <utility>
 
@@ -13,8 +14,11 @@ namespace berth::detail {
 /// One allocator's way to its backend, which remembers whether that can still be used. Thread-safe.
 class Device {
  public:
-  explicit Device(std::shared_ptr<Backend> backend)
-      : backend_(std::move(backend)), health_(traits().asynchronous ? Health::streaming : Health::plain) {}
+  /// `on_loss` must not throw. It may be called with the allocator's lock held, or without.
+  Device(std::shared_ptr<Backend> backend, std::function<void()> on_loss)
+      : backend_(std::move(backend)),
+        on_loss_(std::move(on_loss)),
+        health_(traits().asynchronous ? Health::streaming : Health::plain) {}
 
   [[nodiscard]] const std::shared_ptr<Backend>& backend() const noexcept { return backend_; }
   [[nodiscard]] const BackendTraits& traits() const noexcept { return backend_->traits(); }
@@ -32,7 +36,11 @@ class Device {
     throw Error(ErrorCode::device_lost, "the device failed earlier, and its memory is out of reach");
   }
 
-  void mark_lost() noexcept { health_.store(Health::lost); }
+  void mark_lost() noexcept {
+    health_.store(Health::lost);
+    on_loss_();
+  }
+
   void mark_forked() noexcept { health_.store(Health::forked); }
 
   /// Runs calls of the backend or of its fences, and notices if they say that the device is lost.
@@ -52,6 +60,7 @@ class Device {
   [[nodiscard]] Health health() const noexcept { return health_.load(std::memory_order_relaxed); }
 
   std::shared_ptr<Backend> backend_;
+  std::function<void()> on_loss_;
   std::atomic<Health> health_;
 };
 

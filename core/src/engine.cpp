@@ -32,7 +32,7 @@ Engine::Engine(Recipe recipe)
       rebalancer_ = std::make_unique<Rebalancer>(store_);
     }
     ladder_ = std::make_unique<Ladder>(store_, rebalancer_.get());
-    store_.heap.start(make_policy(recipe, store_.segments));
+    store_.heap.start(make_policy(recipe, store_.segments), store_.limit());
   } catch (...) {
     release_segments();
     throw;

@@ -47,6 +47,11 @@ class Engine final : public AllocatorInterface {
   /// Zeroes a raw block from `offset` to its end.
   void zero_block(const void* pointer, std::size_t offset, Stream stream);
 
+  /// Waits for the default stream, if the caller named no stream and may touch the block at once.
+  void wait_if_for_host(const AllocateOptions& options);
+  /// Lowers a raw block's size, and leaves its place as large as it is.
+  void truncate(const void* pointer, std::size_t bytes);
+
   void finish_host_pin(Block& block);
   [[nodiscard]] ForeignUse* finish_pin(Block& block, Stream stream);
   void end_foreign_use(ForeignUse& use) noexcept;
@@ -57,7 +62,7 @@ class Engine final : public AllocatorInterface {
   ~Engine() override;
 
   [[nodiscard]] void* do_allocate(std::size_t bytes, const AllocateOptions& options) override;
-  void do_deallocate(void* pointer) noexcept override;
+  std::size_t do_deallocate(void* pointer) noexcept override;
   [[nodiscard]] bool do_resize(void* pointer, std::size_t bytes) override;
   [[nodiscard]] Handle do_make_handle(std::size_t bytes, const AllocateOptions& options) override;
   void do_bind(void* pointer, Handle& handle) override;
@@ -75,8 +80,9 @@ class Engine final : public AllocatorInterface {
                           (options.alignment & (options.alignment - 1)) == 0 && !options.zeroed &&
                           store_.device.is_plain();
     if (!is_plain) return nullptr;
-    Block* const block = store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.native()),
-                                          store_.ledger.live_bytes);
+    Block* const block =
+        store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native()),
+                         store_.ledger.live_bytes);
     if (block != nullptr) make_live(*block, bytes);
     return block;
   }

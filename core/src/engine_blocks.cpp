@@ -15,30 +15,47 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
   return allocate_slowly(bytes, options);
 }
 
-void Engine::do_deallocate(void* pointer) noexcept {
-  if (pointer == nullptr) return;
+std::size_t Engine::do_deallocate(void* pointer) noexcept {
+  std::size_t bytes = 0;
+  if (pointer == nullptr) return bytes;
   try {
     const std::lock_guard guard(store_.lock);
     Block* const block = store_.heap.find(pointer);
     if (block == nullptr || block->kind != Block::Kind::raw) [[unlikely]] {
       throw_bad_pointer(pointer);
     }
+    bytes = block->size;
     store_.ledger.remove(*block);
     store_.dispose(*block);
   } catch (...) {
     reporter_.report_current_exception();
   }
+  return bytes;
 }
 
 [[gnu::noinline]] void* Engine::allocate_slowly(std::size_t bytes, const AllocateOptions& options) {
   Lock lock(store_.lock, std::defer_lock);
   const Block* const block = take_slowly(lock, bytes, options);
-  return block != nullptr ? block->address : nullptr;
+  if (block == nullptr) return nullptr;
+  void* const address = block->address;
+  lock.unlock();
+  try {
+    wait_if_for_host(options);
+  } catch (...) {
+    do_deallocate(address);
+    throw;
+  }
+  return address;
+}
+
+void Engine::wait_if_for_host(const AllocateOptions& options) {
+  if (options.stream || store_.order == nullptr || !store_.device.traits().host_accessible) return;
+  store_.device.call([](Backend& backend) { backend.synchronize({}); });
 }
 
 Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options) {
   check_request(bytes, options.alignment);
-  const KnownStream stream = store_.resolve(options.stream);
+  const KnownStream stream = store_.resolve(options.stream.value_or(Stream()));
   if (bytes == 0) return nullptr;
 
   lock.lock();
@@ -51,7 +68,7 @@ Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions&
   if (!options.zeroed) return block;
   try {
     const Unlocked unlocked(lock);
-    zero_block(block->address, 0, options.stream);
+    zero_block(block->address, 0, stream.stream);
   } catch (...) {
     store_.ledger.remove(*block);
     store_.dispose(*block);
@@ -85,13 +102,24 @@ bool Engine::do_resize(void* pointer, std::size_t bytes) {
   // On a stream the bytes that are added or shed would need fences, and a sub-buffer cannot change size.
   if (!store_.device.is_plain() || !store_.device.traits().addressable) return false;
   const std::size_t size = rounded(bytes);
-  const std::optional<Placement> placement =
-      size == block.placement.size ? block.placement : store_.heap.policy().resize(block.placement, size);
+  Policy& policy = store_.heap.policy();
+  std::optional<Placement> placement =
+      size == block.placement.size ? block.placement : policy.resize(block.placement, size);
+  // A cached neighbour may be all that is in the way. For a large block, a flush is cheaper than a copy.
+  if (!placement && !store_.heap.caches(bytes) && store_.heap.flush_cache())
+    placement = policy.resize(block.placement, size);
   if (!placement) return false;
   store_.ledger.remove(block);
   block.placement = *placement;
   make_live(block, bytes);
   return true;
+}
+
+void Engine::truncate(const void* pointer, std::size_t bytes) {
+  const std::lock_guard guard(store_.lock);
+  Block& block = raw_block(pointer);
+  store_.ledger.remove(block);
+  make_live(block, bytes);
 }
 
 void Engine::copy_block(const void* to, const void* from, std::size_t bytes, Stream stream) {

@@ -14,6 +14,8 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
 }
 
 [[gnu::noinline]] Handle Engine::make_handle_slowly(std::size_t bytes, const AllocateOptions& options) {
+  std::optional<Transits::Scope> transit;
+  if (options.zeroed) transit.emplace(store_.transits);
   Lock lock(store_.lock, std::defer_lock);
   Block* const block = take_slowly(lock, bytes, options);
   if (block == nullptr) {
@@ -62,8 +64,6 @@ Handle Engine::attach(Block& block) noexcept {
 void* Engine::do_unbind(Handle& handle) {
   Block* const block = HandleAccess::block(handle);
   if (block == nullptr) return nullptr;
-  if (block->engine != this)
-    reporter_.throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
 
   std::shared_ptr<AllocatorInterface> wrapper;  // Declared first, so that it ends unlocked.
   Pin own = handle.pin();                       // Waits for any move, and keeps the next one away.
@@ -117,9 +117,12 @@ void Engine::free_abandoned(Block& block) noexcept {
     backoff.pause();
   }
   std::shared_ptr<AllocatorInterface> wrapper = make_raw(block);
-  void* const address = block.address;
-  lock.unlock();
-  wrapper->deallocate(address);
+  {
+    const Transits::Scope transit(store_.transits);
+    void* const address = block.address;
+    lock.unlock();
+    wrapper->deallocate(address);
+  }
   wrapper.reset();
   drop_bound_block();
 }

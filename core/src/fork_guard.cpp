@@ -57,6 +57,7 @@ void ForkGuard::in_child() noexcept {
   for (ForkGuard& guard : guards().list) {
     Store& store = guard.store_;
     if (!store.device.traits().survives_fork) store.device.mark_forked();
+    store.transits.forget_all();
     store.lock.unlock();
     store.rebalancing.unlock_and_forget_queue();
   }

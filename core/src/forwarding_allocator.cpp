@@ -1,5 +1,7 @@
 #include <berth/forwarding_allocator.hpp>
 
+#include "core/src/engine.hpp"
+
 namespace berth {
 namespace {
 
@@ -18,7 +20,9 @@ void* ForwardingAllocator::do_allocate(std::size_t bytes, const AllocateOptions&
   return upstream_->do_allocate(bytes, options);
 }
 
-void ForwardingAllocator::do_deallocate(void* pointer) noexcept { upstream_->do_deallocate(pointer); }
+std::size_t ForwardingAllocator::do_deallocate(void* pointer) noexcept {
+  return upstream_->do_deallocate(pointer);
+}
 
 bool ForwardingAllocator::do_resize(void* /*pointer*/, std::size_t /*bytes*/) { return false; }
 
@@ -28,7 +32,7 @@ bool ForwardingAllocator::resize_upstream(void* pointer, std::size_t bytes) {
 
 void ForwardingAllocator::do_bind(void* pointer, Handle& handle) { upstream_->bind(pointer, handle); }
 
-void* ForwardingAllocator::do_unbind(Handle& handle) { return upstream_->do_unbind(handle); }
+void* ForwardingAllocator::do_unbind(Handle& handle) { return upstream_->unbind(handle); }
 
 RebalanceResult ForwardingAllocator::do_rebalance(const RebalanceOptions& options) {
   return upstream_->do_rebalance(options);
@@ -37,7 +41,11 @@ RebalanceResult ForwardingAllocator::do_rebalance(const RebalanceOptions& option
 std::size_t ForwardingAllocator::do_trim(const TrimOptions& options) { return upstream_->do_trim(options); }
 
 Handle ForwardingAllocator::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
-  void* const pointer = allocate(bytes, options);
+  const detail::Transits::Scope transit(engine_.store().transits);
+  // No address leaves this call, so there is nothing for the host to wait for.
+  AllocateOptions on_stream = options;
+  on_stream.stream = options.stream.value_or(Stream());
+  void* const pointer = allocate(bytes, on_stream);
   Handle handle;
   try {
     bind(pointer, handle);

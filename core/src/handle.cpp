@@ -48,6 +48,7 @@ Handle Handle::deep_copy(Stream stream) const {
   AllocatorInterface& allocator = block->has_wrapper ? *block->wrapper : *block->engine;
   // The source is pinned only afterwards: making room for the copy may have to move it.
   Handle copy = allocator.make_handle(size(), {.alignment = block->alignment(), .stream = stream});
+  const detail::Transits::Scope transit(block->engine->store().transits);
   block->engine->copy_block(copy.pin(stream).get(), pin(stream, Access::read).get(), size(), stream);
   return copy;
 }

@@ -10,10 +10,11 @@ Heap::Heap(Device& device, SegmentTable& segments)
       segments_(segments),
       device_(device) {}
 
-void Heap::start(std::unique_ptr<Policy> policy) {
+void Heap::start(std::unique_ptr<Policy> policy, std::size_t limit) {
   policy_ = std::move(policy);
   const PolicyTraits traits = policy_->traits();
-  cache_.configure(traits.cache_up_to, alignment_, segments_.capacity());
+  cache_.configure(traits.cache_up_to, alignment_, limit);
+  allows_reuse_ = traits.allows_reuse;
   max_blocks_ = traits.max_blocks;
   if (max_blocks_ == unlimited) return;
   records_->preallocate(max_blocks_);

@@ -21,7 +21,8 @@ class Heap final : public BlockView {
   Heap& operator=(const Heap&) = delete;
   ~Heap() = default;
 
-  void start(std::unique_ptr<Policy> policy);
+  /// `limit` is the most that blocks can take in all.
+  void start(std::unique_ptr<Policy> policy, std::size_t limit);
   /// Destroys the policy. Blocks that are left can only be dropped.
   void stop() noexcept { policy_.reset(); }
   [[nodiscard]] Policy& policy() const noexcept { return *policy_; }
@@ -64,6 +65,7 @@ class Heap final : public BlockView {
     records_->put_back(block);
   }
 
+  [[nodiscard]] bool caches(std::size_t bytes) const noexcept { return cache_.covers(bytes); }
   /// Returns whether there was anything to flush.
   bool flush_cache();
 
@@ -76,6 +78,7 @@ class Heap final : public BlockView {
   [[nodiscard]] Block* find(const void* address) const noexcept { return index_.find(address); }
   [[nodiscard]] const std::shared_ptr<Slab<Block>>& records() const noexcept { return records_; }
   [[nodiscard]] std::size_t default_alignment() const noexcept { return alignment_; }
+  [[nodiscard]] bool allows_reuse() const noexcept { return allows_reuse_; }
   [[nodiscard]] std::size_t max_blocks() const noexcept { return max_blocks_; }
 
   [[nodiscard]] Mobility mobility(BlockId block) const override;
@@ -122,6 +125,7 @@ class Heap final : public BlockView {
   SegmentTable& segments_;
   Device& device_;
   std::size_t max_blocks_ = unlimited;
+  bool allows_reuse_ = true;
 };
 
 }  // namespace berth::detail

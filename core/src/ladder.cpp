@@ -8,17 +8,19 @@ namespace {
 /// Other threads may take a hole while it is being opened, or pin what was to move.
 constexpr int most_holes = 256;
 /// A callback may help by unpinning, which shows nowhere, but one that always says yes must not hang us.
-constexpr int most_calls_without_a_free = 8;
+constexpr int most_calls_that_free_nothing = 64;
 
 }  // namespace
 
 Block* Ladder::climb(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream) {
-  for (int idle_calls = 0;;) {
+  const Transits::Pause pause(store_.transits);
+  Pressure pressure{.requested_bytes = bytes, .stream = stream.stream};
+  for (int idle_calls = 0;; ++pressure.earlier_calls) {
     if (Block* const block = without_moving(request)) return block;
     if (Block* const block = by_moving(lock, request, stream)) return block;
-    const std::uint64_t frees = store_.ledger.frees;
-    if (idle_calls == most_calls_without_a_free || !ask_for_relief(lock, bytes)) return nullptr;
-    idle_calls = store_.ledger.frees == frees ? idle_calls + 1 : 0;
+    const std::size_t placed = store_.ledger.placed_bytes;
+    if (idle_calls == most_calls_that_free_nothing || !ask_for_relief(lock, pressure)) return nullptr;
+    if (store_.ledger.placed_bytes >= placed) ++idle_calls;
   }
 }
 
@@ -61,20 +63,23 @@ Block* Ladder::by_moving(Lock& lock, const Request& request, const KnownStream& 
     if (Block* const block = without_moving(request)) return block;
   }
   for (int holes = 0; holes < most_holes; ++holes) {
-    if (is_hopeless(request) || !rebalancer_->open_hole(lock, request, stream)) break;
+    const std::uint64_t transits = store_.transits.ended();
+    if (is_hopeless(request)) break;
+    if (!rebalancer_->open_hole(lock, request, stream) && !store_.transits.wait_for_one(lock, transits))
+      break;
     if (Block* const block = without_moving(request)) return block;
   }
   return nullptr;
 }
 
-bool Ladder::ask_for_relief(Lock& lock, std::size_t bytes) {
+bool Ladder::ask_for_relief(Lock& lock, const Pressure& pressure) {
   const ReentryGuard guard(this);
   if (callback_ == nullptr || guard.is_nested()) return false;
   std::shared_ptr<PressureCallback> held = callback_;
   const Unlocked unlocked(lock);
   // If it was replaced meanwhile, it and what it owns must end while we are still unlocked.
   const std::shared_ptr<PressureCallback> callback = std::move(held);
-  return (*callback)(bytes);
+  return (*callback)(pressure);
 }
 
 }  // namespace berth::detail

@@ -28,7 +28,7 @@ class Ladder {
   [[nodiscard]] Block* without_moving(const Request& request);
   [[nodiscard]] Block* by_moving(Lock& lock, const Request& request, const KnownStream& stream);
   [[nodiscard]] bool release_idle_segments(const Request& request) const;
-  [[nodiscard]] bool ask_for_relief(Lock& lock, std::size_t bytes);
+  [[nodiscard]] bool ask_for_relief(Lock& lock, const Pressure& pressure);
   [[nodiscard]] bool is_hopeless(const Request& request) const noexcept {
     return request.size > store_.available();
   }

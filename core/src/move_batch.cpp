@@ -1,6 +1,7 @@
 #include "core/src/move_batch.hpp"
 
-#include <algorithm>
+#include <exception>
+#include <span>
 
 namespace berth::detail {
 namespace {
@@ -46,7 +47,7 @@ MoveBatch::Claim MoveBatch::claim(Block& block, const Move& move) {
     if (reserve_destination(block, {move.block, block.placement, move.to})) return Claim::claimed;
   } catch (...) {
     block.state.fetch_sub(Binding::moving, std::memory_order_release);
-    cancel();
+    finish(0);
     throw;
   }
   block.state.fetch_sub(Binding::moving, std::memory_order_release);
@@ -68,25 +69,20 @@ bool MoveBatch::reserve_destination(Block& block, const Move& move) {
 
 void MoveBatch::run(Lock& lock, const KnownStream& stream) {
   if (is_empty()) return;
+  std::size_t copied = 0;
+  std::exception_ptr failure;
   try {
     wait_for_users(stream);
-  } catch (...) {
-    cancel();
-    throw;
-  }
-  try {
     const Unlocked unlocked(lock);
-    copier_.run(transfers_, stream.stream);
+    copier_.run(transfers_, stream.stream, copied);
   } catch (...) {
-    order_free_space(stream);
-    if (overwrites_sources()) store_.device.mark_lost();
-    cancel();
-    store_.device.require_usable();
-    throw;
+    failure = std::current_exception();
   }
   order_free_space(stream);
-  commit(stream);
+  for (std::size_t i = 0; i < copied; ++i) commit(blocks_[i], moves_[i].to, stream);
+  finish(copied);
   store_.device.require_usable();
+  if (failure) std::rethrow_exception(failure);
 }
 
 void MoveBatch::wait_for_users(const KnownStream& stream) {
@@ -111,36 +107,17 @@ void MoveBatch::order_free_space(const KnownStream& stream) noexcept {
   }
 }
 
-bool MoveBatch::overwrites_sources() const noexcept {
-  return std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& writer) {
-    return std::any_of(transfers_.begin(), transfers_.end(), [&](const Transfer& reader) {
-      return overlap(writer.to, writer.bytes, reader.from, reader.bytes);
-    });
-  });
+void MoveBatch::commit(const Claimed& claimed, const Placement& to, const KnownStream& stream) noexcept {
+  Block& block = *claimed.block;
+  store_.heap.relocate(block, to, claimed.address);
+  store_.ledger.moved_bytes += block.size;
+  if (store_.order == nullptr) return;
+  // An unattached stream may be gone by the next pin, but home has been made to wait for it.
+  BlockUses::arrive(block, stream.is_foreign() ? store_.order->home() : stream.lane);
 }
 
-void MoveBatch::commit(const KnownStream& stream) {
-  for (std::size_t i = 0; i < blocks_.size(); ++i) {
-    Block& block = *blocks_[i].block;
-    store_.heap.relocate(block, moves_[i].to, blocks_[i].address);
-    store_.ledger.moved_bytes += block.size;
-    // An unattached stream may be gone by the next pin, but home has been made to wait for it.
-    if (store_.order != nullptr)
-      BlockUses::arrive(block, stream.is_foreign() ? store_.order->home() : stream.lane);
-  }
-  finish(true);
-}
-
-void MoveBatch::cancel() {
-  for (const Claimed& claimed : blocks_) store_.heap.close(claimed.address);
-  finish(false);
-}
-
-void MoveBatch::finish(bool copied) {
-  if (!store_.device.is_usable()) {
-    // From here on no pin may hand out bytes, not even one that is waiting for this batch.
-    store_.heap.records()->for_each([](Block& block) { block.state.fetch_or(Binding::supervised); });
-  }
+void MoveBatch::finish(std::size_t copied) {
+  for (const Claimed& claimed : std::span(blocks_).subspan(copied)) store_.heap.close(claimed.address);
   for (const Claimed& claimed : blocks_)
     claimed.block->state.fetch_sub(Binding::moving, std::memory_order_release);
 

@@ -39,10 +39,9 @@ class MoveBatch {
   [[nodiscard]] bool reserve_destination(Block& block, const Move& move);
   void wait_for_users(const KnownStream& stream);
   void order_free_space(const KnownStream& stream) noexcept;
-  [[nodiscard]] bool overwrites_sources() const noexcept;
-  void commit(const KnownStream& stream);
-  void cancel();
-  void finish(bool copied);
+  void commit(const Claimed& claimed, const Placement& to, const KnownStream& stream) noexcept;
+  /// Ends the batch, and undoes all but its first `copied` moves.
+  void finish(std::size_t copied);
 
   Store& store_;
   Copier copier_;

@@ -99,8 +99,8 @@ std::optional<Placement> PlacementGuard::begin_move(const Move& move) {
   return to;
 }
 
-void PlacementGuard::end_moves(std::span<const Move> moves, bool copied) {
-  for (const Move& move : copied ? moves : std::span<const Move>()) {
+void PlacementGuard::end_moves(std::span<const Move> moves, std::size_t copied) {
+  for (const Move& move : moves.first(copied)) {
     auto node = sizes_.extract({move.from.segment, move.from.offset});
     node.key() = {move.to.segment, move.to.offset};
     sizes_.insert(std::move(node));

@@ -31,7 +31,7 @@ class PlacementGuard final : public Policy, private SegmentSource {
   [[nodiscard]] MovePlan plan_compaction(const BlockView& blocks) override;
   [[nodiscard]] MovePlan plan_hole(const Request& request, const BlockView& blocks) override;
   [[nodiscard]] std::optional<Placement> begin_move(const Move& move) override;
-  void end_moves(std::span<const Move> moves, bool copied) override;
+  void end_moves(std::span<const Move> moves, std::size_t copied) override;
 
  private:
   using Start = std::pair<SegmentId, std::size_t>;

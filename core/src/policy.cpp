@@ -11,6 +11,6 @@ std::optional<std::size_t> Policy::largest_free(const BlockView& /*blocks*/) con
 MovePlan Policy::plan_compaction(const BlockView& /*blocks*/) { return {}; }
 MovePlan Policy::plan_hole(const Request& /*request*/, const BlockView& /*blocks*/) { return {}; }
 std::optional<Placement> Policy::begin_move(const Move& /*move*/) { return std::nullopt; }
-void Policy::end_moves(std::span<const Move> /*moves*/, bool /*copied*/) {}
+void Policy::end_moves(std::span<const Move> /*moves*/, std::size_t /*copied*/) {}
 
 }  // namespace berth

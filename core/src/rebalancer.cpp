@@ -24,6 +24,11 @@ RebalanceResult Rebalancer::compact(Lock& lock, std::size_t max_bytes, const Kno
     adopt(std::move(plan));
     carry_out(lock, stream, run);
   }
+  if (max_bytes == 0) {
+    // The plan was only a question, so a segment that the policy took for it goes back.
+    adopt({});
+    store_.heap.policy().trim(unlimited);
+  }
   std::sort(run.pinned.begin(), run.pinned.end());
   run.pinned.erase(std::unique(run.pinned.begin(), run.pinned.end()), run.pinned.end());
   run.result.skipped_pinned = run.pinned.size();

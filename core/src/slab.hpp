@@ -1,6 +1,8 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <bit>
 #include <cassert>
 #include <cstddef>
@@ -21,19 +23,19 @@ class Slab {
   Slab& operator=(const Slab&) = delete;
   ~Slab() {
     for_each([](T& record) { std::destroy_at(&record); });
-    for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
+    for (std::size_t chunk = 0; room_before(chunk) < size(); ++chunk) {
       std::allocator<T>().deallocate(chunks_[chunk], first_chunk_ << chunk);
     }
   }
 
   /// Makes exactly `count` records at once. Only for a slab that has none yet.
   void preallocate(std::size_t count) {
-    assert(made_ == 0);
+    assert(size() == 0);
     first_chunk_ = count;
     reserve(count);
   }
 
-  [[nodiscard]] std::size_t size() const noexcept { return made_; }
+  [[nodiscard]] std::size_t size() const noexcept { return made_.load(std::memory_order_acquire); }
   [[nodiscard]] std::size_t spare() const noexcept { return spare_count_; }
 
   /// After this, `count` calls of `take` are safe. Throws `std::bad_alloc`.
@@ -60,16 +62,17 @@ class Slab {
 
   /// The record with this index, taken or not, or null.
   [[nodiscard]] T* find(std::size_t index) const noexcept {
-    if (index >= made_) return nullptr;
-    const auto chunk = static_cast<std::size_t>(std::bit_width(index / first_chunk_ + 1)) - 1;
+    if (index >= size()) return nullptr;
+    const std::size_t chunk = chunk_of(index);
     return chunks_[chunk] + (index - room_before(chunk));
   }
 
-  /// Visits every record, taken or not.
+  /// Visits every record, taken or not. It alone may run beside the other members.
   template <class Visitor>
   void for_each(Visitor visit) const {
-    for (std::size_t chunk = 0; chunk < chunks_.size(); ++chunk) {
-      std::for_each_n(chunks_[chunk], std::min(first_chunk_ << chunk, made_ - room_before(chunk)),
+    const std::size_t made = size();
+    for (std::size_t chunk = 0; room_before(chunk) < made; ++chunk) {
+      std::for_each_n(chunks_[chunk], std::min(first_chunk_ << chunk, made - room_before(chunk)),
                       std::ref(visit));
     }
   }
@@ -80,22 +83,28 @@ class Slab {
     return (first_chunk_ << chunk) - first_chunk_;
   }
 
+  [[nodiscard]] std::size_t chunk_of(std::size_t index) const noexcept {
+    return static_cast<std::size_t>(std::bit_width(index / first_chunk_ + 1)) - 1;
+  }
+
   [[gnu::noinline]] void make_record() {
-    if (const std::size_t chunk = chunks_.size(); made_ == room_before(chunk)) {
+    const std::size_t index = size();
+    const std::size_t chunk = chunk_of(index);
+    if (index == room_before(chunk)) {
       if (room_before(chunk + 1) > UINT32_MAX) throw std::bad_alloc();
       spare_.resize(room_before(chunk + 1));
-      chunks_.reserve(chunk + 1);
-      chunks_.push_back(std::allocator<T>().allocate(first_chunk_ << chunk));
+      chunks_[chunk] = std::allocator<T>().allocate(first_chunk_ << chunk);
     }
-    T* const place = chunks_.back() + (made_ - room_before(chunks_.size() - 1));
-    put_back(*std::construct_at(place, static_cast<std::uint32_t>(made_++)));
+    put_back(
+        *std::construct_at(chunks_[chunk] + (index - room_before(chunk)), static_cast<std::uint32_t>(index)));
+    made_.store(index + 1, std::memory_order_release);
   }
 
   std::size_t spare_count_ = 0;
   std::vector<T*> spare_;  ///< Has room for every record, so that `put_back` cannot fail.
-  std::vector<T*> chunks_;
   std::size_t first_chunk_ = 64;
-  std::size_t made_ = 0;
+  std::atomic<std::size_t> made_{0};
+  std::array<T*, 32> chunks_{};
 };
 
 }  // namespace berth::detail

@@ -9,13 +9,14 @@
 #include "core/src/segment_table.hpp"
 #include "core/src/spin_lock.hpp"
 #include "core/src/stream_order.hpp"
+#include "core/src/transits.hpp"
 
 namespace berth::detail {
 
 /// The state that the parts of one allocator share, and the lock that guards it.
 struct Store {
   Store(std::shared_ptr<Backend> backend, std::size_t capacity)
-      : device(std::move(backend)),
+      : device(std::move(backend), [this] { supervise_all_pins(); }),
         segments(device, capacity),
         heap(device, segments),
         order(device.traits().asynchronous ? std::make_unique<StreamOrder>(device, segments, heap)
@@ -27,6 +28,11 @@ struct Store {
     device.require_usable();
     if (order != nullptr) return order->resolve(stream);
     return {stream, reinterpret_cast<std::uintptr_t>(stream.native())};
+  }
+
+  /// Makes every later pin ask the allocator, and so learn that the device is lost. It needs no lock.
+  void supervise_all_pins() const noexcept {
+    heap.records()->for_each([](Block& block) { block.state.fetch_or(Binding::supervised); });
   }
 
   /// Sends a freed block on its way back to the policy.
@@ -64,7 +70,8 @@ struct Store {
   SegmentTable segments;
   Heap heap;
   std::unique_ptr<StreamOrder> order;  ///< Null for a synchronous backend.
-  Turnstile rebalancing;               ///< Taken before the lock, never under it.
+  Transits transits;
+  Turnstile rebalancing;  ///< Taken before the lock, never under it.
 };
 
 }  // namespace berth::detail

@@ -6,8 +6,6 @@ namespace berth::detail {
 namespace {
 
 constexpr StreamId several_streams = ~StreamId{0};
-/// A held block serves requests that are smaller by up to this share of their size.
-constexpr std::size_t slack_share = 4;
 /// Two lanes that take turns must not pass home back and forth: each pass costs the other a fence.
 constexpr unsigned frees_to_become_home = 64;
 
@@ -29,12 +27,11 @@ void StreamOrder::detach(const KnownStream& stream) {
 }
 
 Block* StreamOrder::take_held(const KnownStream& stream, const Request& request) noexcept {
-  const auto found = held_.lower_bound({stream.id, request.size});
-  if (found == held_.end()) return nullptr;
-  const auto [user, size] = found->first;
+  // Only its own size will do: what a smaller block left unused could not be won back under pressure.
+  const auto found = held_.find({stream.id, request.size});
+  if (found == held_.end() || !heap_.allows_reuse()) return nullptr;
   Block* const block = found->second;
-  if (user != stream.id || size - request.size > request.size / slack_share) return nullptr;
-  if (block->alignment() < request.alignment) return nullptr;
+  if (block->alignment() < request.alignment || block->placement.size < request.size) return nullptr;
   held_.erase(found);
   block->set_alignment(request.alignment);
   return block;
@@ -79,7 +76,7 @@ bool StreamOrder::try_hold(Block& block) {
   block.kind = Block::Kind::pending;
   try {
     uses_.end_raw_uses(block);
-    held_.emplace(std::pair(sole_user(block), block.placement.size), &block);
+    held_.emplace(std::pair(sole_user(block), align_up(block.size, heap_.default_alignment())), &block);
     return true;
   } catch (...) {
     // With no event or no heap to be had, the block can still be made safe. If that fails too it stays

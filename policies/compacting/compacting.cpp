@@ -14,14 +14,12 @@ class CompactingPolicy final : public SpacePolicy {
  public:
   CompactingPolicy(const Options& options, SegmentSource& source)
       : SpacePolicy(source),
-        source_(source),
+        refuge_{source},
         growth_(source, space()),
         grows_(source.capacity() == unlimited),
         auto_rebalance_(options.flag("auto_rebalance")) {
     if (grows_) return;
-    const std::vector<Segment> segments = acquire_whole_capacity(source);
-    for (const Segment& segment : segments) space().add_segment(segment, source);
-    is_one_segment_ = segments.size() == 1;
+    for (const Segment& segment : acquire_whole_capacity(source)) space().add_segment(segment, source);
   }
 
   std::optional<Placement> grow(const Request& request) override {
@@ -35,26 +33,29 @@ class CompactingPolicy final : public SpacePolicy {
   }
 
   MovePlan plan_compaction(const BlockView& blocks) override {
-    return grows_ ? plan_emptying(space(), blocks, &source_) : plan_packing(space(), blocks);
+    return grows_ ? plan_emptying(space(), blocks, &refuge_) : plan_packing(space(), blocks);
   }
 
   MovePlan plan_hole(const Request& request, const BlockView& blocks) override {
     if (!auto_rebalance_) return {};
     MovePlan plan = detail::plan_hole(space(), request, blocks);
-    if (!plan.moves.empty() || is_one_segment_) return plan;
-    // No segment can make room by itself. Packing may leave one empty, or let the backend give a larger one.
-    return grows_ ? plan_emptying(space(), blocks, nullptr) : plan_packing(space(), blocks);
+    // If no window will do, the holes elsewhere may have to be joined first. Failing that, a segment that is
+    // emptied and released may let the backend give a larger one.
+    if (plan.moves.empty()) plan = plan_packing(space(), blocks, &request);
+    if (plan.moves.empty() && grows_) plan = plan_emptying(space(), blocks, nullptr);
+    return plan;
   }
 
   std::optional<Placement> begin_move(const Move& move) override { return space().begin_move(move); }
-  void end_moves(std::span<const Move> moves, bool copied) override { space().end_moves(moves, copied); }
+  void end_moves(std::span<const Move> moves, std::size_t copied) override {
+    space().end_moves(moves, copied);
+  }
 
  private:
-  SegmentSource& source_;
+  Refuge refuge_;
   Growth growth_;
   bool grows_;
   bool auto_rebalance_;
-  bool is_one_segment_ = false;
 };
 
 }  // namespace

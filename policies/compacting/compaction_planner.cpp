@@ -55,9 +55,10 @@ struct Occupancy {
 
 class Emptier {
  public:
-  Emptier(Space& space, const BlockView& blocks) : space_(space), blocks_(blocks) {}
+  Emptier(Space& space, const BlockView& blocks, Refuge* refuge)
+      : space_(space), blocks_(blocks), refuge_(refuge) {}
 
-  MovePlan plan(SegmentSource* source) && {
+  MovePlan plan() && {
     const std::vector<Occupancy> segments = survey();
     std::size_t used_later = 0;
     for (const Occupancy& segment : segments) used_later += segment.used;
@@ -66,9 +67,9 @@ class Emptier {
     for (const Occupancy& segment : segments) {
       used_later -= segment.used;
       if (try_to_empty(segment)) continue;
-      source != nullptr&& segment.is_wasteful(used_later) ? wasteful.push_back(segment) : keep(segment);
+      refuge_ != nullptr&& segment.is_wasteful(used_later) ? wasteful.push_back(segment) : keep(segment);
     }
-    if (!wasteful.empty()) add_segment_for(wasteful, *source);
+    if (!wasteful.empty()) add_segment_for(wasteful, *refuge_);
     for (const Occupancy& segment : wasteful) {
       if (!try_to_empty(segment)) keep(segment);
     }
@@ -80,7 +81,7 @@ class Emptier {
   [[nodiscard]] std::vector<Occupancy> survey() const {
     std::vector<Occupancy> segments;
     space_.for_each_segment([&](const Segment& segment, const Range& wall) {
-      Occupancy occupancy{segment, &wall};
+      Occupancy occupancy{segment, &wall, 0, refuge_ == nullptr || refuge_->segment != segment.id};
       for_each_block(wall, [&](const Range& block) {
         occupancy.used += block.size + blocks_.alignment(block.block) - space_.alignment();
         occupancy.can_empty = occupancy.can_empty && blocks_.mobility(block.block) == Mobility::movable;
@@ -122,32 +123,38 @@ class Emptier {
     kept_room_.add_all(own);
   }
 
-  void add_segment_for(const std::vector<Occupancy>& wasteful, SegmentSource& source) {
+  void add_segment_for(const std::vector<Occupancy>& wasteful, Refuge& refuge) {
     std::size_t used = 0;
     for (const Occupancy& segment : wasteful) used += segment.used;
-    const std::optional<Segment> segment = source.acquire(align_up(used, Growth::granule));
+    const std::optional<Segment> segment = refuge.source.acquire(align_up(used, Growth::granule));
     if (!segment) return;
-    kept_room_.add({*segment, 0, segment->size, &space_.add_segment(*segment, source)});
+    kept_room_.add({*segment, 0, segment->size, &space_.add_segment(*segment, refuge.source)});
+    refuge.segment = segment->id;
   }
 
   Space& space_;
   const BlockView& blocks_;
+  Refuge* refuge_;
   Gaps kept_room_;
   MovePlan plan_;
 };
 
 }  // namespace
 
-MovePlan plan_packing(const Space& space, const BlockView& blocks) {
+MovePlan plan_packing(const Space& space, const BlockView& blocks, const Request* request) {
   MovePlan plan;
   Gaps gaps;
   space.for_each_segment(
       [&](const Segment& segment, const Range& wall) { pack(segment, wall, blocks, gaps, plan); });
+  if (request != nullptr && !gaps.find(request->size, request->alignment)) return {};
   return plan;
 }
 
-MovePlan plan_emptying(Space& space, const BlockView& blocks, SegmentSource* source) {
-  return Emptier(space, blocks).plan(source);
+MovePlan plan_emptying(Space& space, const BlockView& blocks, Refuge* refuge) {
+  MovePlan plan = Emptier(space, blocks, refuge).plan();
+  if (!plan.moves.empty() || refuge == nullptr || !refuge->segment) return plan;
+  refuge->segment.reset();  // It has all that it will get, and is now judged like any other.
+  return Emptier(space, blocks, refuge).plan();
 }
 
 }  // namespace berth::detail

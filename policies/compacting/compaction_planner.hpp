@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <berth/placement.hpp>
 
 #include "policies/support/space.hpp"
@@ -8,10 +10,20 @@ namespace berth::detail {
 
 /// Plans packing every movable block towards the start of the first segment. The room in front of a block
 /// that cannot move is filled with later blocks that fit. O(blocks).
-[[nodiscard]] MovePlan plan_packing(const Space& space, const BlockView& blocks);
+/// Given a `request`, the plan is empty unless it makes room for that.
+[[nodiscard]] MovePlan plan_packing(const Space& space, const BlockView& blocks,
+                                    const Request* request = nullptr);
 
-/// Plans emptying as many segments as it can, sparsest first, and packing the rest. Given a `source`, it may
-/// add one tight segment to `space`, for blocks that would otherwise hold mostly empty ones.
-[[nodiscard]] MovePlan plan_emptying(Space& space, const BlockView& blocks, SegmentSource* source);
+/// Where blocks go that would otherwise hold mostly empty segments.
+struct Refuge {
+  SegmentSource& source;
+  /// The tight segment that was last taken for them. It outlives a plan, for while it is being filled it
+  /// looks as wasteful as those that it replaces.
+  std::optional<SegmentId> segment{};
+};
+
+/// Plans emptying as many segments as it can, sparsest first, and packing the rest. Given a `refuge`, it may
+/// add one segment to `space`.
+[[nodiscard]] MovePlan plan_emptying(Space& space, const BlockView& blocks, Refuge* refuge);
 
 }  // namespace berth::detail

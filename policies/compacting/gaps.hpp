@@ -18,8 +18,8 @@ struct Gap {
   const Range* anchor = nullptr;  ///< What will stand just before it; see `Space::begin_move`.
 
   [[nodiscard]] std::size_t size() const noexcept { return end - begin; }
-  [[nodiscard]] bool fits(const Range& block, std::size_t alignment) const noexcept {
-    return segment.aligned(begin, alignment) + block.size <= end;
+  [[nodiscard]] bool fits(std::size_t bytes, std::size_t alignment) const noexcept {
+    return segment.aligned(begin, alignment) + bytes <= end;
   }
 
   /// Puts a block at the low end, and returns the move that takes it there.
@@ -48,23 +48,33 @@ class Gaps {
     return by_size_.empty() ? 0 : by_size_.rbegin()->first;
   }
 
-  /// Puts a block in the smallest gap that takes it and that `is_allowed`.
-  template <class Predicate>
-  [[nodiscard]] std::optional<Move> fill(const Range& block, std::size_t alignment, Predicate is_allowed) {
-    for (auto entry = by_size_.lower_bound({block.size, 0}); entry != by_size_.end(); ++entry) {
-      const std::size_t index = entry->second;
-      Gap gap = gaps_[index];
-      if (!gap.fits(block, alignment) || !is_allowed(gap)) continue;
-      history_.emplace_back(index, gap);
-      const Move move = gap.push(block, alignment);
-      replace(index, gap);
-      return move;
+  /// How many have been added; the next one gets this index.
+  [[nodiscard]] std::size_t count() const noexcept { return gaps_.size(); }
+
+  /// The index of one of the smallest gaps that take `size` bytes with `alignment`.
+  [[nodiscard]] std::optional<std::size_t> find(std::size_t size, std::size_t alignment) const {
+    // Past a few that padding rules out, skip to those that it cannot.
+    constexpr int most_misfits = 16;
+    auto entry = by_size_.lower_bound({size, 0});
+    for (int misfits = 0; entry != by_size_.end() && !gaps_[entry->second].fits(size, alignment); ++misfits) {
+      entry = misfits < most_misfits ? std::next(entry) : by_size_.lower_bound({size + alignment, 0});
     }
-    return std::nullopt;
+    return entry != by_size_.end() ? std::optional(entry->second) : std::nullopt;
   }
 
   [[nodiscard]] std::optional<Move> fill(const Range& block, std::size_t alignment) {
-    return fill(block, alignment, [](const Gap&) { return true; });
+    const std::optional<std::size_t> index = find(block.size, alignment);
+    if (!index) return std::nullopt;
+    Gap gap = history_.emplace_back(*index, gaps_[*index]).second;
+    const Move move = gap.push(block, alignment);
+    replace(*index, gap);
+    return move;
+  }
+
+  /// Makes a gap unusable, as if it were filled.
+  void close(std::size_t index) {
+    history_.emplace_back(index, gaps_[index]);
+    replace(index, {});
   }
 
   /// Keeps, or takes back, the fills since the last call of either.

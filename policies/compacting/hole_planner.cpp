@@ -11,6 +11,9 @@ namespace {
 /// finding out which windows live up to it.
 constexpr std::size_t most_windows_tried = 32;
 constexpr int most_widenings = 4;
+/// Where windows span much of a large heap, a few tries must do.
+constexpr std::size_t most_passes_over_heap = 4;
+constexpr std::size_t pieces_always_affordable = 20'000;
 
 struct Piece {
   enum class Kind : std::uint8_t { hole, movable, barrier };
@@ -18,6 +21,7 @@ struct Piece {
   const Range* range;
   std::size_t size;
   Kind kind;
+  std::uint32_t gap = 0;  ///< A hole's index among the gaps.
 
   [[nodiscard]] std::size_t cost() const noexcept { return kind == Kind::movable ? size : 0; }
   /// The room that it yields, if blocks of up to `evacuable` bytes can leave.
@@ -46,7 +50,10 @@ class HolePlanner {
   MovePlan plan() && {
     // Sliding alone is sure to work, so its best window is the one to beat.
     for (const Window& window : cheapest_windows(0, 1)) try_window(window);
-    for (const Window& window : cheapest_windows(outside_.largest(), most_windows_tried)) try_window(window);
+    for (const Window& window : cheapest_windows(outside_.largest(), most_windows_tried)) {
+      if (pieces_packed_ > pieces_always_affordable + most_passes_over_heap * pieces_.size()) break;
+      try_window(window);
+    }
     if (best_cost_ == unlimited) try_whole_spans();
     return {std::move(best_), {}};
   }
@@ -56,13 +63,14 @@ class HolePlanner {
     pieces_.push_back({&wall, 0, Piece::Kind::barrier});
     for (const Range* range = &wall.after(); range->kind != Range::Kind::wall; range = &range->after()) {
       Piece::Kind kind = Piece::Kind::hole;
+      const auto gap = static_cast<std::uint32_t>(outside_.count());
       if (range->kind == Range::Kind::hole) {
         outside_.add({segment, range->offset, range->end(), &range->before()});
       } else {
         kind =
             blocks_.mobility(range->block) == Mobility::movable ? Piece::Kind::movable : Piece::Kind::barrier;
       }
-      pieces_.push_back({range, range->size, kind});
+      pieces_.push_back({range, range->size, kind, gap});
     }
   }
 
@@ -141,9 +149,10 @@ class HolePlanner {
   /// Works out a window's moves, and keeps them if they are the best so far. Returns the bytes by which the
   /// hole would be too small.
   [[nodiscard]] std::size_t pack(const Window& window) {
+    pieces_packed_ += window.end - window.begin;
     Gap room = extent(window);
     std::vector<Move> moves;
-    for (const Range* block : evacuate(window, room, moves)) {
+    for (const Range* block : evacuate(window, moves)) {
       const Move move = room.push(*block, blocks_.alignment(block->block));
       if (move.to.offset != block->offset) moves.push_back(move);
     }
@@ -160,21 +169,18 @@ class HolePlanner {
   }
 
   /// Sends a window's blocks to holes outside it, largest first. Returns those that stay, in address order.
-  [[nodiscard]] std::vector<const Range*> evacuate(const Window& window, const Gap& room,
-                                                   std::vector<Move>& moves) {
+  [[nodiscard]] std::vector<const Range*> evacuate(const Window& window, std::vector<Move>& moves) {
     std::vector<const Range*> blocks;
     for (std::size_t i = window.begin; i < window.end; ++i) {
-      if (pieces_[i].kind == Piece::Kind::movable) blocks.push_back(pieces_[i].range);
+      pieces_[i].kind == Piece::Kind::hole ? outside_.close(pieces_[i].gap)
+                                           : blocks.push_back(pieces_[i].range);
     }
     std::sort(blocks.begin(), blocks.end(), [](const Range* one, const Range* other) {
       return std::pair(other->size, one->offset) < std::pair(one->size, other->offset);
     });
-    const auto is_outside = [&](const Gap& gap) {
-      return gap.segment.id != room.segment.id || gap.end <= room.begin || gap.begin >= room.end;
-    };
     std::vector<const Range*> staying;
     for (const Range* block : blocks) {
-      const std::optional<Move> move = outside_.fill(*block, blocks_.alignment(block->block), is_outside);
+      const std::optional<Move> move = outside_.fill(*block, blocks_.alignment(block->block));
       move ? moves.push_back(*move) : staying.push_back(block);
     }
     outside_.roll_back();
@@ -190,6 +196,7 @@ class HolePlanner {
   Gaps outside_;
   std::vector<Move> best_;
   std::size_t best_cost_ = unlimited;
+  std::size_t pieces_packed_ = 0;
 };
 
 }  // namespace

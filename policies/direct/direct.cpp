@@ -7,6 +7,8 @@ class DirectPolicy final : public Policy {
  public:
   explicit DirectPolicy(SegmentSource& source) noexcept : source_(source) {}
 
+  [[nodiscard]] PolicyTraits traits() const override { return {.allows_reuse = false}; }
+
   std::optional<Placement> place(const Request& /*request*/) override { return std::nullopt; }
 
   std::optional<Placement> grow(const Request& request) override {

@@ -79,7 +79,7 @@ class Space {
   /// just before the destination, which saves searching for it. The old place stays vacated until
   /// `end_moves`.
   [[nodiscard]] std::optional<Placement> begin_move(const Move& move);
-  void end_moves(std::span<const Move> moves, bool copied) noexcept;
+  void end_moves(std::span<const Move> moves, std::size_t copied) noexcept;
 
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const;
   [[nodiscard]] std::size_t alignment() const noexcept { return alignment_; }

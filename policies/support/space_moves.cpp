@@ -20,10 +20,11 @@ std::optional<Placement> Space::begin_move(const Move& move) {
   return block.placement();
 }
 
-void Space::end_moves(std::span<const Move> moves, bool copied) noexcept {
-  for (auto move = moves.rbegin(); !copied && move != moves.rend(); ++move) {
+void Space::end_moves(std::span<const Move> moves, std::size_t copied) noexcept {
+  for (std::size_t count = moves.size(); count > copied; --count) {
+    const Placement& origin = moves[count - 1].from;
     [[maybe_unused]] const bool undone =
-        relocate(Range::of(move->from), move->from, *segments_[move->from.segment].wall, unlimited);
+        relocate(Range::of(origin), origin, *segments_[origin.segment].wall, unlimited);
     assert(undone);
   }
   vacated_.clear_and_dispose([this](Range* range) { make_hole(*range); });

@@ -127,5 +127,13 @@ TEST(CallersDeviceMemory, IsNeverTouched) {
   EXPECT_EQ(memory->stats().live_blocks, 1U);
 }
 
+TEST(RegionBackend, AnOddOneIsNeverOverrunWhateverTheCapacitySays) {
+  alignas(64) std::array<std::byte, 1000> buffer{};
+  const auto memory =
+      make_allocator(make_backend(Region{buffer.data(), buffer.size()}), "caching:capacity=1MiB");
+  memory->deallocate(memory->allocate(1000));
+  EXPECT_EQ(memory->try_allocate(1024), nullptr);
+}
+
 }  // namespace
 }  // namespace berth::testing

@@ -38,8 +38,9 @@ TEST_P(Conformance, ThePressureCallbackCanMakeRoom) {
   if (!is_bounded()) GTEST_SKIP() << "there is no limit to reach";
   std::vector<void*> blocks = exhaust(2_MiB);
   std::size_t calls = 0;
-  memory->set_pressure_callback([&](std::size_t bytes) {
-    EXPECT_EQ(bytes, 2_MiB);
+  memory->set_pressure_callback([&](const Pressure& pressure) {
+    EXPECT_EQ(pressure.requested_bytes, 2_MiB);
+    EXPECT_EQ(pressure.earlier_calls, calls);
     EXPECT_EQ(memory->try_allocate(capacity), nullptr);  // Unlocked, and not called again from within.
     ++calls;
     memory->deallocate(blocks.back());
@@ -61,6 +62,16 @@ TEST_P(Conformance, TrimReleasesOnlyWhatIsIdle) {
   EXPECT_EQ(memory->stats().reserved_bytes, before - released);
   EXPECT_EQ(memory->trim(), 0U);
   EXPECT_TRUE(holds(*memory, kept, 1));
+}
+
+TEST_P(Conformance, ShrinkingABlockNeedsNoRoom) {
+  if (!is_bounded()) GTEST_SKIP() << "there is no limit to reach";
+  std::vector<void*> blocks = exhaust(4_MiB);
+  fill(*memory, blocks[0], 1000, 1);
+  blocks[0] = memory->reallocate(blocks[0], 4_MiB - 1_KiB);
+  EXPECT_EQ(memory->size_of(blocks[0]), 4_MiB - 1_KiB);
+  EXPECT_TRUE(holds(*memory, blocks[0], 1000, 1));
+  deallocate_all(blocks);
 }
 
 }  // namespace

@@ -136,7 +136,7 @@ class Workload {
     }
     item.bytes = bytes;
     item.alignment = options.alignment;
-    item.stream = options.stream;
+    item.stream = *options.stream;
     mark(item);
   }
 

@@ -21,9 +21,10 @@ class Quota : public ForwardingAllocator {
     return pointer;
   }
 
-  void do_deallocate(void* pointer) noexcept override {
-    if (owns(pointer)) used_ -= size_of(pointer);
-    ForwardingAllocator::do_deallocate(pointer);
+  std::size_t do_deallocate(void* pointer) noexcept override {
+    const std::size_t bytes = ForwardingAllocator::do_deallocate(pointer);
+    used_ -= bytes;
+    return bytes;
   }
 
  private:
@@ -99,6 +100,20 @@ TEST(ForwardingAllocator, SeesAFreeThatComesDuringAMove) {
   freeing.join();
   EXPECT_EQ(quota->used(), 0U);
   EXPECT_EQ(quota->stats().live_blocks, 0U);
+}
+
+TEST(ForwardingAllocator, AnotherWrappersHandleIsForeignAndARefusedFreeCountsNothing) {
+  const auto mine = make_quota(1_MiB);
+  Quota other(mine->upstream(), 1_MiB);
+  Handle handle = mine->make_handle(100);
+  EXPECT_TRUE(mine->is_bound(handle));
+  EXPECT_TRUE(mine->upstream()->is_bound(handle));
+  EXPECT_EQ(code_of([&] { return other.unbind(handle); }), ErrorCode::foreign_handle);
+
+  ErrorLog errors(*mine);
+  mine->deallocate(*handle);
+  EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::bound_pointer));
+  EXPECT_EQ(mine->used(), 100U);
 }
 
 }  // namespace

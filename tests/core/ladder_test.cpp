@@ -33,7 +33,7 @@ TEST(Ladder, RebalancesBeforeItCallsBack) {
   const auto memory = make_allocator("host", "compacting:capacity=8MiB");
   const std::vector<Handle> row = fragment(*memory);
   int calls = 0;
-  memory->set_pressure_callback([&](std::size_t) { return ++calls < 0; });
+  memory->set_pressure_callback([&](const Pressure&) { return ++calls < 0; });
   const Handle large = memory->make_handle(4_MiB);
   EXPECT_EQ(calls, 0);
   EXPECT_EQ(memory->try_allocate(1), nullptr);
@@ -46,7 +46,7 @@ TEST(Ladder, ACallbackCanHelpByUnpinning) {
   std::vector<Pin> pins;
   pins.reserve(row.size());
   for (const Handle& handle : row) pins.push_back(handle.pin());
-  memory->set_pressure_callback([&](std::size_t) {
+  memory->set_pressure_callback([&](const Pressure&) {
     pins.clear();
     return true;
   });
@@ -57,9 +57,9 @@ TEST(Ladder, ACallbackCanHelpByUnpinning) {
 TEST(Ladder, ACallbackThatLiesOrThrowsEndsTheRequestAndNothingElse) {
   const auto memory = make_allocator("host", "arena:capacity=1MiB");
   ErrorLog errors(*memory);
-  memory->set_pressure_callback([](std::size_t) { return true; });
+  memory->set_pressure_callback([&](const Pressure&) { return static_cast<bool>(memory->make_handle(64)); });
   EXPECT_EQ(memory->try_allocate(2_MiB), nullptr);
-  memory->set_pressure_callback([](std::size_t) -> bool { throw std::logic_error("mine"); });
+  memory->set_pressure_callback([](const Pressure&) -> bool { throw std::logic_error("mine"); });
   EXPECT_THROW(static_cast<void>(memory->allocate(2_MiB)), std::logic_error);
   EXPECT_EQ(memory->try_allocate(2_MiB), nullptr);
   EXPECT_EQ(errors.take().size(), 1U);
@@ -70,7 +70,7 @@ TEST(Ladder, ACallbackThatOwnsHandlesDoesNotKeepTheAllocatorAlive) {
   const auto backend = std::make_shared<HookedBackend>();
   auto memory = make_allocator(backend, "caching");
   memory->set_pressure_callback(
-      [cache = std::make_shared<Handle>(memory->make_handle(100))](std::size_t) { return !*cache; });
+      [cache = std::make_shared<Handle>(memory->make_handle(100))](const Pressure&) { return !*cache; });
   memory.reset();
   EXPECT_EQ(backend->held_bytes, 0U);
 }
@@ -103,6 +103,34 @@ TEST(OutOfMemoryMessage, SaysWhatIsThereAndWhatWouldHelp) {
 TEST(OutOfMemoryType, IsABadAllocAndNoError) {
   static_assert(std::is_base_of_v<std::bad_alloc, OutOfMemory> && !std::is_base_of_v<Error, OutOfMemory>);
   EXPECT_THROW(static_cast<void>(make_allocator("host", "arena:capacity=64")->allocate(65)), std::exception);
+}
+
+TEST(Ladder, WaitsForABlockThatTheLibraryItselfHoldsStill) {
+  /// Stops a new block on its way to its Handle.
+  struct Slow : ForwardingAllocator {
+    using ForwardingAllocator::ForwardingAllocator;
+    std::function<void()> before_bind;
+    void do_bind(void* pointer, Handle& handle) override {
+      before_bind();
+      ForwardingAllocator::do_bind(pointer, handle);
+    }
+  };
+  for (const bool is_wrapped : {true, false}) {
+    const auto backend = std::make_shared<HookedBackend>();
+    const auto memory = make_allocator(backend, "compacting:capacity=5MiB");
+    std::vector<Handle> row = row_of_handles(*memory, 5, 1_MiB);
+    row[2].reset();
+
+    std::future<Handle> large;
+    Slow slow(memory);
+    (is_wrapped ? slow.before_bind : backend->before_fill) = [&] {
+      row.clear();  // The new block now stands in the middle, and cannot move yet.
+      large = std::async(std::launch::async, [&] { return memory->make_handle(4_MiB); });
+      large.wait_for(std::chrono::milliseconds(20));
+    };
+    const Handle middle = is_wrapped ? slow.make_handle(1_MiB) : memory->make_handle(1_MiB, {.zeroed = true});
+    EXPECT_TRUE(large.get());
+  }
 }
 
 }  // namespace

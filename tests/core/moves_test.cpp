@@ -211,5 +211,32 @@ TEST(References, RaceWithTheEndOfTheirHandleSafely) {
   EXPECT_EQ(memory->stats().live_blocks, 0U);
 }
 
+TEST(FailedCopy, InABatchKeepsTheMovesBeforeItAndUndoesTheRest) {
+  const auto backend = std::make_shared<HookedBackend>();
+  const auto memory = make_allocator(backend, "compacting:capacity=8KiB");
+  std::vector<Handle> row = row_of_handles(*memory, 8, 1_KiB);
+  for (const std::size_t i : {0U, 3U, 5U}) row[i].reset();
+  backend->before_copy = [&] {
+    if (backend->copies == 1) throw Error(ErrorCode::backend_failure, "busy");
+  };
+  EXPECT_EQ(code_of([&] { return memory->rebalance(); }), ErrorCode::backend_failure);
+  EXPECT_EQ(offset_of(row[2]), 1_KiB);
+  EXPECT_EQ(offset_of(row[4]), 4_KiB);
+  EXPECT_TRUE(row_is_intact(*memory, row));
+
+  backend->before_copy = nullptr;
+  EXPECT_EQ(memory->rebalance().moved_blocks, 3U);
+  EXPECT_TRUE(row_is_intact(*memory, row));
+}
+
+TEST(LostDevice, ReachesEveryPinWhicheverCallFoundItOut) {
+  const auto backend = std::make_shared<HookedBackend>();
+  const auto memory = make_allocator(backend, "direct");
+  const Handle handle = memory->make_handle(100);
+  backend->allows_segment = [](std::size_t) -> bool { throw Error(ErrorCode::device_lost, "gone"); };
+  EXPECT_EQ(code_of([&] { return memory->allocate(100); }), ErrorCode::device_lost);
+  EXPECT_EQ(code_of([&] { return handle.pin(); }), ErrorCode::device_lost);
+}
+
 }  // namespace
 }  // namespace berth::testing

@@ -234,5 +234,40 @@ TEST_F(Streams, WithNoEventToBeHadTheHostWaits) {
   EXPECT_TRUE(has(next, 2, {}));
 }
 
+TEST_F(Streams, ABlockReusedOnASideStreamWastesNothing) {
+  const Stream side = make_stream(Kind::unattached);
+  memory->deallocate(memory->allocate(5_MiB, {.stream = side}));
+  const Handle smaller = memory->make_handle(4_MiB + 512_KiB, {.stream = side});
+  EXPECT_TRUE(memory->make_handle(all - smaller.size()));
+}
+
+TEST_F(Streams, DirectNeverReusesABlock) {
+  memory = make_allocator(device, "direct");
+  const Stream side = make_stream(Kind::unattached);
+  for (int i = 0; i < 3; ++i) {
+    memory->deallocate(memory->allocate(1000, {.stream = side}));
+    device->finish(side);
+  }
+  EXPECT_EQ(memory->stats().backend_calls, 5U);
+}
+
+TEST(HostVisibleDevice, AnAddressWithoutAStreamIsReadyForTheHost) {
+  const auto device = std::make_shared<FakeDevice>(unlimited, true);
+  const auto memory = make_allocator(device, "caching");
+  const Stream observer =
+      device->create_stream();  // Ordered after nothing: it sees only what has really run.
+  void* raw = memory->allocate(1000, {.stream = Stream()});
+  device->fill({raw}, std::byte{1}, 1000, {});
+  memory->deallocate(raw);
+  EXPECT_EQ(device->counts().host_waits, 0U);
+
+  raw = memory->allocate(1000, {.zeroed = true});
+  EXPECT_TRUE(is_all(*memory, {raw}, 1000, 0, observer));
+  device->fill({raw}, std::byte{2}, 1000, {});
+  raw = memory->reallocate(raw, 2000);
+  EXPECT_TRUE(is_all(*memory, {raw}, 1000, 2, observer));
+  memory->deallocate(raw);
+}
+
 }  // namespace
 }  // namespace berth::testing

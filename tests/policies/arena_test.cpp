@@ -49,6 +49,7 @@ TEST(Arena, FindsTheOneHoleThatFitsAmongManyOfItsClass) {
 TEST(Arena, ReallocatesInPlaceWhenItIsFull) {
   const auto memory = make_allocator("host", "arena:capacity=1MiB");
   void* const block = memory->allocate(600_KiB);
+  memory->deallocate(memory->allocate(64));  // Cached, it stands in the way.
   EXPECT_EQ(memory->reallocate(block, 1_MiB), block);
   EXPECT_EQ(memory->reallocate(block, 100), block);
   EXPECT_EQ(memory->stats().largest_free_bytes, 1_MiB - 128);

@@ -77,6 +77,21 @@ TEST(Compacting, EvacuatesPastABlockThatCannotMove) {
   EXPECT_EQ(layout.cost_of(3_MiB), 1U);
 }
 
+TEST(Compacting, JoinsHolesElsewhereFirstIfItMust) {
+  const Layout layout({-1, 2, -1, 2, 1, 2, -3});
+  const Pin pin = layout.blocks[4].pin();
+  EXPECT_EQ(layout.cost_of(5_MiB), 6U);
+}
+
+TEST(Compacting, OpensAHoleAcrossTensOfThousandsOfBlocks) {
+  const auto memory = make_allocator("sim", "compacting:capacity=20MiB");
+  std::vector<Handle> blocks(20_MiB / 256);
+  for (Handle& block : blocks) block = memory->make_handle(256);
+  std::erase_if(blocks, [](const Handle& block) { return offset_of(block) % 512 == 0; });
+  EXPECT_TRUE(memory->make_handle(9_MiB));
+  EXPECT_LE(memory->stats().moved_bytes, 9_MiB);
+}
+
 TEST(Compacting, FailsWithoutMovingIfFixedBlocksSplitTheBytes) {
   Layout layout({-1, 2, 2, -1, 2});
   void* const raw = layout.memory->unbind(layout.blocks[2]);
@@ -160,9 +175,7 @@ TEST(Compacting, BoundedStepsAddUpToAFullRebalance) {
     EXPECT_EQ(at_once.memory->rebalance().moved_blocks, 0U);
 
     const Scatter in_steps(policy, seed);
-    RebalanceResult step = in_steps.memory->rebalance({.max_bytes = 0});
-    EXPECT_EQ(step.moved_blocks, 0U);
-    while (!step.complete) {
+    for (RebalanceResult step; !step.complete;) {
       step = in_steps.memory->rebalance({.max_bytes = 1_MiB});
       EXPECT_TRUE(step.moved_bytes <= 1_MiB || step.moved_blocks == 1);
     }
@@ -193,6 +206,20 @@ TEST(GrowingCompacting, ASmallBlockDoesNotHoldALargeSegment) {
   memory->rebalance();
   EXPECT_EQ(memory->stats().reserved_bytes, 2_MiB);
   EXPECT_TRUE(holds(*memory, small, 1));
+}
+
+TEST(GrowingCompacting, StepsBetweenOtherCallsShareOneNewSegment) {
+  const auto memory = make_allocator("sim", "compacting");
+  memory->make_handle(1_GiB).reset();
+  const std::vector<Handle> row = row_of_handles(*memory, 500, 1_MiB);
+  EXPECT_FALSE(memory->rebalance({.max_bytes = 0}).complete);
+  EXPECT_EQ(memory->stats().moved_bytes, 0U);
+  EXPECT_EQ(memory->stats().reserved_bytes, 1_GiB);
+
+  while (!memory->rebalance({.max_bytes = 4_MiB}).complete) memory->make_handle(256).reset();
+  EXPECT_EQ(memory->stats().moved_bytes, 500_MiB);
+  EXPECT_EQ(memory->stats().peak_reserved_bytes, 1_GiB + 500_MiB);
+  EXPECT_EQ(memory->stats().reserved_bytes, 500_MiB);
 }
 
 TEST(GrowingCompacting, EmptiesSegmentsWhenTheBackendHasNoMore) {

@@ -61,11 +61,11 @@ void FakeDevice::Queue::run_until(std::size_t position) {
   }
 }
 
-FakeDevice::FakeDevice(std::size_t max_segment_bytes)
+FakeDevice::FakeDevice(std::size_t max_segment_bytes, bool claims_host_access)
     : Backend({.kind = "fake",
                .alignment = 128,
                .max_segment_bytes = max_segment_bytes,
-               .host_accessible = false,
+               .host_accessible = claims_host_access,
                .addressable = false,
                .overlapping_copies = false,
                .asynchronous = true,

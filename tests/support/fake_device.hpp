@@ -29,7 +29,7 @@ class FakeDevice final : public Backend {
     friend bool operator==(const Counts&, const Counts&) = default;
   };
 
-  explicit FakeDevice(std::size_t max_segment_bytes = unlimited);
+  explicit FakeDevice(std::size_t max_segment_bytes = unlimited, bool claims_host_access = false);
   ~FakeDevice() override;
 
   [[nodiscard]] Stream create_stream();

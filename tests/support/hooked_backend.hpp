@@ -16,6 +16,7 @@ class HookedBackend final : public Backend {
 
   std::function<bool(std::size_t bytes)> allows_segment;
   std::function<void()> before_copy;
+  std::function<void()> before_fill;
   std::atomic<std::size_t> held_bytes{0};
   std::atomic<std::size_t> copies{0};
 
@@ -35,6 +36,11 @@ class HookedBackend final : public Backend {
     if (before_copy) before_copy();
     ++copies;
     Backend::copy(to, from, bytes, stream);
+  }
+
+  void fill(Location to, std::byte value, std::size_t bytes, Stream stream) override {
+    if (before_fill) before_fill();
+    Backend::fill(to, value, bytes, stream);
   }
 
  private:

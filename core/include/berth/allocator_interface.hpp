@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <optional>
 
 #include <berth/backend.hpp>
 #include <berth/error.hpp>
@@ -17,9 +18,11 @@ class Engine;
 }
 
 struct AllocateOptions {
-  std::size_t alignment =
-      0;            ///< A power of two up to 1 GiB. The backend's own is the least, and the default.
-  Stream stream{};  ///< Where the block is first used. It must last until the block is freed or bound.
+  /// A power of two up to 1 GiB. The backend's own is the least, and the default.
+  std::size_t alignment = 0;
+  /// Where the block is first used. It must last until the block is freed or bound. With none, the block is
+  /// for the default stream, and for the host too if the host can reach it: the call then waits until it is.
+  std::optional<Stream> stream{};
   bool zeroed = false;
 };
 
@@ -34,9 +37,17 @@ struct TrimOptions {
   std::size_t keep_bytes = 0;  ///< Stop once no more than this is reserved.
 };
 
-/// The last resort before a request of `bytes` fails. Return true after freeing or unpinning something, to
-/// have the request tried again. It runs unlocked and may call the allocator, though not itself again.
-using PressureCallback = std::function<bool(std::size_t bytes)>;
+/// A request that is about to fail.
+struct Pressure {
+  std::size_t requested_bytes = 0;
+  Stream stream{};
+  std::size_t earlier_calls = 0;  ///< Of the callback, for this request.
+};
+
+/// The last resort before a request fails. Return true after freeing or unpinning something, to have the
+/// request tried again. It runs unlocked and may call the allocator, though it is not called from within
+/// itself.
+using PressureCallback = std::function<bool(const Pressure&)>;
 
 /// An allocator: one policy on one backend. Make one with `make_allocator`.
 ///
@@ -74,9 +85,9 @@ class AllocatorInterface {
   /// Gives a raw block to an empty Handle. From here on the block may move, and `pointer` is stale.
   void bind(void* pointer, Handle& handle);
   /// Empties the Handle and returns its block, raw again, where it is now. It must have no pin.
-  [[nodiscard]] void* unbind(Handle& handle) { return do_unbind(handle); }
+  [[nodiscard]] void* unbind(Handle& handle);
   void unbind_and_deallocate(Handle& handle) { deallocate(unbind(handle)); }
-  /// Whether the Handle holds one of this allocator's blocks.
+  /// Whether the Handle holds one of this allocator's blocks. A wrapper's are those bound through it.
   [[nodiscard]] bool is_bound(const Handle& handle) const noexcept;
   /// Whether it does, and that block is now at `pointer`.
   [[nodiscard]] bool is_bound(const void* pointer, const Handle& handle) const noexcept;
@@ -112,7 +123,8 @@ class AllocatorInterface {
  protected:
   /// Returns null for zero bytes and for want of memory; other failures throw.
   [[nodiscard]] virtual void* do_allocate(std::size_t bytes, const AllocateOptions& options) = 0;
-  virtual void do_deallocate(void* pointer) noexcept = 0;
+  /// Returns the block's size, or 0 if there was no raw block to free.
+  virtual std::size_t do_deallocate(void* pointer) noexcept = 0;
   /// Resizes a raw block in place, or returns false, and `reallocate` then allocates, copies and frees.
   [[nodiscard]] virtual bool do_resize(void* pointer, std::size_t bytes) = 0;
   virtual void do_bind(void* pointer, Handle& handle) = 0;

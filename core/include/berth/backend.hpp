@@ -57,6 +57,7 @@ class Backend {
   virtual void deallocate(void* segment, std::size_t bytes, Stream stream) = 0;
 
   /// Enqueues a copy within this backend. The ranges overlap only if the traits allow it.
+  /// If it throws anything but `device_lost`, it must have written nothing.
   virtual void copy(Location to, Location from, std::size_t bytes, Stream stream);
   /// Enqueues setting every byte to `value`.
   virtual void fill(Location to, std::byte value, std::size_t bytes, Stream stream);

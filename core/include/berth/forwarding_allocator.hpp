@@ -13,6 +13,9 @@ namespace berth {
 /// `do_allocate` and `do_deallocate` see every block: `make_handle`, `deep_copy`, `reallocate` and the end
 /// of a Handle all go through them. A bound block may be freed at another address than it was given.
 ///
+/// Statistics, streams, the pressure callback and the error handler are the upstream allocator's, shared by
+/// all its wrappers. A wrapper's Handle that ends while its block is being moved waits for that move.
+///
 /// Handles keep a wrapper alive if a `std::shared_ptr` owns it. Any other wrapper must outlive them.
 class ForwardingAllocator : public AllocatorInterface,
                             public std::enable_shared_from_this<ForwardingAllocator> {
@@ -24,7 +27,7 @@ class ForwardingAllocator : public AllocatorInterface,
 
  protected:
   [[nodiscard]] void* do_allocate(std::size_t bytes, const AllocateOptions& options) override;
-  void do_deallocate(void* pointer) noexcept override;
+  std::size_t do_deallocate(void* pointer) noexcept override;
   /// Declines, so that a wrapper which counts bytes stays right. To opt in, call `resize_upstream`.
   [[nodiscard]] bool do_resize(void* pointer, std::size_t bytes) override;
   void do_bind(void* pointer, Handle& handle) override;

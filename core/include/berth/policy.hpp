@@ -14,6 +14,8 @@ struct PolicyTraits {
   std::size_t cache_up_to = 0;
   /// The core makes its records for this many blocks up front, and refuses more.
   std::size_t max_blocks = unlimited;
+  /// While a freed block waits for its stream, the core may give it to that stream again without asking.
+  bool allows_reuse = true;
 };
 
 /// Decides where blocks go, and nothing else. Only `place` and `release` must be written.
@@ -55,9 +57,9 @@ class Policy {
   /// Reserves a move's destination, and returns the block's placement there. Other calls may have come
   /// since the plan: if the destination is taken, return none. The source stays reserved too.
   [[nodiscard]] virtual std::optional<Placement> begin_move(const Move& move);
-  /// Ends all the moves begun since the last call: frees their sources if `copied`, or else their
-  /// destinations. Each `to` is what `begin_move` returned.
-  virtual void end_moves(std::span<const Move> moves, bool copied);
+  /// Ends all the moves begun since the last call; each `to` is what `begin_move` returned. The first
+  /// `copied` were made: free their sources. The rest failed: free their destinations.
+  virtual void end_moves(std::span<const Move> moves, std::size_t copied);
 };
 
 }  // namespace berth

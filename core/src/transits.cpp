@@ -1,0 +1,57 @@
+#include "core/src/transits.hpp"
+
+#include <chrono>
+#include <utility>
+
+namespace berth::detail {
+namespace {
+
+/// A scope may be stuck behind a wrapper's own mutex, which the waiting thread holds.
+constexpr std::chrono::seconds patience{1};
+
+}  // namespace
+
+Transits::Scope::Scope(Transits& transits) noexcept
+    : transits_(transits), outer_(std::exchange(innermost(), this)) {
+  ++transits_.open_;
+}
+
+Transits::Scope::~Scope() {
+  innermost() = outer_;
+  transits_.close();
+}
+
+Transits::Pause::Pause(Transits& transits) noexcept
+    : paused_(innermost() != nullptr && &innermost()->transits_ == &transits
+                  ? std::exchange(innermost(), nullptr)
+                  : nullptr) {
+  if (paused_ != nullptr) transits.close();
+}
+
+Transits::Pause::~Pause() {
+  if (paused_ == nullptr) return;
+  innermost() = paused_;
+  ++paused_->transits_.open_;
+}
+
+bool Transits::wait_for_one(Lock& lock, std::uint64_t seen) const {
+  if (open_ <= 0) return ended() != seen;
+  const Unlocked unlocked(lock);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (Backoff backoff; ended() == seen; backoff.pause()) {
+    if (std::chrono::steady_clock::now() > deadline) return false;
+  }
+  return true;
+}
+
+Transits::Scope*& Transits::innermost() noexcept {
+  static thread_local Scope* scope = nullptr;
+  return scope;
+}
+
+void Transits::close() noexcept {
+  ++ended_;
+  --open_;
+}
+
+}  // namespace berth::detail
