@@ -17,7 +17,7 @@ int run(int argc, char** argv) {
 
   // The caller's flags come after these, and so win.
   std::vector<std::string> words{argv[0], "--benchmark_enable_random_interleaving=true",
-                                 "--benchmark_repetitions=5", "--benchmark_min_time=0.05"};
+                                 "--benchmark_repetitions=5", "--benchmark_min_time=0.02"};
   words.insert(words.end(), argv + 1, argv + argc);
   std::vector<char*> pointers;
   pointers.reserve(words.size());

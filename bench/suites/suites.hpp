@@ -26,10 +26,6 @@ void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vec
 /// The suites `pin`, `copy`, `churn` and `rebalance`.
 void register_handle_suites();
 
-inline void count_items(benchmark::State& state, std::size_t items_per_iteration) {
-  state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(items_per_iteration));
-}
-
 /// Registers a benchmark that is timed by the wall clock.
 template <class Function>
 benchmark::internal::Benchmark* add_benchmark(const std::string& name, Function function) {

@@ -1,3 +1,5 @@
+#include <atomic>
+#include <chrono>
 #include <memory_resource>
 #include <thread>
 
@@ -10,7 +12,7 @@ namespace {
 
 constexpr int warm_up_passes = 3;
 /// Long enough that starting the threads, and their first touch of any cache, does not count.
-constexpr std::size_t events_per_thread = 500'000;
+constexpr std::chrono::milliseconds round_of_threads{50};
 constexpr std::size_t ample_peaks = 4;
 
 /// The trace with a free for each block that it leaves live, so that it can run again and again.
@@ -61,29 +63,46 @@ struct HandleClient {
 };
 
 template <class Client>
-void play(const Client& client, const std::vector<Event>& events, std::size_t slots, std::size_t passes) {
-  std::vector<typename Client::Block> blocks(slots);
-  for (std::size_t pass = 0; pass < passes; ++pass) {
-    for (const Event& event : events) {
-      auto& block = blocks[event.slot];
-      event.op == Event::Op::allocate ? client.allocate(block, event.bytes) : client.free(block, event.bytes);
-    }
+void play(const Client& client, const std::vector<Event>& events,
+          std::vector<typename Client::Block>& blocks) {
+  for (const Event& event : events) {
+    auto& block = blocks[event.slot];
+    event.op == Event::Op::allocate ? client.allocate(block, event.bytes) : client.free(block, event.bytes);
   }
+}
+
+/// Each thread plays the trace at least once, and again until the round is over. Returns the passes in all.
+template <class Client>
+std::size_t play_round(const Client& client, const std::vector<Event>& events, std::size_t slots,
+                       std::size_t threads) {
+  const auto deadline = std::chrono::steady_clock::now() + round_of_threads;
+  std::atomic<std::size_t> passes{0};
+  const auto work = [&] {
+    std::vector<typename Client::Block> blocks(slots);
+    do {
+      play(client, events, blocks);
+      ++passes;
+    } while (std::chrono::steady_clock::now() < deadline);
+  };
+  std::vector<std::thread> players(threads);
+  for (std::thread& player : players) player = std::thread(work);
+  for (std::thread& player : players) player.join();
+  return passes;
 }
 
 template <class Client>
 void measure(benchmark::State& state, const Client& client, const Trace& trace, std::size_t threads) {
   const std::vector<Event> events = closed_loop(trace);
-  const std::size_t passes = threads == 1 ? 1 : events_per_thread / events.size() + 1;
-  const auto play_on_all_threads = [&] {
-    std::vector<std::jthread> others;
-    for (std::size_t i = 1; i < threads; ++i)
-      others.emplace_back([&] { play(client, events, trace.slots, passes); });
-    play(client, events, trace.slots, passes);
+  std::vector<typename Client::Block> blocks(trace.slots);
+  const auto iterate = [&]() -> std::size_t {
+    if (threads > 1) return play_round(client, events, trace.slots, threads);
+    play(client, events, blocks);
+    return 1;
   };
-  for (int pass = 0; pass < (threads == 1 ? warm_up_passes : 1); ++pass) play_on_all_threads();
-  for ([[maybe_unused]] auto iteration : state) play_on_all_threads();
-  count_items(state, threads * passes * events.size());
+  for (int pass = 0; pass < (threads == 1 ? warm_up_passes : 1); ++pass) iterate();
+  std::size_t passes = 0;
+  for ([[maybe_unused]] auto iteration : state) passes += iterate();
+  state.SetItemsProcessed(static_cast<std::int64_t>(passes * events.size()));
 }
 
 std::shared_ptr<AllocatorInterface> make_ample(const std::string& policy, const Trace& trace,

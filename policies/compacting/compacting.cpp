@@ -39,9 +39,7 @@ class CompactingPolicy final : public SpacePolicy {
   MovePlan plan_hole(const Request& request, const BlockView& blocks) override {
     if (!auto_rebalance_) return {};
     MovePlan plan = detail::plan_hole(space(), request, blocks);
-    // If no window will do, the holes elsewhere may have to be joined first. Failing that, a segment that is
-    // emptied and released may let the backend give a larger one.
-    if (plan.moves.empty()) plan = plan_packing(space(), blocks, &request);
+    // A segment that is emptied and released may let the backend give a larger one.
     if (plan.moves.empty() && grows_) plan = plan_emptying(space(), blocks, nullptr);
     return plan;
   }

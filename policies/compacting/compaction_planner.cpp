@@ -141,12 +141,12 @@ class Emptier {
 
 }  // namespace
 
-MovePlan plan_packing(const Space& space, const BlockView& blocks, const Request* request) {
+MovePlan plan_packing(const Space& space, const BlockView& blocks) {
   MovePlan plan;
   Gaps gaps;
   space.for_each_segment(
       [&](const Segment& segment, const Range& wall) { pack(segment, wall, blocks, gaps, plan); });
-  if (request != nullptr && !gaps.find(request->size, request->alignment)) return {};
+
   return plan;
 }
 

@@ -10,9 +10,8 @@ namespace berth::detail {
 
 /// Plans packing every movable block towards the start of the first segment. The room in front of a block
 /// that cannot move is filled with later blocks that fit. O(blocks).
-/// Given a `request`, the plan is empty unless it makes room for that.
-[[nodiscard]] MovePlan plan_packing(const Space& space, const BlockView& blocks,
-                                    const Request* request = nullptr);
+
+[[nodiscard]] MovePlan plan_packing(const Space& space, const BlockView& blocks);
 
 /// Where blocks go that would otherwise hold mostly empty segments.
 struct Refuge {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "policies/compacting/compaction_planner.hpp"
 #include "policies/compacting/gaps.hpp"
 
 namespace berth::detail {
@@ -54,7 +55,9 @@ class HolePlanner {
       if (pieces_packed_ > pieces_always_affordable + most_passes_over_heap * pieces_.size()) break;
       try_window(window);
     }
-    if (best_cost_ == unlimited) try_whole_spans();
+    const bool has_long_span = best_cost_ == unlimited && try_whole_spans();
+    // A span that is long enough may be cleared once the holes outside it have been joined.
+    if (has_long_span && best_cost_ == unlimited) return plan_packing(space_, blocks_);
     return {std::move(best_), {}};
   }
 
@@ -111,17 +114,23 @@ class HolePlanner {
     }
   }
 
-  /// Padding for alignment can defeat every short window. This is the last word on whether there is room.
-  void try_whole_spans() {
+  /// Padding for alignment can defeat every short window, so this tries all that lies between two barriers.
+  /// Returns whether any such span is as long as the request.
+  bool try_whole_spans() {
+    bool has_long_span = false;
     Window span{0, 0, 0};
     for (const Piece& piece : pieces_) {
       if (piece.kind == Piece::Kind::barrier) {
-        if (span.begin != span.end && extent(span).size() >= request_.size) try_window(span);
+        if (span.begin != span.end && extent(span).fits(request_.size, request_.alignment)) {
+          has_long_span = true;
+          try_window(span);
+        }
         span = {0, span.end + 1, span.end};
       }
       span.cost += piece.cost();
       ++span.end;
     }
+    return has_long_span;
   }
 
   /// Extends a window by pieces that promise `missing` more bytes, towards whichever side is cheaper.

@@ -93,13 +93,13 @@ TEST(Compacting, OpensAHoleAcrossTensOfThousandsOfBlocks) {
 }
 
 TEST(Compacting, FailsWithoutMovingIfFixedBlocksSplitTheBytes) {
-  Layout layout({-1, 2, 2, -1, 2});
+  Layout layout({-2, 1, 2, -2, 1});
   void* const raw = layout.memory->unbind(layout.blocks[2]);
-  EXPECT_THAT(failure_of([&] { return layout.cost_of(2_MiB); }).message,
+  EXPECT_THAT(failure_of([&] { return layout.cost_of(4_MiB); }).message,
               HasSubstr("bind the 2.00 MiB of raw blocks"));
   EXPECT_EQ(layout.memory->stats().moved_bytes, 0U);
   layout.memory->bind(raw, layout.blocks[2]);
-  EXPECT_EQ(layout.cost_of(2_MiB), 4U);
+  EXPECT_EQ(layout.cost_of(4_MiB), 2U);
 }
 
 TEST(Compacting, LeavesMovingToTheCallerIfAsked) {
@@ -139,6 +139,30 @@ TEST(Compacting, WithOnlyHandlesARequestFailsOnlyIfTheBytesAreNotThere) {
     ASSERT_NO_THROW(block = memory->make_handle(size)) << i;
   }
   EXPECT_GT(memory->stats().moved_bytes, 1_GiB);
+}
+
+TEST(Compacting, ARequestThatFailsWouldAlsoFailAfterARebalance) {
+  std::size_t failures = 0;
+  for (std::uint64_t seed = 0; seed < 40; ++seed) {
+    const auto memory = make_allocator("sim", "compacting:capacity=1MiB");
+    std::mt19937_64 random(seed);
+    std::vector<Handle> blocks(30);
+    Pin pin;
+    for (int i = 0; i < 400; ++i) {
+      Handle& block = blocks[random() % blocks.size()];
+      if (i == 40) pin = block.pin();
+      block.reset();
+      const std::size_t size = 1_KiB * (1 + random() % (random() % 8 == 0 ? 400 : 60));
+      const AllocateOptions options{.alignment = 256UL << random() % (1 + seed % 8)};
+      void* const raw = memory->try_allocate(size, options);
+      memory->bind(raw, block);
+      if (raw != nullptr || size > memory->available()) continue;
+      ++failures;
+      memory->rebalance();
+      ASSERT_EQ(memory->try_allocate(size, options), nullptr) << "seed " << seed;
+    }
+  }
+  EXPECT_GT(failures, 0U);
 }
 
 /// Random blocks with random holes, a few of them over-aligned or pinned.
