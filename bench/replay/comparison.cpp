@@ -32,12 +32,10 @@ const Contender* leanest(std::span<const Contender> contenders, Predicate wanted
 
 /// The spec to paste, and how its memory compares with the reference's.
 std::string recommend(const Contender& contender, const Contender* reference) {
-  const Setup setup = contender.given.has_capacity()
-                          ? contender.given
-                          : contender.given.with_capacity(contender.least_capacity_bytes.value_or(0));
-  std::string text = to_string(setup.policy());
+  std::string text =
+      to_string(contender.given.with_capacity(contender.least_capacity_bytes.value_or(0)).policy());
   if (reference == nullptr) return text;
-  const long percent = std::lround(100 * (1 - ratio(contender, *reference)));
+  const long percent = std::min(99L, std::lround(100 * (1 - ratio(contender, *reference))));
   if (percent == 0) return text + " (as much memory as PyTorch's rules)";
   return text + " (" + std::to_string(std::abs(percent)) + (percent > 0 ? "% less" : "% more") +
          " than PyTorch's rules)";
@@ -85,7 +83,8 @@ std::string advise(std::span<const Contender> contenders) {
     for (const Contender& one : contenders)
       least = std::min(least, one.least_capacity_bytes.value_or(unlimited));
     return "No policy completes this trace" +
-           (least == unlimited ? "." : " in that capacity; it takes at least " + format_size(least) + ".");
+           (least == unlimited ? "."
+                               : " in that capacity; it takes at least " + std::to_string(least) + " bytes.");
   }
   const bool handles_pay =
       moving != nullptr && (fixed == nullptr || ratio(*moving, *fixed) < worthwhile_ratio);

@@ -55,7 +55,7 @@ Trace read_any(InputFile& input, std::optional<std::size_t> device) {
 
 Trace read_trace(const std::string& path, const ReadOptions& options) {
   try {
-    InputFile input(path, options.progress);
+    InputFile input(path == "-" ? "/dev/stdin" : path, options.progress);
     Trace trace = read_any(input, options.device);
     if (trace.allocations == 0) throw TraceError("it has no allocations");
     return trace;

@@ -31,9 +31,9 @@ class BlockCache {
   }
 
   [[nodiscard]] bool is_empty() const noexcept { return weight_ == 0; }
-  [[nodiscard]] bool is_overfull() const noexcept { return weight_ > byte_limit_; }
-  /// Whether requests of `bytes`, which is not 0, are cached.
-  [[nodiscard]] bool covers(std::size_t bytes) const noexcept { return bytes <= up_to_; }
+  [[nodiscard]] bool is_full() const noexcept { return weight_ >= byte_limit_; }
+  /// Whether requests of `bytes` are cached; never those of 0.
+  [[nodiscard]] bool covers(std::size_t bytes) const noexcept { return bytes - 1 < up_to_; }
 
   /// Whether a request is so large, and memory so tight, that it should see the holes merged.
   [[nodiscard]] bool obstructs(std::size_t bytes, std::size_t live_bytes) const noexcept {
@@ -69,7 +69,7 @@ class BlockCache {
       boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::cache_hook>,
                               boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
 
-  static constexpr std::size_t most_bytes = 2_MiB;
+  static constexpr std::size_t most_bytes = 8_MiB;
   static constexpr std::size_t capacity_share = 64;
   static constexpr std::size_t large_share = 256;
   /// Charged for each block, so that one limit bounds their number too, and with it the time of a flush.

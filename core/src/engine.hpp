@@ -73,13 +73,16 @@ class Engine final : public AllocatorInterface {
 
   static constexpr std::size_t largest_size = PTRDIFF_MAX;
 
+  [[nodiscard]] bool is_plain(const AllocateOptions& options) const noexcept {
+    const bool is_aligned = options.alignment == 0 || (options.alignment <= store_.heap.default_alignment() &&
+                                                       (options.alignment & (options.alignment - 1)) == 0);
+    return is_aligned && !options.zeroed && store_.device.is_plain();
+  }
+
   /// The fast path: a plain request that the cache or the policy can serve at once. Otherwise null.
   /// The caller holds the lock.
   [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options) {
-    const bool is_plain = bytes - 1 < largest_size && options.alignment <= store_.heap.default_alignment() &&
-                          (options.alignment & (options.alignment - 1)) == 0 && !options.zeroed &&
-                          store_.device.is_plain();
-    if (!is_plain) return nullptr;
+    if (bytes - 1 >= largest_size || !is_plain(options)) return nullptr;
     Block* const block =
         store_.heap.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native()),
                          store_.ledger.live_bytes);
@@ -97,6 +100,11 @@ class Engine final : public AllocatorInterface {
   [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Block* take_for_stream(Lock& lock, std::size_t bytes, const Request& request,
                                        const KnownStream& stream);
+  [[nodiscard]] void* allocate_contended(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
+  std::size_t deallocate_contended(void* pointer) noexcept;
+  /// `block` is what the index has at `pointer`.
+  std::size_t deallocate_and_unlock(void* pointer, Block* block) noexcept;
   [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_slowly(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] std::size_t rounded(std::size_t bytes) const noexcept;

@@ -5,9 +5,39 @@
 
 namespace berth::detail {
 
+// A cache hit is a leaf: all else is a tail call, so that it saves no registers and needs no stack.
+
 void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
+  if (!store_.lock.try_lock()) return allocate_contended(bytes, options);
+  Block* const block =
+      store_.heap.caches(bytes) && is_plain(options) ? store_.heap.take_cached(bytes) : nullptr;
+  if (block == nullptr) return allocate_and_unlock(bytes, options);
+  make_live(*block, bytes);
+  void* const address = block->address;
+  store_.lock.unlock();
+  return address;
+}
+
+std::size_t Engine::do_deallocate(void* pointer) noexcept {
+  if (!store_.lock.try_lock()) return deallocate_contended(pointer);
+  Block* const block = store_.heap.find(pointer);
+  const bool is_cached = block != nullptr && block->kind == Block::Kind::raw && store_.device.is_plain() &&
+                         store_.heap.try_cache(*block);
+  if (!is_cached) return deallocate_and_unlock(pointer, block);
+  store_.ledger.remove(*block);
+  const std::size_t bytes = block->size;
+  store_.lock.unlock();
+  return bytes;
+}
+
+[[gnu::noinline]] void* Engine::allocate_contended(std::size_t bytes, const AllocateOptions& options) {
+  store_.lock.lock_after_failing();
+  return allocate_and_unlock(bytes, options);
+}
+
+[[gnu::noinline]] void* Engine::allocate_and_unlock(std::size_t bytes, const AllocateOptions& options) {
   {
-    const std::lock_guard guard(store_.lock);
+    const std::lock_guard guard(store_.lock, std::adopt_lock);
     if (const Block* const block = take_at_once(bytes, options)) [[likely]] {
       return block->address;
     }
@@ -15,13 +45,17 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
   return allocate_slowly(bytes, options);
 }
 
-std::size_t Engine::do_deallocate(void* pointer) noexcept {
+[[gnu::noinline]] std::size_t Engine::deallocate_contended(void* pointer) noexcept {
+  store_.lock.lock_after_failing();
+  return deallocate_and_unlock(pointer, store_.heap.find(pointer));
+}
+
+[[gnu::noinline]] std::size_t Engine::deallocate_and_unlock(void* pointer, Block* block) noexcept {
   std::size_t bytes = 0;
-  if (pointer == nullptr) return bytes;
   try {
-    const std::lock_guard guard(store_.lock);
-    Block* const block = store_.heap.find(pointer);
+    const std::lock_guard guard(store_.lock, std::adopt_lock);
     if (block == nullptr || block->kind != Block::Kind::raw) [[unlikely]] {
+      if (pointer == nullptr) return 0;
       throw_bad_pointer(pointer);
     }
     bytes = block->size;

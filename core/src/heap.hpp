@@ -37,18 +37,28 @@ class Heap final : public BlockView {
     return place({align_up(bytes, alignment_), alignment_, stream});
   }
 
+  /// Whether the cache is for requests of `bytes`.
+  [[nodiscard]] bool caches(std::size_t bytes) const noexcept { return cache_.covers(bytes); }
+  [[nodiscard]] Block* take_cached(std::size_t bytes) noexcept { return cache_.take(bytes); }
+  /// Takes back a block if the cache is for its size and has room.
+  [[nodiscard]] bool try_cache(Block& block) noexcept {
+    if (!cache_.covers(block.size) || cache_.is_full()) return false;
+    block.alignment_log2 = alignment_log2_;
+    cache_.put(block);
+    return true;
+  }
+
   /// These fill in `request.block`, and return null if the policy has no place.
   [[nodiscard]] Block* place(Request request) { return admit<&Policy::place>(request); }
   [[nodiscard]] Block* grow(Request request) { return admit<&Policy::grow>(request); }
 
   /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
   void give_back(Block& block) {
-    if (!cache_.covers(block.size)) return release(block);
-    block.alignment_log2 = alignment_log2_;
-    cache_.put(block);
-    if (cache_.is_overfull()) [[unlikely]] {
-      flush_cache();
-    }
+    if (try_cache(block)) return;
+    const bool found_cache_full = cache_.covers(block.size);
+    release(block);
+    // What fills it may be sizes that will never come again.
+    if (found_cache_full) flush_cache();
   }
 
   /// As `give_back`, past the cache.
@@ -65,7 +75,6 @@ class Heap final : public BlockView {
     records_->put_back(block);
   }
 
-  [[nodiscard]] bool caches(std::size_t bytes) const noexcept { return cache_.covers(bytes); }
   /// Returns whether there was anything to flush.
   bool flush_cache();
 

@@ -56,6 +56,9 @@ std::string advice(const Store& store, const Shortage& shortage, std::size_t raw
     return "The bytes are not there: free " + missing +
            (store.limit() == store.segments.capacity() ? ", or raise the capacity by as much." : ".");
   }
+  if (store.segments.backend_refused() && moves_blocks && store.available() != unlimited) {
+    return "The free bytes are split between segments: set a capacity, so that there is only one.";
+  }
   if (store.segments.backend_refused())
     return "The backend has no more: free blocks, here or wherever else its memory is in use.";
   if (shortage.largest_free_bytes >= rounded) {

@@ -35,7 +35,7 @@ void Backoff::pause() noexcept {
   ++round_;
 }
 
-void SpinLock::lock_contended() noexcept {
+void SpinLock::lock_after_failing() noexcept {
   Backoff backoff;
   do {
     backoff.pause();

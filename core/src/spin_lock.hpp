@@ -22,16 +22,17 @@ class Backoff {
 /// They end up asleep, so a holder that is preempted or inside a driver call wastes no core.
 class SpinLock {
  public:
+  [[nodiscard]] bool try_lock() noexcept { return !held_.exchange(true, std::memory_order_acquire); }
   void lock() noexcept {
-    if (held_.exchange(true, std::memory_order_acquire)) [[unlikely]] {
-      lock_contended();
+    if (!try_lock()) [[unlikely]] {
+      lock_after_failing();
     }
   }
+  /// Backs off before it tries.
+  void lock_after_failing() noexcept;
   void unlock() noexcept { held_.store(false, std::memory_order_release); }
 
  private:
-  void lock_contended() noexcept;
-
   std::atomic<bool> held_{false};
 };
 

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "policies/support/range.hpp"
@@ -102,8 +103,10 @@ class HoleIndex {
   [[nodiscard]] Range* smallest(std::size_t size_class, std::size_t size, std::size_t limit) noexcept {
     Range* best = nullptr;
     for (Range& hole : classes_[size_class]) {
-      if (hole.size == size) return &hole;
-      if (hole.size > size && (best == nullptr || hole.size < best->size)) best = &hole;
+      // Ties go to the lowest, so the few odd bytes at the end of a segment change no choice.
+      const bool is_better =
+          best == nullptr || std::pair(hole.size, hole.offset) < std::pair(best->size, best->offset);
+      if (hole.size >= size && is_better) best = &hole;
       if (--limit == 0) break;
     }
     return best;

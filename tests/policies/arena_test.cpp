@@ -46,6 +46,16 @@ TEST(Arena, FindsTheOneHoleThatFitsAmongManyOfItsClass) {
   EXPECT_EQ(offset_of(memory->make_handle(1_MiB + 64)), 1_MiB + 64);
 }
 
+TEST(Arena, OddBytesInTheCapacityChangeNoPlacement) {
+  for (const std::size_t capacity : {8_MiB, 8_MiB + 1}) {
+    const auto memory = make_allocator("sim", "arena:capacity=" + std::to_string(capacity));
+    std::vector<Handle> row = row_of_handles(*memory, 8, 1_MiB);
+    row.front().reset();
+    row.back().reset();
+    EXPECT_EQ(offset_of(memory->make_handle(1_MiB)), 0U);
+  }
+}
+
 TEST(Arena, ReallocatesInPlaceWhenItIsFull) {
   const auto memory = make_allocator("host", "arena:capacity=1MiB");
   void* const block = memory->allocate(600_KiB);

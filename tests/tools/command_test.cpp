@@ -95,8 +95,13 @@ TEST_F(Command, ReplayThatDoesNotFitExitsWithOneAndSaysWhy) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_EQ(outcome.json()["failed_allocations"], 1);
   EXPECT_THAT(outcome.err, HasSubstr("first at event 7: out of memory"));
-  EXPECT_EQ(run({"replay", trace, "--policy", "arena:capacity=2GiB", "--backend", "sim:memory=1GiB"}).status,
-            1);
+
+  const Outcome unmade =
+      run({"replay", trace, "--policy", "arena:capacity=2GiB", "--backend", "sim:memory=1GiB", "--json"});
+  EXPECT_EQ(unmade.status, 1);
+  EXPECT_EQ(unmade.json()["failed_allocations"], 5);
+  EXPECT_EQ(run({"replay", trace, "--policy", "arena:max_blocks=1", "--json"}).json()["failed_allocations"],
+            3);
 }
 
 TEST_F(Command, APolicyThatNeedsACapacityGetsItsLeast) {
@@ -106,6 +111,7 @@ TEST_F(Command, APolicyThatNeedsACapacityGetsItsLeast) {
 
   const Outcome never = run({"fit", trace, "--policy", "arena:max_blocks=1", "--json"});
   EXPECT_EQ(never.status, 1);
+  EXPECT_THAT(never.err, HasSubstr("raise max_blocks"));
   EXPECT_TRUE(never.json().at("least_capacity_bytes").is_null());
 }
 
@@ -135,7 +141,7 @@ TEST_F(Command, CompareSaysWhatFitsInACapacity) {
 
   const Outcome hopeless = run({"compare", trace, "--capacity", "3MiB"});
   EXPECT_EQ(hopeless.status, 1);
-  EXPECT_THAT(hopeless.out, AllOf(HasSubstr("does not fit"), HasSubstr("it takes at least 4.00 MiB")));
+  EXPECT_THAT(hopeless.out, AllOf(HasSubstr("does not fit"), HasSubstr("it takes at least 4194304 bytes")));
 }
 
 TEST_F(Command, BadUsageAndInputExitWithTwoAndTheCause) {

@@ -39,14 +39,36 @@ Json start_json(const Context& context, const Trace& trace, const Setup& setup) 
   return json;
 }
 
+/// If the allocator cannot even be made, every allocation counts as failed.
+bench::ReplayResult run_once(const Context& context, const Trace& trace, const Setup& setup, bool verify) {
+  std::shared_ptr<AllocatorInterface> allocator;
+  bench::ReplayResult result;
+  try {
+    allocator = setup.make_allocator();
+  } catch (const OutOfMemory& error) {
+    result.failed_allocations = trace.allocations;
+    result.first_failure = std::string("the start: ") + error.what();
+    return result;
+  }
+  result = bench::replay(
+      trace, *allocator,
+      {.raw = context.arguments.raw, .verify = verify, .progress = context.progress.task("replaying")});
+  context.progress.clear();
+  return result;
+}
+
 std::optional<std::size_t> find_least_capacity(const Context& context, const Trace& trace,
                                                const Setup& setup) {
   const std::string policy = to_string(setup.policy());
   const std::optional<std::size_t> least =
       least_capacity(trace, setup, {context.arguments.raw, context.progress.task("fitting " + policy)});
   context.progress.clear();
-  if (!least) context.progress.say("no capacity lets " + detail::quote(policy) + " complete this trace");
   return least;
+}
+
+/// Room to spare, in which a run shows what else is in the way.
+std::size_t ample_capacity(const Trace& trace, const Setup& setup) {
+  return std::min(setup.backend().total_bytes, 4 * trace.peak_live_bytes + 1_GiB);
 }
 
 void print_replay(const Context& context, const Trace& trace, const Setup& setup,
@@ -112,14 +134,10 @@ ExitStatus replay(const Context& context) {
   Setup setup = context.set_up(arguments.policies.front());
   const Trace trace = context.load(arguments.traces.front());
   if (setup.info().needs_capacity && !setup.has_capacity()) {
-    const std::optional<std::size_t> least = find_least_capacity(context, trace, setup);
-    if (!least) return ExitStatus::failed;
-    setup = setup.with_capacity(*least);
+    setup = setup.with_capacity(
+        find_least_capacity(context, trace, setup).value_or(ample_capacity(trace, setup)));
   }
-  const bench::ReplayResult result = bench::replay(
-      trace, *setup.make_allocator(),
-      {.raw = arguments.raw, .verify = arguments.verify, .progress = context.progress.task("replaying")});
-  context.progress.clear();
+  const bench::ReplayResult result = run_once(context, trace, setup, arguments.verify);
   print_replay(context, trace, setup, result);
   if (result.failed_allocations != 0)
     context.progress.say("the trace did not fit, first at " + result.first_failure);
@@ -145,7 +163,11 @@ ExitStatus fit(const Context& context) {
     table.add({"spec", to_string(setup.with_capacity(*least).policy())});
     table.print(context.out);
   }
-  return least ? ExitStatus::done : ExitStatus::failed;
+  if (least) return ExitStatus::done;
+  const Setup roomy = setup.with_capacity(ample_capacity(trace, setup));
+  context.progress.say("no capacity completes this trace; " + detail::quote(to_string(roomy.policy())) +
+                       " fails at " + run_once(context, trace, roomy, false).first_failure);
+  return ExitStatus::failed;
 }
 
 }  // namespace berth::cli
