@@ -5,7 +5,9 @@ target_sources(
     src/allocator_interface.cpp
     src/backend.cpp
     src/block_uses.cpp
+    src/completion.cpp
     src/copier.cpp
+    src/copy.cpp
     src/engine.cpp
     src/engine_blocks.cpp
     src/engine_handles.cpp
@@ -14,20 +16,30 @@ target_sources(
     src/forwarding_allocator.cpp
     src/handle.cpp
     src/heap.cpp
+    src/held_operand.cpp
     src/inspection.cpp
     src/ladder.cpp
     src/move_batch.cpp
+    src/operand.cpp
     src/options.cpp
     src/placement_guard.cpp
     src/policy.cpp
     src/rebalancer.cpp
     src/registry.cpp
     src/reporter.cpp
+    src/route.cpp
+    src/scalar_loops.cpp
     src/segment_table.cpp
     src/size.cpp
     src/spec.cpp
     src/spin_lock.cpp
+    src/staging.cpp
     src/stream_order.cpp
     src/text.cpp
     src/transits.cpp
+    src/untyped_buffer.cpp
+    src/untyped_view.cpp
 )
+# A comparison that may trap cannot be vectorised.
+set_source_files_properties(src/scalar_loops.cpp TARGET_DIRECTORY berth
+                            PROPERTIES COMPILE_OPTIONS "-ftree-vectorize;-fno-trapping-math")

@@ -1,6 +1,8 @@
 #include <berth/berth.hpp>
 
+#include "backends/cuda/cuda.hpp"
 #include "backends/host/host.hpp"
+#include "backends/opencl/opencl.hpp"
 #include "backends/sim/sim.hpp"
 #include "policies/arena/arena.hpp"
 #include "policies/caching/caching.hpp"
@@ -9,15 +11,32 @@
 
 namespace berth {
 
+namespace {
+
+/// It is put together here, since a policy names no backend.
+PolicyInfo cuda_async_policy() {
+  PolicyInfo policy = detail::direct_policy();
+  policy.name = "cuda-async";
+  policy.summary = "direct over the driver's own stream-ordered pool, as cudaMallocAsync is";
+  policy.backend_kind = "cuda";
+  policy.uses_backend_pool = true;
+  return policy;
+}
+
+}  // namespace
+
 std::string_view version() noexcept { return BERTH_VERSION; }
 
 void add_builtins(Registry& registry) {
   registry.add_backend(detail::host_backend());
+  registry.add_backend(detail::cuda_backend());
+  registry.add_backend(detail::opencl_backend());
   registry.add_backend(detail::sim_backend());
   registry.add_policy(detail::direct_policy());
   registry.add_policy(detail::caching_policy());
   registry.add_policy(detail::arena_policy());
   registry.add_policy(detail::compacting_policy());
+  registry.add_policy(cuda_async_policy());
 }
 
 Registry& default_registry() {

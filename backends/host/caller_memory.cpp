@@ -7,6 +7,7 @@
 #include <berth/error.hpp>
 
 #include "backends/support/address_ranges.hpp"
+#include "backends/support/caller_region.hpp"
 
 namespace berth {
 namespace {
@@ -108,19 +109,8 @@ class FunctionBackend final : public Backend {
 
 std::shared_ptr<Backend> make_backend(Region region, const MemoryOptions& options) {
   BackendTraits traits = traits_for(options);
-  const auto base = reinterpret_cast<std::uintptr_t>(region.base);
-  if (base == 0) throw Error(ErrorCode::invalid_argument, "the region's base is null");
-  if (region.size > unlimited - base)
-    throw Error(ErrorCode::invalid_argument, "the region runs past the last address");
-  const std::size_t padding = align_up(base, options.alignment) - base;
-  if (region.size <= padding) {
-    throw Error(ErrorCode::invalid_argument, "a region of " + std::to_string(region.size) +
-                                                 " bytes has none left once aligned to " +
-                                                 std::to_string(options.alignment));
-  }
-  traits.total_bytes = region.size - padding;
-  traits.is_region = true;
-  return std::make_shared<RegionBackend>(std::move(traits), std::move(region), base + padding);
+  const std::uintptr_t start = detail::describe_region(region, traits);
+  return std::make_shared<RegionBackend>(std::move(traits), std::move(region), start);
 }
 
 std::shared_ptr<Backend> make_backend(AllocateFunction allocate, FreeFunction free,

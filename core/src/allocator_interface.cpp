@@ -125,7 +125,7 @@ void AllocatorInterface::attach_stream(Stream stream) {
 void AllocatorInterface::detach_stream(Stream stream) {
   Store& store = engine_.store();
   const detail::KnownStream known = store.resolve(stream);
-  if (store.order == nullptr || stream.is_default()) return;
+  if (store.order == nullptr || known.lane == detail::default_lane) return;
   // The long wait is unlocked. `detach` waits again, for what the allocator has enqueued meanwhile.
   store.device.call([&](Backend& backend) { backend.synchronize(stream); });
   const std::lock_guard guard(store.lock);

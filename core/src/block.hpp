@@ -81,10 +81,20 @@ struct alignas(64) Block : Binding {
 
 static_assert(sizeof(Block) == 128);
 
-/// The core's way into a Handle.
+/// The core's way into a Handle, a Pin or an allocator.
 struct HandleAccess {
   [[nodiscard]] static Block* block(const Handle& handle) noexcept {
     return static_cast<Block*>(handle.binding_);
+  }
+
+  [[nodiscard]] static Block* block(const Pin& pin) noexcept { return static_cast<Block*>(pin.binding_); }
+  [[nodiscard]] static Engine& engine(const AllocatorInterface& allocator) noexcept {
+    return allocator.engine_;
+  }
+
+  /// Another pin on a block that a Handle or a Pin holds.
+  [[nodiscard]] static Pin pin(Block& block, Stream stream) {
+    return {block, block.state.fetch_add(1, std::memory_order_acquire), stream};
   }
 
   [[nodiscard]] static Handle adopt(Block& block) noexcept {

@@ -11,18 +11,8 @@ constexpr std::size_t uses_before_pruning = 8;
 
 }  // namespace
 
-void BlockUses::arrive(Block& block, Lane lane) noexcept {
-  block.origin.store(lane, std::memory_order_relaxed);
-  block.users.store(0, std::memory_order_relaxed);
-  block.foreign.reset();
-}
-
 void BlockUses::arrive_raw(Block& block, const KnownStream& stream) {
-  if (!stream.is_foreign()) {
-    arrive(block, stream.lane);
-    block.users.store(Lanes::bit(stream.lane), std::memory_order_relaxed);
-    return;
-  }
+  if (!stream.is_foreign()) return arrive_raw(block, stream.lane);
   auto foreign = std::make_unique<ForeignUses>();
   foreign->origin = stream.id;
   foreign->uses.push_back({.id = stream.id, .stream = stream.stream, .fence = nullptr, .raw = true});
@@ -96,7 +86,9 @@ void BlockUses::mark_settled(Block& block) noexcept {
 }
 
 std::shared_ptr<Fence> BlockUses::arrival(const Block& block) {
-  return block.origin == no_lane ? block.foreign->arrival : record(lanes_.at(block.origin).stream);
+  if (block.origin != no_lane) return record(lanes_.at(block.origin).stream);
+  const ForeignUse* const origin = find_use(block, block.foreign->origin);
+  return origin != nullptr && origin->raw ? record(origin->stream) : block.foreign->arrival;
 }
 
 std::uint64_t BlockUses::lanes_of(const Block& block) noexcept {
@@ -115,9 +107,23 @@ void BlockUses::wait_for_foreign_uses(const KnownStream& waiter, const Block& bl
   if (block.foreign == nullptr) return;
   for (const ForeignUse& use : block.foreign->uses) {
     if (use.id == waiter.id) continue;
-    if (const std::shared_ptr<Fence> fence = use.raw ? record(use.stream) : use.fence)
+    if (const std::shared_ptr<Fence> fence = use.is_open() ? record(use.stream) : use.fence)
       hold_back(waiter.stream, *fence);
   }
+}
+
+void BlockUses::wait_for_all_uses(const KnownStream& waiter, const Block& block) {
+  wait_for_lanes(waiter, lanes_of(block));
+  wait_for_foreign_uses(waiter, block);
+}
+
+KnownStream BlockUses::lasting_user(const Block& block) const noexcept {
+  if (const std::uint64_t lanes = lanes_of(block); lanes != 0)
+    return lanes_.at(static_cast<Lane>(std::countr_zero(lanes)));
+  for (const ForeignUse& use : block.foreign->uses) {
+    if (use.is_open()) return {use.stream, use.id, no_lane};
+  }
+  return {};
 }
 
 void BlockUses::wait_on_host(const Block& block) {

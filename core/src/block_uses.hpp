@@ -18,8 +18,16 @@ class BlockUses {
   BlockUses(Device& device, Lanes& lanes) noexcept : device_(device), lanes_(lanes) {}
 
   /// Forgets all uses: the block has arrived in the order of `lane`.
-  static void arrive(Block& block, Lane lane) noexcept;
+  static void arrive(Block& block, Lane lane) noexcept {
+    block.origin.store(lane, std::memory_order_relaxed);
+    block.users.store(0, std::memory_order_relaxed);
+    block.foreign.reset();
+  }
   /// The same for a new raw block, which `stream` is using.
+  static void arrive_raw(Block& block, Lane lane) noexcept {
+    arrive(block, lane);
+    block.users.store(Lanes::bit(lane), std::memory_order_relaxed);
+  }
   static void arrive_raw(Block& block, const KnownStream& stream);
   static void add_raw_use(Block& block, const KnownStream& stream);
   /// Marks the end of the raw uses, as the block is freed or bound. If it throws, they are still open.
@@ -43,6 +51,9 @@ class BlockUses {
   void wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes);
   /// Makes `waiter` wait for the block's uses on unattached streams.
   void wait_for_foreign_uses(const KnownStream& waiter, const Block& block);
+  void wait_for_all_uses(const KnownStream& waiter, const Block& block);
+  /// A stream that has used the block and is sure to exist still, or else the default one.
+  [[nodiscard]] KnownStream lasting_user(const Block& block) const noexcept;
   /// Waits on the host for every use. It needs no heap, so it is the way out when there is none.
   void wait_on_host(const Block& block);
   /// Whether every use that has a fence has finished.

@@ -10,27 +10,103 @@ std::size_t distance_of(const Transfer& transfer) {
          std::min(transfer.to.offset, transfer.from.offset);
 }
 
-bool overlaps_itself(const Transfer& transfer) {
-  return transfer.to.segment == transfer.from.segment && distance_of(transfer) < transfer.bytes;
+bool overwrites(const Transfer& writer, const Transfer& reader) {
+  return writer.to.segment == reader.from.segment && writer.to.offset < reader.from.offset + reader.bytes &&
+         reader.from.offset < writer.to.offset + writer.bytes;
 }
 
 bool continues(const Transfer& first, const Transfer& second) {
   return second.to == first.to + first.bytes && second.from == first.from + first.bytes;
 }
 
-}  // namespace
-
-void Copier::run(std::span<const Transfer> transfers, Stream stream, std::size_t& done) {
-  for (std::size_t next = 0; next < transfers.size(); done = next) {
-    Transfer merged = transfers[next++];
-    while (next < transfers.size() && continues(merged, transfers[next]))
-      merged.bytes += transfers[next++].bytes;
-    if (overlaps_itself(merged) && !device_.traits().overlapping_copies) {
-      slide(merged, stream);
-    } else {
-      copy(merged, stream);
+/// How many of the first transfers can run at once.
+std::size_t count_independent(std::span<const Transfer> transfers) {
+  for (std::size_t count = 0; count < transfers.size(); ++count) {
+    for (const Transfer& reader : transfers.first(count + 1)) {
+      if (overwrites(transfers[count], reader)) return count;
     }
   }
+  return transfers.size();
+}
+
+/// How many of the first transfers fit in `room` together.
+std::size_t count_fitting(std::span<const Transfer> transfers, std::size_t room) {
+  std::size_t count = 0;
+  for (; count < transfers.size() && transfers[count].bytes <= room; ++count) room -= transfers[count].bytes;
+  return count;
+}
+
+/// A slide that stops halfway cannot be undone, so each call gets a second try.
+template <class Call>
+decltype(auto) try_twice(Device& device, Call call) {
+  try {
+    return device.call(call);
+  } catch (...) {
+    if (!device.is_usable()) throw;
+    return device.call(call);
+  }
+}
+
+}  // namespace
+
+Copier::Copier(Device& device, Location scratch, std::size_t scratch_bytes, std::size_t most_transfers)
+    : device_(device), scratch_(scratch), scratch_bytes_(scratch_bytes) {
+  merged_.reserve(most_transfers);
+  merged_ends_.reserve(most_transfers);
+  legs_.reserve(std::min(most_transfers, device.traits().max_batch_copies));
+}
+
+void Copier::run(std::span<const Transfer> transfers, Stream stream, std::size_t& done) {
+  merge(transfers);
+  for (std::size_t next = 0; next < merged_.size(); done = merged_ends_[next - 1]) {
+    if (const std::size_t batched = batch(std::span(merged_).subspan(next), stream)) {
+      next += batched;
+      continue;
+    }
+    const Transfer& transfer = merged_[next++];
+    const bool needs_pieces = overwrites(transfer, transfer) && !device_.traits().overlapping_copies;
+    needs_pieces ? slide(transfer, stream) : copy(transfer, stream);
+  }
+}
+
+void Copier::merge(std::span<const Transfer> transfers) {
+  merged_.clear();
+  merged_ends_.clear();
+  for (std::size_t next = 0; next < transfers.size(); merged_ends_.push_back(next)) {
+    Transfer& merged = merged_.emplace_back(transfers[next++]);
+    while (next < transfers.size() && continues(merged, transfers[next]))
+      merged.bytes += transfers[next++].bytes;
+  }
+}
+
+std::size_t Copier::batch(std::span<const Transfer> transfers, Stream stream) {
+  const BackendTraits& traits = device_.traits();
+  const std::size_t most = std::min(transfers.size(), traits.max_batch_copies);
+  std::size_t small = 0;
+  while (small < most && transfers[small].bytes <= traits.max_batched_bytes) ++small;
+
+  // Blocks that slide a short way overwrite each other's sources. Through scratch they still go in two calls.
+  const std::size_t direct = count_independent(transfers.first(small));
+  const std::size_t staged = count_fitting(transfers.first(small), scratch_bytes_);
+  if (staged > 1 && staged > 2 * direct)
+    return batch_through_scratch(transfers.first(staged), stream) ? staged : 0;
+  return direct > 1 && copy_batch(transfers.first(direct), stream) ? direct : 0;
+}
+
+bool Copier::batch_through_scratch(std::span<const Transfer> transfers, Stream stream) {
+  legs_.clear();
+  Location at = scratch_;
+  for (const Transfer& transfer : transfers) {
+    legs_.push_back({at, transfer.from, transfer.bytes});
+    at = at + transfer.bytes;
+  }
+  if (!copy_batch(legs_, stream)) return false;
+  for (std::size_t i = 0; i < legs_.size(); ++i) legs_[i] = {transfers[i].to, legs_[i].to, legs_[i].bytes};
+  return copy_batch(legs_, stream);
+}
+
+bool Copier::copy_batch(std::span<const Transfer> transfers, Stream stream) {
+  return try_twice(device_, [&](Backend& backend) { return backend.copy_batch(transfers, stream); });
 }
 
 void Copier::slide(const Transfer& transfer, Stream stream) {
@@ -56,16 +132,8 @@ void Copier::slide(const Transfer& transfer, Stream stream) {
 }
 
 void Copier::copy(const Transfer& transfer, Stream stream) {
-  const auto enqueue = [&](Backend& backend) {
-    backend.copy(transfer.to, transfer.from, transfer.bytes, stream);
-  };
-  try {
-    device_.call(enqueue);
-  } catch (...) {
-    // A slide that stops halfway cannot be undone, so a copy gets a second try.
-    if (!device_.is_usable()) throw;
-    device_.call(enqueue);
-  }
+  try_twice(device_,
+            [&](Backend& backend) { backend.copy(transfer.to, transfer.from, transfer.bytes, stream); });
 }
 
 }  // namespace berth::detail

@@ -2,35 +2,39 @@
 
 #include <cstddef>
 #include <span>
+#include <vector>
 
 #include "core/src/device.hpp"
 
 namespace berth::detail {
 
-struct Transfer {
-  Location to;
-  Location from;
-  std::size_t bytes = 0;
-};
-
-/// Turns moves into copies that the backend accepts: neighbours go as one, and a slide that overlaps itself
-/// goes in pieces where the backend cannot overlap a copy. It runs unlocked, one rebalance at a time.
+/// Turns moves into few copies that the backend accepts. Neighbours go as one, others in batches where the
+/// backend has them, and a slide that overlaps itself goes in pieces where the backend cannot overlap a copy.
+/// It runs unlocked, one rebalance at a time.
 class Copier {
  public:
-  Copier(Device& device, Location scratch, std::size_t scratch_bytes) noexcept
-      : device_(device), scratch_(scratch), scratch_bytes_(scratch_bytes) {}
+  /// `most_transfers` is the longest list that `run` will get. After this it needs no heap.
+  Copier(Device& device, Location scratch, std::size_t scratch_bytes, std::size_t most_transfers);
 
-  /// Enqueues the transfers in order, and counts those that it has in `done`. If it throws, the rest are
-  /// untouched, or else the device is marked as lost.
+  /// Enqueues the transfers as if in order, and counts those that it has in `done`. No source may overlap an
+  /// earlier destination. If it throws, the rest are untouched, or else the device is marked as lost.
   void run(std::span<const Transfer> transfers, Stream stream, std::size_t& done);
 
  private:
+  void merge(std::span<const Transfer> transfers);
+  /// Enqueues as many of the first transfers as pays in a batch, and returns how many.
+  [[nodiscard]] std::size_t batch(std::span<const Transfer> transfers, Stream stream);
+  [[nodiscard]] bool batch_through_scratch(std::span<const Transfer> transfers, Stream stream);
+  [[nodiscard]] bool copy_batch(std::span<const Transfer> transfers, Stream stream);
   void slide(const Transfer& transfer, Stream stream);
   void copy(const Transfer& transfer, Stream stream);
 
   Device& device_;
   Location scratch_;
   std::size_t scratch_bytes_;
+  std::vector<Transfer> merged_;
+  std::vector<std::size_t> merged_ends_;  ///< How many transfers are done with each merged one.
+  std::vector<Transfer> legs_;            ///< To or from the scratch space.
 };
 
 }  // namespace berth::detail

@@ -25,6 +25,7 @@ class Device {
 
   /// Usable and synchronous: all that the fast paths need to know, in one load.
   [[nodiscard]] bool is_plain() const noexcept { return health() == Health::plain; }
+  [[nodiscard]] bool is_streaming() const noexcept { return health() == Health::streaming; }
   [[nodiscard]] bool is_usable() const noexcept { return health() <= Health::streaming; }
   [[nodiscard]] bool is_forked() const noexcept { return health() == Health::forked; }
 

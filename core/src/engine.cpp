@@ -27,6 +27,7 @@ Engine::Engine(Recipe recipe)
   try {
     // Locked, so that a fork cannot catch the backend in the middle of a call.
     const std::lock_guard guard(store_.lock);
+    if (recipe.policy.uses_backend_pool) store_.segments.use_pool();
     if (recipe.policy.moves_blocks) {
       if (!store_.device.traits().overlapping_copies) store_.segments.reserve_scratch();
       rebalancer_ = std::make_unique<Rebalancer>(store_);
@@ -53,7 +54,8 @@ Engine::~Engine() {
     const std::lock_guard guard(store_.lock);
     if (store_.order != nullptr && store_.device.is_usable()) store_.order->take_all();
   } catch (...) {
-    reporter_.report_current_exception();
+    // At exit a driver may have gone first, and has then freed everything.
+    if (store_.device.is_usable()) reporter_.report_current_exception();
   }
   release_segments();
 }
@@ -66,6 +68,7 @@ void Engine::release_segments() noexcept {
     if (block.kind != Block::Kind::spare) store_.heap.drop(block);
   });
   store_.heap.stop();
+  if (store_.segments.is_pooled()) store_.segments.set_stream({});  // The last one may be gone by now.
   for (const auto& [base, segment] : store_.segments.entries()) {
     try {
       if (base != nullptr) store_.segments.release(segment.id);
@@ -115,13 +118,13 @@ RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {
 std::size_t Engine::do_trim(const TrimOptions& options) {
   const std::lock_guard guard(store_.lock);
   store_.device.require_usable();
-  const SegmentTable& segments = store_.segments;
+  SegmentTable& segments = store_.segments;
   const std::size_t before = segments.reserved_bytes();
-  if (before <= options.keep_bytes) return 0;
-  store_.gather_free_space();
+  if (before > options.keep_bytes) store_.gather_free_space();
   if (segments.reserved_bytes() > options.keep_bytes) {
     store_.heap.policy().trim(segments.reserved_bytes() - options.keep_bytes);
   }
+  if (before >= options.keep_bytes) segments.shed();
   return before - std::min(before, segments.reserved_bytes());
 }
 

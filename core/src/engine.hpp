@@ -54,7 +54,7 @@ class Engine final : public AllocatorInterface {
 
   void finish_host_pin(Block& block);
   [[nodiscard]] ForeignUse* finish_pin(Block& block, Stream stream);
-  void end_foreign_use(ForeignUse& use) noexcept;
+  void end_foreign_use(Block& block, ForeignUse& use) noexcept;
   void free_abandoned(Block& block) noexcept;
 
  private:
@@ -73,10 +73,13 @@ class Engine final : public AllocatorInterface {
 
   static constexpr std::size_t largest_size = PTRDIFF_MAX;
 
-  [[nodiscard]] bool is_plain(const AllocateOptions& options) const noexcept {
+  [[nodiscard]] bool is_simple(const AllocateOptions& options) const noexcept {
     const bool is_aligned = options.alignment == 0 || (options.alignment <= store_.heap.default_alignment() &&
                                                        (options.alignment & (options.alignment - 1)) == 0);
-    return is_aligned && !options.zeroed && store_.device.is_plain();
+    return is_aligned && !options.zeroed;
+  }
+  [[nodiscard]] bool is_plain(const AllocateOptions& options) const noexcept {
+    return is_simple(options) && store_.device.is_plain();
   }
 
   /// The fast path: a plain request that the cache or the policy can serve at once. Otherwise null.
@@ -90,6 +93,9 @@ class Engine final : public AllocatorInterface {
     return block;
   }
 
+  /// The same on an asynchronous backend, for the stream that needs no fence.
+  [[nodiscard]] Block* take_at_home(std::size_t bytes, const AllocateOptions& options);
+
   void make_live(Block& block, std::size_t bytes) noexcept {
     block.kind = Block::Kind::raw;
     block.size = bytes;
@@ -98,7 +104,7 @@ class Engine final : public AllocatorInterface {
 
   /// The slow path, for any request. It takes `lock`, and returns a raw block that is zeroed if asked.
   [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
-  [[nodiscard]] Block* take_for_stream(Lock& lock, std::size_t bytes, const Request& request,
+  [[nodiscard]] Block* take_for_stream(Lock& lock, const Pressure& pressure, const Request& request,
                                        const KnownStream& stream);
   [[nodiscard]] void* allocate_contended(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
@@ -111,6 +117,7 @@ class Engine final : public AllocatorInterface {
   [[noreturn]] void throw_bad_pointer(const void* pointer);
 
   [[nodiscard]] Handle attach(Block& block) noexcept;
+  [[nodiscard]] Handle attach_unused(Block& block) noexcept;
   /// Returns the block's wrapper, for the caller to drop once it has unlocked.
   [[nodiscard]] static std::shared_ptr<AllocatorInterface> make_raw(Block& block) noexcept;
   void free_through_wrapper(Block& block) noexcept;

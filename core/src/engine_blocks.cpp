@@ -41,6 +41,7 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
     if (const Block* const block = take_at_once(bytes, options)) [[likely]] {
       return block->address;
     }
+    if (const Block* const block = take_at_home(bytes, options)) return block->address;
   }
   return allocate_slowly(bytes, options);
 }
@@ -82,6 +83,19 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   return address;
 }
 
+Block* Engine::take_at_home(std::size_t bytes, const AllocateOptions& options) {
+  const Device& device = store_.device;
+  if (!device.is_streaming() || bytes - 1 >= largest_size || !is_simple(options)) return nullptr;
+  const StreamOrder& order = *store_.order;
+  const bool is_for_host = !options.stream && device.traits().host_accessible;
+  if (is_for_host || !order.is_home(options.stream.value_or(Stream()))) return nullptr;
+  Block* const block = store_.heap.take(bytes, order.home_id(), store_.ledger.live_bytes);
+  if (block == nullptr) return nullptr;
+  BlockUses::arrive_raw(*block, order.home());
+  make_live(*block, bytes);
+  return block;
+}
+
 void Engine::wait_if_for_host(const AllocateOptions& options) {
   if (options.stream || store_.order == nullptr || !store_.device.traits().host_accessible) return;
   store_.device.call([](Backend& backend) { backend.synchronize({}); });
@@ -95,8 +109,9 @@ Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions&
   lock.lock();
   const Request request{rounded(bytes), std::max(options.alignment, store_.heap.default_alignment()),
                         stream.id};
-  Block* const block = store_.order != nullptr ? take_for_stream(lock, bytes, request, stream)
-                                               : ladder_->climb(lock, bytes, request, stream);
+  const Pressure pressure{.requested_bytes = bytes, .stream = options.stream.value_or(Stream())};
+  Block* const block = store_.order != nullptr ? take_for_stream(lock, pressure, request, stream)
+                                               : ladder_->climb(lock, pressure, request, stream);
   if (block == nullptr) return nullptr;
   make_live(*block, bytes);
   if (!options.zeroed) return block;
@@ -111,14 +126,14 @@ Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions&
   return block;
 }
 
-Block* Engine::take_for_stream(Lock& lock, std::size_t bytes, const Request& request,
+Block* Engine::take_for_stream(Lock& lock, const Pressure& pressure, const Request& request,
                                const KnownStream& stream) {
   StreamOrder& order = *store_.order;
   Block* const held = order.take_held(stream, request);
   Block* block = held;
   if (block == nullptr && request.alignment == store_.heap.default_alignment())
-    block = store_.heap.take(bytes, stream.id, store_.ledger.live_bytes);
-  if (block == nullptr) block = ladder_->climb(lock, bytes, request, stream);
+    block = store_.heap.take(pressure.requested_bytes, stream.id, store_.ledger.live_bytes);
+  if (block == nullptr) block = ladder_->climb(lock, pressure, request, stream);
   if (block == nullptr) return nullptr;
   try {
     if (held == nullptr) order.wait_for_free_space(stream);
@@ -163,8 +178,7 @@ void Engine::copy_block(const void* to, const void* from, std::size_t bytes, Str
   const Location source_location = store_.segments.locate(source.placement);
   const Location target_location = store_.segments.locate(live_block(to).placement);
   if (store_.order != nullptr && source.kind == Block::Kind::raw) {
-    store_.order->uses().wait_for_lanes(known, BlockUses::lanes_of(source));
-    store_.order->uses().wait_for_foreign_uses(known, source);
+    store_.order->uses().wait_for_all_uses(known, source);
     BlockUses::add_raw_use(source, known);
   }
   lock.unlock();

@@ -9,6 +9,7 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
     if (Block* const block = take_at_once(bytes, options)) [[likely]] {
       return attach(*block);
     }
+    if (Block* const block = take_at_home(bytes, options)) return attach_unused(*block);
   }
   return make_handle_slowly(bytes, options);
 }
@@ -31,9 +32,13 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
       store_.dispose(*block);
       throw;
     }
-    block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
   }
-  return attach(*block);
+  return attach_unused(*block);
+}
+
+Handle Engine::attach_unused(Block& block) noexcept {
+  block.users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
+  return attach(block);
 }
 
 void Engine::do_bind(void* pointer, Handle& handle) {
@@ -153,12 +158,15 @@ void Engine::finish_host_pin(Block& block) {
   BlockUses::mark_settled(block);
 }
 
-void Engine::end_foreign_use(ForeignUse& use) noexcept {
+void Engine::end_foreign_use(Block& block, ForeignUse& use) noexcept {
   try {
     const std::lock_guard guard(store_.lock);
     if (store_.device.is_usable()) store_.order->uses().end_pin(use);
   } catch (...) {
-    store_.device.mark_lost();  // Work that can be neither fenced nor waited for may overwrite anything.
+    // Work that can be neither fenced nor waited for, such as a graph's, may touch the block at any time.
+    // So it stays pinned for good, which loses its room but harms no one.
+    if (store_.device.is_usable())
+      block.kind == Block::Kind::bound ? void(block.state.fetch_add(1)) : store_.device.mark_lost();
     reporter_.report_current_exception();
   }
 }
@@ -174,7 +182,8 @@ void finish_host_pin(Binding& binding) {
 }
 
 void end_foreign_use(Binding& binding, ForeignUse& use) noexcept {
-  static_cast<Block&>(binding).engine->end_foreign_use(use);
+  auto& block = static_cast<Block&>(binding);
+  block.engine->end_foreign_use(block, use);
 }
 
 void free_abandoned(Binding& binding) noexcept {

@@ -2,19 +2,19 @@
 
 namespace berth::detail {
 
-Heap::Heap(Device& device, SegmentTable& segments)
-    : alignment_(device.traits().alignment),
+Heap::Heap(const BackendTraits& backend, SegmentTable& segments)
+    : alignment_(backend.alignment),
       alignment_log2_(static_cast<std::uint8_t>(std::countr_zero(alignment_))),
-      addressable_(device.traits().addressable),
+      addressable_(backend.addressable),
       records_(std::make_shared<Slab<Block>>()),
-      segments_(segments),
-      device_(device) {}
+      segments_(segments) {}
 
 void Heap::start(std::unique_ptr<Policy> policy, std::size_t limit) {
   policy_ = std::move(policy);
   const PolicyTraits traits = policy_->traits();
   cache_.configure(traits.cache_up_to, alignment_, limit);
   allows_reuse_ = traits.allows_reuse;
+  if (allows_reuse_ && !addressable_) segments_.keep_objects();
   max_blocks_ = traits.max_blocks;
   if (max_blocks_ == unlimited) return;
   records_->preallocate(max_blocks_);
@@ -35,9 +35,7 @@ bool Heap::add_record() {
 }
 
 void* Heap::open(const Placement& placement) {
-  if (addressable_) return address_of(placement);
-  return device_.call(
-      [&](Backend& backend) { return backend.open_block(segments_.locate(placement), placement.size); });
+  return addressable_ ? address_of(placement) : segments_.open_object(placement);
 }
 
 void* Heap::open_or_release(const Placement& placement) {
@@ -49,15 +47,9 @@ void* Heap::open_or_release(const Placement& placement) {
   }
 }
 
-void Heap::close(void* address) noexcept {
-  if (addressable_ || device_.is_forked()) return;
-  segments_.remember_freed(address, 1);
-  device_.backend()->close_block(address);
-}
-
 void Heap::relocate(Block& block, const Placement& placement, void* address) noexcept {
   index_.erase(block);
-  close(std::exchange(block.address, address));
+  close(block.placement, std::exchange(block.address, address));
   block.placement = placement;
   index_.insert(block);
 }

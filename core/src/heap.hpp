@@ -16,7 +16,7 @@ namespace berth::detail {
 /// Handles. The caller holds the lock.
 class Heap final : public BlockView {
  public:
-  Heap(Device& device, SegmentTable& segments);
+  Heap(const BackendTraits& backend, SegmentTable& segments);
   Heap(const Heap&) = delete;
   Heap& operator=(const Heap&) = delete;
   ~Heap() = default;
@@ -70,7 +70,7 @@ class Heap final : public BlockView {
   /// Forgets a block without telling the policy.
   void drop(Block& block) noexcept {
     index_.erase(block);
-    if (!addressable_) close(block.address);
+    close(block.placement, block.address);
     block.kind = Block::Kind::spare;
     records_->put_back(block);
   }
@@ -80,7 +80,9 @@ class Heap final : public BlockView {
 
   /// The pointer that users hold for a placement. Pair it with `close` or `relocate`.
   [[nodiscard]] void* open(const Placement& placement);
-  void close(void* address) noexcept;
+  void close(const Placement& placement, void* address) noexcept {
+    if (!addressable_) segments_.close_object(placement, address);
+  }
   void relocate(Block& block, const Placement& placement, void* address) noexcept;
 
   /// The block at `address`, live or not, or null.
@@ -132,7 +134,7 @@ class Heap final : public BlockView {
   std::unique_ptr<Policy> policy_;
   std::shared_ptr<Slab<Block>> records_;  ///< Shared with HandleReferences, which may outlive the allocator.
   SegmentTable& segments_;
-  Device& device_;
+
   std::size_t max_blocks_ = unlimited;
   bool allows_reuse_ = true;
 };

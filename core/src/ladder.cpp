@@ -12,11 +12,11 @@ constexpr int most_calls_that_free_nothing = 64;
 
 }  // namespace
 
-Block* Ladder::climb(Lock& lock, std::size_t bytes, const Request& request, const KnownStream& stream) {
+Block* Ladder::climb(Lock& lock, Pressure pressure, const Request& request, const KnownStream& stream) {
   const Transits::Pause pause(store_.transits);
-  Pressure pressure{.requested_bytes = bytes, .stream = stream.stream};
+
   for (int idle_calls = 0;; ++pressure.earlier_calls) {
-    if (Block* const block = without_moving(request)) return block;
+    if (Block* const block = without_moving(request, stream)) return block;
     if (Block* const block = by_moving(lock, request, stream)) return block;
     const std::size_t placed = store_.ledger.placed_bytes;
     if (idle_calls == most_calls_that_free_nothing || !ask_for_relief(lock, pressure)) return nullptr;
@@ -24,7 +24,7 @@ Block* Ladder::climb(Lock& lock, std::size_t bytes, const Request& request, cons
   }
 }
 
-Block* Ladder::without_moving(const Request& request) {
+Block* Ladder::without_moving(const Request& request, const KnownStream& stream) {
   store_.device.require_usable();
   Heap& heap = store_.heap;
   StreamOrder* const order = store_.order.get();
@@ -34,6 +34,7 @@ Block* Ladder::without_moving(const Request& request) {
   if (block == nullptr && order != nullptr && order->collect()) block = heap.place(request);
   if (block != nullptr || is_hopeless(request)) return block;
 
+  if (store_.segments.is_pooled()) store_.segments.set_stream(stream.stream);
   block = heap.grow(request);
   if (block == nullptr && order != nullptr && order->take_all()) {
     block = heap.place(request);
@@ -60,14 +61,14 @@ Block* Ladder::by_moving(Lock& lock, const Request& request, const KnownStream& 
       const Unlocked unlocked(lock);
       turn.lock();
     }
-    if (Block* const block = without_moving(request)) return block;
+    if (Block* const block = without_moving(request, stream)) return block;
   }
   for (int holes = 0; holes < most_holes; ++holes) {
     const std::uint64_t transits = store_.transits.ended();
     if (is_hopeless(request)) break;
     if (!rebalancer_->open_hole(lock, request, stream) && !store_.transits.wait_for_one(lock, transits))
       break;
-    if (Block* const block = without_moving(request)) return block;
+    if (Block* const block = without_moving(request, stream)) return block;
   }
   return nullptr;
 }

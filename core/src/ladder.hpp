@@ -15,7 +15,7 @@ class Ladder {
   Ladder(Store& store, Rebalancer* rebalancer) noexcept : store_(store), rebalancer_(rebalancer) {}
 
   /// Returns null if nothing helped.
-  [[nodiscard]] Block* climb(Lock& lock, std::size_t bytes, const Request& request,
+  [[nodiscard]] Block* climb(Lock& lock, Pressure pressure, const Request& request,
                              const KnownStream& stream);
 
   /// Returns the callback that was set, for the caller to destroy once it has unlocked.
@@ -25,7 +25,7 @@ class Ladder {
   }
 
  private:
-  [[nodiscard]] Block* without_moving(const Request& request);
+  [[nodiscard]] Block* without_moving(const Request& request, const KnownStream& stream);
   [[nodiscard]] Block* by_moving(Lock& lock, const Request& request, const KnownStream& stream);
   [[nodiscard]] bool release_idle_segments(const Request& request) const;
   [[nodiscard]] bool ask_for_relief(Lock& lock, const Pressure& pressure);

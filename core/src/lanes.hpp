@@ -38,12 +38,10 @@ class Lanes {
   }
 
   [[nodiscard]] KnownStream resolve(Stream stream, Device& device) const {
-    if (stream.is_default()) return {};
-    const Lane end = end_.load(std::memory_order_acquire);
-    for (Lane lane = 1; lane < end; ++lane) {
-      if (slots_[lane].native.load(std::memory_order_acquire) == stream.native()) return at(lane);
-    }
-    return {stream, device.call([&](Backend& backend) { return backend.identify(stream); }), no_lane};
+    if (const Lane lane = find(stream); lane != no_lane) return at(lane);
+    const ResolvedStream resolved = device.call([&](Backend& backend) { return backend.resolve(stream); });
+    const Lane lane = resolved.stream != stream ? find(resolved.stream) : no_lane;
+    return lane != no_lane ? at(lane) : KnownStream{resolved.stream, resolved.id, no_lane};
   }
 
   [[nodiscard]] KnownStream at(Lane lane) const noexcept {
@@ -73,6 +71,15 @@ class Lanes {
     std::atomic<void*> native{nullptr};
     std::atomic<StreamId> id{0};
   };
+
+  [[nodiscard]] Lane find(Stream stream) const noexcept {
+    if (stream.is_default()) return default_lane;
+    const Lane end = end_.load(std::memory_order_acquire);
+    for (Lane lane = 1; lane < end; ++lane) {
+      if (slots_[lane].native.load(std::memory_order_acquire) == stream.native()) return lane;
+    }
+    return no_lane;
+  }
 
   std::array<Slot, count> slots_;
   std::atomic<Lane> end_{1};

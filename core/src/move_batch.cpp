@@ -1,21 +1,22 @@
 #include "core/src/move_batch.hpp"
 
 #include <exception>
-#include <span>
 
 namespace berth::detail {
 namespace {
 
 constexpr std::size_t most_blocks = 256;
-// Each is some tens of microseconds of copying.
+/// Some tens of microseconds of copying.
 constexpr std::size_t most_host_bytes = 256_KiB;
-constexpr std::size_t most_device_bytes = 16_MiB;
+/// A device's copies are only enqueued while the blocks are claimed.
+constexpr std::size_t most_device_bytes = 256_MiB;
 
 }  // namespace
 
 MoveBatch::MoveBatch(Store& store)
     : store_(store),
-      copier_(store.device, {store.segments.scratch().base}, store.segments.scratch().segment.size),
+      copier_(store.device, {store.segments.scratch().base}, store.segments.scratch().segment.size,
+              most_blocks),
       byte_limit_(store.order != nullptr ? most_device_bytes : most_host_bytes) {
   blocks_.reserve(most_blocks);
   moves_.reserve(most_blocks);
@@ -56,7 +57,7 @@ MoveBatch::Claim MoveBatch::claim(Block& block, const Move& move) {
 
 bool MoveBatch::reserve_destination(Block& block, const Move& move) {
   Heap& heap = store_.heap;
-  const auto close = [&](void* address) { heap.close(address); };
+  const auto close = [&](void* address) { heap.close(move.to, address); };
   std::unique_ptr<void, decltype(close)> address(heap.open(move.to), close);
   const std::optional<Placement> to = heap.policy().begin_move(move);
   if (!to) return false;
@@ -117,7 +118,7 @@ void MoveBatch::commit(const Claimed& claimed, const Placement& to, const KnownS
 }
 
 void MoveBatch::finish(std::size_t copied) {
-  for (const Claimed& claimed : std::span(blocks_).subspan(copied)) store_.heap.close(claimed.address);
+  for (std::size_t i = copied; i < blocks_.size(); ++i) store_.heap.close(moves_[i].to, blocks_[i].address);
   for (const Claimed& claimed : blocks_)
     claimed.block->state.fetch_sub(Binding::moving, std::memory_order_release);
 

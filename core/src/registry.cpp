@@ -49,6 +49,18 @@ const Feature* first_unmet_need(const PolicyInfo& policy, const BackendTraits& b
   return unmet != policy.needs.end() ? &*unmet : nullptr;
 }
 
+std::string ability(Feature feature) {
+  // clang-format off
+  switch (feature) {
+    case Feature::copy: return "copy its memory";
+    case Feature::remap: return "remap pages";
+    case Feature::pool: return "allocate from the driver's stream-ordered pool";
+    case Feature::map: break;
+  }
+  // clang-format on
+  return "map its blocks";
+}
+
 }  // namespace
 
 struct Registry::Entries {
@@ -65,6 +77,7 @@ void Registry::add_policy(PolicyInfo policy) {
                                                  .help = "the most to hold from the backend",
                                                  .minimum = 1});
   if (policy.moves_blocks) policy.needs.push_back(Feature::copy);
+  if (policy.uses_backend_pool) policy.needs.push_back(Feature::pool);
   check_entry(policy, "policy");
   const std::string title =
       quote(policy.name) + (policy.backend_kind.empty() ? "" : " for " + quote(policy.backend_kind));
@@ -113,9 +126,8 @@ const PolicyInfo& Registry::policy(const Backend& backend, std::string_view name
   const std::vector<std::string> usable = detail::names_of(policies(backend));
   const std::string advice = " These work on " + quote(kind) + ": " + detail::join(usable) + ".";
   if (unmet != nullptr) {
-    throw Error(ErrorCode::unsupported, "policy " + quote(name) + " needs a backend that can " +
-                                            (*unmet == Feature::copy ? "copy its memory." : "remap pages.") +
-                                            advice);
+    throw Error(ErrorCode::unsupported,
+                "policy " + quote(name) + " needs a backend that can " + ability(*unmet) + "." + advice);
   }
   for (const PolicyInfo* other : all) {
     if (other->name != name) continue;

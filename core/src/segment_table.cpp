@@ -30,14 +30,16 @@ std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alig
   }
   ++backend_calls_;
   alignment = std::max(alignment, this->alignment());
-  void* const base = device_.call([&](Backend& backend) { return backend.allocate(bytes, alignment); });
+  void* const base = device_.call([&](Backend& backend) {
+    return is_pooled() ? pool_->allocate(bytes, alignment, stream_) : backend.allocate(bytes, alignment);
+  });
   if (base == nullptr) {
     backend_refused_ = true;
     return std::nullopt;
   }
   const std::size_t skew = device_.traits().addressable ? reinterpret_cast<std::uintptr_t>(base) % 1_GiB : 0;
   if (skew % this->alignment() != 0) {
-    device_.call([&](Backend& backend) { backend.deallocate(base, bytes, home_stream_); });
+    give_back(base, bytes);
     throw Error(ErrorCode::backend_failure, "the backend gave a segment that lacks its own alignment");
   }
   const Segment segment{spare_ids_.back(), bytes, skew};
@@ -54,7 +56,40 @@ void SegmentTable::release(SegmentId segment) {
   reserved_bytes_ -= entry.segment.size;
   ++backend_calls_;
   if (device_.traits().addressable) remember_freed(entry.base, entry.segment.size);
-  device_.call([&](Backend& backend) { backend.deallocate(entry.base, entry.segment.size, home_stream_); });
+  idle_objects_.drain([&](SegmentId id) { return id == segment; },
+                      [&](void* object) { destroy_object(object); });
+  give_back(entry.base, entry.segment.size);
+}
+
+void SegmentTable::give_back(void* base, std::size_t bytes) {
+  device_.call([&](Backend& backend) {
+    is_pooled() ? pool_->deallocate(base, stream_) : backend.deallocate(base, bytes, stream_);
+  });
+}
+
+void SegmentTable::use_pool() {
+  pool_ = device_.call([](Backend& backend) { return backend.make_pool(); });
+}
+
+void* SegmentTable::open_object(const Placement& placement) {
+  if (void* const object = idle_objects_.take(placement)) return object;
+  return device_.call(
+      [&](Backend& backend) { return backend.open_block(locate(placement), placement.size); });
+}
+
+void SegmentTable::close_object(const Placement& placement, void* object) noexcept {
+  if (void* const surplus = idle_objects_.put(placement, object)) destroy_object(surplus);
+}
+
+void SegmentTable::destroy_object(void* object) noexcept {
+  if (device_.is_forked()) return;
+  remember_freed(object, 1);
+  device_.backend()->close_block(object);
+}
+
+void SegmentTable::shed() {
+  idle_objects_.drain([](SegmentId /*id*/) { return true; }, [&](void* object) { destroy_object(object); });
+  if (is_pooled()) device_.call([&](Backend& /*backend*/) { pool_->trim(); });
 }
 
 std::size_t SegmentTable::capacity() const noexcept {
@@ -103,7 +138,7 @@ bool SegmentTable::has_held(const void* pointer) const noexcept {
   const auto holds = [&](const Entry& entry) {
     return covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size});
   };
-  return std::any_of(freed_.begin(), freed_.end(), covers) ||
+  return std::any_of(freed_.begin(), freed_.end(), covers) || idle_objects_.contains(pointer) ||
          (device_.traits().addressable && std::any_of(entries_.begin(), entries_.end(), holds));
 }
 

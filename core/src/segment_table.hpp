@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include <berth/placement.hpp>
 
 #include "core/src/device.hpp"
+#include "core/src/idle_objects.hpp"
 
 namespace berth::detail {
 
@@ -46,13 +48,22 @@ class SegmentTable final : public SegmentSource {
   }
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
 
-  /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
-  void remember_freed(const void* begin, std::size_t bytes) noexcept;
+  /// For a backend that is not addressable: the object that users hold for a placement.
+  [[nodiscard]] void* open_object(const Placement& placement);
+  void close_object(const Placement& placement, void* object) noexcept;
+  /// From here on, closed objects are kept for reuse.
+  void keep_objects() { idle_objects_.enable(); }
+  /// Gives back what is held for speed alone: idle objects, and idle memory in the backend's pool.
+  void shed();
+
   /// Whether `pointer` is in memory that the allocator holds, or gave back lately.
   [[nodiscard]] bool has_held(const void* pointer) const noexcept;
 
-  /// The stream after whose work free space is really free; see `StreamOrder`.
-  void set_home_stream(Stream stream) noexcept { home_stream_ = stream; }
+  /// Takes all segments from the backend's stream-ordered pool.
+  void use_pool();
+  [[nodiscard]] bool is_pooled() const noexcept { return pool_ != nullptr; }
+  /// The stream in whose order segments are released, and acquired from a pool; see `StreamOrder`.
+  void set_stream(Stream stream) noexcept { stream_ = stream; }
 
   [[nodiscard]] std::size_t total_capacity() const noexcept { return capacity_; }
   [[nodiscard]] std::size_t reserved_bytes() const noexcept { return reserved_bytes_; }
@@ -68,13 +79,20 @@ class SegmentTable final : public SegmentSource {
     std::size_t size = 0;
   };
 
+  void give_back(void* base, std::size_t bytes);
+  void destroy_object(void* object) noexcept;
+  /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
+  void remember_freed(const void* begin, std::size_t bytes) noexcept;
+
   Device& device_;
   std::vector<Entry> entries_;
   std::vector<SegmentId> spare_ids_;
   Entry scratch_;
   std::vector<Span> freed_;  ///< A ring.
   std::size_t freed_count_ = 0;
-  Stream home_stream_;
+  IdleObjects idle_objects_;
+  std::unique_ptr<StreamOrderedPool> pool_;
+  Stream stream_;
   std::size_t capacity_;
   std::size_t reserved_bytes_ = 0;
   std::size_t peak_reserved_bytes_ = 0;

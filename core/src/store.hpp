@@ -18,7 +18,7 @@ struct Store {
   Store(std::shared_ptr<Backend> backend, std::size_t capacity)
       : device(std::move(backend), [this] { supervise_all_pins(); }),
         segments(device, capacity),
-        heap(device, segments),
+        heap(device.traits(), segments),
         order(device.traits().asynchronous ? std::make_unique<StreamOrder>(device, segments, heap)
                                            : nullptr) {}
 

@@ -61,6 +61,7 @@ void StreamOrder::add_to_free_space(const KnownStream& stream) {
 }
 
 void StreamOrder::retire(Block& block) {
+  if (segments_.is_pooled()) return return_to_pool(block);
   const std::uint64_t lanes = BlockUses::lanes_of(block);
   const bool has_one_lane = std::has_single_bit(lanes) && block.foreign == nullptr;
   if (has_one_lane && frees_at_home(static_cast<Lane>(std::countr_zero(lanes)))) {
@@ -70,6 +71,19 @@ void StreamOrder::retire(Block& block) {
   }
   block.foreign.reset();
   heap_.give_back(block);
+}
+
+void StreamOrder::return_to_pool(Block& block) {
+  block.kind = Block::Kind::pending;
+  const KnownStream last = uses_.lasting_user(block);
+  try {
+    uses_.wait_for_all_uses(last, block);
+  } catch (...) {
+    uses_.wait_on_host(block);
+  }
+  block.foreign.reset();
+  segments_.set_stream(last.stream);
+  heap_.release(block);
 }
 
 bool StreamOrder::try_hold(Block& block) {
@@ -137,7 +151,8 @@ bool StreamOrder::take_all() {
 
 void StreamOrder::set_home(Lane lane) noexcept {
   home_ = lane;
-  segments_.set_home_stream(lanes_.at(lane).stream);
+  home_stream_ = lanes_.at(lane).stream;
+  segments_.set_stream(home_stream_);
 }
 
 StreamOrder::Held::iterator StreamOrder::release(Held::iterator held) {

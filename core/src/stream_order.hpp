@@ -19,6 +19,9 @@ namespace berth::detail {
 /// it. A block freed on another stream is held, for that stream to reuse, until its work has finished or
 /// home has been made to wait for it. Such a stream waits for home when it takes from the heap.
 ///
+/// Over a backend's stream-ordered pool there is no free space here. Each block comes and goes on a stream
+/// that uses it, and the driver does the rest.
+///
 /// The caller holds the lock, except for `resolve`.
 class StreamOrder {
  public:
@@ -38,6 +41,10 @@ class StreamOrder {
   /// Orders the free space after the work so far on `stream`.
   void add_to_free_space(const KnownStream& stream);
   [[nodiscard]] Lane home() const noexcept { return home_; }
+  [[nodiscard]] StreamId home_id() const noexcept { return lanes_.at(home_).id; }
+
+  /// Whether `stream` is home, and so can take from the heap at once.
+  [[nodiscard]] bool is_home(Stream stream) const noexcept { return stream == home_stream_; }
 
   /// Takes a freed block, which streams may still be using.
   void retire(Block& block);
@@ -50,6 +57,7 @@ class StreamOrder {
   /// Held blocks, by the one stream that may reuse them and by size.
   using Held = std::multimap<std::pair<StreamId, std::size_t>, Block*>;
 
+  void return_to_pool(Block& block);
   [[nodiscard]] bool try_hold(Block& block);
   [[nodiscard]] bool frees_at_home(Lane lane) noexcept;
   [[nodiscard]] StreamId sole_user(const Block& block) const noexcept;
@@ -64,6 +72,7 @@ class StreamOrder {
   Held held_;
 
   Lane home_ = default_lane;
+  Stream home_stream_;
   bool home_is_claimed_ = false;
   Lane rival_ = no_lane;  ///< The lane of the latest frees, and how many there were in a row.
   unsigned rival_frees_ = 0;

@@ -116,7 +116,7 @@ void* FakeDevice::allocate(std::size_t bytes, std::size_t /*alignment*/) {
 void FakeDevice::deallocate(void* segment, std::size_t bytes, Stream stream) {
   const std::lock_guard guard(mutex_);
   ++counts_.others;
-  static_cast<void>(resolve({segment}, bytes));
+  static_cast<void>(bytes_at({segment}, bytes));
   queue(stream).run_until(queue(stream).end());
   // Views and unfinished work share the bytes, so anything left is a use that was not ordered before this.
   if (objects_.extract(segment).mapped().bytes.use_count() != 1)
@@ -126,8 +126,8 @@ void FakeDevice::deallocate(void* segment, std::size_t bytes, Stream stream) {
 void FakeDevice::copy(Location to, Location from, std::size_t bytes, Stream stream) {
   const std::lock_guard guard(mutex_);
   ++counts_.copies;
-  const auto target = resolve(to, bytes);
-  const auto source = resolve(from, bytes);
+  const auto target = bytes_at(to, bytes);
+  const auto source = bytes_at(from, bytes);
   const std::less<> before;
   if (before(target.get(), source.get() + bytes) && before(source.get(), target.get() + bytes))
     refuse("an overlapping copy");
@@ -137,26 +137,26 @@ void FakeDevice::copy(Location to, Location from, std::size_t bytes, Stream stre
 void FakeDevice::fill(Location to, std::byte value, std::size_t bytes, Stream stream) {
   const std::lock_guard guard(mutex_);
   queue(stream).work.emplace_back(
-      [=, target = resolve(to, bytes)] { std::memset(target.get(), std::to_integer<int>(value), bytes); });
+      [=, target = bytes_at(to, bytes)] { std::memset(target.get(), std::to_integer<int>(value), bytes); });
 }
 
 void FakeDevice::write(Location to, const void* from, std::size_t bytes, Stream stream) {
   const std::lock_guard guard(mutex_);
   queue(stream).run_until(queue(stream).end());
-  std::memcpy(resolve(to, bytes).get(), from, bytes);
+  std::memcpy(bytes_at(to, bytes).get(), from, bytes);
 }
 
 void FakeDevice::read(void* to, Location from, std::size_t bytes, Stream stream) {
   const std::lock_guard guard(mutex_);
   queue(stream).run_until(queue(stream).end());
-  std::memcpy(to, resolve(from, bytes).get(), bytes);
+  std::memcpy(to, bytes_at(from, bytes).get(), bytes);
 }
 
 void* FakeDevice::open_block(Location location, std::size_t bytes) {
   const std::lock_guard guard(mutex_);
   ++counts_.others;
   if (location.offset % traits().alignment != 0) refuse("a misaligned block");
-  return add({resolve(location, bytes), bytes});
+  return add({bytes_at(location, bytes), bytes});
 }
 
 void FakeDevice::close_block(void* block) noexcept {
@@ -165,10 +165,10 @@ void FakeDevice::close_block(void* block) noexcept {
   EXPECT_EQ(objects_.erase(block), 1U) << "a block was closed twice";
 }
 
-StreamId FakeDevice::identify(Stream stream) {
+ResolvedStream FakeDevice::resolve(Stream stream) {
   const std::lock_guard guard(mutex_);
   ++counts_.others;
-  return queue(stream).id;
+  return {stream, queue(stream).id};
 }
 
 std::unique_ptr<Fence> FakeDevice::record(Stream stream) {
@@ -191,7 +191,7 @@ FakeDevice::Queue& FakeDevice::queue(Stream stream) {
   return *found->second;
 }
 
-std::shared_ptr<std::byte> FakeDevice::resolve(Location location, std::size_t bytes) const {
+std::shared_ptr<std::byte> FakeDevice::bytes_at(Location location, std::size_t bytes) const {
   const auto found = objects_.find(location.segment);
   if (found == objects_.end()) refuse("a dead object");
   if (location.offset + bytes > found->second.size) refuse("a range past an object's end");

@@ -49,7 +49,7 @@ class FakeDevice final : public Backend {
   void read(void* to, Location from, std::size_t bytes, Stream stream) override;
   void* open_block(Location location, std::size_t bytes) override;
   void close_block(void* block) noexcept override;
-  StreamId identify(Stream stream) override;
+  ResolvedStream resolve(Stream stream) override;
   std::unique_ptr<Fence> record(Stream stream) override;
   void synchronize(Stream stream) override;
 
@@ -72,7 +72,7 @@ class FakeDevice final : public Backend {
   };
 
   [[nodiscard]] Queue& queue(Stream stream);
-  [[nodiscard]] std::shared_ptr<std::byte> resolve(Location location, std::size_t bytes) const;
+  [[nodiscard]] std::shared_ptr<std::byte> bytes_at(Location location, std::size_t bytes) const;
   [[nodiscard]] void* add(Object object);
 
   mutable std::mutex mutex_;

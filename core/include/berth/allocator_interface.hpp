@@ -15,7 +15,8 @@ namespace berth {
 
 namespace detail {
 class Engine;
-}
+struct HandleAccess;
+}  // namespace detail
 
 struct AllocateOptions {
   /// A power of two up to 1 GiB. The backend's own is the least, and the default.
@@ -134,6 +135,7 @@ class AllocatorInterface {
 
  private:
   friend class detail::Engine;
+  friend struct detail::HandleAccess;
   friend class ForwardingAllocator;
 
   explicit AllocatorInterface(detail::Engine& engine) noexcept : engine_(engine) {}

@@ -2,42 +2,45 @@
 
 #include <cstddef>
 #include <memory>
-#include <string>
-#include <vector>
+#include <span>
 
+#include <berth/access.hpp>
+#include <berth/backend_traits.hpp>
 #include <berth/location.hpp>
-#include <berth/size.hpp>
+#include <berth/scalar_type.hpp>
 #include <berth/stream.hpp>
 
 namespace berth {
 
-/// Something that only some backends can do, and that a policy may need.
-enum class Feature {
-  copy,   ///< Copying, filling, reading and writing its memory.
-  remap,  ///< Moving pages to other addresses without copying them.
+namespace detail {
+class Staging;
+}
+
+/// What one backend can do with another's memory. With none of these, bytes go by way of the host.
+struct Reach {
+  bool copies = false;   ///< It can copy to and from it, with `copy_between`.
+  bool kernels = false;  ///< Its kernels can use that memory in place. This implies `copies`.
+  bool streams = false;  ///< A `Stream` means the same to both.
 };
 
-/// What the core must know about a backend. The defaults describe ordinary host memory.
-struct BackendTraits {
-  std::string kind = "host";                     ///< The registry picks a policy's factory by this.
-  std::vector<Feature> features{Feature::copy};  ///< What it can do.
-  std::size_t alignment = 64;                    ///< The least alignment of any block.
-  std::size_t segment_alignment = 64;            ///< What pools should ask for, to place by offset alone.
-  std::size_t max_segment_bytes = unlimited;     ///< The most that one `allocate` can give.
-  std::size_t total_bytes = unlimited;           ///< All that it has, where that is known.
-  bool is_region = false;          ///< `total_bytes` is a caller's region: the default capacity.
-  bool holds_bytes = true;         ///< False where there are addresses but no memory.
-  bool host_accessible = true;     ///< The host may dereference a block's pointer.
-  bool addressable = true;         ///< A block is segment + offset; if not, see `open_block`.
-  bool overlapping_copies = true;  ///< `copy` works like `memmove`.
-  bool asynchronous = false;       ///< Work runs on streams; see `record`.
-  bool survives_fork = true;       ///< A forked child may go on using it.
+/// A driver's own pool, whose memory comes and goes in the order of a stream. Thread-safe.
+class StreamOrderedPool {
+ public:
+  StreamOrderedPool() = default;
+  StreamOrderedPool(const StreamOrderedPool&) = delete;
+  StreamOrderedPool& operator=(const StreamOrderedPool&) = delete;
+  virtual ~StreamOrderedPool() = default;
 
-  [[nodiscard]] bool has(Feature feature) const noexcept;
+  /// Memory for later work on `stream`, or null if there is none.
+  [[nodiscard]] virtual void* allocate(std::size_t bytes, std::size_t alignment, Stream stream) = 0;
+  /// Frees it after the work so far on `stream`. The host does not wait.
+  virtual void deallocate(void* segment, Stream stream) = 0;
+  /// Gives the pool's idle memory back to the device.
+  virtual void trim() = 0;
 };
 
 /// Where bytes come from, and how they are copied and ordered. For host memory, override `allocate` and
-/// `deallocate` only.
+/// `deallocate` only. A device also needs the members under "Bytes" and "Streams"; the rest add speed.
 ///
 /// Every member must be thread-safe, and none may call the allocator that it serves, whose lock may be
 /// held. A failure is an `Error` with `backend_failure`, or `device_lost` if the device is gone for good.
@@ -47,7 +50,7 @@ class Backend {
   explicit Backend(BackendTraits traits = {});
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
-  virtual ~Backend() = default;
+  virtual ~Backend();
 
   [[nodiscard]] const BackendTraits& traits() const noexcept { return traits_; }
 
@@ -55,6 +58,8 @@ class Backend {
   [[nodiscard]] virtual void* allocate(std::size_t bytes, std::size_t alignment) = 0;
   /// Takes a segment back. Work that is already enqueued on `stream` may still be using it.
   virtual void deallocate(void* segment, std::size_t bytes, Stream stream) = 0;
+
+  // Bytes.
 
   /// Enqueues a copy within this backend. The ranges overlap only if the traits allow it.
   /// If it throws anything but `device_lost`, it must have written nothing.
@@ -66,22 +71,56 @@ class Backend {
   /// Copies to the host after the work on `stream`, and returns when that is done.
   virtual void read(void* to, Location from, std::size_t bytes, Stream stream);
 
-  /// For backends that are not addressable: makes the object that users hold, such as a sub-buffer.
-  [[nodiscard]] virtual void* open_block(Location location, std::size_t bytes);
-  /// Drops what `open_block` made. Work that is already enqueued may still be using it.
-  virtual void close_block(void* block) noexcept;
+  // Streams, for asynchronous backends.
 
-  /// The lasting identity of a stream other than the default one; never 0. By default, its handle.
-  [[nodiscard]] virtual StreamId identify(Stream stream);
-  /// For asynchronous backends: marks the work enqueued on `stream` so far.
+  /// Checks that a stream can take work, and identifies it. By default its handle is its id.
+  [[nodiscard]] virtual ResolvedStream resolve(Stream stream);
+  /// Marks the work enqueued on `stream` so far. The fence may outlive the backend.
   [[nodiscard]] virtual std::unique_ptr<Fence> record(Stream stream);
   /// Waits on the host for the work enqueued on `stream` so far.
   virtual void synchronize(Stream stream);
 
+  // Blocks, for backends that are not addressable.
+
+  /// Makes the object that users hold, such as a sub-buffer. The core may keep it for a later block.
+  [[nodiscard]] virtual void* open_block(Location location, std::size_t bytes);
+  /// Drops what `open_block` made. Work that is already enqueued may still be using it.
+  virtual void close_block(void* block) noexcept;
+  /// Waits for `stream`, and gives the host a block's first `bytes` until `unmap`.
+  [[nodiscard]] virtual void* map(void* block, std::size_t bytes, Access access, Stream stream);
+  /// Returns when any stream may use the block again.
+  virtual void unmap(void* block, void* mapped, Stream stream);
+
+  // Speed.
+
+  /// As `write` and `read`, but they may return once the copy is enqueued.
+  virtual void upload(Location to, const void* from, std::size_t bytes, Stream stream);
+  virtual void download(void* to, Location from, std::size_t bytes, Stream stream);
+  /// As `copy` for each, in one driver call, or returns false. No destination overlaps any other range.
+  [[nodiscard]] virtual bool copy_batch(std::span<const Transfer> transfers, Stream stream);
+  /// Enqueues a kernel that does `convert_scalar` on each element, or returns false if it has none.
+  [[nodiscard]] virtual bool convert(Location to, ScalarType to_type, Location from, ScalarType from_type,
+                                     std::size_t count, Stream stream);
+  /// By default a backend reaches itself alone.
+  [[nodiscard]] virtual Reach reach(const Backend& other) const noexcept;
+  /// As `copy`, where an end belongs to a backend that this one reaches. By default, `copy`.
+  virtual void copy_between(const Backend& to_backend, Location to, const Backend& from_backend,
+                            Location from, std::size_t bytes, Stream stream);
+  /// Makes later work on `stream` wait for the work so far on a stream of `other`. By default the host waits.
+  virtual void follow(Stream stream, Backend& other, Stream others_stream);
+  /// A new backend of host memory that this one's kernels reach, for `copy` to stage in; or null.
+  /// Its default stream must not wait for this one's work.
+  [[nodiscard]] virtual std::shared_ptr<Backend> make_staging_backend();
+  /// For backends with `Feature::pool`.
+  [[nodiscard]] virtual std::unique_ptr<StreamOrderedPool> make_pool();
+
  private:
+  friend class detail::Staging;
+
   [[nodiscard]] std::byte* host_address(Location location) const;
 
   BackendTraits traits_;
+  std::unique_ptr<detail::Staging> staging_;
 };
 
 }  // namespace berth

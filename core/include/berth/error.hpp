@@ -27,13 +27,14 @@ enum class ErrorCode : int {
   bad_alignment = 19,     ///< The alignment is not a power of two, or is over 1 GiB.
   leak = 20,              ///< The allocator ended while raw blocks were live.
 
-  // Setting an allocator up.
+  // Setting an allocator up, and the arguments of `copy`.
   invalid_argument = 40,
   invalid_spec = 41,
   unknown_backend = 42,
   unknown_policy = 43,
   name_taken = 44,
   unsupported = 45,  ///< The backend lacks something that the policy or the call needs.
+  unavailable = 46,  ///< This machine lacks the backend's driver, or the device.
 
   // Failures below the core.
   policy_failure = 60,       ///< A policy threw, or gave a place that the core refused.
@@ -46,15 +47,25 @@ enum class ErrorCode : int {
 /// The enumerator's name, such as "already_free".
 [[nodiscard]] std::string_view to_string(ErrorCode code) noexcept;
 
+/// A driver's own account of a failure.
+struct DriverStatus {
+  int code = 0;             ///< A `CUresult` or a `cl_int`; 0 if no driver call failed.
+  std::string_view name{};  ///< Such as "CUDA_ERROR_ILLEGAL_ADDRESS". It must be in static storage.
+};
+
 /// Every failure but running out of memory.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message, DriverStatus driver = {})
+      : std::runtime_error(message), code_(code), driver_(driver) {}
 
   [[nodiscard]] ErrorCode code() const noexcept { return code_; }
+  [[nodiscard]] int driver_code() const noexcept { return driver_.code; }
+  [[nodiscard]] std::string_view driver_name() const noexcept { return driver_.name; }
 
  private:
   ErrorCode code_;
+  DriverStatus driver_;
 };
 
 /// The allocator's state when a request failed.

@@ -16,4 +16,11 @@ struct Location {
   }
 };
 
+/// One copy within a backend.
+struct Transfer {
+  Location to;
+  Location from;
+  std::size_t bytes = 0;
+};
+
 }  // namespace berth

@@ -4,13 +4,11 @@
 #include <cstdint>
 #include <utility>
 
+#include <berth/access.hpp>
 #include <berth/detail/binding.hpp>
 #include <berth/location.hpp>
 
 namespace berth {
-
-/// What the holder of a pin promises about the bytes. A policy that keeps copies of blocks may rely on it.
-enum class Access : std::uint8_t { read_write, read };
 
 /// Holds a bound block still, and keeps it and its allocator alive. Pins nest.
 ///

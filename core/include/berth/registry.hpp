@@ -26,6 +26,9 @@ struct PolicyInfo {
   bool moves_blocks = false;    ///< It plans moves. This implies a need for `Feature::copy`.
   /// Skips the core's check of each place for range, alignment and overlap, which is O(log n).
   bool trusted = false;
+  /// Its segments come from the backend's `StreamOrderedPool`, on the stream of each request. It must give
+  /// each block a segment of its own, and release the two together. This implies a need for `Feature::pool`.
+  bool uses_backend_pool = false;
 };
 
 struct DeviceInfo {

@@ -25,6 +25,14 @@ class Stream {
 /// Names one stream for good, even after a driver gives its handle to another. The default stream is 0.
 using StreamId = std::uint64_t;
 
+/// What a backend makes of a caller's stream.
+struct ResolvedStream {
+  /// Names it to this backend from any thread. It differs from the caller's handle where that depends on the
+  /// thread, or is another name for the default stream.
+  Stream stream;
+  StreamId id = 0;
+};
+
 /// A point in a stream's work, made by `Backend::record`. It outlives its stream. Thread-safe.
 class Fence {
  public:

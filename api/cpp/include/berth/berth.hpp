@@ -5,11 +5,15 @@
 
 #include <berth/allocator_interface.hpp>
 #include <berth/backend.hpp>
+#include <berth/buffer.hpp>
 #include <berth/caller_memory.hpp>
+#include <berth/copy.hpp>
+#include <berth/cuda.hpp>
 #include <berth/error.hpp>
 #include <berth/forwarding_allocator.hpp>
 #include <berth/handle.hpp>
 #include <berth/handle_reference.hpp>
+#include <berth/opencl.hpp>
 #include <berth/pin.hpp>
 #include <berth/policy.hpp>
 #include <berth/registry.hpp>
@@ -30,7 +34,8 @@ namespace berth {
 /// Adds the built-in policies and backends to a registry of the caller's.
 void add_builtins(Registry& registry);
 
-/// A backend from a spec such as "host" or "sim:memory=24GiB". Throws as `Registry::make_backend` does.
+/// A backend from a spec such as "host", "cuda:1" or "opencl:kind=pinned". Throws as `Registry::make_backend`
+/// does.
 [[nodiscard]] std::shared_ptr<Backend> make_backend(std::string_view spec);
 
 /// An allocator from a backend and a policy spec such as "compacting:capacity=8GiB".

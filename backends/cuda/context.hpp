@@ -1,0 +1,80 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include <berth/stream.hpp>
+
+#include "backends/cuda/driver.hpp"
+
+namespace berth::detail::cu {
+
+/// A device's primary context, which is the one that the runtime API uses, and what all the backends on it
+/// share. Thread-safe.
+class Context {
+ public:
+  [[nodiscard]] static std::shared_ptr<Context> of(std::uint64_t ordinal);
+
+  explicit Context(Device device);
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+  ~Context();
+
+  [[nodiscard]] CUctx_st* native() const noexcept { return context_; }
+  [[nodiscard]] Device device() const noexcept { return device_; }
+  [[nodiscard]] bool has(int attribute) const;
+
+  // For these the context must be current.
+
+  /// Events are reused: making one costs more than recording it.
+  [[nodiscard]] CUevent_st* take_event();
+  void return_event(CUevent_st* event) noexcept;
+  /// The kernel of this name, compiled from `source()` at the first call. Null if the driver cannot compile.
+  [[nodiscard]] CUfunc_st* kernel(const std::string& name, const std::function<std::string()>& source);
+
+ private:
+  struct Kernel {
+    CUmod_st* module = nullptr;
+    CUfunc_st* function = nullptr;
+  };
+
+  Device device_;
+  CUctx_st* context_ = nullptr;
+  std::mutex events_mutex_;
+  std::vector<CUevent_st*> idle_events_;  ///< It has room for all that were made.
+  std::size_t event_count_ = 0;
+  std::mutex kernels_mutex_;
+  std::map<std::string, Kernel> kernels_;
+};
+
+/// Makes a context current for a scope, and leaves the thread as it found it. Meanwhile the thread's calls
+/// cannot spoil a graph that is being captured on some other stream.
+class Current {
+ public:
+  explicit Current(const Context& context);
+  Current(const Current&) = delete;
+  Current& operator=(const Current&) = delete;
+  ~Current();
+
+  const Driver* operator->() const noexcept { return &driver_; }
+
+ private:
+  const Driver& driver_;
+  int capture_mode_ = relaxed_capture;
+};
+
+/// Runs calls that give things back, for a destructor. If the context is gone, so are they.
+template <class Calls>
+void clean_up(const Context& context, Calls calls) noexcept {
+  try {
+    calls(Current(context));
+  } catch (...) {
+    return;
+  }
+}
+
+}  // namespace berth::detail::cu

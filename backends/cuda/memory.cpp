@@ -1,0 +1,150 @@
+#include "backends/cuda/memory.hpp"
+
+#include "backends/cuda/aligner.hpp"
+#include "backends/cuda/pool.hpp"
+#include "backends/support/address_ranges.hpp"
+#include "backends/support/caller_region.hpp"
+
+namespace berth::detail::cu {
+namespace {
+
+class DriverBackend final : public CudaBackend {
+ public:
+  DriverBackend(const std::shared_ptr<Context>& context, Kind kind)
+      : CudaBackend(traits_for(*context, kind), context, kind) {}
+
+  void* allocate(std::size_t bytes, std::size_t alignment) override {
+    const Current cuda(*context());
+    return aligner_.allocate(
+        bytes, alignment, [&](std::size_t size) { return get(size); },
+        [&](Address address) { put(address); });
+  }
+
+  void deallocate(void* segment, std::size_t /*bytes*/, Stream stream) override {
+    const Address address = aligner_.release(segment);
+    synchronize(stream);  // A free often waits by itself, but does not promise to.
+    const Current cuda(*context());
+    put(address);
+  }
+
+  std::shared_ptr<Backend> make_staging_backend() override {
+    return make_driver_backend(context(), Kind::mapped);
+  }
+
+  std::unique_ptr<StreamOrderedPool> make_pool() override {
+    return traits().has(Feature::pool) ? make_driver_pool(context()) : Backend::make_pool();
+  }
+
+ private:
+  static BackendTraits traits_for(const Context& context, Kind kind) {
+    BackendTraits traits = traits_of(kind);
+    if (kind == Kind::managed && !context.has(has_managed_memory))
+      throw Error(ErrorCode::unsupported, "this CUDA device has no managed memory");
+    if (kind != Kind::device) return traits;
+    check(driver().device_bytes(&traits.total_bytes, context.device()), "cuDeviceTotalMem");
+    if (context.has(has_pools)) traits.features.push_back(Feature::pool);
+    return traits;
+  }
+
+  [[nodiscard]] bool is_on_host() const noexcept { return kind() == Kind::pinned || kind() == Kind::mapped; }
+
+  [[nodiscard]] Address get(std::size_t bytes) const {
+    Address address = 0;
+    const auto succeeded = [](Result result, const char* call) {
+      if (result != out_of_memory) check(result, call);
+      return result == success;
+    };
+    if (kind() == Kind::device)
+      return succeeded(driver().allocate(&address, bytes), "cuMemAlloc") ? address : 0;
+    if (kind() == Kind::managed)
+      return succeeded(driver().allocate_managed(&address, bytes, attach_global), "cuMemAllocManaged")
+                 ? address
+                 : 0;
+    void* host = nullptr;
+    const unsigned flags = host_portable | (kind() == Kind::mapped ? host_mapped : 0);
+    return succeeded(driver().allocate_host(&host, bytes, flags), "cuMemHostAlloc") ? address_of(host) : 0;
+  }
+
+  void put(Address address) const {
+    is_on_host() ? check(driver().free_host(reinterpret_cast<void*>(address)), "cuMemFreeHost")
+                 : check(driver().free(address), "cuMemFree");
+  }
+
+  Aligner aligner_;
+};
+
+class RegionBackend final : public CudaBackend {
+ public:
+  [[nodiscard]] static std::shared_ptr<Backend> make(const std::shared_ptr<Context>& context, Kind kind,
+                                                     Region region) {
+    BackendTraits traits = traits_of(kind);
+    const std::uintptr_t start = describe_region(region, traits);
+    return std::make_shared<RegionBackend>(std::move(traits), context, kind, std::move(region), start);
+  }
+
+  RegionBackend(BackendTraits traits, const std::shared_ptr<Context>& context, Kind kind, Region region,
+                std::uintptr_t start)
+      : CudaBackend(std::move(traits), context, kind),
+        ranges_(start, this->traits().total_bytes),
+        region_(std::move(region)) {
+    const Current cuda(*context);
+    kind == Kind::device ? require_on_device() : register_region();
+  }
+  ~RegionBackend() override {
+    if (kind() != Kind::device)
+      clean_up(*context(), [&](const Current& cuda) { cuda->unregister_host(region_.base); });
+    if (region_.deleter) region_.deleter(region_.base);
+  }
+
+  void* allocate(std::size_t bytes, std::size_t alignment) override { return ranges_.take(bytes, alignment); }
+
+  void deallocate(void* segment, std::size_t bytes, Stream stream) override {
+    synchronize(stream);
+    ranges_.give_back(segment, bytes);
+  }
+
+  std::shared_ptr<Backend> make_staging_backend() override {
+    return make_driver_backend(context(), Kind::mapped);
+  }
+
+ private:
+  void require_on_device() const {
+    for (const Address address : {address_of(region_.base), address_of(region_.base) + region_.size - 1}) {
+      unsigned type = 0;
+      Device owner = 0;
+      Result result = driver().pointer_attribute(&type, pointer_memory_type, address);
+      if (result == success) result = driver().pointer_attribute(&owner, pointer_device, address);
+      if (result != invalid_value) check(result, "cuPointerGetAttribute");
+      if (result == success && type == device_memory_type && owner == context()->device()) continue;
+      throw Error(ErrorCode::invalid_argument, "the region is not all memory of CUDA device " +
+                                                   std::to_string(context()->device()) +
+                                                   "; for host memory, use register_host_memory");
+    }
+  }
+
+  void register_region() {
+    check(driver().register_host(region_.base, region_.size, register_portable | register_mapped),
+          "cuMemHostRegister");
+    Address on_device = 0;
+    const Result result = driver().device_address(&on_device, region_.base, 0);
+    if (result != success) driver().unregister_host(region_.base);
+    check(result, "cuMemHostGetDevicePointer");
+    set_device_offset(on_device - address_of(region_.base));
+  }
+
+  AddressRanges ranges_;
+  Region region_;
+};
+
+}  // namespace
+
+std::shared_ptr<Backend> make_driver_backend(const std::shared_ptr<Context>& context, Kind kind) {
+  return std::make_shared<DriverBackend>(context, kind);
+}
+
+std::shared_ptr<Backend> make_region_backend(const std::shared_ptr<Context>& context, Kind kind,
+                                             Region region) {
+  return RegionBackend::make(context, kind, std::move(region));
+}
+
+}  // namespace berth::detail::cu

@@ -1,0 +1,81 @@
+#include "backends/cuda/streams.hpp"
+
+#include <atomic>
+
+namespace berth::detail::cu {
+namespace {
+
+// `CU_STREAM_PER_THREAD` means another stream on each thread, but a block may be freed on any. So the core is
+// given a token for the calling thread's. On any other thread the token stands for the legacy stream, which
+// waits for every thread's default stream, and which they all wait for.
+
+/// No handle of the driver's has this bit: it is above all addresses.
+constexpr std::uintptr_t token_bit = 1ULL << 63U;
+
+std::uintptr_t this_threads_token() noexcept {
+  static std::atomic<std::uintptr_t> threads{0};
+  static thread_local const std::uintptr_t token = token_bit | ++threads;
+  return token;
+}
+
+CUstream_st* native(Stream stream) noexcept {
+  auto handle = reinterpret_cast<std::uintptr_t>(stream.native());
+  if ((handle & token_bit) != 0) handle = handle == this_threads_token() ? per_thread_stream : legacy_stream;
+  return reinterpret_cast<CUstream_st*>(handle != 0 ? handle : legacy_stream);
+}
+
+}  // namespace
+
+CUstream_st* open_stream(Stream stream) {
+  CUstream_st* const handle = native(stream);
+  int capture = not_capturing;
+  check(driver().stream_capture(handle, &capture), "cuStreamIsCapturing");
+  if (capture == not_capturing) return handle;
+  throw Error(
+      ErrorCode::capture_unsupported,
+      "the stream is being captured into a CUDA graph, which would keep addresses that Berth may reuse; "
+      "allocate and pin before the capture, and keep the pins for as long as the graph");
+}
+
+ResolvedStream resolve_stream(const Context& context, Stream stream) {
+  CUstream_st* const handle = open_stream(stream);
+  auto given = reinterpret_cast<std::uintptr_t>(stream.native());
+  if (given == 0 || given == legacy_stream) return {};
+  if (given == per_thread_stream) given = this_threads_token();
+  if ((given & token_bit) != 0) return {reinterpret_cast<void*>(given), given};
+
+  CUctx_st* owner = nullptr;
+  check(driver().stream_context(handle, &owner), "cuStreamGetCtx");
+  if (owner != context.native()) {
+    throw Error(ErrorCode::invalid_argument,
+                "the stream does not belong to the primary context of CUDA device " +
+                    std::to_string(context.device()));
+  }
+  unsigned long long id = 0;
+  check(driver().stream_id(handle, &id), "cuStreamGetId");
+  return {stream, id + 1};
+}
+
+Event::Event(std::shared_ptr<Context> context, Stream stream) : context_(std::move(context)) {
+  const Current cuda(*context_);
+  CUstream_st* const handle = open_stream(stream);
+  event_ = context_->take_event();
+  const Result result = cuda->record_event(event_, handle);
+  if (result != success) context_->return_event(event_);
+  check(result, "cuEventRecord");
+}
+
+bool Event::is_reached() {
+  const Result result = Current(*context_)->query_event(event_);
+  if (result != not_ready) check(result, "cuEventQuery");
+  return result == success;
+}
+
+void Event::hold_back(Stream stream) {
+  const Current cuda(*context_);
+  check(cuda->wait_for_event(open_stream(stream), event_, 0), "cuStreamWaitEvent");
+}
+
+void Event::wait() { check(Current(*context_)->synchronize_event(event_), "cuEventSynchronize"); }
+
+}  // namespace berth::detail::cu

@@ -1,0 +1,51 @@
+#include "backends/opencl/context.hpp"
+
+#include <array>
+
+#include "backends/support/weak_cache.hpp"
+
+namespace berth::detail::cl {
+namespace {
+
+Owned<cl_command_queue> make_queue(cl_context context, cl_device_id device) {
+  return create("clCreateCommandQueue", api().clCreateCommandQueue, context, device,
+                cl_command_queue_properties{0});
+}
+
+}  // namespace
+
+std::shared_ptr<Context> Context::of(cl_device_id device) {
+  return WeakCache<cl_device_id, Context>::get(device, [&] {
+    const auto* const platform = info<cl_platform_id>(api().clGetDeviceInfo, device, CL_DEVICE_PLATFORM);
+    const std::array<cl_context_properties, 3> properties{
+        CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
+    return of(
+        create("clCreateContext", api().clCreateContext, properties.data(), 1U, &device, nullptr, nullptr)
+            .get(),
+        device);
+  });
+}
+
+std::shared_ptr<Context> Context::of(cl_context context, cl_device_id device) {
+  return WeakCache<std::pair<cl_context, cl_device_id>, Context>::get(
+      {context, device}, [&] { return std::make_shared<Context>(context, device); });
+}
+
+Context::Context(cl_context context, cl_device_id device)
+    : context_(retain(context)),
+      device_(device),
+      main_queue_(make_queue(context, device)),
+      side_queue_(make_queue(context, device)),
+      queues_(context, device),
+      converter_(context, device),
+      free_bytes_(device_info<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE)) {}
+
+bool Context::take_bytes(std::size_t bytes) noexcept {
+  std::size_t left = free_bytes_.load();
+  do {
+    if (left < bytes) return false;
+  } while (!free_bytes_.compare_exchange_weak(left, left - bytes));
+  return true;
+}
+
+}  // namespace berth::detail::cl

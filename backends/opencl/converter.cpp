@@ -1,0 +1,86 @@
+#include "backends/opencl/converter.hpp"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include <berth/size.hpp>
+
+namespace berth::detail::cl {
+namespace {
+
+constexpr std::size_t largest_group = 256;
+
+std::string name_of(ScalarType type) {
+  constexpr std::array<const char*, scalar_type_count> names{
+      "uchar", "char", "uchar", "short", "ushort", "int", "uint", "long", "ulong", "float", "double"};
+  return names.at(static_cast<std::size_t>(type));
+}
+
+std::string conversion_of_x(ScalarType to, ScalarType from) {
+  if (to == ScalarType::boolean) return "x != 0";
+  // `_sat` rounds towards zero and gives 0 for NaN. To floating point, a cast rounds to nearest.
+  if (is_floating(from) && !is_floating(to)) return "convert_" + name_of(to) + "_sat(x)";
+  return "(T)x";
+}
+
+std::string source_of(ScalarType to, ScalarType from) {
+  const bool has_double = to == ScalarType::float64 || from == ScalarType::float64;
+  return std::string(has_double ? "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n" : "") + "typedef " +
+         name_of(to) + " T; typedef " + name_of(from) + " U;\n#define CONVERT(x) " +
+         conversion_of_x(to, from) + R"(
+    kernel void berth_convert(global T* restrict to, ulong to_first, global const U* restrict from,
+                              ulong from_first, ulong count) {
+      const size_t i = get_global_id(0);
+      if (i < count) to[to_first + i] = CONVERT(from[from_first + i]);
+    })";
+}
+
+}  // namespace
+
+bool Converter::enqueue(Location to, ScalarType to_type, Location from, ScalarType from_type,
+                        std::size_t count, cl_command_queue queue) {
+  if (to.offset % size_of(to_type) != 0 || from.offset % size_of(from_type) != 0) return false;
+  const Api& cl = api();
+  const std::lock_guard guard(mutex_);
+  auto found = kernels_.find({to_type, from_type});
+  if (found == kernels_.end())
+    found = kernels_.emplace(std::pair(to_type, from_type), build(to_type, from_type)).first;
+  const Kernel& built = found->second;
+  if (built.kernel == nullptr) return false;
+
+  cl_uint index = 0;
+  const auto add_argument = [&](auto value) {
+    check(cl.clSetKernelArg(built.kernel.get(), index++, sizeof(value), &value), "clSetKernelArg");
+  };
+  add_argument(to.segment);
+  add_argument(cl_ulong{to.offset / size_of(to_type)});
+  add_argument(from.segment);
+  add_argument(cl_ulong{from.offset / size_of(from_type)});
+  add_argument(cl_ulong{count});
+  // One size of group for all counts, since a driver may compile the kernel again for each size.
+  const std::size_t items = align_up(count, built.group_size);
+  check(cl.clEnqueueNDRangeKernel(queue, built.kernel.get(), 1, nullptr, &items, &built.group_size, 0,
+                                  nullptr, nullptr),
+        "clEnqueueNDRangeKernel");
+  return true;
+}
+
+Converter::Kernel Converter::build(ScalarType to, ScalarType from) const {
+  const Api& cl = api();
+  const std::string source = source_of(to, from);
+  const char* text = source.c_str();
+  const Owned<cl_program> program =
+      create("clCreateProgramWithSource", cl.clCreateProgramWithSource, context_, 1U, &text, nullptr);
+  const cl_int status = cl.clBuildProgram(program.get(), 1, &device_, "", nullptr, nullptr);
+  if (status == CL_BUILD_PROGRAM_FAILURE || status == CL_COMPILER_NOT_AVAILABLE) return {};
+  check(status, "clBuildProgram");
+  Kernel built{create("clCreateKernel", cl.clCreateKernel, program.get(), "berth_convert")};
+  check(cl.clGetKernelWorkGroupInfo(built.kernel.get(), device_, CL_KERNEL_WORK_GROUP_SIZE,
+                                    sizeof(built.group_size), &built.group_size, nullptr),
+        "clGetKernelWorkGroupInfo");
+  built.group_size = std::bit_floor(std::min(built.group_size, largest_group));
+  return built;
+}
+
+}  // namespace berth::detail::cl

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <vector>
+
+#include <berth/registry.hpp>
+
+#include "backends/opencl/api.hpp"
+
+// Finding devices. These throw `Error` with `unavailable`, and say what there is instead.
+
+namespace berth::detail::cl {
+
+/// The device that the options `platform` and `device` name.
+[[nodiscard]] cl_device_id select_device(const Options& options);
+[[nodiscard]] std::vector<DeviceInfo> list_devices();
+
+}  // namespace berth::detail::cl

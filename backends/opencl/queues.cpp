@@ -1,0 +1,78 @@
+#include "backends/opencl/queues.hpp"
+
+namespace berth::detail::cl {
+namespace {
+
+class Marker final : public Fence {
+ public:
+  Marker(cl_command_queue queue, cl_command_queue default_queue) : default_queue_(retain(default_queue)) {
+    cl_event event = nullptr;
+    check(api().clEnqueueMarkerWithWaitList(queue, 0, nullptr, &event), "clEnqueueMarkerWithWaitList");
+    event_.reset(event);
+    // Until its queue is flushed, polling an event or making another queue wait for it may never end.
+    check(api().clFlush(queue), "clFlush");
+  }
+
+  bool is_reached() override {
+    const auto status = info<cl_int>(api().clGetEventInfo, event_.get(), CL_EVENT_COMMAND_EXECUTION_STATUS);
+    if (status >= CL_COMPLETE) return status == CL_COMPLETE;
+    // Whatever the cause, a copy that the allocator has counted on may be among what failed.
+    const DriverStatus driver = describe(status);
+    throw Error(
+        ErrorCode::device_lost,
+        "OpenCL: enqueued work failed with " + std::string(driver.name) + " (" + std::to_string(status) + ")",
+        driver);
+  }
+
+  void hold_back(Stream stream) override {
+    auto* const queue =
+        stream.is_default() ? default_queue_.get() : static_cast<cl_command_queue>(stream.native());
+    cl_event event = event_.get();
+    check(api().clEnqueueBarrierWithWaitList(queue, 1, &event, nullptr), "clEnqueueBarrierWithWaitList");
+  }
+
+  void wait() override {
+    cl_event event = event_.get();
+    const cl_int status = api().clWaitForEvents(1, &event);
+    if (status != CL_SUCCESS && !is_reached()) check(status, "clWaitForEvents");
+  }
+
+ private:
+  Owned<cl_command_queue> default_queue_;
+  Owned<cl_event> event_;
+};
+
+}  // namespace
+
+StreamId Queues::identify(cl_command_queue queue) {
+  const Api& cl = api();
+  const std::lock_guard guard(mutex_);
+  if (const auto found = entries_.find(queue); found != entries_.end()) return found->second.id;
+  require_suitable(queue);
+  std::erase_if(entries_, [&](const auto& entry) {
+    return info<cl_uint>(cl.clGetCommandQueueInfo, entry.first, CL_QUEUE_REFERENCE_COUNT) == 1;
+  });
+  entries_.emplace(queue, Entry{retain(queue), ++last_id_});
+  return last_id_;
+}
+
+void Queues::require_suitable(cl_command_queue queue) const {
+  const auto query = api().clGetCommandQueueInfo;
+  if (info<cl_context>(query, queue, CL_QUEUE_CONTEXT) != context_ ||
+      info<cl_device_id>(query, queue, CL_QUEUE_DEVICE) != device_) {
+    throw Error(
+        ErrorCode::invalid_argument,
+        "the queue belongs to another OpenCL context or device; make it on berth::opencl::context and "
+        "berth::opencl::device, or make the backend from it");
+  }
+  if ((info<cl_command_queue_properties>(query, queue, CL_QUEUE_PROPERTIES) &
+       CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0)
+    throw Error(ErrorCode::invalid_argument,
+                "the queue is out-of-order, and Berth relies on the order of a queue's work");
+}
+
+std::unique_ptr<Fence> record_marker(cl_command_queue queue, cl_command_queue default_queue) {
+  return std::make_unique<Marker>(queue, default_queue);
+}
+
+}  // namespace berth::detail::cl

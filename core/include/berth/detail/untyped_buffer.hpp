@@ -1,0 +1,84 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include <berth/detail/operand.hpp>
+
+// `Buffer` and `View` without their type, so that their code is compiled once.
+
+namespace berth::detail {
+
+class UntypedView {
+ public:
+  /// What a view that is more than a pin must do at its end.
+  class Ending;
+
+  UntypedView() noexcept;
+  UntypedView(UntypedView&& other) noexcept;
+  UntypedView& operator=(UntypedView&& other) noexcept;
+  ~UntypedView();
+
+  [[nodiscard]] void* address() const noexcept { return address_; }
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] bool is_copy() const noexcept { return is_copy_; }
+  void close();
+
+ private:
+  friend class Viewer;
+
+  void swap(UntypedView& other) noexcept;
+
+  void* address_ = nullptr;
+  std::size_t bytes_ = 0;
+  bool is_copy_ = false;
+  Pin pin_;
+  std::shared_ptr<void> outside_;
+  std::unique_ptr<Ending> ending_;
+};
+
+class UntypedBuffer {
+ public:
+  UntypedBuffer() noexcept = default;
+  UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
+                const AllocateOptions& options);
+  UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, Handle&& handle, std::size_t element_size);
+  UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, void* outside, std::size_t bytes,
+                std::function<void(void*)> deleter);
+  UntypedBuffer(UntypedBuffer&& other) noexcept { swap(other); }
+  UntypedBuffer& operator=(UntypedBuffer&& other) noexcept {
+    UntypedBuffer(std::move(other)).swap(*this);
+    return *this;
+  }
+  ~UntypedBuffer() = default;
+
+  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] std::size_t capacity() const noexcept { return handle_ ? handle_.size() : bytes_; }
+  [[nodiscard]] const std::shared_ptr<AllocatorInterface>& allocator() const noexcept { return allocator_; }
+  [[nodiscard]] const Handle& handle() const noexcept { return handle_; }
+  [[nodiscard]] Operand operand() const noexcept;
+
+  void resize(std::size_t bytes, const AllocateOptions& options);
+  /// Puts the contents in a new block of `bytes`.
+  void rehouse(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
+               const AllocateOptions& options);
+  void fill(std::span<const std::byte> element, Stream stream);
+  /// `where` is null for the host.
+  [[nodiscard]] UntypedView view(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
+                                 Access access, std::size_t alignment) const;
+
+ private:
+  friend class Viewer;
+
+  void swap(UntypedBuffer& other) noexcept;
+
+  std::shared_ptr<AllocatorInterface> allocator_;
+  Handle handle_;
+  std::shared_ptr<void> outside_;  ///< Shared with views, which may outlive the buffer.
+  std::size_t bytes_ = 0;
+  std::size_t alignment_ = 0;  ///< The largest that was asked for.
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstddef>
+#include <utility>
+
+#include <berth/detail/untyped_buffer.hpp>
+
+namespace berth {
+
+/// A `Buffer`'s elements, held still where the host or some backend can use them: in place if it reaches
+/// them, and else as a copy. A view of elements that are not const writes a copy back when it ends.
+/// It keeps the elements alive, even past the Buffer's end, but does not follow a resize or a migration.
+template <class T>
+class [[nodiscard]] View {
+ public:
+  View() noexcept = default;
+  explicit View(detail::UntypedView untyped) noexcept : untyped_(std::move(untyped)) {}
+
+  /// In the currency of the backend that the view is for.
+  [[nodiscard]] void* get() const noexcept { return untyped_.address(); }
+  [[nodiscard]] std::size_t size() const noexcept { return untyped_.bytes() / sizeof(T); }
+  [[nodiscard]] bool is_copy() const noexcept { return untyped_.is_copy(); }
+
+  // These are for views on the host, and `data` also for CUDA kernels.
+  [[nodiscard]] T* data() const noexcept { return static_cast<T*>(get()); }
+  [[nodiscard]] T* begin() const noexcept { return data(); }
+  [[nodiscard]] T* end() const noexcept { return data() + size(); }
+  [[nodiscard]] T& operator[](std::size_t index) const noexcept { return data()[index]; }
+
+  /// Ends the view early, and waits for any write back. If that fails, it throws and the view stays open.
+  /// The destructor can only tell the error handler.
+  void close() { untyped_.close(); }
+
+ private:
+  detail::UntypedView untyped_;
+};
+
+}  // namespace berth

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include <berth/detail/operand.hpp>
+
+#include "core/src/engine.hpp"
+
+namespace berth::detail {
+
+/// Whether its memory is the host's own: reached by address, with no stream to wait for.
+[[nodiscard]] bool is_plain_host(const Backend& backend) noexcept;
+/// The operand's backend, or null if it is plain host memory.
+[[nodiscard]] Backend* device_of(const Operand& operand) noexcept;
+
+/// An operand, held still for work on one stream. When this ends, its allocator knows of that work.
+class HeldOperand {
+ public:
+  /// With no stream it is held for its backend's default one, after all its uses.
+  HeldOperand(const Operand& operand, std::optional<Stream> stream);
+  HeldOperand(const HeldOperand&) = delete;
+  HeldOperand& operator=(const HeldOperand&) = delete;
+  ~HeldOperand();
+
+  /// Null for plain host memory.
+  [[nodiscard]] Backend* device() const noexcept { return device_; }
+  [[nodiscard]] Location location() const noexcept { return location_; }
+  [[nodiscard]] Stream stream() const noexcept { return stream_; }
+  /// Whether it may be freed while work on `stream()` is still using it.
+  [[nodiscard]] bool is_stream_ordered() const noexcept { return device_ != nullptr && block_ != nullptr; }
+
+  [[nodiscard]] bool is_host_accessible() const noexcept;
+  /// Waits until the host may touch it, and returns its address. Null if it is not `is_host_accessible`.
+  [[nodiscard]] std::byte* settle() const;
+  /// Empty unless it is a bound block.
+  [[nodiscard]] Pin take_pin() noexcept { return std::move(pin_); }
+
+ private:
+  void hold_raw(const Operand& operand);
+
+  Backend* device_;
+  Location location_;
+  Stream stream_;
+  Engine* engine_ = nullptr;
+  Block* block_ = nullptr;
+  std::optional<Transits::Scope> transit_;
+  Pin pin_;
+  ForeignUse* raw_use_ = nullptr;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,136 @@
+#include <algorithm>
+#include <cstring>
+
+#include <berth/copy.hpp>
+#include <berth/detail/untyped_buffer.hpp>
+
+#include "core/src/held_operand.hpp"
+#include "core/src/staging.hpp"
+
+namespace berth::detail {
+namespace {
+
+/// What is repeated stays in the host's cache, and is cheap to send to a device.
+constexpr std::size_t seed_bytes = 64_KiB;
+
+AllocatorInterface& require(const std::shared_ptr<AllocatorInterface>& allocator) {
+  if (allocator != nullptr) return *allocator;
+  throw Error(ErrorCode::invalid_argument,
+              "this needs an allocator, and there is none: give the Buffer one, or migrate it to one");
+}
+
+/// Repeats the first `done` bytes up to `bytes`, by calls of `copy(to, length)` of at most `longest`.
+template <class Copy>
+void repeat(std::size_t done, std::size_t bytes, std::size_t longest, Copy copy) {
+  while (done < bytes) {
+    const std::size_t length = std::min({done, bytes - done, longest});
+    copy(done, length);
+    done += length;
+  }
+}
+
+void fill_operand(const Operand& operand, std::span<const std::byte> element, Stream stream) {
+  if (operand.bytes == 0) return;
+  const HeldOperand held(operand, stream);
+  const std::size_t seed =
+      std::min(operand.bytes, std::max<std::size_t>(seed_bytes / element.size(), 1) * element.size());
+  const auto fill_on_host = [&](void* host, std::size_t bytes) {
+    std::memmove(host, element.data(), element.size());
+    repeat(element.size(), bytes, seed, [&](std::size_t to, std::size_t length) {
+      std::memcpy(static_cast<std::byte*>(host) + to, host, length);
+    });
+  };
+  Backend* const device = held.device();
+  if (device == nullptr) return fill_on_host(held.settle(), operand.bytes);
+
+  const Location start = held.location();
+  if (std::all_of(element.begin(), element.end(), [&](std::byte byte) { return byte == element[0]; }))
+    return device->fill(start, element[0], operand.bytes, stream);
+  Staging::write(*device, start, seed, stream, [&](void* staged) { fill_on_host(staged, seed); });
+  repeat(seed, operand.bytes, unlimited,
+         [&](std::size_t to, std::size_t length) { device->copy(start + to, start, length, stream); });
+}
+
+void zero_from(std::size_t offset, const Operand& operand, const AllocateOptions& options) {
+  constexpr std::byte zero{0};
+  if (options.zeroed)
+    fill_operand(operand.part(offset, unlimited, 1), {&zero, 1}, options.stream.value_or(Stream()));
+}
+
+}  // namespace
+
+UntypedBuffer::UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
+                             const AllocateOptions& options)
+    : allocator_(std::move(allocator)),
+      handle_(require(allocator_).make_handle(bytes, options)),
+      bytes_(bytes),
+      alignment_(options.alignment) {}
+
+UntypedBuffer::UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, Handle&& handle,
+                             std::size_t element_size)
+    : allocator_(std::move(allocator)), bytes_(handle.size() / element_size * element_size) {
+  if (!require(allocator_).is_bound(handle) && handle)
+    HandleAccess::engine(*allocator_)
+        .reporter()
+        .throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
+  if (handle) alignment_ = HandleAccess::block(handle)->alignment();
+  handle_ = std::move(handle);
+}
+
+UntypedBuffer::UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, void* outside, std::size_t bytes,
+                             std::function<void(void*)> deleter)
+    : allocator_(std::move(allocator)), bytes_(bytes) {
+  if (outside == nullptr && bytes != 0)
+    throw Error(ErrorCode::invalid_argument, "the memory to wrap is null");
+  // If this throws, the memory is still the caller's: the deleter is taken last.
+  const auto owner = std::make_shared<std::unique_ptr<void, std::function<void(void*)>>>();
+  if (deleter) *owner = {outside, std::move(deleter)};
+  outside_ = {owner, outside};
+}
+
+Operand UntypedBuffer::operand() const noexcept {
+  if (handle_) return {.binding = HandleAccess::block(handle_), .bytes = bytes_};
+  return {.backend = allocator_ != nullptr ? allocator_->backend().get() : nullptr,
+          .location = {outside_.get()},
+          .bytes = bytes_};
+}
+
+void UntypedBuffer::resize(std::size_t bytes, const AllocateOptions& options) {
+  const bool is_aligned = !handle_ || options.alignment <= HandleAccess::block(handle_)->alignment();
+  if (bytes > capacity() || !is_aligned) return rehouse(allocator_, bytes, options);
+  if (bytes > bytes_) {
+    // Work from before it shrank may still be writing there.
+    zero_from(bytes_, {.binding = HandleAccess::block(handle_), .bytes = bytes, .after_all_uses = true},
+              options);
+  }
+  bytes_ = bytes;
+}
+
+void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
+                            const AllocateOptions& options) {
+  HandleAccess::engine(require(allocator)).check_request(bytes, options.alignment);
+  UntypedBuffer fresh(std::move(allocator), bytes, {std::max(options.alignment, alignment_), options.stream});
+  Operand to = fresh.operand();
+  to.stream = options.stream.value_or(Stream());
+  Operand from = operand();
+  from.after_all_uses = true;
+  const std::size_t kept = std::min(bytes, bytes_);
+  copy_elements(to, from, kept, {}, {});
+  zero_from(kept, to, options);
+  swap(fresh);
+}
+
+void UntypedBuffer::fill(std::span<const std::byte> element,
+                         Stream stream) {  // NOLINT(readability-make-member-function-const)
+  fill_operand(operand(), element, stream);
+}
+
+void UntypedBuffer::swap(UntypedBuffer& other) noexcept {
+  std::swap(allocator_, other.allocator_);
+  std::swap(handle_, other.handle_);
+  std::swap(outside_, other.outside_);
+  std::swap(bytes_, other.bytes_);
+  std::swap(alignment_, other.alignment_);
+}
+
+}  // namespace berth::detail

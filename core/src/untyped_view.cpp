@@ -1,0 +1,146 @@
+#include <new>
+
+#include <berth/copy.hpp>
+#include <berth/detail/untyped_buffer.hpp>
+
+#include "core/src/held_operand.hpp"
+
+namespace berth::detail {
+
+class UntypedView::Ending {
+ public:
+  std::shared_ptr<AllocatorInterface>
+      allocator;  ///< Hears of a failure, and keeps the buffer's backend alive.
+  std::function<void()> finish;
+  std::shared_ptr<void> host_copy;
+  Pin device_copy;
+};
+
+/// Opens one view, by the cheapest means that works.
+class Viewer {
+ public:
+  Viewer(const UntypedBuffer& buffer, const std::shared_ptr<AllocatorInterface>& where, Stream stream,
+         Access access)
+      : buffer_(buffer), where_(where), stream_(stream), access_(access), operand_(buffer.operand()) {}
+
+  [[nodiscard]] UntypedView open(std::size_t alignment) {
+    view_.bytes_ = operand_.bytes;
+    view_.outside_ = buffer_.outside_;
+    const bool is_for_host = where_ == nullptr || is_plain_host(*where_->backend());
+    if (!(is_for_host ? show_to_host() : show_to_device())) show_copy(alignment);
+    return std::move(view_);
+  }
+
+ private:
+  [[nodiscard]] bool show_to_host() {
+    Backend* const device = device_of(operand_);
+    if (device != nullptr && !device->traits().host_accessible && !device->traits().has(Feature::map))
+      return false;
+    HeldOperand held(operand_, std::nullopt);
+    view_.pin_ = held.take_pin();
+    if (held.is_host_accessible()) {
+      view_.address_ = held.settle();
+      return true;
+    }
+    void* const block = held.location().segment;
+    // All that can fail comes before the mapping, which must not be left open.
+    const auto mapped = std::make_shared<void*>();
+    add_ending().finish = [device, block, mapped] {
+      if (*mapped != nullptr) device->unmap(block, *mapped, {});
+    };
+    view_.address_ = *mapped = device->map(block, operand_.bytes, access_, {});
+    return true;
+  }
+
+  [[nodiscard]] bool show_to_device() {
+    Backend* const device = device_of(operand_);
+    const Reach reach = device != nullptr ? where_->backend()->reach(*device) : Reach();
+    if (!reach.kernels) return false;
+    HeldOperand held(operand_, reach.streams ? std::optional(stream_) : std::nullopt);
+    view_.pin_ = held.take_pin();
+    view_.address_ = held.location().segment;
+    if (reach.streams) return true;
+    where_->backend()->follow(stream_, *device, {});
+    add_ending().finish = [device, user = where_->backend(), stream = stream_] {
+      device->follow({}, *user, stream);
+    };
+    return true;
+  }
+
+  void show_copy(std::size_t alignment) {
+    UntypedView::Ending& ending = add_ending();
+    Operand copy;
+    if (where_ != nullptr) {
+      ending.device_copy = where_->make_handle(operand_.bytes, {alignment, stream_}).pin(stream_);
+      view_.address_ = ending.device_copy.get();
+      copy = Operand::of(ending.device_copy);
+      copy.stream = stream_;
+    } else {
+      const std::align_val_t aligned{alignment};
+      ending.host_copy = {::operator new(operand_.bytes, aligned),
+                          [aligned](void* bytes) { ::operator delete(bytes, aligned); }};
+      view_.address_ = copy.location.segment = ending.host_copy.get();
+    }
+    view_.is_copy_ = true;
+    operand_.after_all_uses = true;
+    copy_elements(copy, operand_, operand_.bytes, {}, {});
+    if (access_ == Access::read) return;
+    view_.pin_ = buffer_.handle_.pin();
+    ending.finish = [copy, original = operand_] {
+      copy_elements(original, copy, original.bytes, {}, {}).wait();
+    };
+  }
+
+  UntypedView::Ending& add_ending() {
+    view_.ending_ = std::make_unique<UntypedView::Ending>();
+    view_.ending_->allocator = buffer_.allocator_ != nullptr ? buffer_.allocator_ : where_;
+    return *view_.ending_;
+  }
+
+  const UntypedBuffer& buffer_;
+  const std::shared_ptr<AllocatorInterface>& where_;
+  Stream stream_;
+  Access access_;
+  Operand operand_;
+  UntypedView view_;
+};
+
+UntypedView UntypedBuffer::view(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
+                                Access access, std::size_t alignment) const {
+  return bytes_ != 0 ? Viewer(*this, where, stream, access).open(alignment) : UntypedView();
+}
+
+UntypedView::UntypedView() noexcept = default;
+
+UntypedView::UntypedView(UntypedView&& other) noexcept { swap(other); }
+
+UntypedView& UntypedView::operator=(UntypedView&& other) noexcept {
+  UntypedView(std::move(other)).swap(*this);
+  return *this;
+}
+
+UntypedView::~UntypedView() {
+  if (ending_ == nullptr || !ending_->finish) return;
+  try {
+    ending_->finish();
+  } catch (...) {
+    HandleAccess::engine(*ending_->allocator).reporter().report_current_exception();
+  }
+}
+
+void UntypedView::close() {
+  if (ending_ != nullptr && ending_->finish) ending_->finish();
+  ending_.reset();
+  *this = {};
+}
+
+void UntypedView::swap(UntypedView& other) noexcept {
+  std::swap(address_, other.address_);
+  std::swap(bytes_, other.bytes_);
+  std::swap(is_copy_, other.is_copy_);
+  std::swap(pin_, other.pin_);
+  std::swap(outside_, other.outside_);
+  std::swap(ending_, other.ending_);
+}
+
+}  // namespace berth::detail
