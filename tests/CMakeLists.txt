@@ -1,12 +1,29 @@
 find_package(GTest 1.12 REQUIRED CONFIG)
 find_package(nlohmann_json 3.9 REQUIRED)
 find_package(ZLIB REQUIRED)
+find_package(OpenCL REQUIRED)
 include(GoogleTest)
 
-add_library(berth_test_support STATIC support/fake_device.cpp)
+add_subdirectory(cuda/stand_in)
+add_library(berth_strict_layer SHARED opencl/strict_layer.cpp)
+berth_target_defaults(berth_strict_layer)
+target_include_directories(berth_strict_layer SYSTEM PRIVATE ${BERTH_OPENCL_HEADERS})
+target_compile_definitions(berth_strict_layer PRIVATE CL_TARGET_OPENCL_VERSION=300)
+
+# Every test gets the stand-in for a CUDA driver (tools/gpu-check runs them on a real one), the strict layer
+# before its OpenCL driver, and two devices from PoCL.
+set(drivers
+    LD_LIBRARY_PATH=path_list_prepend:${PROJECT_BINARY_DIR}/stand-in
+    OPENCL_LAYERS=set:${CMAKE_CURRENT_BINARY_DIR}/libberth_strict_layer.so
+    "POCL_DEVICES=set:pthread pthread")
+
+add_library(berth_test_support STATIC support/cuda_test_device.cpp support/fake_device.cpp
+                                      support/opencl_test_device.cpp support/test_device.cpp)
 berth_target_defaults(berth_test_support)
-target_link_libraries(berth_test_support PUBLIC berth_bench GTest::gmock GTest::gtest_main Threads::Threads)
+target_link_libraries(berth_test_support PUBLIC berth_bench berth_opencl_headers OpenCL::OpenCL GTest::gmock
+                                                GTest::gtest_main Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(berth_test_support PUBLIC BERTH_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+add_dependencies(berth_test_support berth_stand_in berth_strict_layer)
 
 function(berth_add_test_program name)
   add_executable(${name}_tests ${ARGN})
@@ -21,23 +38,37 @@ function(berth_add_tests name)
     ${name}_tests NO_PRETTY_VALUES
     DISCOVERY_MODE PRE_TEST
     DISCOVERY_TIMEOUT 60
+    TEST_LIST ${name}_list
     PROPERTIES LABELS ${name} TIMEOUT 300)
+  # A property that is a list cannot pass through the call above.
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${name}_drivers.cmake)
+  file(CONFIGURE OUTPUT ${script} @ONLY CONTENT
+       [[set_tests_properties(${@name@_list} PROPERTIES ENVIRONMENT_MODIFICATION "@drivers@")]])
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES ${script})
 endfunction()
 
-berth_add_test_program(
-  conformance
+# berth_add_sharded_tests(NAME SHARDS SOURCE...): for thousands of tests, where a process for each would take
+# minutes under a sanitizer.
+function(berth_add_sharded_tests name shards)
+  berth_add_test_program(${name} ${ARGN})
+  foreach(shard RANGE 1 ${shards})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME ${name}.Shard${shard} COMMAND ${name}_tests --gtest_brief=1)
+    set_tests_properties(
+      ${name}.Shard${shard}
+      PROPERTIES LABELS ${name} TIMEOUT 900 ENVIRONMENT "GTEST_TOTAL_SHARDS=${shards};GTEST_SHARD_INDEX=${index}"
+                 ENVIRONMENT_MODIFICATION "${drivers}")
+  endforeach()
+endfunction()
+
+berth_add_sharded_tests(
+  conformance 8
   conformance/blocks_test.cpp
   conformance/conformance.cpp
   conformance/handles_test.cpp
   conformance/misuse_test.cpp
   conformance/pressure_test.cpp
   conformance/workload_test.cpp)
-# It has thousands of tests, and a process for each would take minutes under a sanitizer.
-foreach(shard RANGE 7)
-  add_test(NAME Conformance.Shard${shard} COMMAND conformance_tests --gtest_brief=1)
-  set_tests_properties(Conformance.Shard${shard} PROPERTIES LABELS conformance TIMEOUT 900 ENVIRONMENT
-                                                            "GTEST_TOTAL_SHARDS=8;GTEST_SHARD_INDEX=${shard}")
-endforeach()
 
 berth_add_tests(
   core
@@ -49,6 +80,22 @@ berth_add_tests(
   core/registry_test.cpp
   core/spec_test.cpp
   core/streams_test.cpp)
+berth_add_sharded_tests(devices 2 devices/buffer_test.cpp devices/conversion_test.cpp devices/copy_test.cpp
+                        devices/stream_order_test.cpp)
+berth_add_tests(opencl opencl/buffers_test.cpp opencl/failures_test.cpp)
+berth_add_tests(cuda cuda/compaction_test.cpp cuda/memory_test.cpp cuda/stand_in_test.cpp cuda/streams_test.cpp)
+if(BERTH_HAS_NVCC)
+  berth_add_kernels(berth_test_kernels cuda/runtime_kernels.cu)
+  target_include_directories(berth_test_kernels PRIVATE ${PROJECT_SOURCE_DIR})
+  berth_add_tests(cuda_runtime cuda/runtime_test.cpp)
+  target_link_libraries(cuda_runtime_tests PRIVATE berth_test_kernels)
+  berth_add_tests(cuda_toolkit cuda/toolkit_test.cpp)
+  target_link_libraries(cuda_toolkit_tests PRIVATE CUDA::toolkit)
+  target_compile_definitions(cuda_toolkit_tests PRIVATE BERTH_PTXAS="${CUDAToolkit_BIN_DIR}/ptxas")
+else()
+  add_test(NAME Toolkit.IsNotInstalled COMMAND ${CMAKE_COMMAND} -E echo "there is no CUDA toolkit")
+  set_tests_properties(Toolkit.IsNotInstalled PROPERTIES SKIP_REGULAR_EXPRESSION toolkit)
+endif()
 berth_add_tests(backends backends/backends_test.cpp)
 berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp policies/compacting_test.cpp
                 policies/direct_test.cpp)
@@ -64,3 +111,14 @@ berth_add_tests(project project/layers_test.cpp)
 # The README's first command, on the built program.
 add_test(NAME Readme.Compare COMMAND berth_command compare examples/traces/resnet50-infer.csv.gz
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+
+# The same program where the drivers show nothing: it says why, and the rest still works.
+set(no_drivers ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= OCL_ICD_VENDORS=${CMAKE_CURRENT_BINARY_DIR}/none/)
+add_test(NAME NoDrivers.ListSaysWhy COMMAND ${no_drivers} $<TARGET_FILE:berth_command> list)
+set_tests_properties(
+  NoDrivers.ListSaysWhy PROPERTIES PASS_REGULAR_EXPRESSION
+                                   "not available +[^\n]*CUDA.*not available +[^\n]*found no driver.*Policies")
+add_test(NAME NoDrivers.AskingIsAnError
+         COMMAND ${no_drivers} $<TARGET_FILE:berth_command> replay examples/traces/resnet50-infer.csv.gz --backend cuda
+                 --policy caching WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(NoDrivers.AskingIsAnError PROPERTIES PASS_REGULAR_EXPRESSION "^berth: [^\n]*CUDA[^\n]*\n$")

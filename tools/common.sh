@@ -6,9 +6,9 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # Debian's names.
 # shellcheck disable=SC2034
 {
-  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev zlib1g-dev)
-  test_packages=(libgtest-dev libgmock-dev)
-  bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev)
+  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev)
+  test_packages=(libgtest-dev libgmock-dev ocl-icd-opencl-dev pocl-opencl-icd)
+  bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev pocl-opencl-icd)
   lint_packages=(clang-format clang-tidy shellcheck)
 }
 

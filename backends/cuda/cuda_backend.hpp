@@ -17,6 +17,7 @@ class CudaBackend : public Backend {
   /// What the driver promises for every kind of allocation.
   static constexpr std::size_t least_alignment = 256;
 
+  [[nodiscard]] const std::shared_ptr<Context>& context() const noexcept { return context_; }
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
   void prefetch(Location location, std::size_t bytes, bool to_host, Stream stream);
 
@@ -41,7 +42,7 @@ class CudaBackend : public Backend {
   CudaBackend(BackendTraits traits, std::shared_ptr<Context> context, Kind kind);
 
   [[nodiscard]] static BackendTraits traits_of(Kind kind);
-  [[nodiscard]] const std::shared_ptr<Context>& context() const noexcept { return context_; }
+
   /// For registered memory, which some systems show to the device at other addresses than to the host.
   void set_device_offset(Address offset) noexcept { device_offset_ = offset; }
 

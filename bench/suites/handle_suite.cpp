@@ -10,10 +10,6 @@
 namespace berth::bench {
 namespace {
 
-void count_items(benchmark::State& state, std::size_t items_per_iteration) {
-  state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(items_per_iteration));
-}
-
 void pin_and_unpin(benchmark::State& state) {
   const Handle handle = make_allocator("host", "compacting")->make_handle(4_KiB);
   for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(handle.pin().get());

@@ -33,6 +33,7 @@ int run(int argc, char** argv) {
   const std::vector<Peer> peers = load_peers();
   register_trace_suites(traces, peers);
   register_handle_suites();
+  register_device_suites();
 
   Summary summary;
   const std::size_t matched = benchmark::RunSpecifiedBenchmarks(&summary);

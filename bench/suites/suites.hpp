@@ -16,6 +16,8 @@ namespace berth::bench {
 
 inline constexpr std::array<const char*, 3> pooling_policies{"caching", "arena", "compacting"};
 
+inline constexpr std::array<std::string_view, 2> device_backends{"opencl", "cuda"};
+
 struct NamedTrace {
   std::string name;
   Trace trace;
@@ -25,6 +27,13 @@ struct NamedTrace {
 void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);
 /// The suites `pin`, `copy`, `churn` and `rebalance`.
 void register_handle_suites();
+/// For each of `device_backends` that is here, the suites `NAME_alloc`, `NAME_move`, `NAME_copy` and
+/// `NAME_small_copy`. It prints which device that is.
+void register_device_suites();
+
+inline void count_items(benchmark::State& state, std::size_t items_per_iteration) {
+  state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(items_per_iteration));
+}
 
 /// Registers a benchmark that is timed by the wall clock.
 template <class Function>

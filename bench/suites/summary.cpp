@@ -76,13 +76,13 @@ void Summary::print_suite(std::ostream& out, const std::string& suite) const {
   for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
     for (const auto& [contender, samples] : contenders) columns.insert(contender);
   }
-  out << '\n' << std::left << std::setw(26) << suite + " (ns per item)" << std::right;
-  for (const std::string& column : columns) out << std::setw(11) << column;
+  out << '\n' << std::left << std::setw(32) << suite + " (ns per item)" << std::right;
+  for (const std::string& column : columns) out << std::setw(12) << column;
   for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
-    out << '\n' << std::left << std::setw(26) << name << std::right << std::setprecision(1);
+    out << '\n' << std::left << std::setw(32) << name << std::right << std::setprecision(1);
     for (const std::string& column : columns) {
-      contenders.contains(column) ? out << std::setw(11) << median(contenders.at(column))
-                                  : out << std::setw(11) << "-";
+      contenders.contains(column) ? out << std::setw(12) << median(contenders.at(column))
+                                  : out << std::setw(12) << "-";
     }
   }
   out << '\n';
@@ -108,6 +108,16 @@ void Summary::print_ratios(std::ostream& out) const {
               ratios({"churn", "1000000"}, {"churn", "100000"}));
   print_ratio(out, "rebalance: time per block with 1,000,000 blocks over 100,000",
               ratios({"rebalance", "1000000"}, {"rebalance", "100000"}));
+  for (const std::string_view backend : device_backends) {
+    const auto print_speed = [&, name = std::string(backend)](const char* suite, const char* what) {
+      print_ratio(out, name + ": " + what + ": speed over the driver's",
+                  ratios({name + suite, "driver"}, {name + suite, "berth"}));
+    };
+    print_speed("_alloc", "allocate and free");
+    print_speed("_move", "rebalance");
+    print_speed("_copy", "copy");
+    print_speed("_small_copy", "copy of 4 KiB");
+  }
 }
 
 }  // namespace berth::bench

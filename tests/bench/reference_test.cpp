@@ -6,6 +6,7 @@
 #include "bench/replay/replay.hpp"
 #include "bench/trace/csv_table.hpp"
 #include "tests/bench/reading.hpp"
+#include "tests/support/test_device.hpp"
 
 // Real traces, with figures from independent models. They are not part of the repository: BERTH_TRACES names
 // their folder, which by default is ../shared/traces.
@@ -105,6 +106,15 @@ TEST_F(ReferenceTraces, CompactingKeepsEveryByteOfTheRecordedOnes) {
   for (const Reference& reference : references) {
     if (!reference.file.starts_with("recorded/")) continue;
     const bench::ReplayResult result = compact_tightly(reference.trace, "host", true);
+    EXPECT_EQ(result.verified_bytes, reference.trace.allocated_bytes) << reference.file;
+  }
+}
+
+TEST_F(ReferenceTraces, CompactingLosesNoByteOnOpenCl) {
+  BERTH_SKIP_WITHOUT("opencl");
+  for (const Reference& reference : references) {
+    if (!reference.file.starts_with("recorded/")) continue;
+    const bench::ReplayResult result = compact_tightly(reference.trace, "opencl", true);
     EXPECT_EQ(result.verified_bytes, reference.trace.allocated_bytes) << reference.file;
   }
 }

@@ -2,8 +2,10 @@
 
 #include <cstdlib>
 
+#include "backends/opencl/api.hpp"
 #include "bench/baselines/baselines.hpp"
 #include "tests/support/fake_device.hpp"
+#include "tests/support/test_device.hpp"
 
 namespace berth::testing {
 namespace {
@@ -15,22 +17,70 @@ std::unique_ptr<Registry> make_registry() {
   return registry;
 }
 
-std::shared_ptr<Backend> make_region() {
+constexpr std::size_t region_bytes = 80_MiB;
+
+Region host_region() {
   // Off by a few bytes, as a caller's buffer may be.
-  constexpr std::size_t bytes = 80_MiB;
-  auto* const buffer = static_cast<std::byte*>(std::malloc(bytes));
-  return make_backend(Region{buffer + 3, bytes - 3, [buffer](void*) { std::free(buffer); }});
+  auto* const buffer = static_cast<std::byte*>(std::malloc(region_bytes));
+  return {buffer + 3, region_bytes - 3, [buffer](void*) { std::free(buffer); }};
+}
+
+std::shared_ptr<Backend> make_cuda_region() {
+  const std::shared_ptr<Backend> device = make_backend("cuda");
+  return cuda::make_backend({device->allocate(region_bytes, 1), region_bytes,
+                             [device](void* base) { device->deallocate(base, region_bytes, {}); }});
+}
+
+std::shared_ptr<Backend> make_opencl_region() {
+  const std::shared_ptr<Backend> device = make_backend("opencl");
+  auto buffer = detail::cl::create("clCreateBuffer", clCreateBuffer, opencl::context(*device),
+                                   cl_mem_flags{CL_MEM_READ_WRITE}, region_bytes, nullptr);
+  return opencl::make_backend(opencl::queue(*device), buffer.get());
+}
+
+struct Ground {
+  std::string name;
+  std::function<std::shared_ptr<Backend>()> make;
+  /// Whether policies also run on it with no capacity, and behind the core's checks.
+  bool is_main = false;
+};
+
+std::vector<Ground> grounds() {
+  const auto from = [](const char* spec) { return [spec] { return make_backend(spec); }; };
+  return {
+      {"host", from("host"), true},
+      {"sim", from("sim")},
+      {"region", [] { return make_backend(host_region()); }},
+      {"functions", [] { return make_backend(std::malloc, std::free); }},
+      {"fake", [] { return std::make_shared<FakeDevice>(); }, true},
+      {"fake_in_pieces", [] { return std::make_shared<FakeDevice>(24_MiB); }},
+      {"opencl", from("opencl"), true},
+      {"opencl_pinned", from("opencl:kind=pinned")},
+      {"opencl_region", make_opencl_region},
+      {"cuda", from("cuda"), true},
+      {"cuda_managed", from("cuda:kind=managed")},
+      {"cuda_pinned", from("cuda:kind=pinned")},
+      {"cuda_mapped", from("cuda:kind=mapped")},
+      {"cuda_registered", [] { return cuda::register_host_memory(host_region()); }},
+      {"cuda_region", make_cuda_region},
+  };
+}
+
+/// None if this machine lacks the backend, which `Drivers` then reports.
+std::vector<PolicyInfo> policies_on(const Ground& ground) {
+  try {
+    // Kept, so that a device's context is not made again for each test.
+    static auto* const kept = new std::vector<std::shared_ptr<Backend>>;
+    const std::shared_ptr<Backend> backend = ground.make();
+    if (ground.is_main) kept->push_back(backend);
+    return make_registry()->policies(*backend);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    return {};
+  }
 }
 
 std::vector<Subject> subjects() {
-  const std::vector<std::pair<std::string, std::function<std::shared_ptr<Backend>()>>> backends{
-      {"host", [] { return make_backend("host"); }},
-      {"sim", [] { return make_backend("sim"); }},
-      {"region", make_region},
-      {"functions", [] { return make_backend(std::malloc, std::free); }},
-      {"device", [] { return std::make_shared<FakeDevice>(); }},
-      {"device_in_pieces", [] { return std::make_shared<FakeDevice>(24_MiB); }},
-  };
   const std::vector<std::pair<std::string, std::string>> variants{
       {"caching_stepped", "caching:step=3KiB,max_cached=4MiB"},
       {"arena_bump", "arena:mode=bump"},
@@ -38,19 +88,26 @@ std::vector<Subject> subjects() {
       {"compacting_manual", "compacting:auto_rebalance=off"},
   };
   std::vector<Subject> all;
-  for (const auto& [backend, make] : backends) {
-    const std::string suffix = "_on_" + backend;
-    for (const PolicyInfo& policy : make_registry()->policies(*make())) {
-      all.push_back({policy.name + suffix, make, policy.name});
-      if (backend != "host" && backend != "device") continue;
-      all.push_back({policy.name + "_checked" + suffix, make, policy.name, true, true});
+  for (const Ground& ground : grounds()) {
+    const std::string suffix = "_on_" + ground.name;
+    for (const PolicyInfo& policy : policies_on(ground)) {
+      const std::string name = identifier(policy.name);
+      all.push_back({name + suffix, ground.make, policy.name});
+      if (!ground.is_main && policy.moves_blocks) continue;  // Those take longest.
+      for (const auto& [variant, spec] : variants) {
+        if (variant.starts_with(name)) all.push_back({variant + suffix, ground.make, spec});
+      }
+      if (!ground.is_main) continue;
+      all.push_back({(name + "_checked").append(suffix), ground.make, policy.name, true, true});
       if (!policy.needs_capacity)
-        all.push_back({policy.name + "_unbounded" + suffix, make, policy.name, false});
+        all.push_back({(name + "_unbounded").append(suffix), ground.make, policy.name, false});
     }
-    for (const auto& [name, spec] : variants) all.push_back({name + suffix, make, spec});
   }
   return all;
 }
+
+TEST(Drivers, OpenClIsHere) { BERTH_SKIP_WITHOUT("opencl"); }
+TEST(Drivers, CudaIsHere) { BERTH_SKIP_WITHOUT("cuda"); }
 
 }  // namespace
 

@@ -32,7 +32,7 @@ class Conformance : public ::testing::TestWithParam<Subject> {
   [[nodiscard]] static std::shared_ptr<AllocatorInterface> make();
   [[nodiscard]] const BackendTraits& backend() const { return memory->backend()->traits(); }
   /// Whether there is a limit that a test can reach.
-  [[nodiscard]] bool is_bounded() const { return memory->available() != unlimited; }
+  [[nodiscard]] static bool is_bounded() { return GetParam().has_capacity; }
   /// A bump arena gets nothing back until its last block is freed.
   [[nodiscard]] static bool reuses_holes() { return GetParam().policy.find("bump") == std::string::npos; }
   /// Allocates raw blocks of `bytes` until one fails.

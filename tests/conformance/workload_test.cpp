@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "tests/conformance/conformance.hpp"
-#include "tests/support/fake_device.hpp"
+#include "tests/support/test_device.hpp"
 
 namespace berth::testing {
 namespace {
@@ -12,7 +12,7 @@ class Workload {
  public:
   Workload(AllocatorInterface& memory, std::uint64_t seed, std::size_t largest_block)
       : memory_(memory),
-        device_(dynamic_cast<FakeDevice*>(memory.backend().get())),
+        device_(TestDevice::of(memory.backend())),
         random_(seed),
         next_seed_(seed << 32U),
         largest_block_(largest_block) {
@@ -23,7 +23,9 @@ class Workload {
   }
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
-  ~Workload() = default;
+  ~Workload() {
+    for (const Stream stream : streams_) memory_.detach_stream(stream);
+  }
 
   void step() {
     Item& item = items_[pick(items_.size())];
@@ -144,7 +146,7 @@ class Workload {
     // On a device, a last write is still to come when the block is freed. It must not reach the next owner.
     if (item.bytes != 0 && device_ != nullptr) {
       use(item, [&](void* block) {
-        device_->fill({block}, std::byte{0xdd}, std::min(item.bytes, 64_KiB), item.stream);
+        memory_.backend()->fill({block}, std::byte{0xdd}, std::min(item.bytes, 64_KiB), item.stream);
       });
     }
     memory_.deallocate(item.raw);
@@ -182,7 +184,7 @@ class Workload {
   }
 
   AllocatorInterface& memory_;
-  FakeDevice* device_;
+  std::unique_ptr<TestDevice> device_;
   std::mt19937_64 random_;
   std::uint64_t next_seed_;
   std::size_t largest_block_;

@@ -1,6 +1,9 @@
 #include "tests/support/fake_device.hpp"
 #include "tests/support/helpers.hpp"
 
+// What stream order costs, and its rare paths, on a device that counts calls and can fail.
+// What it promises is tested on every device, in tests/devices.
+
 namespace berth::testing {
 namespace {
 
@@ -36,90 +39,6 @@ class Streams : public ::testing::Test {
   std::shared_ptr<AllocatorInterface> memory = make_allocator(device, "compacting:capacity=8MiB");
   std::size_t all = memory->available();
 };
-
-/// Every pair of kinds of stream.
-class TwoStreams : public Streams, public ::testing::WithParamInterface<std::tuple<Kind, Kind>> {
- protected:
-  Stream first = make_stream(std::get<0>(GetParam()));
-  Stream second = make_stream(std::get<1>(GetParam()));
-};
-
-TEST_P(TwoStreams, ABlockFreedOnOneIsNotOverwrittenEarlyByTheOther) {
-  for (int round = 0; round < 3; ++round, std::swap(first, second)) {
-    void* const raw = memory->allocate(all, {.stream = first});
-    launch(raw, all, 1, first);
-    memory->deallocate(raw);
-    const Handle next = memory->make_handle(all, {.stream = second});
-    launch(next, 2, second);
-    finish_in_hostile_order(second, first);
-    EXPECT_TRUE(has(next, 2, second));
-  }
-}
-
-TEST_P(TwoStreams, ARecordedUseIsWaitedFor) {
-  void* const raw = memory->allocate(all, {.stream = first});
-  memory->record_stream(raw, second);
-  launch(raw, all, 1, second);
-  memory->deallocate(raw);
-  const Handle next = memory->make_handle(all, {.stream = first});
-  launch(next, 2, first);
-  finish_in_hostile_order(first, second);
-  EXPECT_TRUE(has(next, 2, first));
-}
-
-TEST_P(TwoStreams, APinWaitsForTheBlocksArrivalOnAnother) {
-  const Handle handle = memory->make_handle(1000, {.stream = first, .zeroed = true});
-  launch(handle, 2, second);
-  finish_in_hostile_order(second, first);
-  EXPECT_TRUE(has(handle, 2, second));
-}
-
-TEST_P(TwoStreams, AMoveWaitsForAKernelWhosePinIsDropped) {
-  std::vector<Handle> row = row_of_handles(*memory, 2, 1_MiB);
-  launch(row[1], 1, first);
-  row[0].reset();
-  EXPECT_EQ(memory->rebalance({.stream = second}).moved_blocks, 1U);
-  finish_in_hostile_order(second, first);
-  EXPECT_TRUE(has(row[1], 1, second));
-}
-
-TEST_P(TwoStreams, AMoveWaitsForTheLastUserOfItsDestination) {
-  std::vector<Handle> row = row_of_handles(*memory, 2, 1_MiB);
-  launch(row[0], 1, first);
-  row[0].reset();
-  memory->rebalance({.stream = second});
-  finish_in_hostile_order(second, first);
-  EXPECT_TRUE(row_is_intact(*memory, row));
-}
-
-TEST_P(TwoStreams, PinsAndReuseWaitForAMove) {
-  std::vector<Handle> row = row_of_handles(*memory, 2, 1_MiB);
-  row[0].reset();
-  memory->rebalance({.stream = first});
-  const Handle over_the_source = memory->make_handle(all - 1_MiB, {.stream = second});
-  launch(over_the_source, 2, second);
-  EXPECT_TRUE(holds(*memory, row[1].pin(second).get(), 1_MiB, 1, second));
-}
-
-TEST_P(TwoStreams, APinAloneWaitsForAMove) {
-  std::vector<Handle> row = row_of_handles(*memory, 2, 1_MiB);
-  row[0].reset();
-  memory->rebalance({.stream = first});
-  EXPECT_TRUE(holds(*memory, row[1].pin(second).get(), 1_MiB, 1, second));
-}
-
-TEST_P(TwoStreams, ReallocateWaitsForTheOldBlocksUsers) {
-  void* raw = memory->allocate(1000, {.stream = first});
-  launch(raw, 1000, 1, first);
-  raw = memory->reallocate(raw, 2000, {.stream = second});
-  EXPECT_TRUE(is_all(*memory, {raw}, 1000, 1, second));
-  memory->deallocate(raw);
-}
-
-INSTANTIATE_TEST_SUITE_P(
-    Kinds, TwoStreams,
-    ::testing::Combine(::testing::Values(Kind::default_stream, Kind::attached, Kind::unattached),
-                       ::testing::Values(Kind::default_stream, Kind::attached, Kind::unattached)));
 
 TEST_F(Streams, AnAddressWithoutAStreamWaitsOnTheHost) {
   std::vector<Handle> row = row_of_handles(*memory, 2, 1_MiB);

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cctype>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -29,6 +30,13 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Not;
+
+/// A spec as a part of a test's name.
+[[nodiscard]] inline std::string identifier(std::string spec) {
+  std::replace_if(
+      spec.begin(), spec.end(), [](unsigned char letter) { return std::isalnum(letter) == 0; }, '_');
+  return spec;
+}
 
 /// What a call threw, if anything.
 struct Failure {

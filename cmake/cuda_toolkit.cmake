@@ -1,0 +1,25 @@
+# Sets BERTH_HAS_NVCC. Only the CUDA example and some tests need the toolkit; the library never does.
+option(BERTH_USE_CUDA_TOOLKIT "Build what needs the CUDA toolkit, if there is one" ON)
+set(BERTH_HAS_NVCC OFF)
+if(BERTH_USE_CUDA_TOOLKIT)
+  find_package(CUDAToolkit 12.0 QUIET)
+  include(CheckLanguage)
+  if(CUDAToolkit_FOUND)
+    check_language(CUDA)
+  endif()
+  if(CUDAToolkit_FOUND AND CMAKE_CUDA_COMPILER)
+    # PTX, which the driver compiles for any card from Turing on.
+    if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+      set(CMAKE_CUDA_ARCHITECTURES 75-virtual)
+    endif()
+    enable_language(CUDA)
+    set(BERTH_HAS_NVCC ON)
+  endif()
+endif()
+
+# berth_add_kernels(NAME SOURCE...): a library of CUDA code, which brings the runtime with it.
+function(berth_add_kernels name)
+  add_library(${name} STATIC ${ARGN})
+  target_compile_features(${name} PRIVATE cuda_std_17)
+  target_link_libraries(${name} PUBLIC CUDA::cudart_static)
+endfunction()

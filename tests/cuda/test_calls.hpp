@@ -1,0 +1,57 @@
+#pragma once
+
+#include "bench/suites/cuda_calls.hpp"
+
+// What the tests need of the driver beyond what the benchmarks do.
+
+struct CUgraph_st;  // NOLINT(readability-identifier-naming): <cuda.h> points at it.
+
+// clang-format off
+#define BERTH_CUDA_TEST_FUNCTIONS(X) \
+  X(current_context, cuCtxGetCurrent, CUctx_st**) \
+  X(memory_info, cuMemGetInfo_v2, std::size_t* free, std::size_t* total) \
+  X(range_attribute, cuMemRangeGetAttribute, void*, std::size_t, int attribute, Address, std::size_t) \
+  X(launch_on_host, cuLaunchHostFunc, CUstream_st*, void (*)(void*), void*) \
+  X(begin_capture, cuStreamBeginCapture_v2, CUstream_st*, int mode) \
+  X(end_capture, cuStreamEndCapture, CUstream_st*, CUgraph_st**) \
+  X(destroy_graph, cuGraphDestroy, CUgraph_st*)
+
+#define BERTH_CUDA_TEST_CONSTANTS(X) \
+  X(int, global_capture, 0, CU_STREAM_CAPTURE_MODE_GLOBAL) \
+  X(int, capturing, 1, CU_STREAM_CAPTURE_STATUS_ACTIVE) \
+  X(int, last_prefetch, 4, CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION) \
+  X(int, pointer_is_managed, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED) \
+  X(unsigned, host_memory_type, 1, CU_MEMORYTYPE_HOST)
+
+/// X(our name, value, CUDA's name)
+#define BERTH_CUDA_TEST_ERRORS(X) \
+  X(not_initialized, 3, CUDA_ERROR_NOT_INITIALIZED) \
+  X(deinitialized, 4, CUDA_ERROR_DEINITIALIZED) \
+  X(no_device, 100, CUDA_ERROR_NO_DEVICE) \
+  X(invalid_device, 101, CUDA_ERROR_INVALID_DEVICE) \
+  X(invalid_context, 201, CUDA_ERROR_INVALID_CONTEXT) \
+  X(invalid_ptx, 218, CUDA_ERROR_INVALID_PTX) \
+  X(no_compiler, 221, CUDA_ERROR_JIT_COMPILER_NOT_FOUND) \
+  X(invalid_handle, 400, CUDA_ERROR_INVALID_HANDLE) \
+  X(not_found, 500, CUDA_ERROR_NOT_FOUND) \
+  X(illegal_address, 700, CUDA_ERROR_ILLEGAL_ADDRESS) \
+  X(already_registered, 712, CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) \
+  X(not_registered, 713, CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED) \
+  X(misaligned_address, 716, CUDA_ERROR_MISALIGNED_ADDRESS) \
+  X(capture_invalidated, 901, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED) \
+  X(capture_implicit, 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT) \
+  X(unknown_error, 999, CUDA_ERROR_UNKNOWN)
+// clang-format on
+
+namespace berth::detail::cu {
+
+BERTH_CUDA_TEST_CONSTANTS(BERTH_CUDA_CONSTANT)
+#define BERTH_DEFINE(name, value, cudas_name) inline constexpr Result name = value;
+BERTH_CUDA_TEST_ERRORS(BERTH_DEFINE)
+#undef BERTH_DEFINE
+
+struct TestCalls : BenchCalls {
+  BERTH_CUDA_TEST_FUNCTIONS(BERTH_CUDA_BOUND_MEMBER)
+};
+
+}  // namespace berth::detail::cu

@@ -1,0 +1,104 @@
+#include "tests/opencl/opencl_fixture.hpp"
+
+namespace berth::testing {
+namespace {
+
+class WithStrictLayer : public OpenCl {
+ protected:
+  void SetUp() override {
+    OpenCl::SetUp();
+    layer = strict_layer();
+    if (IsSkipped() || layer != nullptr) return;
+    ASSERT_FALSE(is_required("opencl")) << "the OpenCL loader did not load the layer in OPENCL_LAYERS";
+    GTEST_SKIP() << "this needs the tests' OpenCL layer";
+  }
+
+  const StrictLayer* layer = nullptr;
+};
+
+TEST_F(WithStrictLayer, ACommandOnAParentIsSeen) {
+  const Handle handle = allocator("caching")->make_handle(1);
+  const char zero = 0;
+  clEnqueueFillBuffer(queue.get(), static_cast<cl_mem>(handle.pin().region().segment), &zero, 1, 0, 1, 0,
+                      nullptr, nullptr);
+  EXPECT_EQ(layer->take_refusals(), 1U);
+}
+
+TEST_F(WithStrictLayer, EveryWayToSayNoMemoryIsOutOfMemory) {
+  const auto memory = allocator("direct");
+  const Handle kept = filled_handle(*memory, 1000, 1);
+  const Stats before = memory->stats();
+  for (const char* call :
+       {"clCreateBuffer", "clEnqueueFillBuffer", "clWaitForEvents", "clGetEventInfo", "clCreateSubBuffer"}) {
+    for (const cl_int status : {CL_MEM_OBJECT_ALLOCATION_FAILURE, CL_OUT_OF_RESOURCES, CL_OUT_OF_HOST_MEMORY,
+                                CL_INVALID_BUFFER_SIZE}) {
+      const auto fresh = allocator("direct");
+      layer->fail(call, status, 1);
+      EXPECT_EQ(code_of([&] { return fresh->allocate(1000); }), ErrorCode::out_of_memory)
+          << call << ' ' << status;
+      EXPECT_EQ(fresh->stats().reserved_bytes, 0U);
+      EXPECT_TRUE(fresh->make_handle(1000));
+    }
+  }
+  layer->fail("clEnqueueCopyBuffer", CL_MEM_OBJECT_ALLOCATION_FAILURE, 1);
+  EXPECT_EQ(code_of([&] { return kept.deep_copy(); }), ErrorCode::out_of_memory);
+  EXPECT_EQ(memory->stats().live_bytes, before.live_bytes);
+  EXPECT_TRUE(holds(*memory, kept, 1));
+}
+
+TEST_F(WithStrictLayer, ARefusalIsTriedAgainOnceReleasedBuffersAreReallyGone) {
+  const auto memory = allocator("direct");
+  memory->make_handle(1000).reset();
+  layer->fail("clCreateBuffer", CL_MEM_OBJECT_ALLOCATION_FAILURE, 1);
+  EXPECT_TRUE(memory->make_handle(1000));
+}
+
+TEST_F(WithStrictLayer, OtherErrorsKeepTheDriversCodeAndName) {
+  layer->fail("clCreateBuffer", CL_INVALID_CONTEXT, 1);
+  try {
+    static_cast<void>(allocator("direct")->allocate(1));
+    ADD_FAILURE() << "it did not fail";
+  } catch (const Error& error) {
+    EXPECT_EQ(error.code(), ErrorCode::backend_failure);
+    EXPECT_EQ(error.driver_code(), CL_INVALID_CONTEXT);
+    EXPECT_EQ(error.driver_name(), "CL_INVALID_CONTEXT");
+  }
+}
+
+TEST_F(WithStrictLayer, WorkThatFailsLosesTheDevice) {
+  const auto memory = allocator("caching");
+  const Handle handle = memory->make_handle(1000);
+  layer->fail("clWaitForEvents", CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST, 1);
+  layer->fail("clGetEventInfo", CL_OUT_OF_RESOURCES, 1);
+  EXPECT_EQ(code_of([&] { return handle.pin(); }), ErrorCode::device_lost);
+  EXPECT_EQ(code_of([&] { return memory->allocate(1); }), ErrorCode::device_lost);
+}
+
+TEST_F(WithStrictLayer, ARepeatedStepMakesNoSubBuffer) {
+  const auto memory = allocator("caching");
+  const auto step = [&] {
+    std::vector<Handle> blocks;
+    for (std::size_t bytes = 100; bytes < 4_MiB; bytes *= 3) blocks.push_back(memory->make_handle(bytes));
+  };
+  for (int i = 0; i < 5; ++i) step();
+  const std::size_t warm = layer->calls("clCreateSubBuffer");
+  for (int i = 0; i < 20; ++i) step();
+  EXPECT_EQ(layer->calls("clCreateSubBuffer"), warm);
+}
+
+TEST_F(WithStrictLayer, WithNoCompilerConversionsGoByWayOfTheHost) {
+  const auto memory = allocator("caching");
+  Buffer<float> floats(memory, 2);
+  Buffer<int> ints(memory, 2);
+  std::array<double, 2> seen{};
+  const std::size_t builds = layer->calls("clBuildProgram");
+  layer->fail("clBuildProgram", CL_COMPILER_NOT_AVAILABLE, 2);
+  floats.fill(-2.5F);
+  for (int i = 0; i < 3; ++i) copy(ints, floats, 2);
+  copy(seen, ints, 2);
+  EXPECT_THAT(seen, ElementsAre(-2, -2));
+  EXPECT_EQ(layer->calls("clBuildProgram"), builds + 2);
+}
+
+}  // namespace
+}  // namespace berth::testing

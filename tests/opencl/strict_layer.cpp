@@ -1,0 +1,151 @@
+#include "tests/opencl/strict_layer.hpp"
+
+#include <CL/cl_layer.h>
+
+#include <algorithm>
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <string>
+#include <utility>
+
+namespace berth::testing {
+namespace {
+
+struct State {
+  struct Function {
+    std::size_t calls = 0;
+    std::size_t failures_to_come = 0;
+    cl_int failure = CL_SUCCESS;
+  };
+
+  std::mutex mutex;
+  cl_icd_dispatch next{};
+  cl_icd_dispatch own{};
+  std::map<std::string, Function> functions;
+  std::map<cl_mem, bool> has_sub_buffers;
+  std::size_t refusals = 0;
+};
+
+State& state() {
+  static auto* const instance = new State;
+  return *instance;
+}
+
+/// Counts a call, and returns the status that it is to fail with, if any.
+cl_int enter(const char* function, std::initializer_list<cl_mem> buffers = {}) {
+  const std::lock_guard guard(state().mutex);
+  for (cl_mem buffer : buffers) {
+    if (state().has_sub_buffers[buffer]) ++state().refusals;
+  }
+  State::Function& entry = state().functions[function];
+  ++entry.calls;
+  if (entry.failures_to_come == 0) return CL_SUCCESS;
+  --entry.failures_to_come;
+  return entry.failure;
+}
+
+template <class Create>
+cl_mem create(const char* function, cl_mem parent, cl_int* status, Create call) {
+  if (const cl_int failure = enter(function)) {
+    *status = failure;
+    return nullptr;
+  }
+  cl_mem buffer = call();
+  const std::lock_guard guard(state().mutex);
+  state().has_sub_buffers[buffer] = false;
+  if (parent != nullptr) state().has_sub_buffers[parent] = true;
+  return buffer;
+}
+
+void intercept_buffers(cl_icd_dispatch& own) {
+  own.clCreateBuffer = [](cl_context context, cl_mem_flags flags, size_t bytes, void* host, cl_int* status) {
+    return create("clCreateBuffer", nullptr, status,
+                  [&] { return state().next.clCreateBuffer(context, flags, bytes, host, status); });
+  };
+  own.clCreateSubBuffer = [](cl_mem parent, cl_mem_flags flags, cl_buffer_create_type type,
+                             const void* region, cl_int* status) {
+    return create("clCreateSubBuffer", parent, status,
+                  [&] { return state().next.clCreateSubBuffer(parent, flags, type, region, status); });
+  };
+}
+
+void intercept_commands(cl_icd_dispatch& own) {
+  own.clEnqueueCopyBuffer = [](cl_command_queue queue, cl_mem from, cl_mem to, auto... rest) {
+    const cl_int failure = enter("clEnqueueCopyBuffer", {from, to});
+    return failure != CL_SUCCESS ? failure : state().next.clEnqueueCopyBuffer(queue, from, to, rest...);
+  };
+  own.clEnqueueFillBuffer = [](cl_command_queue queue, cl_mem to, auto... rest) {
+    const cl_int failure = enter("clEnqueueFillBuffer", {to});
+    return failure != CL_SUCCESS ? failure : state().next.clEnqueueFillBuffer(queue, to, rest...);
+  };
+  own.clEnqueueWriteBuffer = [](cl_command_queue queue, cl_mem to, auto... rest) {
+    const cl_int failure = enter("clEnqueueWriteBuffer", {to});
+    return failure != CL_SUCCESS ? failure : state().next.clEnqueueWriteBuffer(queue, to, rest...);
+  };
+  own.clEnqueueReadBuffer = [](cl_command_queue queue, cl_mem from, auto... rest) {
+    const cl_int failure = enter("clEnqueueReadBuffer", {from});
+    return failure != CL_SUCCESS ? failure : state().next.clEnqueueReadBuffer(queue, from, rest...);
+  };
+  own.clWaitForEvents = [](cl_uint count, const cl_event* events) {
+    const cl_int status = state().next.clWaitForEvents(count, events);
+    const cl_int failure = enter("clWaitForEvents");
+    return failure != CL_SUCCESS ? failure : status;
+  };
+  own.clGetEventInfo = [](cl_event event, cl_event_info name, size_t size, void* value, size_t* size_out) {
+    const cl_int status = state().next.clGetEventInfo(event, name, size, value, size_out);
+    const cl_int failure = name == CL_EVENT_COMMAND_EXECUTION_STATUS ? enter("clGetEventInfo") : CL_SUCCESS;
+    if (failure != CL_SUCCESS) std::memcpy(value, &failure, sizeof(failure));
+    return status;
+  };
+  own.clBuildProgram = [](cl_program program, auto... rest) {
+    const cl_int failure = enter("clBuildProgram");
+    return failure != CL_SUCCESS ? failure : state().next.clBuildProgram(program, rest...);
+  };
+}
+
+std::size_t take_refusals() {
+  const std::lock_guard guard(state().mutex);
+  return std::exchange(state().refusals, 0);
+}
+
+std::size_t calls(const char* function) {
+  const std::lock_guard guard(state().mutex);
+  return state().functions[function].calls;
+}
+
+void fail(const char* function, int status, std::size_t count) {
+  const std::lock_guard guard(state().mutex);
+  state().functions[function].failure = status;
+  state().functions[function].failures_to_come = count;
+}
+
+}  // namespace
+
+extern "C" const StrictLayer berth_strict_layer{take_refusals, calls, fail};
+
+}  // namespace berth::testing
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+
+cl_int clGetLayerInfo(cl_layer_info name, size_t size, void* value, size_t* size_out) {
+  constexpr cl_layer_api_version version = CL_LAYER_API_VERSION_100;
+  if (name != CL_LAYER_API_VERSION || (value != nullptr && size < sizeof(version))) return CL_INVALID_VALUE;
+  if (value != nullptr) std::memcpy(value, &version, sizeof(version));
+  if (size_out != nullptr) *size_out = sizeof(version);
+  return CL_SUCCESS;
+}
+
+cl_int clInitLayer(cl_uint count, const cl_icd_dispatch* next, cl_uint* own_count,
+                   const cl_icd_dispatch** own) {
+  auto& layer = berth::testing::state();
+  *own_count = std::min<cl_uint>(count, sizeof(cl_icd_dispatch) / sizeof(void*));
+  std::memcpy(&layer.next, next, *own_count * sizeof(void*));
+  layer.own = layer.next;
+  berth::testing::intercept_buffers(layer.own);
+  berth::testing::intercept_commands(layer.own);
+  *own = &layer.own;
+  return CL_SUCCESS;
+}
+
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

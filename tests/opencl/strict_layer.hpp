@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+
+namespace berth::testing {
+
+/// What tests can ask of the layer that the ICD loader puts before the driver, through its symbol
+/// `berth_strict_layer`. PoCL forgives what other drivers do not, and never runs out of memory.
+struct StrictLayer {
+  /// How many commands have named a buffer that has sub-buffers, since this was last asked.
+  std::size_t (*take_refusals)();
+  std::size_t (*calls)(const char* function);
+  /// Makes the next `count` calls of a function return `status`. For `clGetEventInfo` it is the event's.
+  void (*fail)(const char* function, int status, std::size_t count);
+};
+
+}  // namespace berth::testing
