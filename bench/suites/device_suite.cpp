@@ -37,13 +37,38 @@ void allocate_and_free(benchmark::State& state, const BackendPointer& backend, s
   const Bench bench(backend, "caching");
   const AllocateOptions options{.stream = bench.stream};
   const auto iterate = [&] {
-    if (!is_berth) return bench.driver->allocate_and_free(bytes, pairs_per_iteration);
     for (std::size_t i = 0; i < pairs_per_iteration; ++i)
-      bench.memory->deallocate(bench.memory->allocate(bytes, options));
+      is_berth ? bench.memory->deallocate(bench.memory->allocate(bytes, options))
+               : bench.driver->free(bench.driver->allocate(bytes));
   };
   iterate();
   for ([[maybe_unused]] auto iteration : state) iterate();
   count_items(state, pairs_per_iteration);
+}
+
+/// Frees the oldest of some live blocks and allocates one of another size, so that each is split off and
+/// merged.
+void churn(benchmark::State& state, const BackendPointer& backend, bool is_berth) {
+  constexpr std::array<std::size_t, 10> sizes{3_MiB,   512,   96_KiB, 12_MiB, 4_KiB,
+                                              768_KiB, 3_MiB, 24_KiB, 1_MiB,  256};
+  const Bench bench(backend, "caching");
+  const AllocateOptions options{.stream = bench.stream};
+  std::array<void*, 4> live{};
+  const auto release = [&](void* block) {
+    is_berth ? bench.memory->deallocate(block) : bench.driver->free(block);
+  };
+  const auto iterate = [&] {
+    for (std::size_t i = 0; i < pairs_per_iteration; ++i) {
+      void*& block = live[i % live.size()];
+      if (block != nullptr) release(block);
+      const std::size_t bytes = sizes[i % sizes.size()];
+      block = is_berth ? bench.memory->allocate(bytes, options) : bench.driver->allocate(bytes);
+    }
+  };
+  for (int i = 0; i < 10; ++i) iterate();
+  for ([[maybe_unused]] auto iteration : state) iterate();
+  count_items(state, pairs_per_iteration);
+  for (void* block : live) release(block);
 }
 
 /// Every other block is freed, and all the rest move. An item is one of them.
@@ -125,6 +150,7 @@ void register_for(const std::string& name, const BackendPointer& backend) {
     add_benchmark(name + suite_and_case + "/driver",
                   [=](benchmark::State& state) { function(state, false); });
   };
+  add_both("_alloc/mixed", [=](benchmark::State& state, bool is_berth) { churn(state, backend, is_berth); });
   for (const std::size_t bytes : {4_KiB, 1_MiB, 64_MiB}) {
     const std::string size =
         bytes < 1_MiB ? std::to_string(bytes / 1_KiB) + "KiB" : std::to_string(bytes / 1_MiB) + "MiB";

@@ -22,13 +22,13 @@ class RawOpenCl final : public RawDriver {
   [[nodiscard]] Stream stream() const override { return queue_.get(); }
 
   /// The buffer is never used, so a lazy driver does not even find its memory.
-  void allocate_and_free(std::size_t bytes, std::size_t count) override {
-    for (std::size_t i = 0; i < count; ++i) {
-      cl_int status = CL_SUCCESS;
-      api_.clReleaseMemObject(api_.clCreateBuffer(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status));
-      if (status != CL_SUCCESS) cl::check(status, "clCreateBuffer");
-    }
+  void* allocate(std::size_t bytes) override {
+    cl_int status = CL_SUCCESS;
+    cl_mem buffer = api_.clCreateBuffer(context_, CL_MEM_READ_WRITE, bytes, nullptr, &status);
+    if (status != CL_SUCCESS) cl::check(status, "clCreateBuffer");
+    return buffer;
   }
+  void free(void* memory) override { api_.clReleaseMemObject(static_cast<cl_mem>(memory)); }
 
   void copy(void* to, void* from, std::size_t bytes) override {
     cl::check(api_.clEnqueueCopyBuffer(queue_.get(), static_cast<cl_mem>(from), static_cast<cl_mem>(to), 0, 0,
@@ -72,12 +72,13 @@ class RawCuda final : public RawDriver {
   [[nodiscard]] Stream stream() const override { return stream_; }
 
   /// What `cudaMallocAsync` and `cudaFreeAsync` call.
-  void allocate_and_free(std::size_t bytes, std::size_t count) override {
-    for (std::size_t i = 0; i < count; ++i) {
-      cu::Address address = 0;
-      cu::check(calls_.malloc_async(&address, bytes, stream_), "cuMemAllocAsync");
-      cu::check(cuda_->free_async(address, stream_), "cuMemFreeAsync");
-    }
+  void* allocate(std::size_t bytes) override {
+    cu::Address address = 0;
+    cu::check(calls_.malloc_async(&address, bytes, stream_), "cuMemAllocAsync");
+    return reinterpret_cast<void*>(address);
+  }
+  void free(void* memory) override {
+    cu::check(cuda_->free_async(cu::address_of(memory), stream_), "cuMemFreeAsync");
   }
 
   void copy(void* to, void* from, std::size_t bytes) override { upload(to, from, bytes); }

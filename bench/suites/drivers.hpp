@@ -16,8 +16,9 @@ class RawDriver {
   virtual ~RawDriver() = default;
 
   [[nodiscard]] virtual Stream stream() const = 0;
-  /// The driver's quickest way to get memory for the stream and give it back, `count` times.
-  virtual void allocate_and_free(std::size_t bytes, std::size_t count) = 0;
+  /// The driver's quickest way to get memory for the stream.
+  [[nodiscard]] virtual void* allocate(std::size_t bytes) = 0;
+  virtual void free(void* memory) = 0;
 
   // These enqueue a copy. The device's memory is in the backend's currency.
   virtual void copy(void* to, void* from, std::size_t bytes) = 0;

@@ -91,13 +91,6 @@ std::shared_ptr<Fence> BlockUses::arrival(const Block& block) {
   return origin != nullptr && origin->raw ? record(origin->stream) : block.foreign->arrival;
 }
 
-std::uint64_t BlockUses::lanes_of(const Block& block) noexcept {
-  const std::uint64_t lanes = block.users.load(std::memory_order_relaxed) & Lanes::all;
-  // Any use comes after the arrival, so the origin matters only if there was none.
-  const bool is_unused = lanes == 0 && (block.foreign == nullptr || block.foreign->uses.empty());
-  return is_unused ? Lanes::bit(block.origin) : lanes;
-}
-
 void BlockUses::wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes) {
   Lanes::for_each(lanes & ~Lanes::bit(waiter.lane),
                   [&](Lane lane) { hold_back(waiter.stream, *record(lanes_.at(lane).stream)); });

@@ -46,7 +46,12 @@ class BlockUses {
   [[nodiscard]] std::shared_ptr<Fence> arrival(const Block& block);
 
   /// The lanes whose work may touch the block.
-  [[nodiscard]] static std::uint64_t lanes_of(const Block& block) noexcept;
+  [[nodiscard]] static std::uint64_t lanes_of(const Block& block) noexcept {
+    const std::uint64_t lanes = block.users.load(std::memory_order_relaxed) & Lanes::all;
+    // Any use comes after the arrival, so the origin matters only if there was none.
+    const bool is_unused = lanes == 0 && (block.foreign == nullptr || block.foreign->uses.empty());
+    return is_unused ? Lanes::bit(block.origin.load(std::memory_order_relaxed)) : lanes;
+  }
   /// Makes `waiter` wait for the work so far on `lanes`.
   void wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes);
   /// Makes `waiter` wait for the block's uses on unattached streams.

@@ -15,6 +15,7 @@ void Heap::start(std::unique_ptr<Policy> policy, std::size_t limit) {
   cache_.configure(traits.cache_up_to, alignment_, limit);
   allows_reuse_ = traits.allows_reuse;
   if (allows_reuse_ && !addressable_) segments_.keep_objects();
+  keeps_last_freed_ = !addressable_ && traits.cache_up_to == unlimited;
   max_blocks_ = traits.max_blocks;
   if (max_blocks_ == unlimited) return;
   records_->preallocate(max_blocks_);
@@ -22,7 +23,8 @@ void Heap::start(std::unique_ptr<Policy> policy, std::size_t limit) {
 }
 
 bool Heap::flush_cache() {
-  if (cache_.is_empty()) return false;
+  if (cache_.is_empty() && last_freed_ == nullptr) return false;
+  keep_as_last_freed(nullptr);
   cache_.drain([this](Block& block) { release(block); });
   return true;
 }
@@ -69,6 +71,7 @@ std::size_t Heap::alignment(BlockId block) const {
 
 void Heap::for_each_cached(const std::function<void(const Placement&)>& visit) const {
   cache_.for_each([&](const Block& block) { visit(block.placement); });
+  if (last_freed_ != nullptr) visit(last_freed_->placement);
 }
 
 }  // namespace berth::detail

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <utility>
 
 #include <berth/policy.hpp>
 
@@ -31,9 +32,12 @@ class Heap final : public BlockView {
   [[nodiscard]] Block* take(std::size_t bytes, StreamId stream, std::size_t live_bytes) {
     if (cache_.covers(bytes)) {
       if (Block* const block = cache_.take(bytes)) return block;
+    } else if (last_freed_ != nullptr && last_freed_->size == bytes) {
+      return std::exchange(last_freed_, nullptr);
     } else if (cache_.obstructs(bytes, live_bytes)) {
       flush_cache();
     }
+    keep_as_last_freed(nullptr);
     return place({align_up(bytes, alignment_), alignment_, stream});
   }
 
@@ -56,6 +60,7 @@ class Heap final : public BlockView {
   void give_back(Block& block) {
     if (try_cache(block)) return;
     const bool found_cache_full = cache_.covers(block.size);
+    if (!found_cache_full && keeps_last_freed_) return keep_as_last_freed(&block);
     release(block);
     // What fills it may be sizes that will never come again.
     if (found_cache_full) flush_cache();
@@ -123,6 +128,16 @@ class Heap final : public BlockView {
     return static_cast<std::byte*>(location.segment) + location.offset;
   }
 
+  /// Releases the block that was kept before.
+  void keep_as_last_freed(Block* block) {
+    if (block != nullptr) {
+      block->kind = Block::Kind::cached;
+      block->alignment_log2 = alignment_log2_;
+    }
+    if (last_freed_ == block) return;
+    if (Block* const before = std::exchange(last_freed_, block)) release(*before);
+  }
+
   [[nodiscard]] bool add_record();
   [[nodiscard]] void* open_or_release(const Placement& placement);
 
@@ -131,6 +146,10 @@ class Heap final : public BlockView {
   std::size_t alignment_;
   std::uint8_t alignment_log2_;
   bool addressable_;
+  bool keeps_last_freed_ = false;
+  /// Where blocks are objects, the latest large one is cached too, until any other is placed. In training
+  /// traces a third of large requests are for its size.
+  Block* last_freed_ = nullptr;
   std::unique_ptr<Policy> policy_;
   std::shared_ptr<Slab<Block>> records_;  ///< Shared with HandleReferences, which may outlive the allocator.
   SegmentTable& segments_;

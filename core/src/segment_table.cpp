@@ -71,14 +71,9 @@ void SegmentTable::use_pool() {
   pool_ = device_.call([](Backend& backend) { return backend.make_pool(); });
 }
 
-void* SegmentTable::open_object(const Placement& placement) {
-  if (void* const object = idle_objects_.take(placement)) return object;
+void* SegmentTable::make_object(const Placement& placement) {
   return device_.call(
       [&](Backend& backend) { return backend.open_block(locate(placement), placement.size); });
-}
-
-void SegmentTable::close_object(const Placement& placement, void* object) noexcept {
-  if (void* const surplus = idle_objects_.put(placement, object)) destroy_object(surplus);
 }
 
 void SegmentTable::destroy_object(void* object) noexcept {

@@ -49,8 +49,13 @@ class SegmentTable final : public SegmentSource {
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
 
   /// For a backend that is not addressable: the object that users hold for a placement.
-  [[nodiscard]] void* open_object(const Placement& placement);
-  void close_object(const Placement& placement, void* object) noexcept;
+  [[nodiscard]] void* open_object(const Placement& placement) {
+    void* const object = idle_objects_.take(placement);
+    return object != nullptr ? object : make_object(placement);
+  }
+  void close_object(const Placement& placement, void* object) noexcept {
+    if (void* const surplus = idle_objects_.put(placement, object)) destroy_object(surplus);
+  }
   /// From here on, closed objects are kept for reuse.
   void keep_objects() { idle_objects_.enable(); }
   /// Gives back what is held for speed alone: idle objects, and idle memory in the backend's pool.
@@ -80,6 +85,7 @@ class SegmentTable final : public SegmentSource {
   };
 
   void give_back(void* base, std::size_t bytes);
+  [[nodiscard]] void* make_object(const Placement& placement);
   void destroy_object(void* object) noexcept;
   /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
   void remember_freed(const void* begin, std::size_t bytes) noexcept;

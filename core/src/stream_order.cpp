@@ -20,7 +20,7 @@ void StreamOrder::detach(const KnownStream& stream) {
   if (home_ == stream.lane) {
     seen_.fill(epoch_);  // The host has waited for all that home stood for.
     set_home(default_lane);
-    home_is_claimed_ = false;
+    home_alone_ = unclaimed;
   }
   seen_[stream.lane] = 0;
   lanes_.detach(stream.lane);
@@ -60,10 +60,10 @@ void StreamOrder::add_to_free_space(const KnownStream& stream) {
   }
 }
 
-void StreamOrder::retire(Block& block) {
+void StreamOrder::retire_slowly(Block& block) {
   if (segments_.is_pooled()) return return_to_pool(block);
   const std::uint64_t lanes = BlockUses::lanes_of(block);
-  const bool has_one_lane = std::has_single_bit(lanes) && block.foreign == nullptr;
+  const bool has_one_lane = lanes != 0 && (lanes & (lanes - 1)) == 0 && block.foreign == nullptr;
   if (has_one_lane && frees_at_home(static_cast<Lane>(std::countr_zero(lanes)))) {
     ++epoch_;
   } else if (try_hold(block)) {
@@ -102,12 +102,12 @@ bool StreamOrder::try_hold(Block& block) {
 
 bool StreamOrder::frees_at_home(Lane lane) noexcept {
   rival_frees_ = lane == std::exchange(rival_, lane) ? rival_frees_ + 1 : 1;
-  const bool deserves_it = !home_is_claimed_ || rival_frees_ >= frees_to_become_home;
+  const bool deserves_it = home_alone_ == unclaimed || rival_frees_ >= frees_to_become_home;
   if (lane != home_ && deserves_it && seen_[lane] == epoch_) {
     seen_[home_] = epoch_;
     set_home(lane);
   }
-  if (lane == home_) home_is_claimed_ = true;
+  if (lane == home_) home_alone_ = Lanes::bit(lane);
   return lane == home_;
 }
 
@@ -152,6 +152,7 @@ bool StreamOrder::take_all() {
 void StreamOrder::set_home(Lane lane) noexcept {
   home_ = lane;
   home_stream_ = lanes_.at(lane).stream;
+  home_id_ = lanes_.at(lane).id;
   segments_.set_stream(home_stream_);
 }
 

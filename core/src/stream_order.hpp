@@ -41,13 +41,23 @@ class StreamOrder {
   /// Orders the free space after the work so far on `stream`.
   void add_to_free_space(const KnownStream& stream);
   [[nodiscard]] Lane home() const noexcept { return home_; }
-  [[nodiscard]] StreamId home_id() const noexcept { return lanes_.at(home_).id; }
+  [[nodiscard]] StreamId home_id() const noexcept { return home_id_; }
 
   /// Whether `stream` is home, and so can take from the heap at once.
   [[nodiscard]] bool is_home(Stream stream) const noexcept { return stream == home_stream_; }
 
   /// Takes a freed block, which streams may still be using.
-  void retire(Block& block);
+  void retire(Block& block) {
+    if (!frees_at_once(block)) return retire_slowly(block);
+    heap_.give_back(block);
+  }
+  /// Notes a free that needs no more than that: the block was used at home alone. Otherwise returns false.
+  [[nodiscard]] bool frees_at_once(const Block& block) noexcept {
+    if (BlockUses::lanes_of(block) != home_alone_ || block.foreign != nullptr) return false;
+    ++epoch_;
+    rival_ = no_lane;
+    return true;
+  }
   /// Releases the held blocks whose work has finished. Returns whether there were any.
   bool collect();
   /// Releases all held blocks, behind fences. Returns whether there were any.
@@ -57,12 +67,15 @@ class StreamOrder {
   /// Held blocks, by the one stream that may reuse them and by size.
   using Held = std::multimap<std::pair<StreamId, std::size_t>, Block*>;
 
+  void retire_slowly(Block& block);
   void return_to_pool(Block& block);
   [[nodiscard]] bool try_hold(Block& block);
   [[nodiscard]] bool frees_at_home(Lane lane) noexcept;
   [[nodiscard]] StreamId sole_user(const Block& block) const noexcept;
   void set_home(Lane lane) noexcept;
   Held::iterator release(Held::iterator held);
+
+  static constexpr std::uint64_t unclaimed = ~std::uint64_t{0};
 
   Device& device_;
   SegmentTable& segments_;
@@ -73,7 +86,9 @@ class StreamOrder {
 
   Lane home_ = default_lane;
   Stream home_stream_;
-  bool home_is_claimed_ = false;
+  StreamId home_id_ = 0;
+  /// The lanes of a block that only home has used. Until home has freed one, it matches none.
+  std::uint64_t home_alone_ = unclaimed;
   Lane rival_ = no_lane;  ///< The lane of the latest frees, and how many there were in a row.
   unsigned rival_frees_ = 0;
 

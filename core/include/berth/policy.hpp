@@ -10,7 +10,8 @@ namespace berth {
 
 /// What a policy asks of the core.
 struct PolicyTraits {
-  /// The core may keep freed blocks up to this size (32 KiB at most) and reuse them without asking.
+  /// The core may keep freed blocks up to this size and reuse them without asking. Above 32 KiB it keeps one
+  /// at most, and only if this is `unlimited`.
   std::size_t cache_up_to = 0;
   /// The core makes its records for this many blocks up front, and refuses more.
   std::size_t max_blocks = unlimited;
