@@ -81,7 +81,7 @@ berth_add_tests(
   core/spec_test.cpp
   core/streams_test.cpp)
 berth_add_sharded_tests(devices 2 devices/buffer_test.cpp devices/conversion_test.cpp devices/copy_test.cpp
-                        devices/stream_order_test.cpp)
+                        devices/exit_test.cpp devices/stream_order_test.cpp)
 berth_add_tests(opencl opencl/buffers_test.cpp opencl/failures_test.cpp)
 berth_add_tests(cuda cuda/compaction_test.cpp cuda/memory_test.cpp cuda/stand_in_test.cpp cuda/streams_test.cpp)
 if(BERTH_HAS_NVCC)

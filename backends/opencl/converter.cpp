@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <bit>
+#include <cstdlib>
 
 #include <berth/size.hpp>
 
@@ -10,6 +12,9 @@ namespace berth::detail::cl {
 namespace {
 
 constexpr std::size_t largest_group = 256;
+
+/// A driver's compiler has static objects of its own, which end before those that were made before it loaded.
+std::atomic<bool> compiler_may_be_gone{false};
 
 std::string name_of(ScalarType type) {
   constexpr std::array<const char*, scalar_type_count> names{
@@ -38,9 +43,14 @@ std::string source_of(ScalarType to, ScalarType from) {
 
 }  // namespace
 
+Converter::Converter(cl_context context, cl_device_id device) : context_(context), device_(device) {
+  [[maybe_unused]] static const int registered = std::atexit([] { compiler_may_be_gone = true; });
+}
+
 bool Converter::enqueue(Location to, ScalarType to_type, Location from, ScalarType from_type,
                         std::size_t count, cl_command_queue queue) {
-  if (to.offset % size_of(to_type) != 0 || from.offset % size_of(from_type) != 0) return false;
+  if (compiler_may_be_gone || to.offset % size_of(to_type) != 0 || from.offset % size_of(from_type) != 0)
+    return false;
   const Api& cl = api();
   const std::lock_guard guard(mutex_);
   auto found = kernels_.find({to_type, from_type});

@@ -14,7 +14,7 @@ namespace berth::detail::cl {
 /// The kernels that convert numbers, each built when its pair of types is first needed. Thread-safe.
 class Converter {
  public:
-  Converter(cl_context context, cl_device_id device) noexcept : context_(context), device_(device) {}
+  Converter(cl_context context, cl_device_id device);
 
   /// Returns false if the device has no compiler, or lacks one of the types.
   [[nodiscard]] bool enqueue(Location to, ScalarType to_type, Location from, ScalarType from_type,

@@ -18,6 +18,14 @@ class BufferBackend final : public OpenClBackend {
  public:
   BufferBackend(const std::shared_ptr<Context>& context, cl_command_queue queue, Kind kind)
       : OpenClBackend(traits_for(*context, kind), context, queue), kind_(kind) {}
+  ~BufferBackend() override {
+    // A driver whose process ends under running work may crash it.
+    try {
+      wait_for_releases();
+    } catch (...) {
+      return;
+    }
+  }
 
   void* allocate(std::size_t bytes, std::size_t /*alignment*/) override {
     if (bytes > traits().max_segment_bytes) return nullptr;

@@ -14,10 +14,10 @@ inline constexpr std::string_view reference_policy = "torch";
 /// Registers the models of other allocators.
 inline void add_baselines(Registry& registry) { registry.add_policy(torch_policy()); }
 
-/// Whether a policy is there to be compared with, not to be recommended. `direct` wastes nothing only
-/// because it leaves every placement, and its cost, to the backend.
-[[nodiscard]] inline bool is_baseline(std::string_view policy) noexcept {
-  return policy == reference_policy || policy == "direct";
+/// Whether a policy is there to be compared with, not to be recommended. `direct`, and its like over a
+/// driver's pool, waste nothing only because they leave every placement, and its cost, to the backend.
+[[nodiscard]] inline bool is_baseline(const PolicyInfo& policy) noexcept {
+  return policy.name == reference_policy || policy.name == "direct" || policy.uses_backend_pool;
 }
 
 }  // namespace berth::bench

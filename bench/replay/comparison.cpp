@@ -65,9 +65,7 @@ Contender evaluate(const Trace& trace, const Setup& setup, const FitOptions& opt
 }
 
 std::string advise(std::span<const Contender> contenders) {
-  const auto is_candidate = [](const Contender& contender) {
-    return !is_baseline(contender.given.policy().name);
-  };
+  const auto is_candidate = [](const Contender& contender) { return !is_baseline(contender.given.info()); };
   const Contender* const fixed =
       leanest(contenders, [&](const Contender& one) { return is_candidate(one) && !one.needs_handles; });
   const Contender* const moving =

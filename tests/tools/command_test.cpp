@@ -6,6 +6,7 @@
 #include "tests/support/helpers.hpp"
 #include "tests/support/pickle_writer.hpp"
 #include "tests/support/scratch_folder.hpp"
+#include "tests/support/test_device.hpp"
 #include "tools/berth/command_line.hpp"
 
 namespace berth::testing {
@@ -57,9 +58,18 @@ TEST_F(Command, ListShowsBackendsPoliciesAndOptions) {
                               HasSubstr("mode=fit|bump"), HasSubstr("compacting (needs Handles)"),
                               HasSubstr("(required)"), HasSubstr("no driver")));
   const nlohmann::json backends = run({"list", "--json"}).json()["backends"];
-  EXPECT_EQ(backends[1]["name"], "sim");
-  EXPECT_EQ(backends[1]["policies"][1]["options"][1]["name"], "step");
-  EXPECT_EQ(backends[2]["why_missing"], "no driver");
+  EXPECT_EQ(backends[0]["policies"][1]["options"][1]["name"], "step");
+  EXPECT_EQ(backends[1]["name"], "cuda");
+  EXPECT_EQ(backends[2]["name"], "opencl");
+  EXPECT_EQ(backends[3]["name"], "sim");
+  EXPECT_EQ(backends[4]["why_missing"], "no driver");
+}
+
+TEST_F(Command, ADriversPoolIsComparedButNotRecommended) {
+  BERTH_SKIP_WITHOUT("cuda");
+  const nlohmann::json result = run({"compare", trace, "--backend", "cuda", "--json"}).json()["traces"][0];
+  EXPECT_THAT(result["policies"].dump(), HasSubstr("cuda-async"));
+  EXPECT_THAT(result["advice"].dump(), AllOf(HasSubstr("capacity="), Not(HasSubstr("cuda-async"))));
 }
 
 TEST_F(Command, InspectGivesTheFacts) {
