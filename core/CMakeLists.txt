@@ -22,6 +22,7 @@ target_sources(
     src/move_batch.cpp
     src/operand.cpp
     src/options.cpp
+    src/outside_memory.cpp
     src/placement_guard.cpp
     src/policy.cpp
     src/rebalancer.cpp

@@ -156,7 +156,14 @@ std::unique_ptr<Fence> OpenClBackend::record(Stream stream) {
   return record_marker(queue(stream), queue_.get());
 }
 
-void OpenClBackend::synchronize(Stream stream) { check(api().clFinish(queue(stream)), "clFinish"); }
+void OpenClBackend::synchronize(Stream stream) {
+  const cl_int status = api().clFinish(queue(stream));
+  // The queue was checked when it was first seen, so a driver that now disowns it has lost it.
+  if (status == CL_INVALID_COMMAND_QUEUE)
+    throw Error(ErrorCode::device_lost, "OpenCL: clFinish failed with CL_INVALID_COMMAND_QUEUE (-36)",
+                describe(status));
+  check(status, "clFinish");
+}
 
 Reach OpenClBackend::reach(const Backend& other) const noexcept {
   const auto* const peer = dynamic_cast<const OpenClBackend*>(&other);

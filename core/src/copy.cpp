@@ -25,4 +25,9 @@ Completion copy_elements(const Operand& to, const Operand& from, std::size_t cou
   return Route(to, from, count, conversion, stream).run();
 }
 
+void copy_bytes(const Operand& to, const Operand& from, std::size_t bytes) {
+  Completion done = copy_elements(to, from, bytes, {}, {});
+  if (done.destructor_waits()) done.wait();
+}
+
 }  // namespace berth::detail

@@ -89,6 +89,17 @@ void Engine::orphan() noexcept {
   if (is_last) end();
 }
 
+void Engine::retain() noexcept {
+  const std::lock_guard guard(store_.lock);
+  ++bound_blocks_;
+}
+
+void Engine::give_up_on_device() noexcept {
+  if (!store_.device.is_usable()) return;
+  store_.device.mark_lost();
+  reporter_.report_current_exception();
+}
+
 void Engine::drop_bound_block() noexcept {
   Lock lock(store_.lock);
   const bool is_last = --bound_blocks_ == 0 && orphaned_;

@@ -57,6 +57,14 @@ class Engine final : public AllocatorInterface {
   void end_foreign_use(Block& block, ForeignUse& use) noexcept;
   void free_abandoned(Block& block) noexcept;
 
+  /// Keeps the engine alive as a bound block does, until `drop_bound_block`.
+  void retain() noexcept;
+  /// Ends the engine if nothing else holds it.
+  void drop_bound_block() noexcept;
+  /// For a failure that no caller can be told of, and that may have left wrong bytes. Call it while handling
+  /// the exception, unlocked.
+  void give_up_on_device() noexcept;
+
  private:
   explicit Engine(Recipe recipe);
   ~Engine() override;
@@ -123,8 +131,7 @@ class Engine final : public AllocatorInterface {
   void free_through_wrapper(Block& block) noexcept;
   void wait_for_move(const Block& block) const;
 
-  /// These end the engine if nothing else holds it.
-  void drop_bound_block() noexcept;
+  /// Ends the engine if nothing else holds it.
   void orphan() noexcept;
   void end() noexcept;
   void release_segments() noexcept;

@@ -24,6 +24,7 @@ std::string_view to_string(ErrorCode code) noexcept {
     case ErrorCode::name_taken: return "name_taken";
     case ErrorCode::unsupported: return "unsupported";
     case ErrorCode::unavailable: return "unavailable";
+    case ErrorCode::being_edited: return "being_edited";
     case ErrorCode::policy_failure: return "policy_failure";
     case ErrorCode::backend_failure: return "backend_failure";
     case ErrorCode::device_lost: return "device_lost";

@@ -1,5 +1,7 @@
 #include "core/src/held_operand.hpp"
 
+#include "core/src/outside_memory.hpp"
+
 namespace berth::detail {
 namespace {
 
@@ -9,7 +11,9 @@ bool host_can_address(const BackendTraits& traits) noexcept {
 
 Engine* engine_of(const Operand& operand) noexcept {
   if (operand.binding != nullptr) return static_cast<Block*>(operand.binding)->engine;
-  return operand.allocator != nullptr ? &HandleAccess::engine(*operand.allocator) : nullptr;
+  const AllocatorInterface* const allocator =
+      operand.wrapped != nullptr ? operand.wrapped->allocator() : operand.allocator;
+  return allocator != nullptr ? &HandleAccess::engine(*allocator) : nullptr;
 }
 
 }  // namespace
@@ -29,6 +33,12 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
       location_(operand.location),
       stream_(stream.value_or(Stream())),
       engine_(engine_of(operand)) {
+  const bool after_all_uses = !stream || operand.after_all_uses;
+  if (operand.wrapped != nullptr) {
+    if (engine_ != nullptr) engine_->store().device.require_usable();
+    hold_.wrapped = operand.wrapped->use(stream_, after_all_uses);
+    return;
+  }
   if (engine_ == nullptr) {
     if (device_ != nullptr) static_cast<void>(device_->resolve(stream_));
     return;
@@ -37,12 +47,12 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
   if (operand.binding != nullptr) {
     block_ = static_cast<Block*>(operand.binding);
     transit_.emplace(store.transits);
-    pin_ = HandleAccess::pin(*block_, stream_);
-    location_.segment = pin_.get();
+    hold_.pin = HandleAccess::pin(*block_, stream_);
+    location_.segment = hold_.pin.get();
   } else {
     hold_raw(operand);
   }
-  if (store.order == nullptr || (stream && !operand.after_all_uses)) return;
+  if (store.order == nullptr || !after_all_uses) return;
   const KnownStream known = store.resolve(stream_);
   const std::lock_guard guard(store.lock);
   store.order->uses().wait_for_all_uses(known, *block_);

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <optional>
 
+#include <berth/detail/hold.hpp>
 #include <berth/detail/operand.hpp>
 
 #include "core/src/engine.hpp"
@@ -28,13 +29,15 @@ class HeldOperand {
   [[nodiscard]] Location location() const noexcept { return location_; }
   [[nodiscard]] Stream stream() const noexcept { return stream_; }
   /// Whether it may be freed while work on `stream()` is still using it.
-  [[nodiscard]] bool is_stream_ordered() const noexcept { return device_ != nullptr && block_ != nullptr; }
+  [[nodiscard]] bool is_stream_ordered() const noexcept { return device_ != nullptr && engine_ != nullptr; }
+  /// Null for memory that no allocator knows of.
+  [[nodiscard]] Engine* engine() const noexcept { return engine_; }
 
   [[nodiscard]] bool is_host_accessible() const noexcept;
   /// Waits until the host may touch it, and returns its address. Null if it is not `is_host_accessible`.
   [[nodiscard]] std::byte* settle() const;
-  /// Empty unless it is a bound block.
-  [[nodiscard]] Pin take_pin() noexcept { return std::move(pin_); }
+  /// Lets the hold on a bound block or on wrapped memory outlast this.
+  [[nodiscard]] Hold take_hold() noexcept { return std::move(hold_); }
 
  private:
   void hold_raw(const Operand& operand);
@@ -45,7 +48,7 @@ class HeldOperand {
   Engine* engine_ = nullptr;
   Block* block_ = nullptr;
   std::optional<Transits::Scope> transit_;
-  Pin pin_;
+  Hold hold_;
   ForeignUse* raw_use_ = nullptr;
 };
 

@@ -17,6 +17,17 @@ int distance_from_host(const Backend* device) noexcept {
   return device->traits().host_accessible && device->traits().addressable ? 1 : 2;
 }
 
+/// Waits for an end after a failure, which also shows whether it is its device that is lost.
+void drain(const HeldOperand& end) noexcept {
+  if (end.device() == nullptr) return;
+  const auto synchronize = [&](Backend& backend) { backend.synchronize(end.stream()); };
+  try {
+    end.engine() != nullptr ? end.engine()->store().device.call(synchronize) : synchronize(*end.device());
+  } catch (...) {
+    return;  // The first failure is the one to tell.
+  }
+}
+
 }  // namespace
 
 Route::Route(const Operand& to, const Operand& from, std::size_t count, const Conversion& conversion,
@@ -39,8 +50,7 @@ Route::Roles Route::assign_roles(const Operand& to, const Operand& from, Stream 
 
 Completion Route::run() {
   require_disjoint();
-  Backend* const device = runner().device();
-  if (device == nullptr || is(Kind::objects)) {
+  if (runner().device() == nullptr || is(Kind::objects)) {
     on_host();
     return {};
   }
@@ -48,11 +58,8 @@ Completion Route::run() {
     return enqueue();
   } catch (...) {
     // The caller may free its memory as soon as this throws.
-    try {
-      device->synchronize(runner().stream());
-    } catch (...) {
-      // The first failure is the one to tell.
-    }
+    drain(to_);
+    drain(from_);
     throw;
   }
 }
@@ -103,11 +110,17 @@ Completion Route::enqueue() {
     return is_safe ? SourceLifetime::stream_ordered : SourceLifetime::until_done;
   };
   done.source_lifetime_ = lifetime_of(from_);
-  std::size_t borrowed = 0;
   for (HeldOperand* end : {&to_, &from_}) {
-    if (lifetime_of(*end) == SourceLifetime::until_done) done.pins_[borrowed++] = end->take_pin();
+    const SourceLifetime lifetime = lifetime_of(*end);
+    if (lifetime == SourceLifetime::until_done) done.holds_[end == &to_ ? 0 : 1] = end->take_hold();
+    if (lifetime == SourceLifetime::until_done ||
+        (lifetime != SourceLifetime::over && end->is_host_accessible()))
+      done.waits_ = true;
   }
-  done.borrows_ = borrowed != 0;
+  if (Engine* const engine = runner().engine()) {
+    engine->retain();
+    done.engine_.reset(engine);
+  }
   return done;
 }
 
@@ -166,7 +179,7 @@ bool Route::to_runner() const {
   return false;
 }
 
-// In these two the stream's own order makes one chunk enough for all the pieces.
+// In these two stream order makes one chunk enough for all the pieces.
 
 bool Route::convert_then_download(std::byte* destination) const {
   Backend& device = *from_.device();
@@ -185,15 +198,19 @@ bool Route::convert_then_download(std::byte* destination) const {
 }
 
 bool Route::fetch_then_convert() const {
-  Backend& device = *to_.device();
+  Backend& near = *to_.device();
+  Backend& far = *from_.device();
   bool is_enqueued = false;
-  Staging::lend(device, to_.stream(), [&](Backend& pinned, void* chunk) {
-    is_enqueued = for_each_piece([&](std::size_t first, std::size_t count) {
-      device.copy_between(pinned, {chunk}, *from_.device(), source(first), count * conversion_.from_size,
-                          to_.stream());
-      return device.convert(target(first), conversion_.to_type, {chunk}, conversion_.from_type, count,
-                            to_.stream());
-    });
+  Staging::lend(near, to_.stream(), [&](Backend& pinned, void* chunk) {
+    is_enqueued = far.reach(pinned).copies && for_each_piece([&](std::size_t first, std::size_t count) {
+                    // The source's own device sends it: another may have no access to that memory.
+                    far.follow(from_.stream(), near, to_.stream());
+                    far.copy_between(pinned, {chunk}, far, source(first), count * conversion_.from_size,
+                                     from_.stream());
+                    near.follow(to_.stream(), far, from_.stream());
+                    return near.convert(target(first), conversion_.to_type, {chunk}, conversion_.from_type,
+                                        count, to_.stream());
+                  });
   });
   return is_enqueued;
 }

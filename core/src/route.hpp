@@ -65,4 +65,7 @@ class Route {
   HeldOperand from_;
 };
 
+/// Copies on the ends' own streams. Where its `Completion` would wait, this does, and so can throw.
+void copy_bytes(const Operand& to, const Operand& from, std::size_t bytes);
+
 }  // namespace berth::detail

@@ -18,6 +18,7 @@ Staging::~Staging() {
 }
 
 bool Staging::lend(Backend& backend, Stream stream, const std::function<void(Backend&, void*)>& enqueue) {
+  static_cast<void>(backend.resolve(stream));  // A stream that takes no work could not give the chunk back.
   Staging& pool = *backend.staging_;
   Chunks taken = pool.take(backend);
   if (taken.empty()) return false;

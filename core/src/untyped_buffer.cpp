@@ -1,10 +1,11 @@
 #include <algorithm>
 #include <cstring>
 
-#include <berth/copy.hpp>
 #include <berth/detail/untyped_buffer.hpp>
 
 #include "core/src/held_operand.hpp"
+#include "core/src/outside_memory.hpp"
+#include "core/src/route.hpp"
 #include "core/src/staging.hpp"
 
 namespace berth::detail {
@@ -82,40 +83,41 @@ UntypedBuffer::UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, void
     : allocator_(std::move(allocator)), bytes_(bytes) {
   if (outside == nullptr && bytes != 0)
     throw Error(ErrorCode::invalid_argument, "the memory to wrap is null");
-  // If this throws, the memory is still the caller's: the deleter is taken last.
-  const auto owner = std::make_shared<std::unique_ptr<void, std::function<void(void*)>>>();
-  if (deleter) *owner = {outside, std::move(deleter)};
-  outside_ = {owner, outside};
+  wrapped_ = std::make_shared<OutsideMemory>(allocator_, outside);
+  wrapped_->adopt(std::move(deleter));  // Last, so that after a failure the memory is still the caller's.
 }
 
-Operand UntypedBuffer::operand() const noexcept {
-  if (handle_) return {.binding = HandleAccess::block(handle_), .bytes = bytes_};
-  return {.backend = allocator_ != nullptr ? allocator_->backend().get() : nullptr,
-          .location = {outside_.get()},
-          .bytes = bytes_};
+Operand UntypedBuffer::operand() const {
+  if (!edit_.expired())
+    throw Error(ErrorCode::being_edited,
+                "the Buffer cannot be used until the view from its edit() ends: close that first");
+  if (wrapped_ != nullptr)
+    return {.wrapped = wrapped_.get(), .location = {wrapped_->address()}, .bytes = bytes_};
+  return {.binding = HandleAccess::block(handle_), .bytes = bytes_};
 }
 
 void UntypedBuffer::resize(std::size_t bytes, const AllocateOptions& options) {
   const bool is_aligned = !handle_ || options.alignment <= HandleAccess::block(handle_)->alignment();
   if (bytes > capacity() || !is_aligned) return rehouse(allocator_, bytes, options);
-  if (bytes > bytes_) {
-    // Work from before it shrank may still be writing there.
-    zero_from(bytes_, {.binding = HandleAccess::block(handle_), .bytes = bytes, .after_all_uses = true},
-              options);
-  }
+  Operand resized = operand();
+  resized.bytes = bytes;
+  resized.after_all_uses = true;
+  // The stream is ordered as if the elements had moved, so that no program works only below the capacity.
+  const HeldOperand held(resized, options.stream);
+  if (bytes > bytes_) zero_from(bytes_, resized, options);
   bytes_ = bytes;
 }
 
 void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
                             const AllocateOptions& options) {
   HandleAccess::engine(require(allocator)).check_request(bytes, options.alignment);
+  Operand from = operand();
+  from.after_all_uses = true;
   UntypedBuffer fresh(std::move(allocator), bytes, {std::max(options.alignment, alignment_), options.stream});
   Operand to = fresh.operand();
   to.stream = options.stream.value_or(Stream());
-  Operand from = operand();
-  from.after_all_uses = true;
   const std::size_t kept = std::min(bytes, bytes_);
-  copy_elements(to, from, kept, {}, {});
+  copy_bytes(to, from, kept);
   zero_from(kept, to, options);
   swap(fresh);
 }
@@ -128,7 +130,8 @@ void UntypedBuffer::fill(std::span<const std::byte> element,
 void UntypedBuffer::swap(UntypedBuffer& other) noexcept {
   std::swap(allocator_, other.allocator_);
   std::swap(handle_, other.handle_);
-  std::swap(outside_, other.outside_);
+  std::swap(wrapped_, other.wrapped_);
+  std::swap(edit_, other.edit_);
   std::swap(bytes_, other.bytes_);
   std::swap(alignment_, other.alignment_);
 }

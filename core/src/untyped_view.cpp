@@ -3,7 +3,7 @@
 #include <berth/copy.hpp>
 #include <berth/detail/untyped_buffer.hpp>
 
-#include "core/src/held_operand.hpp"
+#include "core/src/route.hpp"
 
 namespace berth::detail {
 
@@ -12,6 +12,7 @@ class UntypedView::Ending {
   std::shared_ptr<AllocatorInterface>
       allocator;  ///< Hears of a failure, and keeps the buffer's backend alive.
   std::function<void()> finish;
+  bool is_in_place = true;  ///< Whether the buffer's own elements may be used meanwhile.
   std::shared_ptr<void> host_copy;
   Pin device_copy;
 };
@@ -24,10 +25,10 @@ class Viewer {
       : buffer_(buffer), where_(where), stream_(stream), access_(access), operand_(buffer.operand()) {}
 
   [[nodiscard]] UntypedView open(std::size_t alignment) {
-    view_.bytes_ = operand_.bytes;
-    view_.outside_ = buffer_.outside_;
+    if (operand_.bytes == 0) return {};
     const bool is_for_host = where_ == nullptr || is_plain_host(*where_->backend());
     if (!(is_for_host ? show_to_host() : show_to_device())) show_copy(alignment);
+    if (is_for_host) view_.operand_ = {.location = {view_.address_}, .bytes = operand_.bytes};
     return std::move(view_);
   }
 
@@ -37,7 +38,7 @@ class Viewer {
     if (device != nullptr && !device->traits().host_accessible && !device->traits().has(Feature::map))
       return false;
     HeldOperand held(operand_, std::nullopt);
-    view_.pin_ = held.take_pin();
+    view_.hold_ = held.take_hold();
     if (held.is_host_accessible()) {
       view_.address_ = held.settle();
       return true;
@@ -45,7 +46,9 @@ class Viewer {
     void* const block = held.location().segment;
     // All that can fail comes before the mapping, which must not be left open.
     const auto mapped = std::make_shared<void*>();
-    add_ending().finish = [device, block, mapped] {
+    UntypedView::Ending& ending = add_ending();
+    ending.is_in_place = false;
+    ending.finish = [device, block, mapped] {
       if (*mapped != nullptr) device->unmap(block, *mapped, {});
     };
     view_.address_ = *mapped = device->map(block, operand_.bytes, access_, {});
@@ -57,11 +60,12 @@ class Viewer {
     const Reach reach = device != nullptr ? where_->backend()->reach(*device) : Reach();
     if (!reach.kernels) return false;
     HeldOperand held(operand_, reach.streams ? std::optional(stream_) : std::nullopt);
-    view_.pin_ = held.take_pin();
+    view_.hold_ = held.take_hold();
     view_.address_ = held.location().segment;
+    view_.operand_ = operand_;
     if (reach.streams) return true;
     where_->backend()->follow(stream_, *device, {});
-    add_ending().finish = [device, user = where_->backend(), stream = stream_] {
+    add_ending().finish = [device, user = where_->backend(), stream = lasting_stream()] {
       device->follow({}, *user, stream);
     };
     return true;
@@ -69,12 +73,13 @@ class Viewer {
 
   void show_copy(std::size_t alignment) {
     UntypedView::Ending& ending = add_ending();
+    ending.is_in_place = false;
     Operand copy;
     if (where_ != nullptr) {
       ending.device_copy = where_->make_handle(operand_.bytes, {alignment, stream_}).pin(stream_);
       view_.address_ = ending.device_copy.get();
-      copy = Operand::of(ending.device_copy);
-      copy.stream = stream_;
+      view_.operand_ = copy = Operand::of(ending.device_copy);
+      copy.stream = lasting_stream();
     } else {
       const std::align_val_t aligned{alignment};
       ending.host_copy = {::operator new(operand_.bytes, aligned),
@@ -83,17 +88,20 @@ class Viewer {
     }
     view_.is_copy_ = true;
     operand_.after_all_uses = true;
-    copy_elements(copy, operand_, operand_.bytes, {}, {});
+    copy_bytes(copy, operand_, operand_.bytes);
     if (access_ == Access::read) return;
-    view_.pin_ = buffer_.handle_.pin();
+    view_.hold_ = HeldOperand(operand_, std::nullopt).take_hold();
     ending.finish = [copy, original = operand_] {
       copy_elements(original, copy, original.bytes, {}, {}).wait();
     };
   }
 
+  /// The view may end on another thread.
+  [[nodiscard]] Stream lasting_stream() const { return where_->backend()->resolve(stream_).stream; }
+
   UntypedView::Ending& add_ending() {
-    view_.ending_ = std::make_unique<UntypedView::Ending>();
-    view_.ending_->allocator = buffer_.allocator_ != nullptr ? buffer_.allocator_ : where_;
+    view_.ending_ = std::make_shared<UntypedView::Ending>();
+    view_.ending_->allocator = buffer_.allocator() != nullptr ? buffer_.allocator() : where_;
     return *view_.ending_;
   }
 
@@ -106,8 +114,15 @@ class Viewer {
 };
 
 UntypedView UntypedBuffer::view(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
-                                Access access, std::size_t alignment) const {
-  return bytes_ != 0 ? Viewer(*this, where, stream, access).open(alignment) : UntypedView();
+                                std::size_t alignment) const {
+  return Viewer(*this, where, stream, Access::read).open(alignment);
+}
+
+UntypedView UntypedBuffer::edit(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
+                                std::size_t alignment) {
+  UntypedView view = Viewer(*this, where, stream, Access::read_write).open(alignment);
+  if (view.ending_ != nullptr && !view.ending_->is_in_place) edit_ = view.ending_;
+  return view;
 }
 
 UntypedView::UntypedView() noexcept = default;
@@ -136,10 +151,9 @@ void UntypedView::close() {
 
 void UntypedView::swap(UntypedView& other) noexcept {
   std::swap(address_, other.address_);
-  std::swap(bytes_, other.bytes_);
+  std::swap(operand_, other.operand_);
   std::swap(is_copy_, other.is_copy_);
-  std::swap(pin_, other.pin_);
-  std::swap(outside_, other.outside_);
+  std::swap(hold_, other.hold_);
   std::swap(ending_, other.ending_);
 }
 

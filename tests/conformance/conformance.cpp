@@ -66,7 +66,7 @@ std::vector<Ground> grounds() {
   };
 }
 
-/// None if this machine lacks the backend, which `Drivers` then reports.
+/// None if the backend cannot be made, which `Drivers` then reports.
 std::vector<PolicyInfo> policies_on(const Ground& ground) {
   try {
     // Kept, so that a device's context is not made again for each test.
@@ -74,8 +74,7 @@ std::vector<PolicyInfo> policies_on(const Ground& ground) {
     const std::shared_ptr<Backend> backend = ground.make();
     if (ground.is_main) kept->push_back(backend);
     return make_registry()->policies(*backend);
-  } catch (const Error& error) {
-    if (error.code() != ErrorCode::unavailable) throw;
+  } catch (const std::exception&) {
     return {};
   }
 }
@@ -104,6 +103,14 @@ std::vector<Subject> subjects() {
     }
   }
   return all;
+}
+
+TEST(Drivers, ThoseThatAreHereGiveEveryKindOfMemory) {
+  for (const Ground& ground : grounds()) {
+    const Failure failure = failure_of(ground.make);
+    EXPECT_TRUE(!failure.code || failure.code == ErrorCode::unavailable)
+        << ground.name << ": " << failure.message;
+  }
 }
 
 TEST(Drivers, OpenClIsHere) { BERTH_SKIP_WITHOUT("opencl"); }

@@ -193,6 +193,43 @@ TEST_F(OnStandIn, AnErrorKeepsTheDriversCodeAndName) {
   EXPECT_EQ(code_of([&] { return kept.pin(); }), ErrorCode::device_lost);
 }
 
+TEST_F(OnStandIn, ACopyThatFailsOnTheDeviceIsNeverTakenForDone) {
+  Buffer<int> on_host(make_allocator("host", "direct"), 1, {.zeroed = true});
+  driver->fail("cuEventSynchronize", cu::unknown_error, 1);
+  EXPECT_EQ(code_of([&] { on_host.migrate(make_allocator(backend, "direct")); }), ErrorCode::backend_failure);
+  EXPECT_EQ(on_host.allocator()->backend()->traits().kind, "host");
+
+  const auto memory = make_allocator(backend, "caching");
+  ErrorLog errors(*memory);
+  const Buffer<int> buffer(memory, 1);
+  driver->fail("cuEventSynchronize", cu::unknown_error, 1);
+  copy(on_host, buffer, 1);
+  EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::backend_failure));
+  EXPECT_EQ(code_of([&] { return buffer.view(); }), ErrorCode::device_lost);
+  backend->synchronize({});
+}
+
+TEST_F(OnStandIn, ADetachedCopyIsNotWaitedFor) {
+  Buffer<int> buffer(make_allocator(backend, "caching"), 1);
+  const int value = 1;
+  const std::size_t waits = driver->calls("cuEventSynchronize");
+  copy(buffer, &value, 1).detach();
+  EXPECT_EQ(driver->calls("cuEventSynchronize"), waits);
+  EXPECT_EQ(buffer.view()[0], 1);
+}
+
+TEST_F(Cuda, AnotherDevicesPoolCanBeCopiedAndConverted) {
+  BERTH_SKIP_WITHOUT("cuda:1");
+  Buffer<int> source(make_allocator("cuda:1", "cuda-async"), 2);
+  Buffer<int> same(make_allocator(backend, "cuda-async"), 2);
+  Buffer<float> other(same.allocator(), 2);
+  source.fill(3);
+  copy(same, source, 2);
+  copy(other, source, 2);
+  EXPECT_EQ(same.view()[1], 3);
+  EXPECT_EQ(other.view()[1], 3);
+}
+
 TEST_F(OnStandIn, AnAllocatorThatOutlivesTheDriverEndsQuietly) {
   auto memory = make_allocator(backend, "caching");
   ErrorLog errors(*memory);

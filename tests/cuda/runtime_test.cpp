@@ -10,8 +10,11 @@ class Runtime : public Cuda {
  protected:
   void SetUp() override {
     Cuda::SetUp();
-    if (!IsSkipped() && stand_in_driver() != nullptr)
-      GTEST_SKIP() << "the stand-in driver cannot run compiled kernels";
+    if (IsSkipped()) return;
+    if (stand_in_driver() != nullptr) GTEST_SKIP() << "the stand-in driver cannot run compiled kernels";
+    int devices = 0;
+    if (cudaGetDeviceCount(&devices) == cudaErrorInsufficientDriver)
+      GTEST_SKIP() << "the driver is older than the toolkit";
   }
 
   static std::vector<int> contents(const Buffer<int>& buffer) {
@@ -39,7 +42,7 @@ TEST_F(Runtime, AKernelUsesEveryKindInPlace) {
   for (const std::string kind : {"device", "managed", "pinned", "mapped"}) {
     Buffer<int> buffer(make_allocator("cuda:kind=" + kind, "caching"), 1000, {.zeroed = true});
     {
-      const View<int> view = buffer.view(on_device, cudaStreamPerThread);
+      const View<int> view = buffer.edit(on_device, cudaStreamPerThread);
       EXPECT_FALSE(view.is_copy()) << kind;
       ASSERT_EQ(add_slowly(view.data(), view.size(), 5, cudaStreamPerThread), cudaSuccess);
     }

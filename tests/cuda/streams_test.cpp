@@ -11,7 +11,10 @@ const Stream per_thread(reinterpret_cast<void*>(cu::per_thread_stream));
 TEST_F(Cuda, ThePerThreadStreamIsThatOfTheThreadThatNamedIt) {
   for (const bool is_attached : {false, true}) {
     const auto memory = make_allocator(backend, "arena:capacity=1MiB");
-    memory->deallocate(memory->allocate(1));
+    // Were the legacy stream to do the freeing, it would wait for every thread's by itself.
+    const Stream busy = device->create_stream();
+    memory->attach_stream(busy);
+    memory->deallocate(memory->allocate(1, {.stream = busy}));
     void* block = nullptr;
     std::unique_ptr<Fence> end_of_its_work;
     std::thread([&] {
@@ -22,12 +25,25 @@ TEST_F(Cuda, ThePerThreadStreamIsThatOfTheThreadThatNamedIt) {
     }).join();
 
     memory->deallocate(block);
-    const Handle next = memory->make_handle(1_MiB, {.stream = per_thread});
-    backend->fill({next.pin(per_thread).get()}, std::byte{2}, 1_MiB, per_thread);
-    backend->synchronize(per_thread);
+    const Handle next = memory->make_handle(1_MiB, {.stream = busy});
+    backend->fill({next.pin(busy).get()}, std::byte{2}, 1_MiB, busy);
+    backend->synchronize(busy);
     end_of_its_work->wait();
     EXPECT_TRUE(is_all(*memory, {*next}, 1_MiB, 2));
   }
+}
+
+TEST_F(Cuda, AnEditOnThePerThreadStreamMayEndOnAnotherThread) {
+  std::array<int, 1> host{1};
+  Buffer<int> buffer = Buffer<int>::wrap(host);
+  const auto memory = make_allocator(backend, "caching");
+  View<int> view;
+  std::thread([&] {
+    view = buffer.edit(memory, per_thread);
+    launch_late(view.get(), sizeof(int), 0, per_thread);
+  }).join();
+  view.close();
+  EXPECT_EQ(host[0], 0);
 }
 
 TEST_F(Cuda, ThePressureCallbackSeesTheCallersOwnHandle) {

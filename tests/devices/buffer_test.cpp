@@ -75,7 +75,7 @@ TEST_P(Buffers, ItFollowsARebalanceUnlessItIsPinned) {
 TEST_P(Buffers, AHostViewIsNoCopyWhereTheHostCanReach) {
   const BackendTraits& traits = memory->backend()->traits();
   Buffer<int> buffer = buffer_of(memory, counting<int>(3));
-  View<int> view = buffer.view();
+  View<int> view = buffer.edit();
   EXPECT_EQ(view.is_copy(), !traits.host_accessible && !traits.has(Feature::map));
   EXPECT_FALSE(view.is_copy() && GetParam().find("kind=") != std::string::npos);
   view[1] = 10;
@@ -86,8 +86,51 @@ TEST_P(Buffers, AHostViewIsNoCopyWhereTheHostCanReach) {
   EXPECT_THAT(seen, ElementsAre(0, 10, 2));
 }
 
+TEST_P(Buffers, WhileItsElementsAreElsewhereForAnEditItCannotBeUsed) {
+  Buffer<int> buffer = buffer_of(memory, counting<int>(3));
+  View<int> view = buffer.edit();
+  const bool is_in_place = memory->backend()->traits().host_accessible;
+  const auto expected = is_in_place ? std::nullopt : std::optional(ErrorCode::being_edited);
+  EXPECT_EQ(code_of([&] { return buffer.view(); }), expected);
+  EXPECT_EQ(code_of([&] { buffer.resize(3); }), expected);
+  view[0] = 5;
+  view.close();
+  EXPECT_THAT(contents(buffer), ElementsAre(5, 1, 2));
+}
+
+TEST_P(Buffers, AnyViewIsAnEndOfACopy) {
+  Buffer<int> buffer(memory, 3);
+  std::array<float, 3> seen{};
+  copy(buffer.pin(), std::array{1, 2, 3}, 3);
+  copy(seen, buffer.pin(), 3);
+  EXPECT_THAT(seen, ElementsAre(1, 2, 3));
+  copy(buffer.edit().span().subspan(1), std::array{8, 9}, 2);
+  copy(seen, buffer.view(), 3);
+  EXPECT_THAT(seen, ElementsAre(1, 8, 9));
+}
+
+TEST_P(Buffers, AResizeInPlaceIsOrderedAsOneThatMovesIs) {
+  Buffer<int> buffer = buffer_of(memory, counting<int>(3));
+  buffer.fill(7, late_stream(memory));
+  buffer.resize(2);
+  std::array<int, 2> seen{};
+  copy(seen, buffer, 2);
+  EXPECT_THAT(seen, ElementsAre(7, 7));
+}
+
+TEST_P(Buffers, AnAdoptedTemporaryLastsUntilItsCopyIsDone) {
+  std::array<int, 2> host{1, 2};
+  Buffer<int> target(memory, 2);
+  Completion done =
+      copy(target, Buffer<int>::wrap(nullptr, host.data(), 2, [&](void* /*pointer*/) { host = {}; }), 2,
+           late_stream(memory));
+  done.wait();
+  EXPECT_THAT(host, ElementsAre(0, 0));
+  EXPECT_THAT(contents(target), ElementsAre(1, 2));
+}
+
 TEST_P(Buffers, AViewMayOutliveItsBuffer) {
-  View<int> view = buffer_of(memory, counting<int>(3)).view();
+  View<int> view = buffer_of(memory, counting<int>(3)).edit();
   Buffer<int> next(memory, 3, {.zeroed = true});
   EXPECT_THAT(std::vector(view.begin(), view.end()), ElementsAre(0, 1, 2));
   view = {};
@@ -98,7 +141,7 @@ TEST_P(Buffers, AViewMayOutliveItsBuffer) {
 TEST_P(Buffers, OutsideMemoryIsBorrowedOrAdopted) {
   Backend& backend = *memory->backend();
   void* const outside = backend.allocate(3 * sizeof(int), 256);
-  Buffer<int>::wrap(memory, outside, 3).fill(4);
+  Buffer<int>::wrap(memory, outside, 3).fill(4, late_stream(memory));
 
   int deletions = 0;
   Buffer<int> adopted = Buffer<int>::wrap(memory, outside, 3, [&](void* pointer) {
@@ -108,10 +151,11 @@ TEST_P(Buffers, OutsideMemoryIsBorrowedOrAdopted) {
   EXPECT_EQ(adopted.pin().get(), outside);
   EXPECT_THAT(contents(adopted), ElementsAre(4, 4, 4));
   EXPECT_EQ(memory->stats().live_blocks, 0U);
+  adopted.fill(5, late_stream(memory));
   adopted.resize(4, {.zeroed = true});
   EXPECT_EQ(deletions, 1);
   EXPECT_TRUE(memory->is_bound(adopted.handle()));
-  EXPECT_THAT(contents(adopted), ElementsAre(4, 4, 4, 0));
+  EXPECT_THAT(contents(adopted), ElementsAre(5, 5, 5, 0));
 }
 
 TEST_P(Buffers, HostMemoryCanBeWrappedWithNoAllocator) {
@@ -119,7 +163,7 @@ TEST_P(Buffers, HostMemoryCanBeWrappedWithNoAllocator) {
   Buffer<int> buffer = Buffer<int>::wrap(host);
   EXPECT_EQ(buffer.view().data(), host.data());
   {
-    const View<int> view = buffer.view(memory);
+    const View<int> view = buffer.edit(memory);
     memory->backend()->fill({view.get()}, std::byte{0}, sizeof(int), {});
   }
   EXPECT_THAT(host, ElementsAre(0, 2, 3));

@@ -42,6 +42,18 @@ TEST_P(Between, AMixedPipelineGivesExactValues) {
   EXPECT_EQ(output.front(), -8'130'000);
 }
 
+TEST_P(Between, AResultThatIsIgnoredWaitsForWhatTheHostCanTouch) {
+  if (!there->backend()->traits().host_accessible) there = allocator_in("cuda:kind=mapped");
+  if (there == nullptr) return;
+  const Buffer<int> source = buffer_of(here, counting<int>(3));
+  Buffer<int> target = buffer_of(there, std::vector<int>(3));
+  const View<const int> view = target.view();
+  const bool runs_here =
+      !here->backend()->traits().host_accessible || !there->backend()->traits().asynchronous;
+  copy(target, source, 3, late_stream(runs_here ? here : there));
+  EXPECT_THAT(std::vector(view.begin(), view.end()), ElementsAre(0, 1, 2));
+}
+
 TEST_P(Between, PartsAreCopiedAndTheRestIsLeft) {
   const Buffer<int> source = buffer_of(here, counting<int>(10));
   Buffer<int> same = buffer_of(there, std::vector<int>(6, -1));
@@ -74,7 +86,7 @@ TEST_P(Between, AViewShowsTheElementsAndWritesThemBack) {
   {
     // On one backend the order of two streams is the user's to keep.
     if (there->backend()->reach(*here->backend()).streams) static_cast<void>(contents(buffer));
-    const View<int> view = buffer.view(there, stream);
+    const View<int> view = buffer.edit(there, stream);
     std::array<int, 4> seen{};
     there->backend()->read(seen.data(), {view.get()}, sizeof(seen), stream);
     EXPECT_THAT(seen, ElementsAre(5, 5, 5, 5));
@@ -251,7 +263,7 @@ TEST_P(Copying, MoreThanTheStagingHoldsArrivesWhole) {
   const std::vector<std::uint32_t> input = counting<std::uint32_t>(count);
   Buffer<std::uint64_t> wide(memory, count);
   copy(wide, input, count, late_stream(memory));
-  const View<const std::uint64_t> view = std::as_const(wide).view();
+  const View<const std::uint64_t> view = wide.view();
   EXPECT_TRUE(std::equal(view.begin(), view.end(), input.begin(), input.end()));
 }
 

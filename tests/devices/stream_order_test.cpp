@@ -96,7 +96,7 @@ TEST_P(AnyPolicy, AStreamThatWasUsedOnceAndDestroyedStrandsNoMemory) {
     const Stream successor = make_stream(Kind::unattached);  // Most likely with the same handle.
     handle = memory->make_handle(all, {.stream = successor});
     launch(handle, 2, successor);
-    backend->synchronize(successor);
+    finish_in_hostile_order(successor, {});
     end_of_its_work->wait();
     EXPECT_TRUE(has(handle, 2, successor));
   }

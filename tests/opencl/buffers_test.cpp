@@ -144,7 +144,7 @@ TEST_F(OpenCl, BackendsWithDifferentDefaultQueuesCopyInOrder) {
   copy(target.span().subspan(512), source, 512);
   source = {};
   source = {here, 1024, {.zeroed = true}};
-  const View<int> view = target.view();
+  const View<const int> view = target.view();
   EXPECT_EQ(std::count(view.begin(), view.end(), -1), 1024);
 }
 

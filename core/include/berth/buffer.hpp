@@ -35,7 +35,7 @@ class Buffer {
 
   /// Wraps memory from outside Berth, of the kind that `allocator` gives: a `cl_mem`, say. It never moves.
   /// With a deleter it is adopted, and else it must outlive the buffer and its views. Growing or migrating
-  /// leaves it for a block of the allocator's.
+  /// leaves it for a block of the allocator's. Letting go of it waits for the work that has used it.
   [[nodiscard]] static Buffer wrap(std::shared_ptr<AllocatorInterface> allocator, void* memory,
                                    std::size_t count, std::function<void(void*)> deleter = {}) {
     Buffer buffer;
@@ -57,8 +57,8 @@ class Buffer {
   [[nodiscard]] const Handle& handle() const noexcept { return untyped_.handle(); }
 
   /// For `copy`. Good until the next resize or migration.
-  [[nodiscard]] Span<T> span() noexcept { return Span<T>(untyped_.operand()); }
-  [[nodiscard]] Span<const T> span() const noexcept { return Span<const T>(untyped_.operand()); }
+  [[nodiscard]] Span<T> span() { return Span<T>(untyped_.operand()); }
+  [[nodiscard]] Span<const T> span() const { return Span<const T>(untyped_.operand()); }
 
   /// Keeps the contents, as every stream leaves them. Past the capacity it takes a new block, beside the old
   /// one for the moment. Shrinking keeps the block.
@@ -78,20 +78,20 @@ class Buffer {
     untyped_.fill(std::as_bytes(std::span(&value, 1)), stream);
   }
 
-  // On a const buffer these three are for reading, and write nothing back.
-
   /// For work on a stream of its own backend. Never a copy.
-  View<T> pin(Stream stream = {}) { return view(allocator(), stream); }
+  View<T> pin(Stream stream = {}) { return edit(allocator(), stream); }
   View<const T> pin(Stream stream = {}) const { return view(allocator(), stream); }
-  /// For the host. It waits for the buffer's uses on every stream.
-  View<T> view() { return view(nullptr); }
-  View<const T> view() const { return view(nullptr); }
-  /// For work on a stream of the backend of `where`, which supplies the room if a copy is needed.
-  View<T> view(const std::shared_ptr<AllocatorInterface>& where, Stream stream = {}) {
-    return View<T>(untyped_.view(where, stream, Access::read_write, alignof(T)));
+
+  /// For reading on a stream of the backend of `where`, which supplies the room if a copy is needed; with
+  /// none, on the host. Unless the buffer's own backend shares that stream, it waits for the uses on all of
+  /// its own. Do not change the buffer while the view is open.
+  View<const T> view(const std::shared_ptr<AllocatorInterface>& where = nullptr, Stream stream = {}) const {
+    return View<const T>(untyped_.view(where, stream, alignof(T)));
   }
-  View<const T> view(const std::shared_ptr<AllocatorInterface>& where, Stream stream = {}) const {
-    return View<const T>(untyped_.view(where, stream, Access::read, alignof(T)));
+  /// The same for reading and writing. If the view is a copy or a mapping, any other use of the elements
+  /// throws `Error` with `being_edited` until it ends.
+  View<T> edit(const std::shared_ptr<AllocatorInterface>& where = nullptr, Stream stream = {}) {
+    return View<T>(untyped_.edit(where, stream, alignof(T)));
   }
 
  private:

@@ -4,14 +4,15 @@
 #include <cstdint>
 #include <memory>
 
-#include <berth/pin.hpp>
+#include <berth/detail/hold.hpp>
 #include <berth/stream.hpp>
 
 namespace berth {
 
 namespace detail {
+class Engine;
 class Route;
-}
+}  // namespace detail
 
 /// How long the source of a copy must live.
 enum class SourceLifetime : std::uint8_t {
@@ -22,9 +23,10 @@ enum class SourceLifetime : std::uint8_t {
 
 /// A copy that may still be running.
 ///
-/// If the copy is using memory whose reuse Berth cannot order, such as the host's, the destructor waits for
-/// it. So a result that is ignored is safe; keep it to go on working. Between blocks on devices it never
-/// waits. Members throw `Error` with `device_lost` or `backend_failure`; the destructor cannot.
+/// If the copy is using memory that the host can touch, or that is from outside Berth, the destructor waits
+/// for it. So a result that is ignored is safe; keep it to go on working. Between blocks in a device's own
+/// memory it never waits. Members throw `Error` with `device_lost` or `backend_failure`. The destructor
+/// cannot: it tells the allocator's error handler, and the allocator says `device_lost` from then on.
 class Completion {
  public:
   /// One that is done.
@@ -39,6 +41,12 @@ class Completion {
   /// Makes later work on another stream of the copy's backend wait for it. The host does not wait.
   void hold_back(Stream stream);
 
+  /// Lets the destructor return at once: the caller will wait by other means, such as for the stream. It
+  /// still waits if an end is a Handle or a `Buffer` of a host allocator, which would otherwise be free to
+  /// move.
+  void detach() noexcept { waits_ = waits_ && (holds_[0] || holds_[1]); }
+  [[nodiscard]] bool destructor_waits() const noexcept { return waits_ && fence_ != nullptr; }
+
   /// As of the last `is_done` or `wait`.
   [[nodiscard]] SourceLifetime source_lifetime() const noexcept {
     return fence_ != nullptr ? source_lifetime_ : SourceLifetime::over;
@@ -47,12 +55,19 @@ class Completion {
  private:
   friend class detail::Route;
 
+  struct DropEngine {
+    void operator()(detail::Engine* engine) const noexcept;
+  };
+
+  template <class Call>
+  decltype(auto) call(Call fence_call);
   void let_go() noexcept;
 
-  std::unique_ptr<Fence> fence_;  ///< Null once it is done.
-  std::array<Pin, 2> pins_;       ///< On blocks whose allocator knows nothing of the copy's stream.
+  std::unique_ptr<detail::Engine, DropEngine> engine_;  ///< That of the end on whose stream it runs, if any.
+  std::unique_ptr<Fence> fence_;                        ///< Null once it is done.
+  std::array<detail::Hold, 2> holds_;  ///< On ends whose allocator knows nothing of that stream.
   SourceLifetime source_lifetime_ = SourceLifetime::over;
-  bool borrows_ = false;
+  bool waits_ = false;
 };
 
 }  // namespace berth

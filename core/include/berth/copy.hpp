@@ -19,8 +19,9 @@ Completion copy_elements(const Operand& to, const Operand& from, std::size_t cou
 template <class T, class End>
 [[nodiscard]] auto as_span(End& end) {
   using Bare = std::remove_cv_t<End>;
-  if constexpr (requires { end.span(); }) {
-    return as_span<T>(static_cast<const decltype(end.span())&>(end.span()));
+  if constexpr (HasSpan<End>) {
+    const auto span = end.span();
+    return as_span<T>(span);
   } else if constexpr (std::is_pointer_v<Bare> && std::is_void_v<std::remove_pointer_t<Bare>>) {
     static_assert(!std::is_pointer_v<Bare>,
                   "berth::copy: a void* does not say whose memory it is; pass the Handle, the Pin, "
@@ -38,8 +39,8 @@ template <class T, class End>
 
 /// Copies `count` elements of type `U` to elements of type `T`, between any two places.
 ///
-/// Each end is a `Buffer`, a `Span`, a Handle, a Pin, or a pointer or a contiguous container on the host.
-/// `T` and `U` may be left out where the ends have types. The ends must not overlap.
+/// Each end is a `Buffer`, a `View`, a `Span`, a Handle, a Pin, or a pointer or a contiguous container on the
+/// host. `T` and `U` may be left out where the ends have types. The ends must not overlap.
 ///
 /// - Equal, trivially copyable types go as bytes. Different arithmetic types go through `convert_scalar`.
 /// - Other types need two ends that the host can reach. A container's elements are assigned; anywhere else

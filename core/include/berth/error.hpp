@@ -27,14 +27,15 @@ enum class ErrorCode : int {
   bad_alignment = 19,     ///< The alignment is not a power of two, or is over 1 GiB.
   leak = 20,              ///< The allocator ended while raw blocks were live.
 
-  // Setting an allocator up, and the arguments of `copy`.
+  // Setting an allocator up, and using `copy` and `Buffer`.
   invalid_argument = 40,
   invalid_spec = 41,
   unknown_backend = 42,
   unknown_policy = 43,
   name_taken = 44,
-  unsupported = 45,  ///< The backend lacks something that the policy or the call needs.
-  unavailable = 46,  ///< This machine lacks the backend's driver, or the device.
+  unsupported = 45,   ///< The backend lacks something that the policy or the call needs.
+  unavailable = 46,   ///< This machine lacks the backend's driver, or the device.
+  being_edited = 47,  ///< The `Buffer`'s elements are elsewhere until the view from its `edit` ends.
 
   // Failures below the core.
   policy_failure = 60,       ///< A policy threw, or gave a place that the core refused.

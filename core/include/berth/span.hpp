@@ -14,8 +14,14 @@ namespace detail {
 template <class From, class To>
 concept AddsConst = std::is_convertible_v<From (*)[], To (*)[]>;  // NOLINT(modernize-avoid-c-arrays)
 
+/// A `Buffer` or a `View`, whose memory may be a device's.
+template <class Owner>
+concept HasSpan = requires(Owner& owner) {
+  owner.span().operand();
+};
+
 template <class Container>
-concept HostContainer = requires(Container& container) {
+concept HostContainer = !HasSpan<Container> && requires(Container & container) {
   std::data(container);
   std::size(container);
 };

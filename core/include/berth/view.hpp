@@ -4,12 +4,13 @@
 #include <utility>
 
 #include <berth/detail/untyped_buffer.hpp>
+#include <berth/span.hpp>
 
 namespace berth {
 
 /// A `Buffer`'s elements, held still where the host or some backend can use them: in place if it reaches
-/// them, and else as a copy. A view of elements that are not const writes a copy back when it ends.
-/// It keeps the elements alive, even past the Buffer's end, but does not follow a resize or a migration.
+/// them, and else as a copy, which a view from `edit` writes back when it ends. It keeps the elements alive,
+/// even past the Buffer's end, but does not follow a resize or a migration. Its stream must outlast it.
 template <class T>
 class [[nodiscard]] View {
  public:
@@ -18,7 +19,9 @@ class [[nodiscard]] View {
 
   /// In the currency of the backend that the view is for.
   [[nodiscard]] void* get() const noexcept { return untyped_.address(); }
-  [[nodiscard]] std::size_t size() const noexcept { return untyped_.bytes() / sizeof(T); }
+  [[nodiscard]] std::size_t size() const noexcept { return untyped_.operand().bytes / sizeof(T); }
+  /// For `copy`.
+  [[nodiscard]] Span<T> span() const noexcept { return Span<T>(untyped_.operand()); }
   [[nodiscard]] bool is_copy() const noexcept { return untyped_.is_copy(); }
 
   // These are for views on the host, and `data` also for CUDA kernels.

@@ -7,11 +7,14 @@
 
 namespace berth::detail {
 
-/// A `Span` without its type. At most one of the first three is set; with none it is the host's own memory.
+class OutsideMemory;
+
+/// A `Span` without its type. At most one of the first four is set; with none it is the host's own memory.
 struct Operand {
   Binding* binding = nullptr;               ///< A bound block.
   AllocatorInterface* allocator = nullptr;  ///< A raw block's.
-  Backend* backend = nullptr;               ///< That of memory from outside Berth.
+  OutsideMemory* wrapped = nullptr;         ///< What a `Buffer` wraps.
+  Backend* backend = nullptr;               ///< That of any other memory from outside Berth.
   Location location{};                      ///< For a bound block, only the offset.
   std::size_t bytes = unlimited;
   std::optional<Stream> stream{};  ///< The one to use it on, if not that of the call.

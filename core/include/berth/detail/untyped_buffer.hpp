@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include <berth/detail/hold.hpp>
 #include <berth/detail/operand.hpp>
 
 // `Buffer` and `View` without their type, so that their code is compiled once.
@@ -22,21 +23,21 @@ class UntypedView {
   ~UntypedView();
 
   [[nodiscard]] void* address() const noexcept { return address_; }
-  [[nodiscard]] std::size_t bytes() const noexcept { return bytes_; }
+  [[nodiscard]] const Operand& operand() const noexcept { return operand_; }
   [[nodiscard]] bool is_copy() const noexcept { return is_copy_; }
   void close();
 
  private:
+  friend class UntypedBuffer;
   friend class Viewer;
 
   void swap(UntypedView& other) noexcept;
 
   void* address_ = nullptr;
-  std::size_t bytes_ = 0;
+  Operand operand_{.bytes = 0};
   bool is_copy_ = false;
-  Pin pin_;
-  std::shared_ptr<void> outside_;
-  std::unique_ptr<Ending> ending_;
+  Hold hold_;
+  std::shared_ptr<Ending> ending_;
 };
 
 class UntypedBuffer {
@@ -58,7 +59,8 @@ class UntypedBuffer {
   [[nodiscard]] std::size_t capacity() const noexcept { return handle_ ? handle_.size() : bytes_; }
   [[nodiscard]] const std::shared_ptr<AllocatorInterface>& allocator() const noexcept { return allocator_; }
   [[nodiscard]] const Handle& handle() const noexcept { return handle_; }
-  [[nodiscard]] Operand operand() const noexcept;
+  /// Throws `Error` with `being_edited`.
+  [[nodiscard]] Operand operand() const;
 
   void resize(std::size_t bytes, const AllocateOptions& options);
   /// Puts the contents in a new block of `bytes`.
@@ -67,16 +69,17 @@ class UntypedBuffer {
   void fill(std::span<const std::byte> element, Stream stream);
   /// `where` is null for the host.
   [[nodiscard]] UntypedView view(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
-                                 Access access, std::size_t alignment) const;
+                                 std::size_t alignment) const;
+  [[nodiscard]] UntypedView edit(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
+                                 std::size_t alignment);
 
  private:
-  friend class Viewer;
-
   void swap(UntypedBuffer& other) noexcept;
 
   std::shared_ptr<AllocatorInterface> allocator_;
   Handle handle_;
-  std::shared_ptr<void> outside_;  ///< Shared with views, which may outlive the buffer.
+  std::shared_ptr<OutsideMemory> wrapped_;  ///< Shared with views, which may outlive the buffer.
+  std::weak_ptr<void> edit_;  ///< Lasts while the elements are mapped, or are in a copy, for writing.
   std::size_t bytes_ = 0;
   std::size_t alignment_ = 0;  ///< The largest that was asked for.
 };
