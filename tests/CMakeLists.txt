@@ -4,6 +4,11 @@ find_package(ZLIB REQUIRED)
 find_package(OpenCL REQUIRED)
 include(GoogleTest)
 
+# Parsing GoogleTest takes longer than most files that use it.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 add_subdirectory(cuda/stand_in)
 add_library(berth_strict_layer SHARED opencl/strict_layer.cpp)
 berth_target_defaults(berth_strict_layer)

@@ -130,6 +130,25 @@ void CudaBackend::prefetch(Location location, std::size_t bytes, bool to_host, S
         "cuMemPrefetchAsync");
 }
 
+void CudaBackend::check_outside_memory(const void* memory, std::size_t bytes) {
+  const Current cuda(*context_);
+  for (const Address address : {address_of(memory), address_of(memory) + bytes - 1}) {
+    unsigned type = 0;
+    Device owner = 0;
+    Result result = cuda->pointer_attribute(&type, pointer_memory_type, address);
+    if (result == success) result = cuda->pointer_attribute(&owner, pointer_device, address);
+    if (result != invalid_value) check(result, "cuPointerGetAttribute");
+    if (result == success &&
+        (kind_ != Kind::device || (type == device_memory_type && owner == context_->device())))
+      continue;
+    throw Error(ErrorCode::invalid_argument,
+                "those " + std::to_string(bytes) + " bytes are not all " +
+                    (kind_ == Kind::device ? "memory of CUDA device " + std::to_string(context_->device())
+                                           : "known to CUDA") +
+                    "; for host memory, use a plain pointer or berth::cuda::register_host_memory");
+  }
+}
+
 ResolvedStream CudaBackend::resolve(Stream stream) {
   const Current cuda(*context_);
   return resolve_stream(*context_, stream);

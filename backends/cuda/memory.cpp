@@ -88,7 +88,7 @@ class RegionBackend final : public CudaBackend {
         ranges_(start, this->traits().total_bytes),
         region_(std::move(region)) {
     const Current cuda(*context);
-    kind == Kind::device ? require_on_device() : register_region();
+    kind == Kind::device ? check_outside_memory(region_.base, region_.size) : register_region();
   }
   ~RegionBackend() override {
     if (kind() != Kind::device)
@@ -108,20 +108,6 @@ class RegionBackend final : public CudaBackend {
   }
 
  private:
-  void require_on_device() const {
-    for (const Address address : {address_of(region_.base), address_of(region_.base) + region_.size - 1}) {
-      unsigned type = 0;
-      Device owner = 0;
-      Result result = driver().pointer_attribute(&type, pointer_memory_type, address);
-      if (result == success) result = driver().pointer_attribute(&owner, pointer_device, address);
-      if (result != invalid_value) check(result, "cuPointerGetAttribute");
-      if (result == success && type == device_memory_type && owner == context()->device()) continue;
-      throw Error(ErrorCode::invalid_argument, "the region is not all memory of CUDA device " +
-                                                   std::to_string(context()->device()) +
-                                                   "; for host memory, use register_host_memory");
-    }
-  }
-
   void register_region() {
     check(driver().register_host(region_.base, region_.size, register_portable | register_mapped),
           "cuMemHostRegister");

@@ -49,7 +49,8 @@ ResolvedStream resolve_stream(const Context& context, Stream stream) {
   if (owner != context.native()) {
     throw Error(ErrorCode::invalid_argument,
                 "the stream does not belong to the primary context of CUDA device " +
-                    std::to_string(context.device()));
+                    std::to_string(context.device()) +
+                    "; a copy between two devices takes a stream of the destination's");
   }
   unsigned long long id = 0;
   check(driver().stream_id(handle, &id), "cuStreamGetId");

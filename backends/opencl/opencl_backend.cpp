@@ -60,8 +60,10 @@ OpenClBackend::Window OpenClBackend::window(Location location, std::size_t bytes
       return {static_cast<cl_mem>(location.segment), location.offset};
   }
   const std::size_t offset = location.offset % traits().alignment;
-  Owned<cl_mem> part = sub_buffer({location.segment, location.offset - offset}, offset + bytes);
-  return {part.get(), offset, std::move(part)};
+  Window part{.offset = offset,
+              .owner = sub_buffer({location.segment, location.offset - offset}, offset + bytes)};
+  part.buffer = part.owner.get();
+  return part;
 }
 
 void* OpenClBackend::open_block(Location location, std::size_t bytes) {
@@ -145,6 +147,16 @@ bool OpenClBackend::convert(Location to, ScalarType to_type, Location from, Scal
   const Window source = window(from, count * size_of(from_type));
   return context_->converter().enqueue({target.buffer, target.offset}, to_type,
                                        {source.buffer, source.offset}, from_type, count, queue(stream));
+}
+
+void OpenClBackend::check_outside_memory(const void* memory, std::size_t bytes) {
+  auto* const buffer = static_cast<cl_mem>(const_cast<void*>(memory));
+  if (info<cl_context>(api().clGetMemObjectInfo, buffer, CL_MEM_CONTEXT) != context_->native())
+    throw Error(ErrorCode::invalid_argument,
+                "the cl_mem belongs to another OpenCL context than the backend's");
+  if (const auto size = info<std::size_t>(api().clGetMemObjectInfo, buffer, CL_MEM_SIZE); size < bytes)
+    throw Error(ErrorCode::invalid_argument,
+                "the cl_mem has " + std::to_string(size) + " bytes, and not " + std::to_string(bytes));
 }
 
 ResolvedStream OpenClBackend::resolve(Stream stream) {

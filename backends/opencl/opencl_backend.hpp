@@ -25,6 +25,7 @@ class OpenClBackend : public Backend {
   void fill(Location to, std::byte value, std::size_t bytes, Stream stream) final;
   void write(Location to, const void* from, std::size_t bytes, Stream stream) final;
   void read(void* to, Location from, std::size_t bytes, Stream stream) final;
+  void check_outside_memory(const void* memory, std::size_t bytes) final;
   ResolvedStream resolve(Stream stream) final;
   std::unique_ptr<Fence> record(Stream stream) final;
   void synchronize(Stream stream) final;

@@ -60,10 +60,10 @@ void Queues::require_suitable(cl_command_queue queue) const {
   const auto query = api().clGetCommandQueueInfo;
   if (info<cl_context>(query, queue, CL_QUEUE_CONTEXT) != context_ ||
       info<cl_device_id>(query, queue, CL_QUEUE_DEVICE) != device_) {
-    throw Error(
-        ErrorCode::invalid_argument,
-        "the queue belongs to another OpenCL context or device; make it on berth::opencl::context and "
-        "berth::opencl::device, or make the backend from it");
+    throw Error(ErrorCode::invalid_argument,
+                "the queue belongs to another OpenCL context or device than berth::opencl::context and "
+                "berth::opencl::device give for this backend; a copy between two devices takes a stream of "
+                "the destination's");
   }
   if ((info<cl_command_queue_properties>(query, queue, CL_QUEUE_PROPERTIES) &
        CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE) != 0)

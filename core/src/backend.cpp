@@ -49,6 +49,8 @@ void Backend::read(void* to, Location from, std::size_t bytes, Stream /*stream*/
   std::memcpy(to, host_address(from), bytes);
 }
 
+void Backend::check_outside_memory(const void* /*memory*/, std::size_t /*bytes*/) {}
+
 ResolvedStream Backend::resolve(Stream stream) {
   return {stream, reinterpret_cast<std::uintptr_t>(stream.native())};
 }

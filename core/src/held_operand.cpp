@@ -32,17 +32,24 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
     : device_(device_of(operand)),
       location_(operand.location),
       stream_(stream.value_or(Stream())),
-      engine_(engine_of(operand)) {
+      engine_(engine_of(operand)),
+      wrapped_(operand.wrapped) {
   const bool after_all_uses = !stream || operand.after_all_uses;
-  if (operand.wrapped != nullptr) {
+  if (wrapped_ != nullptr) {
     if (engine_ != nullptr) engine_->store().device.require_usable();
-    hold_.wrapped = operand.wrapped->use(stream_, after_all_uses);
-    return;
+    hold_.wrapped = wrapped_->use(stream_, after_all_uses);
+  } else if (engine_ != nullptr) {
+    hold_block(operand, after_all_uses);
+  } else if (device_ != nullptr) {
+    device_->check_outside_memory(location_.segment,
+                                  operand.bytes == unlimited ? 1 : location_.offset + operand.bytes);
+    static_cast<void>(device_->resolve(stream_));
   }
-  if (engine_ == nullptr) {
-    if (device_ != nullptr) static_cast<void>(device_->resolve(stream_));
-    return;
-  }
+  // Only on request: the copies of one host block's parts must not wait for each other.
+  if (operand.after_all_uses) wait_for_running_copies();
+}
+
+void HeldOperand::hold_block(const Operand& operand, bool after_all_uses) {
   Store& store = engine_->store();
   if (operand.binding != nullptr) {
     block_ = static_cast<Block*>(operand.binding);
@@ -58,17 +65,34 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
   store.order->uses().wait_for_all_uses(known, *block_);
 }
 
+template <class Use>
+void HeldOperand::with_running_copies(Use use) {
+  if (wrapped_ != nullptr) return wrapped_->with_running_copies(use);
+  if (block_ == nullptr) return;
+  const std::lock_guard guard(engine_->store().lock);
+  use(engine_->store().running_copies);
+}
+
+void HeldOperand::lend_until(const std::shared_ptr<Fence>& end) {
+  with_running_copies([&](RunningCopies& copies) { copies.add(block_, end); });
+}
+
+void HeldOperand::wait_for_running_copies() {
+  std::vector<std::shared_ptr<Fence>> ends;
+  with_running_copies([&](const RunningCopies& copies) { ends = copies.in(block_); });
+  for (const std::shared_ptr<Fence>& end : ends) end->wait();
+}
+
 void HeldOperand::hold_raw(const Operand& operand) {
   Store& store = engine_->store();
   const KnownStream known = store.resolve(stream_);
-  const std::lock_guard guard(store.lock);
+  Lock lock(store.lock);
   block_ = &engine_->raw_block(operand.location.segment);
   // As a pin and not as `record_stream`, which would oblige the stream to last until the block is freed.
-  if (store.order != nullptr) raw_use_ = store.order->uses().add_pin(*block_, known);
-}
-
-HeldOperand::~HeldOperand() {
-  if (raw_use_ != nullptr) engine_->end_foreign_use(*block_, *raw_use_);
+  ForeignUse* const use = store.order != nullptr ? store.order->uses().add_pin(*block_, known) : nullptr;
+  lock.unlock();
+  if (use != nullptr)
+    raw_use_ = {use, [this](ForeignUse* ended) { engine_->end_foreign_use(*block_, *ended); }};
 }
 
 bool HeldOperand::is_host_accessible() const noexcept {

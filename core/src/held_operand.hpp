@@ -22,7 +22,7 @@ class HeldOperand {
   HeldOperand(const Operand& operand, std::optional<Stream> stream);
   HeldOperand(const HeldOperand&) = delete;
   HeldOperand& operator=(const HeldOperand&) = delete;
-  ~HeldOperand();
+  ~HeldOperand() = default;
 
   /// Null for plain host memory.
   [[nodiscard]] Backend* device() const noexcept { return device_; }
@@ -38,18 +38,25 @@ class HeldOperand {
   [[nodiscard]] std::byte* settle() const;
   /// Lets the hold on a bound block or on wrapped memory outlast this.
   [[nodiscard]] Hold take_hold() noexcept { return std::move(hold_); }
+  /// Notes that a copy on some other backend's stream is using it until `end`.
+  void lend_until(const std::shared_ptr<Fence>& end);
 
  private:
+  void hold_block(const Operand& operand, bool after_all_uses);
   void hold_raw(const Operand& operand);
+  void wait_for_running_copies();
+  template <class Use>
+  void with_running_copies(Use use);
 
   Backend* device_;
   Location location_;
   Stream stream_;
   Engine* engine_ = nullptr;
   Block* block_ = nullptr;
+  OutsideMemory* wrapped_;
   std::optional<Transits::Scope> transit_;
   Hold hold_;
-  ForeignUse* raw_use_ = nullptr;
+  std::shared_ptr<ForeignUse> raw_use_;
 };
 
 }  // namespace berth::detail

@@ -8,6 +8,7 @@
 #include <berth/allocator_interface.hpp>
 
 #include "core/src/block.hpp"
+#include "core/src/running_copies.hpp"
 
 namespace berth::detail {
 
@@ -29,6 +30,13 @@ class OutsideMemory : public std::enable_shared_from_this<OutsideMemory> {
   /// As a pin: the result keeps the memory alive, and may be dropped once the work on `stream` is enqueued.
   [[nodiscard]] std::shared_ptr<void> use(Stream stream, bool after_all_uses);
 
+  /// Calls `use` with the list, locked.
+  template <class Use>
+  decltype(auto) with_running_copies(Use use) {
+    const std::lock_guard guard(mutex_);
+    return use(running_copies_);
+  }
+
  private:
   void end_use(ForeignUse& use) noexcept;
 
@@ -37,6 +45,7 @@ class OutsideMemory : public std::enable_shared_from_this<OutsideMemory> {
   std::function<void(void*)> deleter_;
   std::mutex mutex_;
   std::list<ForeignUse> uses_;
+  RunningCopies running_copies_;
 };
 
 }  // namespace berth::detail

@@ -54,7 +54,7 @@ std::string ability(Feature feature) {
   switch (feature) {
     case Feature::copy: return "copy its memory";
     case Feature::remap: return "remap pages";
-    case Feature::pool: return "allocate from the driver's stream-ordered pool";
+    case Feature::pool: return "use a driver's stream-ordered pool, which has only a device's own memory";
     case Feature::map: break;
   }
   // clang-format on

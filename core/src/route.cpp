@@ -10,8 +10,6 @@
 namespace berth::detail {
 namespace {
 
-using Kind = Conversion::Kind;
-
 int distance_from_host(const Backend* device) noexcept {
   if (device == nullptr) return 0;
   return device->traits().host_accessible && device->traits().addressable ? 1 : 2;
@@ -50,7 +48,7 @@ Route::Roles Route::assign_roles(const Operand& to, const Operand& from, Stream 
 
 Completion Route::run() {
   require_disjoint();
-  if (runner().device() == nullptr || is(Kind::objects)) {
+  if (runner().device() == nullptr || is(Conversion::Kind::objects)) {
     on_host();
     return {};
   }
@@ -93,8 +91,8 @@ void Route::on_host() const {
   }
   std::byte* const to = to_.settle();
   const std::byte* const from = from_.settle();
-  is(Kind::bytes) ? void(std::memcpy(to, from, count_ * conversion_.to_size))
-                  : conversion_.loop(to, from, count_);
+  is(Conversion::Kind::bytes) ? void(std::memcpy(to, from, count_ * conversion_.to_size))
+                              : conversion_.loop(to, from, count_);
 }
 
 Completion Route::enqueue() {
@@ -112,7 +110,10 @@ Completion Route::enqueue() {
   done.source_lifetime_ = lifetime_of(from_);
   for (HeldOperand* end : {&to_, &from_}) {
     const SourceLifetime lifetime = lifetime_of(*end);
-    if (lifetime == SourceLifetime::until_done) done.holds_[end == &to_ ? 0 : 1] = end->take_hold();
+    if (lifetime == SourceLifetime::until_done) {
+      end->lend_until(done.fence_);
+      done.holds_[end == &to_ ? 0 : 1] = end->take_hold();
+    }
     if (lifetime == SourceLifetime::until_done ||
         (lifetime != SourceLifetime::over && end->is_host_accessible()))
       done.waits_ = true;
@@ -137,12 +138,12 @@ bool Route::between_devices() const {
 
 bool Route::within_reach() const {
   Backend& device = *runner().device();
-  if (is(Kind::bytes)) {
+  if (is(Conversion::Kind::bytes)) {
     device.copy_between(*to_.device(), target(0), *from_.device(), source(0), count_ * conversion_.to_size,
                         runner().stream());
     return true;
   }
-  if (!is(Kind::scalars)) return false;
+  if (!is(Conversion::Kind::scalars)) return false;
   if (!roles_.reach.kernels) return !roles_.runs_at_source && fetch_then_convert();
   return device.convert(target(0), conversion_.to_type, source(0), conversion_.from_type, count_,
                         runner().stream());
@@ -150,11 +151,11 @@ bool Route::within_reach() const {
 
 bool Route::to_host() const {
   std::byte* const destination = to_.settle();
-  if (is(Kind::bytes)) {
+  if (is(Conversion::Kind::bytes)) {
     from_.device()->download(destination, source(0), count_ * conversion_.to_size, from_.stream());
     return true;
   }
-  if (is(Kind::scalars) && convert_then_download(destination)) return true;
+  if (is(Conversion::Kind::scalars) && convert_then_download(destination)) return true;
   for_each_piece([&](std::size_t first, std::size_t count) {
     read_converted(destination + first * conversion_.to_size, first, count);
     return true;
@@ -165,7 +166,7 @@ bool Route::to_host() const {
 bool Route::to_runner() const {
   Backend& device = *to_.device();
   const std::byte* const host = from_.settle();
-  if (host != nullptr && is(Kind::bytes)) {
+  if (host != nullptr && is(Conversion::Kind::bytes)) {
     device.upload(target(0), host, count_ * conversion_.to_size, to_.stream());
     return true;
   }
@@ -217,7 +218,7 @@ bool Route::fetch_then_convert() const {
 
 void Route::read_converted(void* into, std::size_t first, std::size_t count) const {
   const std::size_t bytes = count * conversion_.from_size;
-  if (is(Kind::bytes)) return from_.device()->read(into, source(first), bytes, from_.stream());
+  if (is(Conversion::Kind::bytes)) return from_.device()->read(into, source(first), bytes, from_.stream());
   std::vector<std::byte> unconverted(bytes);
   from_.device()->read(unconverted.data(), source(first), bytes, from_.stream());
   conversion_.loop(into, unconverted.data(), count);

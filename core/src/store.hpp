@@ -6,6 +6,7 @@
 #include "core/src/device.hpp"
 #include "core/src/heap.hpp"
 #include "core/src/ledger.hpp"
+#include "core/src/running_copies.hpp"
 #include "core/src/segment_table.hpp"
 #include "core/src/spin_lock.hpp"
 #include "core/src/stream_order.hpp"
@@ -14,7 +15,7 @@
 namespace berth::detail {
 
 /// The state that the parts of one allocator share, and the lock that guards it.
-struct Store {
+struct Store {  // NOLINT(clang-analyzer-optin.performance.Padding): the lock is padded on purpose.
   Store(std::shared_ptr<Backend> backend, std::size_t capacity)
       : device(std::move(backend), [this] { supervise_all_pins(); }),
         segments(device, capacity),
@@ -70,6 +71,7 @@ struct Store {
   SegmentTable segments;
   Heap heap;
   std::unique_ptr<StreamOrder> order;  ///< Null for a synchronous backend.
+  RunningCopies running_copies;
   Transits transits;
   Turnstile rebalancing;  ///< Taken before the lock, never under it.
 };

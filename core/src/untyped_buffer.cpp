@@ -83,6 +83,7 @@ UntypedBuffer::UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, void
     : allocator_(std::move(allocator)), bytes_(bytes) {
   if (outside == nullptr && bytes != 0)
     throw Error(ErrorCode::invalid_argument, "the memory to wrap is null");
+  if (allocator_ != nullptr && bytes != 0) allocator_->backend()->check_outside_memory(outside, bytes);
   wrapped_ = std::make_shared<OutsideMemory>(allocator_, outside);
   wrapped_->adopt(std::move(deleter));  // Last, so that after a failure the memory is still the caller's.
 }
@@ -105,6 +106,7 @@ void UntypedBuffer::resize(std::size_t bytes, const AllocateOptions& options) {
   // The stream is ordered as if the elements had moved, so that no program works only below the capacity.
   const HeldOperand held(resized, options.stream);
   if (bytes > bytes_) zero_from(bytes_, resized, options);
+  if (!options.stream && held.device() != nullptr) held.device()->synchronize({});
   bytes_ = bytes;
 }
 
@@ -119,12 +121,15 @@ void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::
   const std::size_t kept = std::min(bytes, bytes_);
   copy_bytes(to, from, kept);
   zero_from(kept, to, options);
+  if (!options.stream) fresh.allocator_->backend()->synchronize({});
   swap(fresh);
 }
 
-void UntypedBuffer::fill(std::span<const std::byte> element,
-                         Stream stream) {  // NOLINT(readability-make-member-function-const)
-  fill_operand(operand(), element, stream);
+// NOLINTNEXTLINE(readability-make-member-function-const): it changes the elements.
+void UntypedBuffer::fill(std::span<const std::byte> element, Stream stream) {
+  Operand elements = operand();
+  elements.after_all_uses = device_of(elements) == nullptr;  // The host has no stream to come after them.
+  fill_operand(elements, element, stream);
 }
 
 void UntypedBuffer::swap(UntypedBuffer& other) noexcept {

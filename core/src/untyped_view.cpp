@@ -21,14 +21,21 @@ class UntypedView::Ending {
 class Viewer {
  public:
   Viewer(const UntypedBuffer& buffer, const std::shared_ptr<AllocatorInterface>& where, Stream stream,
-         Access access)
-      : buffer_(buffer), where_(where), stream_(stream), access_(access), operand_(buffer.operand()) {}
+         Access access, bool after_all_uses = true)
+      : buffer_(buffer), where_(where), stream_(stream), access_(access), operand_(buffer.operand()) {
+    operand_.after_all_uses = after_all_uses;
+  }
 
   [[nodiscard]] UntypedView open(std::size_t alignment) {
     if (operand_.bytes == 0) return {};
     const bool is_for_host = where_ == nullptr || is_plain_host(*where_->backend());
     if (!(is_for_host ? show_to_host() : show_to_device())) show_copy(alignment);
-    if (is_for_host) view_.operand_ = {.location = {view_.address_}, .bytes = operand_.bytes};
+    if (is_for_host) {
+      view_.operand_ = {.location = {view_.address_}, .bytes = operand_.bytes};
+    } else {
+      view_.is_pointer_ = where_->backend()->traits().addressable;
+      view_.is_on_host_ = view_.is_pointer_ && device_of(view_.operand_)->traits().host_accessible;
+    }
     return std::move(view_);
   }
 
@@ -63,6 +70,7 @@ class Viewer {
     view_.hold_ = held.take_hold();
     view_.address_ = held.location().segment;
     view_.operand_ = operand_;
+    view_.operand_.after_all_uses = false;
     if (reach.streams) return true;
     where_->backend()->follow(stream_, *device, {});
     add_ending().finish = [device, user = where_->backend(), stream = lasting_stream()] {
@@ -87,7 +95,6 @@ class Viewer {
       view_.address_ = copy.location.segment = ending.host_copy.get();
     }
     view_.is_copy_ = true;
-    operand_.after_all_uses = true;
     copy_bytes(copy, operand_, operand_.bytes);
     if (access_ == Access::read) return;
     view_.hold_ = HeldOperand(operand_, std::nullopt).take_hold();
@@ -112,6 +119,11 @@ class Viewer {
   Operand operand_;
   UntypedView view_;
 };
+
+UntypedView UntypedBuffer::pin(Stream stream) const {
+  // On the host there is no stream to come after a running copy.
+  return Viewer(*this, allocator_, stream, Access::read_write, device_of(operand()) == nullptr).open(1);
+}
 
 UntypedView UntypedBuffer::view(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
                                 std::size_t alignment) const {
@@ -149,10 +161,18 @@ void UntypedView::close() {
   *this = {};
 }
 
+void* UntypedView::refuse_access() {
+  throw Error(ErrorCode::unsupported,
+              "this view is for a device, and the host cannot touch it: pass get() to a kernel, or take "
+              "view() or edit() with no arguments");
+}
+
 void UntypedView::swap(UntypedView& other) noexcept {
   std::swap(address_, other.address_);
   std::swap(operand_, other.operand_);
   std::swap(is_copy_, other.is_copy_);
+  std::swap(is_pointer_, other.is_pointer_);
+  std::swap(is_on_host_, other.is_on_host_);
   std::swap(hold_, other.hold_);
   std::swap(ending_, other.ending_);
 }

@@ -9,6 +9,7 @@ namespace {
 std::vector<Handle> fragmented(AllocatorInterface& memory, const std::vector<std::size_t>& sizes,
                                std::size_t stride) {
   std::vector<Handle> row;
+  row.reserve(sizes.size());
   for (const std::size_t size : sizes) row.push_back(memory.make_handle(size));
   memory.rebalance();
   std::sort(row.begin(), row.end(),

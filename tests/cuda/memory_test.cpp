@@ -127,7 +127,7 @@ TEST_F(Cuda, ManagedMemoryIsPrefetchedToEitherSide) {
     EXPECT_EQ(found, expected);
   }
   EXPECT_TRUE(holds(*memory, handle, 1));
-  EXPECT_EQ(code_of([&] { cuda::prefetch(make_allocator(backend, "direct")->make_handle(1)); }),
+  EXPECT_EQ(code_of([&] { cuda::prefetch(Buffer<int>(make_allocator(backend, "direct"), 1)); }),
             ErrorCode::unsupported);
 }
 

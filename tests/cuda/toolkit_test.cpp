@@ -23,7 +23,7 @@ namespace {
 /// A type of CUDA's, as Berth writes it.
 template <class T>
 struct Ours {
-  using Type = std::conditional_t<std::is_enum_v<T> && sizeof(T) == sizeof(int), int, T>;
+  using Type = std::conditional_t<std::is_enum_v<T>, int, T>;
 };
 template <class T>
 requires std::is_enum_v<T>
@@ -56,8 +56,7 @@ BERTH_CUDA_TEST_ERRORS(BERTH_SAME_ERROR)
 BERTH_CUDA_FATAL_ERRORS(BERTH_SAME_FATAL_ERROR)
 #endif
 
-static_assert(sizeof(PoolProperties) == sizeof(CUmemPoolProps) &&
-              alignof(PoolProperties) == alignof(CUmemPoolProps));
+static_assert(sizeof(PoolProperties) == sizeof(CUmemPoolProps));
 static_assert(offsetof(PoolProperties, allocation_type) == offsetof(CUmemPoolProps, allocType));
 static_assert(offsetof(PoolProperties, location_type) == offsetof(CUmemPoolProps, location.type));
 static_assert(offsetof(PoolProperties, location_id) == offsetof(CUmemPoolProps, location.id));

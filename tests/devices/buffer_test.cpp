@@ -118,6 +118,57 @@ TEST_P(Buffers, AResizeInPlaceIsOrderedAsOneThatMovesIs) {
   EXPECT_THAT(seen, ElementsAre(7, 7));
 }
 
+TEST_P(Buffers, AResizeWithNoStreamIsReadyForEveryStream) {
+  Buffer<int> buffer(memory, 4);
+  const Stream stream = late_stream(memory);
+  buffer.fill(7, stream);
+  buffer.resize(1);
+  if (GetParam() != "host") device_of(memory).delay({});
+  buffer.resize(4, {.zeroed = true});
+  std::array<int, 4> seen{};
+  copy(seen, buffer, stream);
+  EXPECT_THAT(seen, ElementsAre(7, 0, 0, 0));
+}
+
+TEST_P(Buffers, AHostBufferWaitsForCopiesThatAreStillRunning) {
+  const Buffer<int> source = buffer_of(memory, std::vector<int>(2, 4));
+  std::array<int, 2> array{};
+  for (const bool is_wrapped : {false, true}) {
+    const auto host = make_allocator("host", "caching");
+    Buffer<int> target =
+        is_wrapped ? Buffer<int>::wrap(host, array.data(), 2) : Buffer<int>(host, 2, {.zeroed = true});
+    const Completion running = copy(target, source, late_stream(memory));
+    target.resize(3, {.zeroed = true});
+    EXPECT_THAT(contents(target), ElementsAre(4, 4, 0));
+
+    Buffer<int> back(memory, 3);
+    Completion upload = copy(back, target, late_stream(memory));
+    target.edit()[0] = 9;
+    upload.wait();
+    EXPECT_THAT(contents(back), ElementsAre(4, 4, 0));
+  }
+}
+
+TEST_P(Buffers, TheHostIsRefusedAViewThatItCannotTouch) {
+  Buffer<int> buffer(memory, 1, {.zeroed = true});
+  const BackendTraits& traits = memory->backend()->traits();
+  EXPECT_EQ(code_of([&] { return buffer.pin().begin(); }) == ErrorCode::unsupported, !traits.host_accessible);
+  EXPECT_EQ(code_of([&] { return buffer.pin().data(); }) == ErrorCode::unsupported, !traits.addressable);
+}
+
+TEST_P(Buffers, OutsideMemoryThatIsTooShortIsRefusedByADriver) {
+  if (GetParam() == "host" || GetParam() == "fake") GTEST_SKIP() << "it has no driver to ask";
+  Backend& backend = *memory->backend();
+  void* const outside = backend.allocate(4_MiB, 256);
+  // Far enough past the end that no other allocation is there.
+  constexpr std::size_t count = std::size_t{1} << 40U;
+  const Buffer<float> source(memory, 1);
+  EXPECT_EQ(code_of([&] { return Buffer<int>::wrap(memory, outside, count); }), ErrorCode::invalid_argument);
+  EXPECT_EQ(code_of([&] { copy(Span<int>(memory->backend(), outside, count), source); }),
+            ErrorCode::invalid_argument);
+  backend.deallocate(outside, 4_MiB, {});
+}
+
 TEST_P(Buffers, AnAdoptedTemporaryLastsUntilItsCopyIsDone) {
   std::array<int, 2> host{1, 2};
   Buffer<int> target(memory, 2);

@@ -84,8 +84,6 @@ TEST_P(Between, AViewShowsTheElementsAndWritesThemBack) {
   buffer.fill(5, late_stream(here));
   const Stream stream = late_stream(there);
   {
-    // On one backend the order of two streams is the user's to keep.
-    if (there->backend()->reach(*here->backend()).streams) static_cast<void>(contents(buffer));
     const View<int> view = buffer.edit(there, stream);
     std::array<int, 4> seen{};
     there->backend()->read(seen.data(), {view.get()}, sizeof(seen), stream);
@@ -192,7 +190,7 @@ TEST_P(Copying, TakesHandlesPinsRawBlocksAndOutsideMemory) {
   copy<float, double>(handle, input.data(), 3, stream);
   copy<double, float>(pin, handle, 3, stream);
   copy<int, double>(Span<int>(*memory, raw), pin, 3, stream);
-  copy(Span<int>(backend, outside, 3), Span<int>(*memory, raw), 3, stream);
+  copy(Span<int>(backend, outside, 3), Span<int>(memory, raw), stream);
   copy(output, Span<const int>(backend, outside, 3), 3, stream);
   EXPECT_THAT(output, ElementsAre(1, -2, 3));
   // Unlike `record_stream`, a copy does not oblige the stream to last.

@@ -29,7 +29,7 @@ Offer probe(const Registry& registry, const BackendInfo& backend) {
   return offer;
 }
 
-Json describe(const std::vector<OptionInfo>& options) {
+Json json_of(const std::vector<OptionInfo>& options) {
   Json json = Json::array();
   for (const OptionInfo& option : options) {
     json.push_back({{"name", option.name},
@@ -41,11 +41,11 @@ Json describe(const std::vector<OptionInfo>& options) {
   return json;
 }
 
-Json describe(const Offer& offer) {
+Json json_of(const Offer& offer) {
   Json json{{"name", offer.backend.name},
             {"summary", offer.backend.summary},
             {"why_missing", or_null(offer.why_missing)},
-            {"options", describe(offer.backend.options)},
+            {"options", json_of(offer.backend.options)},
             {"devices", Json::array()},
             {"policies", Json::array()}};
   for (const DeviceInfo& device : offer.devices)
@@ -55,7 +55,7 @@ Json describe(const Offer& offer) {
                                 {"summary", policy.summary},
                                 {"needs_capacity", policy.needs_capacity},
                                 {"needs_handles", policy.moves_blocks},
-                                {"options", describe(policy.options)}});
+                                {"options", json_of(policy.options)}});
   }
   return json;
 }
@@ -114,7 +114,7 @@ ExitStatus list(const Context& context) {
     return ExitStatus::done;
   }
   Json json;
-  for (const Offer& offer : offers) json["backends"].push_back(describe(offer));
+  for (const Offer& offer : offers) json["backends"].push_back(json_of(offer));
   print(context.out, json);
   return ExitStatus::done;
 }

@@ -37,6 +37,11 @@ void prefetch(const Span<T>& elements, Side side = Side::device, Stream stream =
   detail::prefetch_operand(elements.operand(), side, stream);
 }
 
+template <detail::HasSpan Owner>
+void prefetch(const Owner& buffer, Side side = Side::device, Stream stream = {}) {
+  prefetch(buffer.span(), side, stream);
+}
+
 inline void prefetch(const Handle& handle, Side side = Side::device, Stream stream = {}) {
   prefetch(Span<std::byte>(handle), side, stream);
 }

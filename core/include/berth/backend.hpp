@@ -71,6 +71,10 @@ class Backend {
   /// Copies to the host after the work on `stream`, and returns when that is done.
   virtual void read(void* to, Location from, std::size_t bytes, Stream stream);
 
+  /// Throws `Error` with `invalid_argument` if it can tell that memory from outside Berth is not of its kind,
+  /// or has fewer `bytes`.
+  virtual void check_outside_memory(const void* memory, std::size_t bytes);
+
   // Streams, for asynchronous backends.
 
   /// Checks that a stream can take work, and identifies it. By default its handle is its id.

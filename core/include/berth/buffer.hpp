@@ -15,9 +15,10 @@ namespace berth {
 /// An array on any backend, held by a Handle, so that a rebalance may move it. Move-only.
 ///
 /// Const members may be called from many threads at once. A member that throws leaves the buffer as it was:
-/// `OutOfMemory`, or `Error` with `size_overflow`, `invalid_argument` or what the backend throws. Where
-/// `AllocateOptions` are taken, the result is ready in the order of their stream, and new elements are
-/// uninitialised unless they say `zeroed`.
+/// `OutOfMemory`, or `Error` with `size_overflow`, `invalid_argument` or what the backend throws.
+///
+/// New elements are uninitialised unless the `AllocateOptions` say `zeroed`. The result is ready in the order
+/// of their stream, a stream of the new block's backend. With none, `resize` and `migrate` wait on the host.
 template <class T>
 class Buffer {
   static_assert(std::is_trivially_copyable_v<T> && !std::is_const_v<T>,
@@ -39,7 +40,8 @@ class Buffer {
   [[nodiscard]] static Buffer wrap(std::shared_ptr<AllocatorInterface> allocator, void* memory,
                                    std::size_t count, std::function<void(void*)> deleter = {}) {
     Buffer buffer;
-    buffer.untyped_ = {std::move(allocator), memory, bytes_for(count), std::move(deleter)};
+    buffer.untyped_ =
+        detail::UntypedBuffer(std::move(allocator), memory, bytes_for(count), std::move(deleter));
     return buffer;
   }
   /// Borrows host memory. With no allocator the buffer can grow only after `migrate`.
@@ -78,18 +80,17 @@ class Buffer {
     untyped_.fill(std::as_bytes(std::span(&value, 1)), stream);
   }
 
-  /// For work on a stream of its own backend. Never a copy.
-  View<T> pin(Stream stream = {}) { return edit(allocator(), stream); }
-  View<const T> pin(Stream stream = {}) const { return view(allocator(), stream); }
+  /// For work on a stream of its own backend. Never a copy, and it waits for no other stream.
+  View<T> pin(Stream stream = {}) { return View<T>(untyped_.pin(stream)); }
+  View<const T> pin(Stream stream = {}) const { return View<const T>(untyped_.pin(stream)); }
 
   /// For reading on a stream of the backend of `where`, which supplies the room if a copy is needed; with
-  /// none, on the host. Unless the buffer's own backend shares that stream, it waits for the uses on all of
-  /// its own. Do not change the buffer while the view is open.
+  /// none, on the host. It comes after the buffer's uses on every stream. Do not change the buffer meanwhile.
   View<const T> view(const std::shared_ptr<AllocatorInterface>& where = nullptr, Stream stream = {}) const {
     return View<const T>(untyped_.view(where, stream, alignof(T)));
   }
-  /// The same for reading and writing. If the view is a copy or a mapping, any other use of the elements
-  /// throws `Error` with `being_edited` until it ends.
+  /// The same for reading and writing. If the view is a copy or a mapping, the other members that use the
+  /// elements throw `Error` with `being_edited` until it ends.
   View<T> edit(const std::shared_ptr<AllocatorInterface>& where = nullptr, Stream stream = {}) {
     return View<T>(untyped_.edit(where, stream, alignof(T)));
   }

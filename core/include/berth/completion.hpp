@@ -64,7 +64,7 @@ class Completion {
   void let_go() noexcept;
 
   std::unique_ptr<detail::Engine, DropEngine> engine_;  ///< That of the end on whose stream it runs, if any.
-  std::unique_ptr<Fence> fence_;                        ///< Null once it is done.
+  std::shared_ptr<Fence> fence_;                        ///< Null once it is done.
   std::array<detail::Hold, 2> holds_;  ///< On ends whose allocator knows nothing of that stream.
   SourceLifetime source_lifetime_ = SourceLifetime::over;
   bool waits_ = false;

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 #include <type_traits>
+#include <utility>
 
 #include <berth/completion.hpp>
 #include <berth/detail/conversion.hpp>
@@ -27,10 +28,17 @@ template <class T, class End>
                   "berth::copy: a void* does not say whose memory it is; pass the Handle, the Pin, "
                   "Span<T>(allocator, block), or a typed pointer to host memory");
   } else if constexpr (!std::is_void_v<T>) {
+    static_assert(std::is_constructible_v<Span<T>, End&>,
+                  "berth::copy: an end's elements are not of the type that was written, or it is const, or "
+                  "it is no Buffer, View, Span, Handle, Pin, pointer or contiguous container");
     return Span<T>(end);
   } else if constexpr (std::is_same_v<Bare, Handle> || std::is_same_v<Bare, Pin>) {
     static_assert(!std::is_void_v<T>, "berth::copy: a Handle or a Pin has no type; write copy<T, U>");
   } else {
+    static_assert(
+        requires { Span(end); },
+        "berth::copy: an end must be a Buffer, a View, a Span, a Handle, a Pin, a pointer or a contiguous "
+        "container");
     return Span(end);
   }
 }
@@ -70,6 +78,16 @@ Completion copy(Destination&& destination, Source&& source, std::size_t count, S
     if (done.source_lifetime() == SourceLifetime::until_done) done.wait();
   }
   return done;
+}
+
+/// The same for all of the source's elements. A bare pointer cannot be the source.
+template <class T = void, class U = void, class Destination, class Source>
+requires(!std::is_pointer_v<std::remove_cvref_t<Source>>) Completion
+    copy(Destination&& destination, Source&& source, Stream stream = {}) {
+  const std::size_t count =
+      detail::as_span<std::conditional_t<std::is_void_v<U>, void, const U>>(source).size();
+  return berth::copy<T, U>(std::forward<Destination>(destination), std::forward<Source>(source), count,
+                           stream);
 }
 
 }  // namespace berth

@@ -3,6 +3,7 @@
 #include <concepts>
 #include <cstddef>
 #include <iterator>
+#include <memory>
 #include <type_traits>
 
 #include <berth/detail/operand.hpp>
@@ -39,7 +40,7 @@ class Span {
   using element_type = T;  // NOLINT(readability-identifier-naming): the standard library's name.
 
   /// Host memory. A device's pointer needs one of the forms below, which say whose it is.
-  explicit Span(T* host, std::size_t count = unlimited) : Span(nullptr, host, count) {}
+  explicit Span(T* host, std::size_t count = unlimited) : Span(static_cast<Backend*>(nullptr), host, count) {}
   template <detail::HostContainer Container>
   requires detail::AddsConst<detail::ContainerElement<Container>, T>
   explicit Span(Container& host) : Span(std::data(host), std::size(host)) { holds_objects_ = true; }
@@ -51,8 +52,11 @@ class Span {
       : operand_{.allocator = &allocator,
                  .location = {const_cast<void*>(block)},
                  .bytes = allocator.size_of(block)} {}
+  Span(const std::shared_ptr<AllocatorInterface>& allocator, const void* block) : Span(*allocator, block) {}
   /// Memory from outside Berth, in the backend's currency: a `cl_mem`, or a pointer from `cudaMalloc`.
   Span(Backend& backend, const void* memory, std::size_t count) : Span(&backend, memory, count) {}
+  Span(const std::shared_ptr<Backend>& backend, const void* memory, std::size_t count)
+      : Span(*backend, memory, count) {}
 
   template <detail::AddsConst<T> U>
   // NOLINTNEXTLINE(google-explicit-constructor): as a pointer converts.

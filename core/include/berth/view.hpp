@@ -20,15 +20,17 @@ class [[nodiscard]] View {
   /// In the currency of the backend that the view is for.
   [[nodiscard]] void* get() const noexcept { return untyped_.address(); }
   [[nodiscard]] std::size_t size() const noexcept { return untyped_.operand().bytes / sizeof(T); }
+  [[nodiscard]] bool empty() const noexcept { return size() == 0; }
   /// For `copy`.
   [[nodiscard]] Span<T> span() const noexcept { return Span<T>(untyped_.operand()); }
   [[nodiscard]] bool is_copy() const noexcept { return untyped_.is_copy(); }
 
-  // These are for views on the host, and `data` also for CUDA kernels.
-  [[nodiscard]] T* data() const noexcept { return static_cast<T*>(get()); }
-  [[nodiscard]] T* begin() const noexcept { return data(); }
-  [[nodiscard]] T* end() const noexcept { return data() + size(); }
-  [[nodiscard]] T& operator[](std::size_t index) const noexcept { return data()[index]; }
+  /// For the host or a CUDA kernel. For a `cl_mem` it throws `Error` with `unsupported`.
+  [[nodiscard]] T* data() const { return static_cast<T*>(untyped_.as_pointer()); }
+  // These throw that unless the host can touch the elements.
+  [[nodiscard]] T* begin() const { return static_cast<T*>(untyped_.on_host()); }
+  [[nodiscard]] T* end() const { return begin() + size(); }
+  [[nodiscard]] T& operator[](std::size_t index) const { return begin()[index]; }
 
   /// Ends the view early, and waits for any write back. If that fails, it throws and the view stays open.
   /// The destructor can only tell the error handler.

@@ -23,6 +23,9 @@ class UntypedView {
   ~UntypedView();
 
   [[nodiscard]] void* address() const noexcept { return address_; }
+  /// These throw `Error` with `unsupported` if it is no address, or none that the host can touch.
+  [[nodiscard]] void* as_pointer() const { return is_pointer_ ? address_ : refuse_access(); }
+  [[nodiscard]] void* on_host() const { return is_on_host_ ? address_ : refuse_access(); }
   [[nodiscard]] const Operand& operand() const noexcept { return operand_; }
   [[nodiscard]] bool is_copy() const noexcept { return is_copy_; }
   void close();
@@ -31,11 +34,14 @@ class UntypedView {
   friend class UntypedBuffer;
   friend class Viewer;
 
+  [[noreturn]] static void* refuse_access();
   void swap(UntypedView& other) noexcept;
 
   void* address_ = nullptr;
   Operand operand_{.bytes = 0};
   bool is_copy_ = false;
+  bool is_pointer_ = true;
+  bool is_on_host_ = true;
   Hold hold_;
   std::shared_ptr<Ending> ending_;
 };
@@ -67,6 +73,7 @@ class UntypedBuffer {
   void rehouse(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
                const AllocateOptions& options);
   void fill(std::span<const std::byte> element, Stream stream);
+  [[nodiscard]] UntypedView pin(Stream stream) const;
   /// `where` is null for the host.
   [[nodiscard]] UntypedView view(const std::shared_ptr<AllocatorInterface>& where, Stream stream,
                                  std::size_t alignment) const;
