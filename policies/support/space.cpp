@@ -2,10 +2,8 @@
 
 namespace berth::detail {
 
-using Kind = Range::Kind;
-
 Space::Space(const SegmentSource& source) : alignment_(source.alignment()), holes_(source.capacity()) {
-  last_wall_.kind = Kind::wall;
+  last_wall_.kind = Range::Kind::wall;
   order_.push_back(last_wall_);
 }
 
@@ -22,8 +20,8 @@ const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
     source.release(segment.id);
     throw;
   }
-  segments_[segment.id] = {segment, &link(last_wall_, Kind::wall, segment.id, 0, 0)};
-  holes_.insert(link(last_wall_, Kind::hole, segment.id, 0, segment.size));
+  segments_[segment.id] = {segment, &link(last_wall_, Range::Kind::wall, segment.id, 0, 0)};
+  holes_.insert(link(last_wall_, Range::Kind::hole, segment.id, 0, segment.size));
   total_bytes_ += segment.size;
   return *segments_[segment.id].wall;
 }
@@ -31,7 +29,7 @@ const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
 void Space::remove_segment(SegmentId segment) noexcept {
   Range& wall = *std::exchange(segments_[segment].wall, nullptr);
   Range& hole = wall.after();
-  assert(hole.kind == Kind::hole && spans_its_segment(hole));
+  assert(hole.kind == Range::Kind::hole && spans_its_segment(hole));
   total_bytes_ -= hole.size;
   holes_.erase(hole);
   unlink(hole);
@@ -58,9 +56,9 @@ std::optional<Placement> Space::resize(Range& block, std::size_t size) {
   ranges_.reserve(spare_wanted_);
   Range& after = block.after();
   if (size < block.size) {
-    make_hole(link(after, Kind::vacated, block.segment, block.offset + size, block.size - size));
+    make_hole(link(after, Range::Kind::vacated, block.segment, block.offset + size, block.size - size));
   } else if (const std::size_t added = size - block.size; added != 0) {
-    if (after.kind != Kind::hole || after.size < added) return std::nullopt;
+    if (after.kind != Range::Kind::hole || after.size < added) return std::nullopt;
     holes_.erase(after);
     after.offset += added;
     after.size -= added;
@@ -78,15 +76,16 @@ std::size_t Space::largest_free(const BlockView& blocks) const {
     std::size_t largest;
 
     [[nodiscard]] bool is_cached(const Range& range) const {
-      return range.kind == Kind::block && blocks.mobility(range.block) == Mobility::cached;
+      return range.kind == Range::Kind::block && blocks.mobility(range.block) == Mobility::cached;
     }
 
     /// Measures the run of holes and cached blocks, if `block` is its first block.
     void measure_from(const Range& block) {
-      const Range* range = block.before().kind == Kind::hole ? &block.before() : &block;
+      const Range* range = block.before().kind == Range::Kind::hole ? &block.before() : &block;
       if (is_cached(range->before())) return;
       std::size_t size = 0;
-      for (; range->kind == Kind::hole || is_cached(*range); range = &range->after()) size += range->size;
+      for (; range->kind == Range::Kind::hole || is_cached(*range); range = &range->after())
+        size += range->size;
       largest = std::max(largest, size);
     }
   };

@@ -5,8 +5,6 @@
 namespace berth::detail {
 namespace {
 
-using Kind = Range::Kind;
-
 /// How far a destination may have drifted from its anchor, through other threads' allocations.
 constexpr std::size_t most_steps_from_anchor = 8;
 
@@ -33,19 +31,21 @@ void Space::end_moves(std::span<const Move> moves, std::size_t copied) noexcept 
 
 bool Space::relocate(Range& block, const Placement& to, Range& anchor, std::size_t most_steps) noexcept {
   // The anchor's record may have been reused since the plan. Any range before the destination will do.
-  if (anchor.kind == Kind::spare || anchor.segment != to.segment || anchor.offset > to.offset) return false;
+  if (anchor.kind == Range::Kind::spare || anchor.segment != to.segment || anchor.offset > to.offset)
+    return false;
   Range* first = &anchor;
   for (std::size_t steps = 0; first->end() <= to.offset; ++steps) {
     first = &first->after();
-    if (first->kind == Kind::wall || steps == most_steps) return false;
+    if (first->kind == Range::Kind::wall || steps == most_steps) return false;
   }
   const std::size_t end = to.offset + block.size;
   for (const Range* range = first;; range = &range->after()) {
-    if (range->kind != Kind::hole && range->kind != Kind::vacated && range != &block) return false;
+    if (range->kind != Range::Kind::hole && range->kind != Range::Kind::vacated && range != &block)
+      return false;
     if (range->end() >= end) break;
   }
 
-  Range& old_place = link(block, Kind::vacated, block.segment, block.offset, block.size);
+  Range& old_place = link(block, Range::Kind::vacated, block.segment, block.offset, block.size);
   file(old_place);
   order_.erase(RangeOrder::s_iterator_to(block));
   block.segment = to.segment;
@@ -75,11 +75,11 @@ void Space::insert_into_free(Range& first, Range& block) noexcept {
 }
 
 void Space::file(Range& range) noexcept {
-  range.kind == Kind::hole ? holes_.insert(range) : vacated_.push_back(range);
+  range.kind == Range::Kind::hole ? holes_.insert(range) : vacated_.push_back(range);
 }
 
 void Space::unfile(Range& range) noexcept {
-  if (range.kind == Kind::hole) {
+  if (range.kind == Range::Kind::hole) {
     holes_.erase(range);
   } else {
     vacated_.erase(RangePeers::s_iterator_to(range));
