@@ -15,7 +15,7 @@ class OnDevice : public ::testing::Test {
     }
     backend = spec == "fake" ? std::make_shared<FakeDevice>() : make_backend(spec);
     device = TestDevice::of(backend);
-    memory = make_allocator(backend, policy + ":capacity=8MiB");
+    memory = make_allocator(backend, policy);
     all = memory->available();
   }
 
@@ -59,7 +59,7 @@ class OnDevice : public ::testing::Test {
 /// A backend and a policy.
 class AnyPolicy : public OnDevice, public ::testing::WithParamInterface<std::pair<std::string, std::string>> {
  protected:
-  void SetUp() override { start(GetParam().first, GetParam().second); }
+  void SetUp() override { start(GetParam().first, GetParam().second + ":capacity=1MiB"); }
 };
 
 TEST_P(AnyPolicy, ABlockFreedOnOneStreamIsNotOverwrittenEarlyByAnother) {
@@ -141,7 +141,7 @@ class TwoStreams : public OnDevice,
                    public ::testing::WithParamInterface<std::tuple<std::string, Kind, Kind>> {
  protected:
   void SetUp() override {
-    start(std::get<0>(GetParam()), "compacting");
+    start(std::get<0>(GetParam()), "compacting:capacity=4MiB");
     if (memory == nullptr) return;
     first = make_stream(std::get<1>(GetParam()));
     second = make_stream(std::get<2>(GetParam()));
