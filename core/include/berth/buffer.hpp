@@ -37,11 +37,10 @@ class Buffer {
   /// Wraps memory from outside Berth, of the kind that `allocator` gives: a `cl_mem`, say. It never moves.
   /// With a deleter it is adopted, and else it must outlive the buffer and its views. Growing or migrating
   /// leaves it for a block of the allocator's. Letting go of it waits for the work that has used it.
-  [[nodiscard]] static Buffer wrap(std::shared_ptr<AllocatorInterface> allocator, void* memory,
+  [[nodiscard]] static Buffer wrap(const std::shared_ptr<AllocatorInterface>& allocator, void* memory,
                                    std::size_t count, std::function<void(void*)> deleter = {}) {
     Buffer buffer;
-    buffer.untyped_ =
-        detail::UntypedBuffer(std::move(allocator), memory, bytes_for(count), std::move(deleter));
+    buffer.untyped_ = detail::UntypedBuffer(allocator, memory, bytes_for(count), std::move(deleter));
     return buffer;
   }
   /// Borrows host memory. With no allocator the buffer can grow only after `migrate`.
