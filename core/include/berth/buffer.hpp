@@ -70,8 +70,8 @@ class Buffer {
     if (size() != capacity()) migrate(allocator(), options);
   }
   /// Moves the contents, as every stream leaves them, to a block of `allocator`, on any backend.
-  void migrate(std::shared_ptr<AllocatorInterface> allocator, const AllocateOptions& options = {}) {
-    untyped_.rehouse(std::move(allocator), size_bytes(), aligned(options));
+  void migrate(const std::shared_ptr<AllocatorInterface>& allocator, const AllocateOptions& options = {}) {
+    untyped_.rehouse(allocator, size_bytes(), aligned(options));
   }
 
   /// Enqueues setting every element.
