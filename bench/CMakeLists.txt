@@ -1,26 +1,52 @@
+find_package(nlohmann_json 3.9 REQUIRED GLOBAL)
 find_package(ZLIB REQUIRED)
+find_path(BERTH_RAPIDJSON_HEADERS rapidjson/reader.h REQUIRED)
 
 add_library(
   berth_bench STATIC
   baselines/torch.cpp
   baselines/torch_expandable.cpp
   baselines/torch_pools.cpp
-  replay/comparison.cpp
+  explain/advice.cpp
+  explain/breakdown.cpp
+  explain/comparison.cpp
+  explain/diagnosis.cpp
+  explain/figures.cpp
+  explain/json.cpp
+  explain/shortfall.cpp
+  explain/summary.cpp
   replay/fit.cpp
+  replay/layout_recorder.cpp
   replay/replay.cpp
+  replay/replay_streams.cpp
   replay/setup.cpp
+  trace/address_events.cpp
+  trace/call_site.cpp
   trace/csv_fields.cpp
   trace/csv_reader.cpp
   trace/csv_table.cpp
+  trace/csv_writer.cpp
   trace/input_file.cpp
+  trace/layout.cpp
+  trace/lifetimes.cpp
+  trace/output_file.cpp
   trace/pickle.cpp
+  trace/pickle_writer.cpp
+  trace/profile_reader.cpp
+  trace/profile_scan.cpp
   trace/read_trace.cpp
   trace/recording_heading.cpp
+  trace/rmm_reader.cpp
   trace/snapshot_reader.cpp
-  trace/trace_builder.cpp)
+  trace/snapshot_writer.cpp
+  trace/static_instance.cpp
+  trace/trace_builder.cpp
+  trace/utf16.cpp
+  workloads/workloads.cpp)
 berth_target_defaults(berth_bench)
-set_target_properties(berth_bench PROPERTIES POSITION_INDEPENDENT_CODE ON)
-target_link_libraries(berth_bench PUBLIC berth::check PRIVATE ZLIB::ZLIB Threads::Threads)
+set_target_properties(berth_bench PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
+target_include_directories(berth_bench SYSTEM PRIVATE ${BERTH_RAPIDJSON_HEADERS})
+target_link_libraries(berth_bench PUBLIC berth::check nlohmann_json::nlohmann_json PRIVATE ZLIB::ZLIB Threads::Threads)
 
 if(BERTH_BUILD_BENCHMARKS)
   add_subdirectory(suites)

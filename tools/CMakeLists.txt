@@ -1,18 +1,29 @@
 find_package(CLI11 2.1 REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED)
+
+include(berth/report/embed.cmake)
+berth_embed_report(${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 # All but main() is a library, so that tests can run the command in their own process.
 add_library(
   berth_cli STATIC
+  berth/answers.cpp
   berth/check_command.cpp
   berth/command_line.cpp
   berth/compare_command.cpp
+  berth/inspect_command.cpp
   berth/list_command.cpp
   berth/progress_line.cpp
+  berth/replay_commands.cpp
+  berth/report/address_map.cpp
+  berth/report/picture.cpp
+  berth/report/report.cpp
   berth/table.cpp
-  berth/trace_commands.cpp)
+  berth/write_commands.cpp)
 berth_target_defaults(berth_cli)
-target_link_libraries(berth_cli PUBLIC berth_bench PRIVATE CLI11::CLI11 nlohmann_json::nlohmann_json)
+# Parsing the JSON library takes longer than most files that use it.
+set_target_properties(berth_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+target_include_directories(berth_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(berth_cli PUBLIC berth_bench PRIVATE CLI11::CLI11)
 
 add_executable(berth_command berth/main.cpp)
 add_executable(berth::command ALIAS berth_command)

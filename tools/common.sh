@@ -7,7 +7,8 @@ python=$root/build-python/conda/bin/python
 # Debian's names.
 # shellcheck disable=SC2034
 {
-  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers zlib1g-dev)
+  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers rapidjson-dev
+    zlib1g-dev)
   test_packages=(libgtest-dev libgmock-dev ocl-icd-opencl-dev pocl-opencl-icd)
   bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev pocl-opencl-icd)
   package_packages=(clang dpkg-dev file git pkg-config)
@@ -52,6 +53,7 @@ require_micromamba() {
 # Fetches a Python with PyTorch, NumPy and the Python tools. It fails if there is no micromamba.
 install_python() {
   local conda=(python=3.12 pytorch-cpu=2.13 numpy=2.5 pip) wheels=(mypy==2.5.0 nanobind==3.1.0 pytest==9.2.0 ruff==0.17.8)
+  wheels+=(playwright==1.66.1)
   local versions=$root/build-python/versions
   [[ $(cat "$versions" 2>/dev/null) != "${conda[*]} ${wheels[*]}" ]] || return 0
   require_micromamba

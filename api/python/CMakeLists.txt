@@ -1,5 +1,4 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
-find_package(nlohmann_json 3.9 REQUIRED)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind 3.1 REQUIRED CONFIG)
@@ -17,7 +16,7 @@ nanobind_add_module(
   native/policies.cpp
   native/traces.cpp)
 berth_target_defaults(berth_python)
-target_link_libraries(berth_python PRIVATE berth_bench nlohmann_json::nlohmann_json)
+target_link_libraries(berth_python PRIVATE berth_bench)
 # So that a Berth which another library in the process has linked stays apart from this one.
 target_link_options(berth_python PRIVATE -Wl,--exclude-libs,ALL)
 set_target_properties(berth_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 5)

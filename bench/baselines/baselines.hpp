@@ -11,6 +11,7 @@ namespace berth::bench {
 
 /// The policy that others are measured against.
 inline constexpr std::string_view reference_policy = "torch";
+inline constexpr std::string_view expandable_policy = "torch-expandable";
 
 /// Registers the models of other allocators.
 inline void add_baselines(Registry& registry) {
@@ -21,7 +22,7 @@ inline void add_baselines(Registry& registry) {
 /// Whether a policy is there to be compared with, not to be recommended. `direct`, and its like over a
 /// driver's pool, waste nothing only because they leave every placement, and its cost, to the backend.
 [[nodiscard]] inline bool is_baseline(const PolicyInfo& policy) noexcept {
-  return policy.name == reference_policy || policy.name == "torch-expandable" || policy.name == "direct" ||
+  return policy.name == reference_policy || policy.name == expandable_policy || policy.name == "direct" ||
          policy.uses_backend_pool;
 }
 

@@ -56,13 +56,9 @@ class Search {
 
   /// The run's figures, or none if it did not complete.
   [[nodiscard]] std::optional<Stats> attempt(std::size_t capacity) const {
-    try {
-      const ReplayResult result = replay(trace_, *setup_.with_capacity(capacity).make_allocator(),
-                                         {.raw = options_.raw, .stop_at_failure = true});
-      return result.succeeded() ? std::optional(result.stats) : std::nullopt;
-    } catch (const OutOfMemory&) {
-      return std::nullopt;
-    }
+    const ReplayResult result =
+        replay(trace_, setup_.with_capacity(capacity), {.raw = options_.raw, .stop_at_failure = true});
+    return result.succeeded() ? std::optional(result.stats) : std::nullopt;
   }
 
   /// A step that passes where the one below it fails, by doubling and then halving.

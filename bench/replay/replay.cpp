@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "api/check/pattern.hpp"
+#include "bench/replay/replay_streams.hpp"
 #include "core/src/engine.hpp"
 #include "core/src/text.hpp"
 
@@ -19,6 +20,7 @@ class Replayer {
         options_(options),
         gives_handles_(!options.raw && !trace.tells_bindings),
         has_recorded_capacity_(trace.recording && trace.recording->capacity == allocator.snapshot().capacity),
+        streams_(allocator, trace.streams.size()),
         slots_(trace.slots) {}
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
@@ -33,11 +35,11 @@ class Replayer {
     for (const Event& event : trace_.events) {
       // With many blocks live, waiting for a slot would be counted as the allocator's time.
       __builtin_prefetch(slots_.data() + trace_.events[std::min(done + 8, trace_.events.size() - 1)].slot);
+      if (options_.before_event) options_.before_event(done);
       try {
         play(event, done);
       } catch (const OutOfMemory& error) {
-        if (result_.failed_allocations++ == 0)
-          result_.first_failure = "event " + std::to_string(done + 1) + ": " + error.what();
+        note_failure(done, error);
       }
       ++done;
       if (options_.stop_at_failure && result_.failed_allocations != 0) break;
@@ -47,6 +49,7 @@ class Replayer {
     }
     const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
     result_.ns_per_event = elapsed.count() / static_cast<double>(std::max<std::size_t>(done, 1));
+    if (options_.before_event) options_.before_event(unlimited);
     result_.stats = allocator_.stats();
     for (Slot& slot : slots_) free(slot);
     return result_;
@@ -58,28 +61,28 @@ class Replayer {
     void* raw = nullptr;
     std::size_t bytes = 0;  ///< That hold the pattern.
     std::size_t seed = 0;
+    Stream stream;  ///< Where it was allocated, and so where its pattern is written and read.
     std::vector<Pin> pins;
-
-    /// One thread replays, so a Handle's present address is as good as a pin.
-    [[nodiscard]] void* address() const { return raw != nullptr ? raw : *handle; }
   };
 
-  /// A synchronous backend takes any value for a stream, and passes it on to policies that care.
-  [[nodiscard]] Stream stream_of(const Event& event) const noexcept {
-    return backend_.traits().asynchronous ? Stream()
-                                          : Stream(reinterpret_cast<void*>(std::uintptr_t{event.stream}));
+  void note_failure(std::size_t index, const OutOfMemory& error) {
+    if (result_.failed_allocations++ != 0) return;
+    result_.first_failed_event = index;
+    result_.first_failure = "event " + std::to_string(index + 1) + ": " + error.what();
   }
 
+  [[nodiscard]] Stream stream_of(const Event& event) const noexcept { return streams_[event.stream]; }
+
   [[nodiscard]] AllocateOptions options_of(const Event& event) const noexcept {
-    const std::size_t alignment = event.alignment_log2 == 0 ? 0 : std::size_t{1} << event.alignment_log2;
-    return {.alignment = alignment, .stream = stream_of(event)};
+    return {.alignment = event.alignment(), .stream = stream_of(event)};
   }
 
   void play(const Event& event, std::size_t index) {
     if (event.op == Event::Op::allocate) return allocate(event, index);
     if (event.op == Event::Op::free) return free(slots_[event.slot]);
     if (event.op == Event::Op::resize) return resize(event);
-    if (event.op >= Event::Op::shortage) return call(event);
+    if (event.op == Event::Op::use) return use(slots_[event.slot], stream_of(event));
+    if (!event.has_block()) return call(event);
     if (!options_.raw) change_binding(event);
   }
 
@@ -91,9 +94,19 @@ class Replayer {
       slot.raw = allocator_.allocate(event.bytes, options_of(event));
     }
     if (!options_.verify) return;
-    slot.bytes = event.bytes;
     slot.seed = index;
-    detail::write_pattern(backend_, {slot.address()}, slot.bytes, slot.seed);
+    slot.stream = stream_of(event);
+    fill(slot, event.bytes);
+  }
+
+  void fill(Slot& slot, std::size_t bytes) {
+    const Pin pin = slot.handle.pin(slot.stream);
+    detail::write_pattern(backend_, {pin ? pin.get() : slot.raw}, bytes, slot.seed, slot.stream);
+    slot.bytes = bytes;
+  }
+
+  void use(const Slot& slot, Stream stream) {
+    slot.raw != nullptr ? allocator_.record_stream(slot.raw, stream) : slot.handle.pin(stream).reset();
   }
 
   void free(Slot& slot) {
@@ -104,7 +117,8 @@ class Replayer {
 
   void verify(Slot& slot) {
     const std::size_t bytes = std::exchange(slot.bytes, 0);
-    if (detail::has_pattern(backend_, {slot.address()}, bytes, slot.seed)) {
+    const Pin pin = slot.handle.pin(slot.stream, Access::read);
+    if (detail::has_pattern(backend_, {pin ? pin.get() : slot.raw}, bytes, slot.seed, slot.stream)) {
       result_.verified_bytes += bytes;
     } else {
       ++result_.corrupted_blocks;
@@ -113,15 +127,14 @@ class Replayer {
 
   void resize(const Event& event) {
     Slot& slot = slots_[event.slot];
-    if (slot.handle) slot.raw = allocator_.unbind(slot.handle);
+    if (slot.handle) unbind(slot);
     if (slot.raw == nullptr) return;  // It did not fit in the first place.
     slot.raw = allocator_.reallocate(slot.raw, event.bytes, options_of(event));
     if (gives_handles_) bind(slot);
     if (!options_.verify) return;
     slot.bytes = std::min(slot.bytes, event.bytes);
     verify(slot);
-    slot.bytes = event.bytes;
-    detail::write_pattern(backend_, {slot.address()}, slot.bytes, slot.seed);
+    fill(slot, event.bytes);
   }
 
   void bind(Slot& slot) {
@@ -129,10 +142,15 @@ class Replayer {
     slot.raw = nullptr;
   }
 
+  void unbind(Slot& slot) {
+    slot.raw = allocator_.unbind(slot.handle);
+    if (slot.bytes != 0) allocator_.record_stream(slot.raw, slot.stream);
+  }
+
   void change_binding(const Event& event) {
     Slot& slot = slots_[event.slot];
     if (event.op == Event::Op::bind) bind(slot);
-    if (event.op == Event::Op::unbind) slot.raw = allocator_.unbind(slot.handle);
+    if (event.op == Event::Op::unbind) unbind(slot);
     if (event.op == Event::Op::pin) slot.pins.push_back(slot.handle.pin(stream_of(event)));
     if (event.op == Event::Op::unpin) slot.pins.pop_back();
   }
@@ -152,6 +170,7 @@ class Replayer {
   const ReplayOptions& options_;
   bool gives_handles_;
   bool has_recorded_capacity_;
+  ReplayStreams streams_;
   std::vector<Slot> slots_;
   ReplayResult result_;
 };
@@ -167,14 +186,18 @@ ReplayResult replay(const Trace& trace, AllocatorInterface& allocator, const Rep
   return Replayer(trace, allocator, options).run();
 }
 
+ReplayResult failure_to_start(const Trace& trace, const OutOfMemory& error) {
+  return {.stats = {},
+          .failed_allocations = trace.allocations,
+          .first_failure = std::string("the start: ") + error.what()};
+}
+
 ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions& options) {
   std::shared_ptr<AllocatorInterface> allocator;
   try {
     allocator = setup.make_allocator();
   } catch (const OutOfMemory& error) {
-    return {.stats = {},
-            .failed_allocations = trace.allocations,
-            .first_failure = std::string("the start: ") + error.what()};
+    return failure_to_start(trace, error);
   }
   return replay(trace, *allocator, options);
 }

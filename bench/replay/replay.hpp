@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <string>
 
 #include <berth/allocator_interface.hpp>
@@ -16,12 +18,15 @@ struct ReplayOptions {
   bool verify = false;  ///< Fill each block with its own pattern, and check it when freed and at the end.
   bool stop_at_failure = false;
   ProgressCallback progress{};
+  /// Hears the index of each event before it runs, and `unlimited` after the last that does.
+  std::function<void(std::size_t event)> before_event{};
 };
 
 struct ReplayResult {
   Stats stats;  ///< After the last event.
   std::size_t failed_allocations = 0;
   std::string first_failure;  ///< Which event, and the allocator's explanation.
+  std::optional<std::size_t> first_failed_event{};
   std::size_t verified_bytes = 0;
   std::size_t corrupted_blocks = 0;
   double ns_per_event = 0;
@@ -34,7 +39,10 @@ struct ReplayResult {
 [[nodiscard]] ReplayResult replay(const Trace& trace, AllocatorInterface& allocator,
                                   const ReplayOptions& options);
 
-/// The same on a fresh allocator. If that cannot even be made, every allocation counts as failed.
+/// The same on a fresh allocator.
 [[nodiscard]] ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions& options);
+
+/// For an allocator that cannot even be made: every allocation counts as failed.
+[[nodiscard]] ReplayResult failure_to_start(const Trace& trace, const OutOfMemory& error);
 
 }  // namespace berth::bench

@@ -1,5 +1,6 @@
 #include "bench/replay/setup.hpp"
 
+#include <algorithm>
 #include <utility>
 
 #include "core/src/text.hpp"
@@ -13,6 +14,12 @@ Setup::Setup(const Registry& registry, std::string backend_spec, std::string_vie
   info_ = &registry.policy(*backend, policy_.name);
   // A wrong option should be reported before a long trace is read.
   static_cast<void>(Options(policy_, info_->options));
+}
+
+std::optional<std::size_t> Setup::limit() const {
+  const std::size_t least = std::min(backend_traits_.total_bytes,
+                                     has_capacity() ? parse_size(*policy_.find("capacity")) : unlimited);
+  return least != unlimited ? std::optional(least) : std::nullopt;
 }
 
 Setup Setup::with_capacity(std::size_t bytes) const {
@@ -52,6 +59,16 @@ Setup Setup::suited_to(const Trace& trace) const {
 
 std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {
   return registry_->make_allocator(registry_->make_backend(backend_spec_), to_string(policy_));
+}
+
+std::vector<Setup> setups_for(const Registry& registry, const std::string& backend,
+                              std::vector<std::string> policies, std::optional<std::size_t> capacity) {
+  if (policies.empty()) policies = detail::names_of(registry.policies(*registry.make_backend(backend)));
+  std::vector<Setup> setups;
+  setups.reserve(policies.size());
+  for (const std::string& policy : policies)
+    setups.emplace_back(Setup(registry, backend, policy).within(capacity)).require_repeatable();
+  return setups;
 }
 
 }  // namespace berth::bench

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <berth/registry.hpp>
 
@@ -20,6 +21,10 @@ class Setup {
   [[nodiscard]] const Spec& policy() const noexcept { return policy_; }
   [[nodiscard]] const PolicyInfo& info() const noexcept { return *info_; }
   [[nodiscard]] const BackendTraits& backend() const noexcept { return backend_traits_; }
+  [[nodiscard]] const std::string& backend_spec() const noexcept { return backend_spec_; }
+  [[nodiscard]] const Registry& registry() const noexcept { return *registry_; }
+  /// The spec's, or else the backend's size, if either is set.
+  [[nodiscard]] std::optional<std::size_t> limit() const;
   [[nodiscard]] bool has_capacity() const noexcept { return policy_.find("capacity") != nullptr; }
   [[nodiscard]] Setup with_capacity(std::size_t bytes) const;
   /// With this capacity, if there is one. Throws `Error` with `invalid_spec` if the spec has its own too.
@@ -40,5 +45,11 @@ class Setup {
   Spec policy_;
   const PolicyInfo* info_;
 };
+
+/// One for each of these specs, or with none for each policy that works on the backend. Throws `Error`, also
+/// for a spec that records.
+[[nodiscard]] std::vector<Setup> setups_for(const Registry& registry, const std::string& backend,
+                                            std::vector<std::string> policies,
+                                            std::optional<std::size_t> capacity);
 
 }  // namespace berth::bench

@@ -1,11 +1,13 @@
 #pragma once
 
-#include "bench/trace/input_file.hpp"
+#include "bench/trace/csv_table.hpp"
 #include "bench/trace/trace.hpp"
 
 namespace berth::bench {
 
-/// Reads Berth's own format, `op,id,bytes,stream`. Throws `TraceError`.
-[[nodiscard]] Trace read_csv_trace(InputFile& input);
+[[nodiscard]] CsvColumns berth_columns();
+
+/// Reads Berth's own format from a table of those columns. Throws `TraceError`.
+[[nodiscard]] Trace read_berth_csv(CsvTable& table);
 
 }  // namespace berth::bench

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bench/trace/csv_fields.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
@@ -11,14 +12,16 @@ constexpr std::size_t most_lines_above_header = 20;
 
 bool is_blank(const std::string& field) { return detail::strip(field).empty(); }
 
+std::string header_of(const CsvColumns& columns) {
+  return "'" + detail::join(std::vector<std::string>(columns.required.begin(), columns.required.end()), ",") +
+         "'";
+}
+
 }  // namespace
 
-CsvTable::CsvTable(InputFile& input, const std::vector<std::string>& columns,
-                   const std::vector<std::string>& optional_columns)
-    : input_(input) {
-  if (input.peek(3) == "\xef\xbb\xbf") input.take(3);
-  std::vector<std::string> fewest_missing = columns;
-  std::size_t closest_line = 0;
+CsvTable::CsvTable(InputFile& input, const std::vector<CsvColumns>& formats) : input_(input) {
+  std::size_t most_found = 0;
+  std::string closest;
   for (std::optional<std::string_view> line;
        line_ <= most_lines_above_header && (line = input.take_line());) {
     ++line_;
@@ -26,60 +29,72 @@ CsvTable::CsvTable(InputFile& input, const std::vector<std::string>& columns,
       separator_ = separator;
       fields_.clear();
       split(*line, false);
-      const std::vector<std::string> missing = missing_from_header(columns);
-      if (missing.empty()) {
-        width_ = fields_.size();
-        for (const std::string& column : columns) add_column(column);
-        least_width_ = *std::max_element(positions_.begin(), positions_.end()) + 1;
-        for (const std::string& column : optional_columns) add_column(column);
-        return;
+      for (std::string& field : fields_) field = detail::lower_case(detail::strip(field));
+      for (format_ = 0; format_ < formats.size(); ++format_) {
+        const CsvColumns& columns = formats[format_];
+        const std::vector<std::string> missing = missing_from_header(columns);
+        if (missing.empty()) {
+          adopt_header(columns);
+          return;
+        }
+        const std::size_t found = columns.required.size() - missing.size();
+        if (found <= most_found || found < missing.size()) continue;
+        most_found = found;
+        closest = "line " + std::to_string(line_) + ": the header has no column " +
+                  detail::quote(missing.front()) + "; it needs " + header_of(columns);
       }
-      if (missing.size() >= fewest_missing.size()) continue;
-      fewest_missing = missing;
-      closest_line = line_;
     }
     title_.emplace_back(*line);
   }
-  const std::string header = "'" + detail::join(columns, ",") + "'";
-  if (fewest_missing.size() > columns.size() / 2) {
-    throw TraceError("it is neither a PyTorch snapshot nor a CSV trace: line 1 is not the header " + header);
-  }
-  throw TraceError("line " + std::to_string(closest_line) + ": the header has no column " +
-                   detail::quote(fewest_missing.front()) + "; it needs " + header);
+  if (most_found != 0) throw TraceError(closest);
+  std::vector<std::string> headers(formats.size());
+  std::transform(formats.begin(), formats.end(), headers.begin(), header_of);
+  throw NotATrace("it is no PyTorch snapshot or profile, and its first lines have no CSV header " +
+                  detail::join(headers, " or "));
 }
 
-std::vector<std::string> CsvTable::missing_from_header(const std::vector<std::string>& columns) {
-  for (std::string& field : fields_) field = detail::lower_case(detail::strip(field));
-  std::vector<std::string> missing = columns;
+std::vector<std::string> CsvTable::missing_from_header(const CsvColumns& columns) const {
+  std::vector<std::string> missing(columns.required.begin(), columns.required.end());
   std::erase_if(missing, [&](const std::string& column) {
     return std::find(fields_.begin(), fields_.end(), column) != fields_.end();
   });
   return missing;
 }
 
-void CsvTable::add_column(const std::string& column) {
-  if (std::count(fields_.begin(), fields_.end(), column) > 1) {
-    throw TraceError("line " + std::to_string(line_) + ": the header has the column " +
-                     detail::quote(column) + " twice");
+void CsvTable::adopt_header(const CsvColumns& columns) {
+  width_ = fields_.size();
+  names_ = columns.required;
+  names_.insert(names_.end(), columns.optional.begin(), columns.optional.end());
+  for (const char* const name : names_) {
+    if (std::count(fields_.begin(), fields_.end(), name) > 1) {
+      throw TraceError("line " + std::to_string(line_) + ": the header has the column " +
+                       detail::quote(name) + " twice");
+    }
+    positions_.push_back(
+        static_cast<std::size_t>(std::find(fields_.begin(), fields_.end(), name) - fields_.begin()));
+    if (positions_.size() <= columns.required.size())
+      least_width_ = std::max(least_width_, positions_.back() + 1);
   }
-  const auto found = std::find(fields_.begin(), fields_.end(), column);
-  positions_.push_back(static_cast<std::size_t>(found - fields_.begin()));
+}
+
+bool CsvTable::next_line_of_fields() {
+  fields_.clear();
+  const std::size_t start = input_.offset();
+  const std::size_t first_line = line_ + 1;
+  for (bool in_quotes = false;; in_quotes = true) {
+    ++line_;
+    const std::optional<std::string_view> line = input_.take_line();
+    if (!line && !in_quotes) return false;
+    if (line && split(*line, in_quotes)) return true;
+    if (line && input_.offset() - start < InputFile::window) continue;
+    line_ = first_line;
+    throw TraceError("a quote is never closed");
+  }
 }
 
 bool CsvTable::next_row() {
   do {
-    fields_.clear();
-    const std::size_t start = input_.offset();
-    const std::size_t first_line = line_ + 1;
-    for (bool in_quotes = false;; in_quotes = true) {
-      ++line_;
-      const std::optional<std::string_view> line = input_.take_line();
-      if (!line && !in_quotes) return false;
-      if (line && split(*line, in_quotes)) break;
-      if (line && input_.offset() - start < InputFile::window) continue;
-      line_ = first_line;
-      throw TraceError("a quote is never closed");
-    }
+    if (!next_line_of_fields()) return false;
   } while (std::all_of(fields_.begin(), fields_.end(), is_blank));
 
   const bool is_short = fields_.size() < least_width_;
@@ -95,6 +110,10 @@ bool CsvTable::next_row() {
 std::string_view CsvTable::operator[](std::size_t column) const {
   const std::size_t position = positions_[column];
   return position < std::min(width_, fields_.size()) ? detail::strip(fields_[position]) : "";
+}
+
+std::uint64_t CsvTable::number(std::size_t column) const {
+  return parse_number((*this)[column], names_[column], separator_);
 }
 
 bool CsvTable::split(std::string_view line, bool in_quotes) {

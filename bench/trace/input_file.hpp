@@ -4,18 +4,20 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "bench/trace/trace.hpp"
+#include "bench/trace/utf16.hpp"
 
 struct gzFile_s;
 
 namespace berth::bench {
 
 /// Reads a file from front to back, unzipping it if it is gzipped. Every member throws `TraceError`.
-/// A returned view lasts until the next call.
+/// The path "-" is standard input. A returned view lasts until the next call.
 class InputFile {
  public:
   /// The most that one call can return.
@@ -28,6 +30,9 @@ class InputFile {
   static constexpr std::size_t free_expansion_bytes = 16U << 20U;
 
   InputFile(const std::string& path, ProgressCallback progress);
+
+  /// Says that the file is text, before anything is taken. From here on it reads as UTF-8 with no BOM.
+  void read_as_text();
 
   /// The next `count` bytes, or fewer at the end of the file.
   [[nodiscard]] std::string_view peek(std::size_t count) {
@@ -53,10 +58,13 @@ class InputFile {
   };
 
   void refill();
+  /// Fills the space, unless the file ends first.
+  [[nodiscard]] std::size_t unzip(std::span<char> space);
 
   std::unique_ptr<gzFile_s, Closer> file_;
   ProgressCallback progress_;
   std::size_t file_bytes_ = 0;
+  std::optional<Utf16Decoder> decoder_;
   std::vector<char> buffer_;
   std::size_t buffer_offset_ = 0;
   std::size_t begin_ = 0;

@@ -1,10 +1,16 @@
 #include "bench/trace/read_trace.hpp"
 
+#include <algorithm>
 #include <array>
+#include <cstring>
+#include <filesystem>
 #include <string_view>
 
 #include "bench/trace/csv_reader.hpp"
+#include "bench/trace/profile_reader.hpp"
+#include "bench/trace/rmm_reader.hpp"
 #include "bench/trace/snapshot_reader.hpp"
+#include "bench/trace/static_instance.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
@@ -16,7 +22,7 @@ struct KnownStranger {
 };
 
 /// Files that people bring by mistake, by their first bytes.
-constexpr std::array<KnownStranger, 11> strangers{{
+constexpr std::array<KnownStranger, 9> strangers{{
     {"version https://git-lfs", "it is a Git LFS pointer, not the trace; fetch that with 'git lfs pull'"},
     {"PK\x03\x04",
      "it is a zip archive, such as a workbook or the output of torch.save; export or unpack the trace"},
@@ -26,12 +32,25 @@ constexpr std::array<KnownStranger, 11> strangers{{
      "7zXZ",
      "it is compressed with xz; unpack it, or use gzip"},
     {"BZh", "it is compressed with bzip2; unpack it, or use gzip"},
-    {"\xff\xfe", "it is UTF-16 text; save it as UTF-8"},
-    {"\xfe\xff", "it is UTF-16 text; save it as UTF-8"},
     {"(dp", "it is a pickle of protocol 0; save it with protocol 2 or later"},
     {"}q", "it is a pickle of protocol 1; save it with protocol 2 or later"},
     {"<!DOCTYPE", "it is a web page; download the raw file"},
 }};
+
+/// A title above a CSV header may start with a bracket too.
+bool looks_like_json(std::string_view head) {
+  std::string marks(head);
+  std::erase_if(
+      marks, [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n'; });
+  return marks.starts_with("{\"") || marks.starts_with("{}") || marks.starts_with("[{") ||
+         marks.starts_with("[]");
+}
+
+Trace read_csv(InputFile& input) {
+  CsvTable table(input, {berth_columns(), rmm_columns(), static_columns()});
+  if (table.format() == 0) return read_berth_csv(table);
+  return table.format() == 1 ? read_rmm_log(table) : trace_of(read_static_buffers(table));
+}
 
 Trace read_any(InputFile& input, std::optional<std::size_t> device) {
   const std::string_view head = input.peek(256);
@@ -40,14 +59,10 @@ Trace read_any(InputFile& input, std::optional<std::size_t> device) {
   for (const auto& [magic, explanation] : strangers) {
     if (head.starts_with(magic)) throw TraceError(std::string(explanation));
   }
-  const std::size_t first = head.find_first_not_of(" \t\r\n");
-  if (first != std::string_view::npos && (head[first] == '{' || head[first] == '[')) {
-    throw TraceError(
-        "it is JSON, such as a profiler trace; Berth reads PyTorch memory snapshots and its own CSV");
-  }
-  Trace trace = read_csv_trace(input);
-  if (device.value_or(0) != 0)
-    throw TraceError("a CSV trace has one device, so there is no device " + std::to_string(*device));
+  input.read_as_text();
+  if (looks_like_json(input.peek(256))) return read_profile(input, device);
+  Trace trace = read_csv(input);
+  if (device.value_or(0) != 0) throw TraceError("a CSV trace has one device, so there is no other to choose");
   return trace;
 }
 
@@ -55,13 +70,33 @@ Trace read_any(InputFile& input, std::optional<std::size_t> device) {
 
 Trace read_trace(const std::string& path, const ReadOptions& options) {
   try {
-    InputFile input(path == "-" ? "/dev/stdin" : path, options.progress);
+    InputFile input(path, options.progress);
     Trace trace = read_any(input, options.device);
     if (trace.allocations == 0) throw TraceError("it has no allocations");
     return trace;
+  } catch (const NotATrace& error) {
+    throw NotATrace(detail::printable(path) + ": " + error.what());
   } catch (const TraceError& error) {
     throw TraceError(detail::printable(path) + ": " + error.what());
   }
+}
+
+std::vector<std::string> files_in(const std::string& folder) {
+  std::vector<std::string> paths;
+  std::error_code failure;
+  for (const std::filesystem::directory_entry& entry : std::filesystem::directory_iterator(folder, failure)) {
+    std::error_code is_broken;  // Such a link is listed, so that reading it says why.
+    if (!entry.path().filename().string().starts_with('.') && (entry.is_regular_file(is_broken) || is_broken))
+      paths.push_back(entry.path().string());
+  }
+  if (failure) throw TraceError(detail::printable(folder) + ": cannot list it: " + failure.message());
+  if (paths.empty())
+    throw TraceError(detail::printable(folder) +
+                     ": the folder has no files; those in folders below it are not read");
+  std::sort(paths.begin(), paths.end(), [](const std::string& one, const std::string& other) {
+    return strverscmp(one.c_str(), other.c_str()) < 0;
+  });
+  return paths;
 }
 
 }  // namespace berth::bench

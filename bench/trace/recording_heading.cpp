@@ -30,7 +30,7 @@ void read_entry(std::string_view entry, std::optional<Recording>& recording) {
   }
   if (!recording) return;
   if (key == "backend") recording->backend = detail::printable(value);
-  if (key == "alignment") recording->alignment = parse_alignment(value);
+  if (key == "alignment") recording->alignment = checked_alignment(parse_number(value, "alignment"));
   if (key == "policy") recording->policy = detail::printable(value);
   if (key == "capacity") recording->capacity = parse_number(value, "capacity");
   if (key == "moves") recording->moves_blocks = detail::lower_case(value) == "on";
@@ -49,6 +49,13 @@ std::optional<Recording> read_recording_heading(std::span<const std::string> lin
     }
   }
   return recording;
+}
+
+std::string heading_of(const Recording& recording) {
+  return "# berth-recording " + std::to_string(latest_version) + "\n# backend " + recording.backend +
+         "\n# alignment " + std::to_string(recording.alignment) + "\n# policy " + recording.policy +
+         (recording.capacity ? "\n# capacity " + std::to_string(*recording.capacity) : "") + "\n# moves " +
+         (recording.moves_blocks ? "on\n" : "off\n");
 }
 
 }  // namespace berth::bench

@@ -12,4 +12,7 @@ namespace berth::bench {
 /// Throws `TraceError` for a wrong value, or a version of the format that is later than this reader.
 [[nodiscard]] std::optional<Recording> read_recording_heading(std::span<const std::string> lines);
 
+/// The lines that read back as `recording`.
+[[nodiscard]] std::string heading_of(const Recording& recording);
+
 }  // namespace berth::bench

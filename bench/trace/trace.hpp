@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "bench/trace/layout.hpp"
+
 namespace berth::bench {
 
 /// A file that cannot be read. The message names the cause and the line or offset.
@@ -16,11 +18,19 @@ class TraceError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A file that is in none of the known formats, as against one that is damaged.
+class NotATrace : public TraceError {
+ public:
+  using TraceError::TraceError;
+};
+
+/// In place of a device's number, for the files that record the CPU beside the accelerators.
+inline constexpr std::size_t cpu_device = ~std::size_t{0};
+
 /// Hears how far some long work has come, from 0 to 1. It may be empty.
 using ProgressCallback = std::function<void(double fraction)>;
 
 struct Event {
-  /// Only Berth's own recordings have more than the first two.
   enum class Op : std::uint8_t {
     allocate,
     free,
@@ -29,10 +39,13 @@ struct Event {
     unbind,
     pin,
     unpin,
+    use,       ///< The block is also used on this stream.
+    defer,     ///< The program has freed it, but another stream holds it until its `free`.
     shortage,  ///< A request that failed. It has no block, nor have those below.
     rebalance,
     trim,
     flush,
+    mark,  ///< The end of a step.
   };
 
   std::size_t bytes = 0;
@@ -40,6 +53,14 @@ struct Event {
   std::uint16_t stream = 0;  ///< Streams are numbered in order of appearance.
   Op op = Op::allocate;
   std::uint8_t alignment_log2 = 0;
+
+  [[nodiscard]] bool has_block() const noexcept { return op < Op::shortage; }
+  /// A block that is resized counts as a new one wherever blocks are numbered.
+  [[nodiscard]] bool begins_block() const noexcept { return op == Op::allocate || op == Op::resize; }
+  /// 0 for the backend's own.
+  [[nodiscard]] std::size_t alignment() const noexcept {
+    return alignment_log2 == 0 ? 0 : std::size_t{1} << alignment_log2;
+  }
 };
 
 /// The allocator that wrote a trace with its `record` option. Control characters in its text are escaped.
@@ -51,6 +72,15 @@ struct Recording {
   bool moves_blocks = false;
 };
 
+/// A request that failed in the recorded run.
+struct RecordedFailure {
+  std::size_t event = 0;
+  std::optional<std::size_t> capacity;  ///< What the allocator could have held, if the file says.
+};
+
+/// Indexes `Trace::sites`. 0 is for a block whose call site is not known.
+using SiteId = std::uint32_t;
+
 /// A workload, whatever file it came from. Every free has its allocation.
 struct Trace {
   std::string format;
@@ -59,10 +89,14 @@ struct Trace {
   std::size_t allocations = 0;
   std::size_t allocated_bytes = 0;
   std::size_t peak_live_bytes = 0;
-  std::size_t streams = 0;
+  std::vector<std::uint64_t> streams;  ///< What the file calls each.
   std::size_t steps = 0;
   std::optional<std::size_t> device;
   std::optional<std::size_t> recorded_peak_reserved_bytes;  ///< What the recorded run really held.
+  Layout recorded;
+  std::vector<RecordedFailure> failures;
+  std::vector<std::string> sites{""};  ///< Control characters in them are escaped.
+  std::vector<SiteId> block_sites;     ///< For each event that begins a block.
   std::optional<Recording> recording;
   /// The trace says which blocks have Handles. Otherwise a replay may give one to each.
   bool tells_bindings = false;

@@ -6,14 +6,22 @@
 
 #include <berth/size.hpp>
 
+#include "core/src/text.hpp"
+
 namespace berth::bench {
 namespace {
 
 /// Far above any machine, and low enough that multiples of the peak cannot overflow.
 constexpr std::size_t most_live_bytes = 1ULL << 50U;
+constexpr std::size_t longest_site = 400;
 
 std::uint8_t log2_of(std::size_t alignment) {
   return alignment == 0 ? 0 : static_cast<std::uint8_t>(std::countr_zero(alignment));
+}
+
+void require_sane(std::size_t bytes, const char* what) {
+  if (bytes > most_live_bytes)
+    throw TraceError(std::string(what) + " of " + std::to_string(bytes) + " bytes is too large");
 }
 
 void require(bool holds, const char* otherwise) {
@@ -27,14 +35,22 @@ std::optional<std::size_t> TraceBuilder::live_size(std::uint64_t key) const {
   return found != live_.end() ? std::optional(found->second.event.bytes) : std::nullopt;
 }
 
-void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream,
-                            std::size_t alignment) {
+SiteId TraceBuilder::site(std::string_view name) {
+  const auto [entry, is_new] =
+      sites_.try_emplace(std::string(name.substr(0, longest_site)), static_cast<SiteId>(sites_.size()));
+  if (is_new) trace_.sites.push_back(detail::printable(entry->first));
+  return entry->second;
+}
+
+void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream, std::size_t alignment,
+                            SiteId site) {
   add_live_bytes(bytes);
   if (bytes > unlimited - trace_.allocated_bytes) throw TraceError("the allocated bytes overflow 64 bits");
   if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(trace_.slots++));
   const Event event{bytes, spare_slots_.back(), number_of(stream), Event::Op::allocate, log2_of(alignment)};
   spare_slots_.pop_back();
-  live_.emplace(key, Live{event});
+  live_.emplace(key, Live{event, site});
+  begin_block(key, site);
   trace_.events.push_back(event);
   ++trace_.allocations;
   trace_.allocated_bytes += bytes;
@@ -48,16 +64,22 @@ void TraceBuilder::free(std::uint64_t key) {
   live_bytes_ -= event.bytes;
 }
 
+void TraceBuilder::free_on(std::uint64_t key, std::uint64_t stream) {
+  if (number_of(stream) != live_.at(key).event.stream) add_block_event(Event::Op::use, key, stream);
+  free(key);
+}
+
 void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
   Live& block = live_.at(key);
   require(!block.is_bound, "resized while it is bound");
   require(bytes != 0 && block.event.bytes != 0, "resized to or from 0 bytes");
   live_bytes_ -= std::exchange(block.event.bytes, bytes);
   add_live_bytes(bytes);
+  begin_block(key, block.site);
   trace_.events.emplace_back(block.event).op = Event::Op::resize;
 }
 
-void TraceBuilder::change_binding(Event::Op op, std::uint64_t key, std::uint64_t stream) {
+void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_t stream) {
   Live& block = live_.at(key);
   if (op == Event::Op::bind) {
     require(!std::exchange(block.is_bound, true), "bound twice");
@@ -68,23 +90,54 @@ void TraceBuilder::change_binding(Event::Op op, std::uint64_t key, std::uint64_t
   } else if (op == Event::Op::pin) {
     require(block.is_bound, "pinned, but is not bound");
     ++block.pins;
-  } else {
+  } else if (op == Event::Op::unpin) {
     require(block.pins-- != 0, "unpinned, but has no pin");
   }
-  const std::uint16_t number = op == Event::Op::pin ? number_of(stream) : block.event.stream;
+  const std::uint16_t number =
+      op == Event::Op::pin || op == Event::Op::use ? number_of(stream) : block.event.stream;
   trace_.events.push_back({block.event.bytes, block.event.slot, number, op});
 }
 
-void TraceBuilder::add_call(Event::Op op, std::size_t bytes, std::uint64_t stream, std::size_t alignment) {
-  const bool has_stream = op == Event::Op::shortage || op == Event::Op::rebalance;
+void TraceBuilder::add_call(Event::Op op, std::size_t bytes, std::uint64_t stream) {
+  trace_.steps += op == Event::Op::mark ? 1 : 0;
+  trace_.events.push_back({bytes, 0, op == Event::Op::rebalance ? number_of(stream) : std::uint16_t{0}, op});
+}
+
+void TraceBuilder::add_failure(std::size_t bytes, std::uint64_t stream, std::size_t alignment,
+                               std::optional<std::size_t> capacity) {
+  require_sane(capacity.value_or(0), "a capacity");
+  trace_.failures.push_back({trace_.events.size(), capacity});
+  // A size that has wrapped around is refused as any that is too large, and sums must not wrap with it.
   trace_.events.push_back(
-      {bytes, 0, has_stream ? number_of(stream) : std::uint16_t{0}, op, log2_of(alignment)});
+      {std::min(bytes, most_live_bytes), 0, number_of(stream), Event::Op::shortage, log2_of(alignment)});
+}
+
+void TraceBuilder::set_reserved(std::size_t bytes) {
+  require_sane(bytes, "a reserve");
+  if (std::exchange(reserved_bytes_, bytes) == bytes) return;
+  trace_.recorded.reserved.push_back({trace_.events.size(), bytes});
+  trace_.recorded_peak_reserved_bytes = std::max(bytes, trace_.recorded_peak_reserved_bytes.value_or(0));
+}
+
+void TraceBuilder::change_segment(SegmentChange change) {
+  require_sane(change.bytes, "a segment");
+  if (change.bytes > unlimited - change.address) throw TraceError("the segment ends past the last address");
+  if (!change.is_taken && change.bytes > reserved_bytes_) throw TraceError("more is given back than is held");
+  set_reserved(change.is_taken ? reserved_bytes_ + change.bytes : reserved_bytes_ - change.bytes);
+  change.event = trace_.events.size();
+  trace_.recorded.segments.push_back(change);
 }
 
 std::uint16_t TraceBuilder::number_of(std::uint64_t stream) {
-  const auto known = streams_.try_emplace(stream, static_cast<std::uint16_t>(streams_.size())).first;
+  const auto [known, is_new] = streams_.try_emplace(stream, static_cast<std::uint16_t>(streams_.size()));
   if (streams_.size() > UINT16_MAX) throw TraceError("there are more than 65535 streams");
+  if (is_new) trace_.streams.push_back(stream);
   return known->second;
+}
+
+void TraceBuilder::begin_block(std::uint64_t key, SiteId site) {
+  trace_.block_sites.push_back(site);
+  trace_.recorded.addresses.push_back(key);
 }
 
 void TraceBuilder::add_live_bytes(std::size_t bytes) {
@@ -98,7 +151,11 @@ void TraceBuilder::add_live_bytes(std::size_t bytes) {
 
 Trace TraceBuilder::finish(std::string format) && {
   trace_.format = std::move(format);
-  trace_.streams = streams_.size();
+  if (trace_.recorded.segments.empty()) trace_.recorded.addresses = std::vector<std::uint64_t>();
+  if (const std::size_t count = trace_.failures.size(); count != 0) {
+    warn("the recorded run was out of memory " + (count == 1 ? "once" : std::to_string(count) + " times") +
+         "; those requests do not count as allocations");
+  }
   return std::move(trace_);
 }
 

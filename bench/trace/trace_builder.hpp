@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <unordered_map>
 #include <vector>
 
@@ -19,35 +21,55 @@ class TraceBuilder {
   /// The size of the live block that the file calls `key`, if there is one.
   [[nodiscard]] std::optional<std::size_t> live_size(std::uint64_t key) const;
 
+  /// The same name gets the same id.
+  [[nodiscard]] SiteId site(std::string_view name);
+
   /// `key` must not be live, and `alignment` is 0 or a power of two. Throws `TraceError` if a total would
   /// overflow.
-  void allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream, std::size_t alignment = 0);
-  /// `key` must be live.
+  void allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream, std::size_t alignment = 0,
+                SiteId site = 0);
+  /// `key` must be live, here and in the next two.
   void free(std::uint64_t key);
-  /// `key` must be live. These throw `TraceError` if the block is in no state for it.
+  /// Frees it in the order of `stream`, which need not be its own.
+  void free_on(std::uint64_t key, std::uint64_t stream);
+  /// These throw `TraceError` if the block is in no state for it.
   void resize(std::uint64_t key, std::size_t bytes);
-  void change_binding(Event::Op op, std::uint64_t key, std::uint64_t stream);
+  void add_block_event(Event::Op op, std::uint64_t key, std::uint64_t stream = 0);
   /// Adds an event that has no block.
-  void add_call(Event::Op op, std::size_t bytes, std::uint64_t stream, std::size_t alignment);
-  void end_step() noexcept { ++trace_.steps; }
+  void add_call(Event::Op op, std::size_t bytes = 0, std::uint64_t stream = 0);
+  void add_failure(std::size_t bytes, std::uint64_t stream, std::size_t alignment,
+                   std::optional<std::size_t> capacity);
+
+  // What the recorded run held. If there are segments, keys are taken for addresses in them.
+
+  void set_reserved(std::size_t bytes);
+  /// Throws `TraceError` if more is given back than is held.
+  void change_segment(SegmentChange change);
+  [[nodiscard]] std::size_t reserved() const noexcept { return reserved_bytes_; }
+
+  void warn(std::string warning) { trace_.warnings.push_back(std::move(warning)); }
 
   [[nodiscard]] Trace finish(std::string format) &&;
 
  private:
   struct Live {
     Event event;
+    SiteId site = 0;
     bool is_bound = false;
     std::size_t pins = 0;
   };
 
   [[nodiscard]] std::uint16_t number_of(std::uint64_t stream);
   void add_live_bytes(std::size_t bytes);
+  void begin_block(std::uint64_t key, SiteId site);
 
   Trace trace_;
   std::unordered_map<std::uint64_t, Live> live_;
   std::unordered_map<std::uint64_t, std::uint16_t> streams_;
+  std::unordered_map<std::string, SiteId> sites_{{"", 0}};
   std::vector<std::uint32_t> spare_slots_;
   std::size_t live_bytes_ = 0;
+  std::size_t reserved_bytes_ = 0;
 };
 
 }  // namespace berth::bench

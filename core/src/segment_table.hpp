@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <berth/placement.hpp>
@@ -67,7 +68,10 @@ class SegmentTable final : public SegmentSource {
   void reserve_scratch();
   [[nodiscard]] const Entry& scratch() const noexcept { return scratch_; }
 
-  void set_listener(SegmentListener* listener) noexcept { listener_ = listener; }
+  /// Returns the one before.
+  SegmentListener* set_listener(SegmentListener* listener) noexcept {
+    return std::exchange(listener_, listener);
+  }
 
   /// The policy's segment of this id, or null.
   [[nodiscard]] const Entry* find(SegmentId segment) const noexcept;

@@ -16,7 +16,7 @@ void expect_the_clean_trace(const bench::Trace& trace) {
   EXPECT_EQ(trace.allocated_bytes, 170U);
   EXPECT_EQ(trace.peak_live_bytes, 150U);
   EXPECT_EQ(trace.slots, 2U);
-  EXPECT_EQ(trace.streams, 2U);
+  EXPECT_EQ(trace.streams.size(), 2U);
   EXPECT_EQ(trace.steps, 1U);
   EXPECT_EQ(trace.recorded_peak_reserved_bytes, std::nullopt);
 }
@@ -39,6 +39,49 @@ TEST_F(CsvReader, ReadsItAsPeopleSaveIt) {
   }
 }
 
+TEST_F(CsvReader, ReadsUtf16WithOrWithoutAMark) {
+  for (const bool is_big_endian : {false, true}) {
+    std::string wide;
+    for (const char letter : std::string(clean))
+      wide += is_big_endian ? std::string{'\0', letter} : std::string{letter, '\0'};
+    expect_the_clean_trace(read(wide));
+    expect_the_clean_trace(read((is_big_endian ? "\xfe\xff" : "\xff\xfe") + wide));
+  }
+}
+
+TEST_F(CsvReader, ReadsASpreadsheetsNumbersWhereTheyLeaveNoDoubt) {
+  for (const std::string number : {"1.048.576", "1,048,576", "1 048 576", "1048576,00", "1,048576E+06",
+                                   "'1048576", "=\"1048576\"", "0x100000"})
+    EXPECT_EQ(read("op;id;bytes;stream\nalloc;1;" + number + ";0\n").peak_live_bytes, 1_MiB) << number;
+  EXPECT_EQ(read("op,id,bytes,stream\nalloc,1,\"1,024\",0\n").peak_live_bytes, 1024U);
+  EXPECT_THAT(refusal_of("op;id;bytes;stream\nalloc;1;1,024;0\n"), HasSubstr("line 2: bytes is '1,024'"));
+}
+
+TEST_F(CsvReader, ReadsAnRmmLog) {
+  const bench::Trace trace = read(
+      "Thread,Time,Action,Pointer,Size,Stream\n"
+      "7,10:00:00.000001,allocate,0x7f00,256,0x0\n"
+      "7,10:00:00.000002,allocate,7f10e0,512,55d0\n"
+      "7,10:00:00.000003,allocate,(nil),0,0\n"
+      "7,10:00:00.000004,free,0x7f00,256,0x55d0\n"
+      "7,10:00:00.000005,allocate failure,(nil),4096,0\n"
+      "7,10:00:00.000006,free,0x9000,64,0\n");
+  EXPECT_EQ(trace.format, "RMM log");
+  // The last free is of a block from before the log began.
+  EXPECT_EQ(story_of(trace), "+64 +256 +512@1 u256@1 -256 !4096 -64");
+  EXPECT_EQ(trace.peak_live_bytes, 832U);
+  EXPECT_THAT(refusal_of("Thread,Time,Action,Pointer,Size,Stream\n1,2,resize,0x1,2,0\n"),
+              HasSubstr("line 2: action is 'resize'"));
+}
+
+TEST_F(CsvReader, ReadsAStaticInstanceWithDeathsBeforeBirths) {
+  const std::string header = "id,lower,upper,size\n";
+  EXPECT_EQ(story_of(read(header + "b,2,5,20\na,0,2,10\nc,1,3,5\n")), "+10 +5 -10 +20 -5 -20");
+  EXPECT_THAT(refusal_of(header + "a,0,1,1\na,1,2,1\n"),
+              HasSubstr("line 3: the id 'a' is repeated from line 2"));
+  EXPECT_THAT(refusal_of(header + "a,3,1,1\n"), HasSubstr("line 2: the lifetime of 'a' is reversed"));
+}
+
 TEST_F(CsvReader, ErrorsGiveTheLineAndTheCause) {
   const std::vector<std::pair<std::string, std::string>> cases{
       {"aloc,2,1,0",
@@ -47,8 +90,8 @@ TEST_F(CsvReader, ErrorsGiveTheLineAndTheCause) {
       {"free,2,1,0", "block 2 is freed, but is not live"},
       {"free,1,99,0", "block 1 is freed with 99 bytes, but was allocated with 100"},
       {"alloc,2,-5,0", "bytes is '-5'; it must be a whole number"},
-      {"alloc,2,1.05E+06,0", "bytes is '1.05E+06'"},
-      {"alloc,2,1.000,0", "bytes is '1.000'"},
+      {"alloc,2,1.05E+06,0", "bytes is '1.05E+06', which a spreadsheet may have rounded"},
+      {"alloc,2,1.000,0", "bytes is '1.000', which could be thousands or a fraction"},
       {"alloc,2,,0", "bytes is empty"},
       {"alloc,2,\x1b[31m,0", R"(bytes is '\x1b[31m')"},
       {"alloc,2,99999999999999999999,0", "bytes is '99999999999999999999', which does not fit in 64 bits"},
@@ -69,12 +112,12 @@ TEST_F(CsvReader, OtherFilesAreNamedForWhatTheyAre) {
       {"op,id,bytes,stream\n", "it has no allocations"},
       {"op,id,size,stream\n", "line 1: the header has no column 'bytes'"},
       {"op,id,bytes,bytes,stream\n", "the column 'bytes' twice"},
-      {"id,lower,upper,size\n", "neither a PyTorch snapshot nor a CSV trace"},
+      {"name,age\n", "it is no PyTorch snapshot or profile, and its first lines have no CSV header"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
-      {"\n{\"traceEvents\": []}", "it is JSON"},
+      {"\n{\"traceEvents\": []}", "profile_memory=True"},
       {"PK\x03\x04", "zip archive"}};
   for (const auto& [contents, cause] : cases) EXPECT_THAT(refusal_of(contents), HasSubstr(cause));
-  EXPECT_THAT(refusal_of(clean, 1), HasSubstr("there is no device 1"));
+  EXPECT_THAT(refusal_of(clean, 1), HasSubstr("a CSV trace has one device"));
   EXPECT_THAT(refusal_at(folder.path()), HasSubstr("it is a folder"));
   EXPECT_THAT(refusal_at(folder.path() + "/absent"), HasSubstr("No such file"));
 }

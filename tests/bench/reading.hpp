@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -9,13 +10,16 @@
 
 namespace berth::testing {
 
-/// The events in short: "+100" allocates, "-100" frees, and "@1" is any stream but the first.
+/// The blocks' events in short: "+100" allocates, "-100" frees, "u100" uses, "d100" defers, "!100" fails, and
+/// "@1" is any stream but the first.
 [[nodiscard]] inline std::string story_of(const bench::Trace& trace) {
+  using Op = bench::Event::Op;
+  static const std::map<Op, std::string> signs{
+      {Op::allocate, "+"}, {Op::free, "-"}, {Op::use, "u"}, {Op::defer, "d"}, {Op::shortage, "!"}};
   std::string story;
   for (const bench::Event& event : trace.events) {
-    story.append(story.empty() ? "" : " ")
-        .append(event.op == bench::Event::Op::allocate ? "+" : "-")
-        .append(std::to_string(event.bytes));
+    if (!signs.contains(event.op)) continue;
+    story.append(story.empty() ? "" : " ").append(signs.at(event.op)).append(std::to_string(event.bytes));
     if (event.stream != 0) story.append("@").append(std::to_string(event.stream));
   }
   return story;

@@ -151,7 +151,7 @@ TEST_F(Recording, AFileOfVersionOneReadsWholeEvenFromASpreadsheet) {
   EXPECT_EQ(trace.events.size(), 11U);
   EXPECT_EQ(trace.events[0].alignment_log2, 12);
   EXPECT_EQ(trace.peak_live_bytes, 200U);
-  EXPECT_EQ(trace.streams, 2U);
+  EXPECT_EQ(trace.streams.size(), 2U);
   EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("out of memory once")));
 }
 

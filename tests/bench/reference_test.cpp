@@ -26,6 +26,12 @@ class ReferenceTraces : public ::testing::Test {
     double torch_fit;
   };
 
+  struct Profile {
+    std::string file;
+    std::size_t peak_live_bytes;
+    std::size_t recorded_peak_reserved_bytes;
+  };
+
   void SetUp() override {
     const char* const chosen =
         std::getenv("BERTH_TRACES");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
@@ -36,14 +42,17 @@ class ReferenceTraces : public ::testing::Test {
     bench::add_baselines(registry);
 
     bench::InputFile input(folder + "/reference.csv", {});
-    bench::CsvTable table(input, {"file", "allocations", "peak_live_bytes", "recorded_peak_reserved_bytes",
-                                  "torch_reserved_bytes", "torch_fit"});
-    while (table.next_row()) {
+    bench::CsvTable table(input, {{{"file", "allocations", "peak_live_bytes", "recorded_peak_reserved_bytes",
+                                    "torch_reserved_bytes", "torch_fit"}}});
+    table.for_each_row([&] {
       const auto cell = [&](std::size_t column) { return std::string(table[column]); };
-      if (cell(1).empty()) continue;
-      references.push_back({cell(0), bench::read_trace(folder + "/" + cell(0)), std::stoul(cell(1)),
-                            std::stoul(cell(2)), cell(3), std::stoul(cell(4)), std::stod(cell(5))});
-    }
+      if (cell(1).empty()) {
+        profiles.push_back({cell(0), table.number(2), table.number(3)});
+        return;
+      }
+      references.push_back({cell(0), bench::read_trace(folder + "/" + cell(0)), table.number(1),
+                            table.number(2), cell(3), table.number(4), std::stod(cell(5))});
+    });
     ASSERT_GE(references.size(), 14U);
   }
 
@@ -70,6 +79,7 @@ class ReferenceTraces : public ::testing::Test {
   std::string folder;
   Registry registry;
   std::vector<Reference> references;
+  std::vector<Profile> profiles;
 };
 
 TEST_F(ReferenceTraces, ReadAsTheReferenceSays) {
@@ -80,6 +90,15 @@ TEST_F(ReferenceTraces, ReadAsTheReferenceSays) {
     EXPECT_EQ(reference.trace.peak_live_bytes, reference.peak_live_bytes);
     EXPECT_EQ(recorded ? std::to_string(*recorded) : "", reference.recorded_peak_reserved_bytes);
     EXPECT_THAT(reference.trace.warnings, IsEmpty());
+  }
+}
+
+TEST_F(ReferenceTraces, ProfilesReadAsTheReferenceSays) {
+  EXPECT_GE(profiles.size(), 5U);
+  for (const Profile& profile : profiles) {
+    const bench::Trace trace = bench::read_trace(folder + "/" + profile.file);
+    EXPECT_EQ(trace.peak_live_bytes, profile.peak_live_bytes) << profile.file;
+    EXPECT_EQ(trace.recorded_peak_reserved_bytes, profile.recorded_peak_reserved_bytes) << profile.file;
   }
 }
 
@@ -152,7 +171,8 @@ TEST_F(ReferenceTraces, OddFilesGetTheirCause) {
     return bench::read_trace(folder + "/odd/" + file).warnings;
   };
   EXPECT_THAT(refusal_at(folder + "/odd/empty_trace.pickle"), HasSubstr("no recorded events"));
-  EXPECT_THAT(refusal_at(folder + "/odd/kineto_resnet50_2021_no_addr.json.gz"), HasSubstr("it is JSON"));
+  EXPECT_THAT(warnings_of("kineto_resnet50_2021_no_addr.json.gz"),
+              ElementsAre(HasSubstr("no 'Addr'"), HasSubstr("no 'Total Allocated'")));
   EXPECT_THAT(warnings_of("old_history_blocks_one_event.pickle"),
               ElementsAre(HasSubstr("no allocation was recorded")));
   EXPECT_THAT(warnings_of("trimmed_trace.pickle"), ElementsAre(HasSubstr("trimmed")));

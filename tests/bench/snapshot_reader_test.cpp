@@ -32,7 +32,7 @@ std::string mid_run() {
 
 TEST_F(SnapshotReader, WorksTheStartOutFromTheEnd) {
   const bench::Trace trace = read(mid_run());
-  EXPECT_EQ(story_of(trace), "+10 +20 +5368709120@1 -5368709120@1 -20 +40");
+  EXPECT_EQ(story_of(trace), "+10 +20 +5368709120@1 d20 -5368709120@1 -20 +40");
   EXPECT_EQ(trace.recorded_peak_reserved_bytes, 8_GiB + 2048);
   EXPECT_EQ(trace.device, 0U);
   EXPECT_THAT(trace.warnings, IsEmpty());
@@ -61,8 +61,8 @@ TEST_F(SnapshotReader, AContainerThatIsFilledAfterItIsMemoisedIsSeenFilled) {
 TEST_F(SnapshotReader, WarnsOfWhatIsMissing) {
   const bench::Trace trimmed = read(
       snapshot({}, {list({event("alloc", 1, 7), event("alloc", 1, 8), dict({{"action", text("oom")}})})}));
-  EXPECT_EQ(story_of(trimmed), "+7 -7 +8");
-  EXPECT_THAT(trimmed.warnings, ElementsAre(HasSubstr("trimmed"), HasSubstr("out of memory 1 time")));
+  EXPECT_EQ(story_of(trimmed), "+7 -7 +8 !0");
+  EXPECT_THAT(trimmed.warnings, ElementsAre(HasSubstr("trimmed"), HasSubstr("out of memory once")));
   EXPECT_THAT(read(snapshot({}, {list({event("free_completed", 1, 7)})})).warnings,
               ElementsAre(HasSubstr("no allocation was recorded")));
 }

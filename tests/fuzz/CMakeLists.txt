@@ -1,4 +1,4 @@
-foreach(name csv snapshot spec)
+foreach(name spec trace)
   add_executable(fuzz_${name} ${name}.cpp)
   berth_target_defaults(fuzz_${name})
   target_link_libraries(fuzz_${name} PRIVATE berth_bench)

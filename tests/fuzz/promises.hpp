@@ -44,6 +44,7 @@ inline void read_and_replay(const std::string& contents) {
     return require_printable(error.what());
   }
   for (const std::string& warning : trace.warnings) require_printable(warning);
+  for (const std::string& site : trace.sites) require_printable(site);
   if (trace.recording) require_printable(trace.recording->policy + trace.recording->backend);
   const auto memory =
       make_allocator("sim", contents.size() % 2 == 0 ? "compacting" : "compacting:capacity=1MiB");

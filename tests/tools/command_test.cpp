@@ -1,52 +1,10 @@
-#include <nlohmann/json.hpp>
+#include "tests/tools/command.hpp"
 
-#include <sstream>
-
-#include "bench/baselines/baselines.hpp"
-#include "tests/support/helpers.hpp"
-#include "tests/support/pickle_writer.hpp"
-#include "tests/support/scratch_folder.hpp"
 #include "tests/support/surroundings.hpp"
 #include "tests/support/test_device.hpp"
-#include "tools/berth/command_line.hpp"
 
 namespace berth::testing {
 namespace {
-
-struct Outcome {
-  int status;
-  std::string out;
-  std::string err;
-
-  [[nodiscard]] nlohmann::json json() const { return nlohmann::json::parse(out); }
-};
-
-class Command : public ::testing::Test {
- protected:
-  Command() {
-    add_builtins(registry);
-    bench::add_baselines(registry);
-  }
-
-  [[nodiscard]] Outcome run(const std::vector<std::string>& words, bool on_terminal = false) {
-    std::ostringstream out;
-    std::ostringstream err;
-    cli::ProgressLine progress(err, on_terminal, std::chrono::milliseconds(0));
-    const int status = cli::run(registry, words, out, progress);
-    return {status, out.str(), err.str()};
-  }
-
-  Registry registry;
-  ScratchFolder folder;
-  /// Peaks at 4 MiB. With nothing moving, its last block needs 6 MiB.
-  std::string trace = folder.write(
-      "op,id,bytes,stream\nalloc,1,1048576,0\nalloc,2,1048576,0\nalloc,3,1048576,0\nalloc,4,1048576,0\n"
-      "free,1,1048576,0\nfree,2,1048576,0\nalloc,5,2097152,0\n");
-  std::string snapshot = folder.write(
-      pickled::snapshot({pickled::segment(0, 0, 2_MiB, {pickled::block("active_allocated", 512, 100)})},
-                        {pickled::list({pickled::event("alloc", 0, 100)})}),
-      "snapshot.csv");
-};
 
 TEST_F(Command, ListShowsBackendsPoliciesAndOptions) {
   registry.add_backend(
@@ -70,7 +28,8 @@ TEST_F(Command, ADriversPoolIsComparedButNotRecommended) {
   BERTH_SKIP_WITHOUT("cuda");
   const nlohmann::json result = run({"compare", trace, "--backend", "cuda", "--json"}).json()["traces"][0];
   EXPECT_THAT(result["policies"].dump(), HasSubstr("cuda-async"));
-  EXPECT_THAT(result["advice"].dump(), AllOf(HasSubstr("capacity="), Not(HasSubstr("cuda-async"))));
+  EXPECT_THAT(result["with_raw_pointers"].dump(),
+              AllOf(HasSubstr("capacity="), Not(HasSubstr("cuda-async"))));
 }
 
 TEST_F(Command, APluginsPolicyIsListedAndCompared) {
@@ -176,18 +135,19 @@ TEST_F(Command, APolicyThatNeedsACapacityGetsItsLeast) {
   EXPECT_TRUE(never.json().at("least_capacity_bytes").is_null());
 }
 
-TEST_F(Command, CompareEndsWithAdvice) {
+TEST_F(Command, CompareEndsWithAdviceAndALineToPaste) {
   const Outcome outcome = run({"compare", trace});
   EXPECT_EQ(outcome.status, 0);
   EXPECT_THAT(outcome.out,
               ::testing::ContainsRegex(
-                  "\ncompacting +4.00 MiB +1.000x +4.00 MiB +1.00 MiB +1 +[0-9]+ ns +needs Handles\n"));
-  EXPECT_THAT(outcome.out, ::testing::ContainsRegex("\nUse caching:capacity=4194304 \\([0-9]+% less than "
-                                                    "PyTorch's rules\\), which works with raw pointers.\n$"));
-  EXPECT_THAT(
-      run({"compare", "--policy", "arena", "--policy", "compacting", trace}).out,
-      ::testing::EndsWith(
-          "With Handles use compacting:capacity=4194304; with raw pointers, arena:capacity=6291456.\n"));
+                  "\ncompacting +4.00 MiB +1.000x +4.00 MiB +1.00 MiB +0 B +1 +[0-9]+ ns +needs Handles\n"));
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr(", simulated\n"), HasSubstr("Use caching (4.00 MiB"),
+                                 HasSubstr("--policy caching:capacity=4194304 SCRIPT")));
+  const nlohmann::json advice =
+      run({"compare", "--policy", "arena", "--policy", "compacting", trace, "--json"}).json()["summary"];
+  EXPECT_EQ(advice["with_raw_pointers"]["spec"], "arena:capacity=6291456");
+  EXPECT_EQ(advice["with_handles"]["spec"], "compacting:capacity=4194304");
+  EXPECT_EQ(advice["with_handles"]["cost"].get<std::string>().substr(0, 23), "It moves 1.00 MiB: 17% ");
   EXPECT_THAT(run({"compare", trace, "--raw"}).out, Not(HasSubstr("Handles")));
   EXPECT_THAT(run({"compare", snapshot}).out, ::testing::ContainsRegex("\\(recorded run\\) +2.00 MiB"));
 }
@@ -200,9 +160,10 @@ TEST_F(Command, CompareSaysWhatFitsInACapacity) {
   EXPECT_EQ(traces[0]["policies"][2]["completed"], false);
   EXPECT_EQ(traces[0]["policies"][3]["completed"], true);
 
-  const Outcome hopeless = run({"compare", trace, "--capacity", "3MiB"});
+  const Outcome hopeless = run({"compare", trace, "--capacity", "3MiB", "--raw"});
   EXPECT_EQ(hopeless.status, 1);
-  EXPECT_THAT(hopeless.out, AllOf(HasSubstr("does not fit"), HasSubstr("it takes at least 4194304 bytes")));
+  EXPECT_THAT(hopeless.out,
+              AllOf(HasSubstr("does not fit"), HasSubstr("no policy would help: 4.00 MiB is live")));
 }
 
 TEST_F(Command, BadUsageAndInputExitWithTwoAndTheCause) {
@@ -211,7 +172,9 @@ TEST_F(Command, BadUsageAndInputExitWithTwoAndTheCause) {
       {{"compair", trace}, "Did you mean 'compare'?"},
       {{"--json", "list"}, "'--json' goes after the command"},
       {{"inspect"}, "TRACE is required"},
-      {{"inspect", trace, trace}, "not expected"},
+      {{"convert", trace, trace}, "not expected"},
+      {{"convert", trace, "-o", trace}, "is the input too"},
+      {{"generate", "servng"}, "Did you mean 'serving'?"},
       {{"inspect", trace, "--device", "-1"}, "--device"},
       {{"inspect", folder.write("op,id,bytes,stream\nfree,1,1,0\n", "bad")},
        "/bad: line 2: block 1 is freed"},

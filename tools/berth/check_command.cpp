@@ -3,7 +3,7 @@
 #include <berth/check.hpp>
 
 #include "api/check/rules.hpp"
-#include "bench/replay/json.hpp"
+#include "bench/explain/json.hpp"
 #include "core/src/text.hpp"
 #include "tools/berth/commands.hpp"
 
@@ -40,9 +40,9 @@ ExitStatus check_policy(const Context& context) {
                                .backend = arguments.backend,
                                .registry = {std::shared_ptr<void>(), &context.registry},
                                .seed = arguments.seed,
-                               .steps = arguments.steps,
+                               .steps = arguments.steps.value_or(default_check_steps),
                                .bounded = !arguments.no_capacity,
-                               .fault_rounds = 2 + arguments.steps / 10'000};
+                               .fault_rounds = 2 + arguments.steps.value_or(default_check_steps) / 10'000};
   const std::vector<std::string> rules = arguments.rules.empty() ? check::rules() : arguments.rules;
   detail::validate(subject);
   for (const std::string& rule : rules) static_cast<void>(detail::find_rule(rule));

@@ -8,6 +8,7 @@
 #include <berth/berth.hpp>
 
 #include "api/cpp/environment.hpp"
+#include "bench/workloads/workloads.hpp"
 #include "core/src/text.hpp"
 #include "tools/berth/commands.hpp"
 
@@ -28,19 +29,36 @@ class Parser {
         "Exit status: 0 done, 1 did not fit, verify or pass, 2 bad usage or input.");
 
     add("list", list, "Show the backends and devices here, their policies, and all options");
-    add_traces(add("inspect", inspect, "Show what is in a trace"), 1);
+
+    CLI::App& inspecting = add("inspect", inspect, "Show what is in a trace, and why it ran out of memory");
+    add_traces(inspecting);
+    add_size(inspecting, "--capacity", arguments_.capacity, "Replay in this much too, and explain a failure");
+    add_policy(inspecting, "The policy of that replay (default: the recorded one, or torch)");
 
     CLI::App& replaying = add("replay", replay, "Run a trace once under one policy");
-    add_run_options(replaying, 1);
+    add_run_options(replaying);
+    add_policy(replaying, "The policy to run")->required();
     add_capacity(replaying);
     replaying.add_flag("--verify", arguments_.verify, "Fill each block with its own pattern, and check it");
 
-    add_run_options(add("fit", fit, "Find the least capacity from which a trace reliably completes"), 1);
+    CLI::App& fitting = add("fit", fit, "Find the least capacity from which a trace reliably completes");
+    add_run_options(fitting);
+    add_policy(fitting, "The policy to run")->required();
 
     CLI::App& comparing = add("compare", compare, "Put every policy side by side, and say which to use");
-    add_run_options(comparing, any_number);
+    add_run_options(comparing);
+    add_repeated(comparing, "--policy", arguments_.policies, "A policy to compare; repeat it (default: all)")
+        ->type_name("SPEC");
     add_capacity(comparing);
+    comparing.add_option("--html", arguments_.html, "Also write a report, as one page that needs no network")
+        ->type_name("FILE");
 
+    CLI::App& converting = add("convert", convert, "Write a trace as Berth's CSV, or for PyTorch's viewer");
+    add_single(converting, "TRACE", arguments_.traces, trace_help)->required()->type_name("FILE");
+    add_device(converting);
+    add_output_options(converting);
+
+    add_generate_options(add("generate", generate, "Write a synthetic trace"));
     add_check_options(
         add("check", check_policy, "Test a policy against the rules that every policy must keep"));
   }
@@ -64,65 +82,97 @@ class Parser {
   [[nodiscard]] const Arguments& arguments() const noexcept { return arguments_; }
 
  private:
-  static constexpr int any_number = -1;
+  static constexpr const char* trace_help =
+      "A PyTorch snapshot or profile, an RMM log, a static instance or Berth's CSV; - is standard input";
 
   CLI::App& add(const std::string& name, Command command, const std::string& help) {
     CLI::App& parser = *app_.add_subcommand(name, help);
     parser.callback([this, command] { command_ = command; });
     parser.add_flag("--json", arguments_.json, "Print one JSON object");
-    parser
-        .add_option("--plugin", arguments_.plugins,
-                    "Load policies or backends from a shared library; repeat it")
-        ->allow_extra_args(false)
+    add_repeated(parser, "--plugin", arguments_.plugins,
+                 "Load policies or backends from a shared library; repeat it")
         ->type_name("FILE");
     names_.push_back(name);
     return parser;
   }
 
-  void add_traces(CLI::App& parser, int count) {
-    const char* const help = "A PyTorch memory snapshot or a Berth CSV file, plain or gzipped";
-    CLI::Option* const traces = count == 1 ? add_single(parser, "TRACE", arguments_.traces, help)
-                                           : parser.add_option("TRACE", arguments_.traces, help);
-    traces->required()->type_name("FILE");
-    add_number(parser, "--device", arguments_.device, "Which of a snapshot's devices (default: the busiest)");
+  void add_traces(CLI::App& parser) {
+    parser.add_option("TRACE", arguments_.traces, std::string(trace_help) + ". Or several, or a folder")
+        ->required()
+        ->type_name("FILE");
+    add_device(parser);
+    parser.add_flag("--csv", arguments_.csv, "Print the same as CSV")->excludes("--json");
+  }
+
+  void add_device(CLI::App& parser) {
+    const auto read = [this](const std::string& text) {
+      arguments_.device =
+          detail::lower_case(text) == "cpu" ? bench::cpu_device : whole_number("--device", text);
+    };
+    parser
+        .add_option_function<std::string>("--device", read,
+                                          "Which of a file's devices (default: the busiest accelerator)")
+        ->type_name("N|cpu");
+  }
+
+  CLI::Option* add_policy(CLI::App& parser, const std::string& help) {
+    return add_single(parser, "--policy", arguments_.policies, help)->type_name("SPEC");
+  }
+
+  void add_output_options(CLI::App& parser) {
+    parser
+        .add_option("-o,--output", arguments_.output,
+                    "Where to write; .gz compresses (default: standard output)")
+        ->type_name("FILE");
+    parser
+        .add_option("--to", arguments_.format,
+                    "The format (default: snapshot for .pickle or .pkl, and else csv)")
+        ->check(CLI::IsMember({"csv", "snapshot"}));
+    add_policy(parser, "Lay a snapshot out by this policy (default: as recorded, or torch)");
+    add_capacity(parser);
+  }
+
+  void add_generate_options(CLI::App& parser) {
+    std::string help = "One of:";
+    for (const bench::Workload& workload : bench::workloads())
+      help.append("\n").append(workload.name).append(": ").append(workload.summary);
+    parser.add_option("WORKLOAD", arguments_.workload, help)->required()->type_name("NAME");
+    add_number(parser, "--seed", arguments_.seed, "The same seed gives the same trace (default: 1)");
+    add_number(parser, "--steps", arguments_.steps, "How many steps (default: the workload's own)");
+    add_size(parser, "--size", arguments_.size, "About the peak of live bytes (default: 8GiB)");
+    add_output_options(parser);
   }
 
   void add_check_options(CLI::App& parser) {
     parser.preparse_callback([this](std::size_t /*words*/) { arguments_.backend = "host"; });
-    add_single(parser, "--policy", arguments_.policies, "The policy to test")->required()->type_name("SPEC");
+    add_policy(parser, "The policy to test")->required();
     parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: host)")
         ->type_name("SPEC");
-    parser.add_option("--rule", arguments_.rules, "A rule to run; repeat it (default: all)")
-        ->allow_extra_args(false)
+    add_repeated(parser, "--rule", arguments_.rules, "A rule to run; repeat it (default: all)")
         ->type_name("NAME");
     parser.add_flag("--no-capacity", arguments_.no_capacity, "Run a policy that grows with no limit");
     add_number(parser, "--seed", arguments_.seed, "The random workload's seed (default: 1)");
     add_number(parser, "--steps", arguments_.steps,
-               "The random workload's length (default: " + std::to_string(arguments_.steps) + ")");
+               "The random workload's length (default: " + std::to_string(default_check_steps) + ")");
   }
 
   /// CLI11 by itself takes -1 for a large number, and 010 for 8.
+  static std::uint64_t whole_number(const std::string& name, const std::string& text) {
+    std::uint64_t number = 0;
+    const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (status != std::errc() || end != text.data() + text.size())
+      throw CLI::ValidationError(name, quote(text) + " is not a whole number");
+    return number;
+  }
+
   template <class Target>
   static void add_number(CLI::App& parser, const std::string& name, Target& target, const std::string& help) {
-    const auto read = [name, &target](const std::string& text) {
-      std::uint64_t number = 0;
-      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-      if (status != std::errc() || end != text.data() + text.size())
-        throw CLI::ValidationError(name, quote(text) + " is not a whole number");
-      target = number;
-    };
+    const auto read = [name, &target](const std::string& text) { target = whole_number(name, text); };
     parser.add_option_function<std::string>(name, read, help)->type_name("N");
   }
 
-  void add_run_options(CLI::App& parser, int count) {
-    add_traces(parser, count);
-    CLI::Option* const policy =
-        count == 1 ? add_single(parser, "--policy", arguments_.policies, "The policy to run")->required()
-                   : parser
-                         .add_option("--policy", arguments_.policies,
-                                     "A policy to compare; repeat it (default: all)")
-                         ->allow_extra_args(false);
-    policy->type_name("SPEC");
+  void add_run_options(CLI::App& parser) {
+    add_traces(parser);
     parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: sim)")
         ->type_name("SPEC");
     parser.add_flag("--raw", arguments_.raw,
@@ -130,18 +180,25 @@ class Parser {
   }
 
   void add_capacity(CLI::App& parser) {
-    const auto read_capacity = [this](const std::string& text) {
+    add_size(parser, "--capacity", arguments_.capacity, "The most to hold from the backend, such as 24GiB");
+  }
+
+  static void add_size(CLI::App& parser, const std::string& name, std::optional<std::size_t>& target,
+                       const std::string& help) {
+    const auto read = [name, &target](const std::string& text) {
       try {
-        arguments_.capacity = parse_size(text);
+        target = parse_size(text);
       } catch (const Error& error) {
-        throw CLI::ValidationError("--capacity", error.what());
+        throw CLI::ValidationError(name, error.what());
       }
-      if (arguments_.capacity == 0) throw CLI::ValidationError("--capacity", "it must be at least 1");
+      if (target == 0) throw CLI::ValidationError(name, "it must be at least 1");
     };
-    parser
-        .add_option_function<std::string>("--capacity", read_capacity,
-                                          "The most to hold from the backend, such as 24GiB")
-        ->type_name("SIZE");
+    parser.add_option_function<std::string>(name, read, help)->type_name("SIZE");
+  }
+
+  static CLI::Option* add_repeated(CLI::App& parser, const std::string& name,
+                                   std::vector<std::string>& values, const std::string& help) {
+    return parser.add_option(name, values, help)->allow_extra_args(false);
   }
 
   static CLI::Option* add_single(CLI::App& parser, const std::string& name, std::vector<std::string>& values,

@@ -21,6 +21,8 @@ enum class ExitStatus : int {
   bad_input = 2,  ///< Wrong usage, a wrong spec or a file that cannot be read.
 };
 
+inline constexpr std::size_t default_check_steps = 30'000;
+
 /// The command line, as parsed. Each command reads the members that it has flags for.
 struct Arguments {
   std::vector<std::string> traces;
@@ -31,11 +33,17 @@ struct Arguments {
   std::optional<std::size_t> capacity;
   std::optional<std::size_t> device;
   std::uint64_t seed = 1;
-  std::size_t steps = 30'000;
+  std::optional<std::size_t> steps;
+  std::optional<std::size_t> size;
+  std::string workload;
+  std::string output = "-";
+  std::string format;
+  std::string html;
   bool no_capacity = false;
   bool raw = false;
   bool verify = false;
   bool json = false;
+  bool csv = false;
 };
 
 struct Context {
@@ -48,8 +56,6 @@ struct Context {
   [[nodiscard]] bench::Trace load(const std::string& path) const;
   /// Puts a policy spec together with `--backend` and `--capacity`.
   [[nodiscard]] bench::Setup set_up(const std::string& policy) const;
-  /// As `set_up`, but it refuses a spec that records.
-  [[nodiscard]] bench::Setup set_up_for_many_runs(const std::string& policy) const;
 };
 
 // Bad input is thrown, as `Error` or `TraceError`.
@@ -58,6 +64,8 @@ ExitStatus inspect(const Context& context);
 ExitStatus replay(const Context& context);
 ExitStatus fit(const Context& context);
 ExitStatus compare(const Context& context);
+ExitStatus convert(const Context& context);
+ExitStatus generate(const Context& context);
 ExitStatus check_policy(const Context& context);
 
 }  // namespace berth::cli

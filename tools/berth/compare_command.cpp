@@ -1,102 +1,128 @@
 #include <algorithm>
 
-#include "bench/replay/comparison.hpp"
-#include "bench/replay/json.hpp"
+#include "bench/explain/advice.hpp"
+#include "bench/explain/figures.hpp"
 #include "core/src/text.hpp"
-#include "tools/berth/commands.hpp"
-#include "tools/berth/table.hpp"
+#include "tools/berth/answers.hpp"
+#include "tools/berth/report/report.hpp"
 
 namespace berth::cli {
 namespace {
 
 using bench::Contender;
-using bench::Json;
-using bench::Trace;
+using bench::Summary;
 
-std::vector<bench::Setup> choose_setups(const Context& context) {
-  std::vector<std::string> policies = context.arguments.policies;
-  if (policies.empty()) {
-    policies = detail::names_of(
-        context.registry.policies(*context.registry.make_backend(context.arguments.backend)));
-  }
-  std::vector<bench::Setup> setups;
-  setups.reserve(policies.size());
-  for (const std::string& policy : policies) setups.push_back(context.set_up_for_many_runs(policy));
-  return setups;
+std::string where_it_ran(const Context& context, const bench::Setup& setup) {
+  const Arguments& arguments = context.arguments;
+  return (setup.backend().holds_bytes ? "on " + arguments.backend : "simulated") +
+         (arguments.capacity ? ", in " + format_size(*arguments.capacity) : "");
 }
 
-std::vector<std::string> row_of(const Context& context, const Trace& trace, const Contender& contender) {
+std::vector<std::string> row_of(const Context& context, const bench::Trace& trace,
+                                const Contender& contender) {
   std::vector<std::string> row{contender.label(context.arguments.capacity.has_value()), "none", ""};
   if (const std::optional<std::size_t> least = contender.least_capacity_bytes) {
     row[1] = format_size(*least);
-    row[2] = format_ratio(*least, trace.peak_live_bytes);
+    row[2] = bench::format_ratio(*least, trace.peak_live_bytes);
   }
   if (contender.run && contender.completed()) {
     const Stats& stats = contender.run->stats;
-    row.insert(row.end(),
-               {format_size(stats.peak_reserved_bytes), format_size(stats.moved_bytes),
-                format_count(stats.backend_calls), format_decimal(contender.run->ns_per_event, 0) + " ns"});
+    row.insert(row.end(), {format_size(stats.peak_reserved_bytes), format_size(stats.moved_bytes),
+                           format_size(stats.remapped_bytes), bench::format_count(stats.backend_calls),
+                           bench::format_decimal(contender.run->ns_per_event, 0) + " ns",
+                           contender.needs_handles ? "needs Handles" : ""});
   } else {
-    row.insert(row.end(), {!contender.fault.empty() ? "failed" : "does not fit", "-", "-", "-"});
+    row.insert(row.end(), {!contender.fault.empty() ? "failed" : "does not fit", "-", "-", "-", "-",
+                           contender.shortfall ? std::string(to_string(contender.shortfall->cause())) : ""});
   }
-  row.emplace_back(contender.needs_handles ? "needs Handles" : "");
   return row;
 }
 
-void print_table(const Context& context, const std::string& path, const Trace& trace,
-                 const std::vector<Contender>& contenders) {
-  const Arguments& arguments = context.arguments;
-  context.out << detail::printable(path) << ": " << format_count(trace.allocations)
-              << " allocations, peak live " << format_size(trace.peak_live_bytes) << ", "
-              << (contenders.front().given.backend().holds_bytes ? "on " + arguments.backend : "simulated")
-              << (arguments.capacity ? ", in " + format_size(*arguments.capacity) : "") << "\n\n";
+void print_advice(std::ostream& out, const Summary& summary) {
+  const bench::Advice advice = advise(summary);
+  print_paragraph(out << '\n', advice.verdict);
+  const auto print_one = [&](const char* title, const std::optional<bench::Recommendation>& recommendation) {
+    if (!recommendation) return;
+    print_paragraph(out << '\n', title + recommendation->spec + ". " + recommendation->cost);
+    for (const std::string& line : recommendation->lines) out << "    " << line << '\n';
+  };
+  print_one("With raw pointers, as under PyTorch: ", advice.with_raw_pointers);
+  print_one("With Handles, in a runtime of your own: ", advice.with_handles);
+}
 
-  Table table("lrrrrrrl");
-  table.add({"policy", "least memory", "of live", "peak reserved", "moved", "backend calls", "time/event"});
+void print_comparison(const Context& context, const std::string& path, const bench::Trace& trace,
+                      const bench::Comparison& comparison) {
+  const Arguments& arguments = context.arguments;
+  context.out << detail::printable(path) << ": " << bench::format_count(trace.allocations)
+              << " allocations, peak live " << format_size(trace.peak_live_bytes) << ", "
+              << where_it_ran(context, comparison.contenders.front().given) << "\n\n";
+
+  Table table("lrrrrrrrl");
+  table.add(
+      {"policy", "least memory", "of live", "peak reserved", "moved", "remapped", "calls", "time/event"});
   std::vector<std::string> at_least;
-  for (const Contender& contender : contenders) {
+  for (const Contender& contender : comparison.contenders) {
     table.add(row_of(context, trace, contender));
     if (contender.ran_as.policy() != contender.given.policy())
-      at_least.push_back(contender.label(context.arguments.capacity.has_value()));
+      at_least.push_back(contender.label(arguments.capacity.has_value()));
   }
   if (trace.recorded_peak_reserved_bytes)
     table.add({"(recorded run)", "", "", format_size(*trace.recorded_peak_reserved_bytes)});
   table.print(context.out);
+  if (!at_least.empty()) context.out << "\nRun at their least memory: " << detail::join(at_least) << ".\n";
+  for (const bench::Diagnosis& diagnosis : comparison.diagnoses) print_diagnosis(context.out, diagnosis);
+}
 
-  context.out << '\n';
-  if (!at_least.empty()) context.out << "Run at their least memory: " << detail::join(at_least) << ".\n";
-  context.out << advise(contenders) << '\n';
+void print_summary(const Context& context, const Summary& summary) {
+  context.out << "\nAll " << summary.traces << " traces, "
+              << where_it_ran(context, summary.standings.front().setup) << ". The largest peak live is "
+              << format_size(summary.peak_live_bytes) << ", in " << detail::printable(summary.largest_trace)
+              << ".\n\n";
+  Table table("lrrrrrrl");
+  table.add({"policy", "completes", "least memory", "mean of live", "worst", "moved", "remapped"});
+  for (const bench::Standing& standing : summary.standings) {
+    const std::optional<std::size_t> least = standing.least_capacity_bytes;
+    const auto ratio = [&](double value) { return least ? bench::format_decimal(value, 3) + "x" : ""; };
+    table.add({standing.label, std::to_string(standing.completed), least ? format_size(*least) : "none",
+               ratio(summary.mean_ratio(standing)), ratio(standing.worst_ratio),
+               format_size(standing.traffic.moved_bytes), format_size(standing.traffic.remapped_bytes),
+               standing.needs_handles ? "needs Handles" : ""});
+  }
+  table.print(context.out);
 }
 
 }  // namespace
 
 ExitStatus compare(const Context& context) {
   const Arguments& arguments = context.arguments;
-  const std::vector<bench::Setup> setups = choose_setups(context);
-  Json json{{"backend", arguments.backend}, {"raw", arguments.raw}, {"traces", Json::array()}};
-  ExitStatus status = ExitStatus::done;
-  for (const std::string& path : arguments.traces) {
-    const Trace trace = context.load(path);
-    std::vector<Contender> contenders;
-    contenders.reserve(setups.size());
-    for (const bench::Setup& setup : setups) {
-      const std::string task = "policy " + std::to_string(contenders.size() + 1) + " of " +
-                               std::to_string(setups.size()) + ", " + setup.policy().name;
-      contenders.push_back(
-          evaluate(trace, setup.suited_to(trace), {arguments.raw, context.progress.task(task)}));
-      if (!contenders.back().fault.empty()) context.progress.say(contenders.back().fault);
-    }
+  const std::vector<bench::Setup> setups =
+      bench::setups_for(context.registry, arguments.backend, arguments.policies, arguments.capacity);
+  const bench::CompareOptions options{arguments.raw, arguments.capacity,
+                                      [&](const std::string& task) { return context.progress.task(task); }};
+  Answers answers(context);
+  std::optional<Report> report;
+  if (!arguments.html.empty()) report.emplace(arguments.html, answers.files());
+  Summary summary(arguments.capacity);
+  const ExitStatus status = answers.for_each([&](const std::string& path, const bench::Trace& trace) {
+    const bench::Comparison comparison = bench::compare(trace, setups, options);
+    if (report) report->add(path, trace, comparison, options);
     context.progress.clear();
-    if (std::none_of(contenders.begin(), contenders.end(), std::mem_fn(&Contender::completed)))
-      status = ExitStatus::failed;
-    if (arguments.json) {
-      json["traces"].push_back(describe(path, trace, contenders, arguments.capacity.has_value()));
-      continue;
+    for (const Contender& contender : comparison.contenders) {
+      if (!contender.fault.empty()) context.progress.say(contender.fault);
     }
-    if (&path != arguments.traces.data()) context.out << '\n';
-    print_table(context, path, trace, contenders);
-  }
-  if (arguments.json) context.out << bench::to_text(json);
+    summary.add(path, trace, comparison);
+    answers.add(describe_comparison(path, trace, comparison, arguments.capacity));
+    if (answers.are_for_people()) print_comparison(context, path, trace, comparison);
+    return std::any_of(comparison.contenders.begin(), comparison.contenders.end(),
+                       std::mem_fn(&Contender::completed))
+               ? ExitStatus::done
+               : ExitStatus::failed;
+  });
+  if (answers.are_for_people() && summary.traces > 1) print_summary(context, summary);
+  if (answers.are_for_people()) print_advice(context.out, summary);
+  answers.print_all(
+      {{"backend", arguments.backend}, {"raw", arguments.raw}, {"summary", describe_summary(summary)}});
+  if (report) report->write(summary);
   return status;
 }
 

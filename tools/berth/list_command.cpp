@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "bench/replay/json.hpp"
+#include "bench/explain/json.hpp"
 #include "core/src/assembly.hpp"
 #include "core/src/text.hpp"
 #include "tools/berth/commands.hpp"

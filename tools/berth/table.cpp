@@ -1,8 +1,6 @@
 #include "tools/berth/table.hpp"
 
 #include <algorithm>
-#include <iomanip>
-#include <sstream>
 
 namespace berth::cli {
 
@@ -22,20 +20,14 @@ void Table::print(std::ostream& out) const {
   }
 }
 
-std::string format_count(std::uint64_t count) {
-  std::string text = std::to_string(count);
-  for (std::size_t digits = text.size(); digits > 3; digits -= 3) text.insert(digits - 3, ",");
-  return text;
-}
-
-std::string format_decimal(double value, int digits) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(digits) << value;
-  return text.str();
-}
-
-std::string format_ratio(std::size_t bytes, std::size_t base) {
-  return base == 0 ? "" : format_decimal(static_cast<double>(bytes) / static_cast<double>(base), 3) + "x";
+void print_paragraph(std::ostream& out, std::string_view text, std::size_t indent) {
+  constexpr std::size_t width = 110;
+  while (!text.empty()) {
+    std::size_t length = text.size() <= width - indent ? text.size() : text.rfind(' ', width - indent);
+    if (length == std::string_view::npos) length = std::min(text.find(' '), text.size());
+    out << std::string(indent, ' ') << text.substr(0, length) << '\n';
+    text.remove_prefix(std::min(length + 1, text.size()));
+  }
 }
 
 }  // namespace berth::cli

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <ostream>
 #include <string>
 #include <string_view>
@@ -27,10 +26,7 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-/// Such as "12,345".
-[[nodiscard]] std::string format_count(std::uint64_t count);
-[[nodiscard]] std::string format_decimal(double value, int digits);
-/// Such as "1.075x".
-[[nodiscard]] std::string format_ratio(std::size_t bytes, std::size_t base);
+/// Prints a text in lines of a readable length, each with this indent.
+void print_paragraph(std::ostream& out, std::string_view text, std::size_t indent = 0);
 
 }  // namespace berth::cli

@@ -1,16 +1,14 @@
 #include <chrono>
 
 #include "api/python/native/bindings.hpp"
-#include "bench/replay/json.hpp"
+#include "bench/explain/json.hpp"
 #include "bench/trace/read_trace.hpp"
-#include "core/src/text.hpp"
 
 // Each function returns the JSON of the command of its name, and runs without the GIL.
 
 namespace berth::python {
 namespace {
 
-using bench::Json;
 using bench::Setup;
 using bench::Trace;
 using MaybeSize = std::optional<std::size_t>;
@@ -30,8 +28,10 @@ Trace load(const std::string& path, MaybeSize device) {
   return bench::read_trace(path, {device, check_for_signals()});
 }
 
-std::string inspect(const std::string& path, MaybeSize device) {
-  return bench::to_text(describe(path, load(path, device)));
+std::string inspect(const std::string& path, MaybeSize device, const std::string& policy,
+                    MaybeSize capacity) {
+  const Trace trace = load(path, device);
+  return bench::to_text(describe_inspection(path, trace, diagnose(trace, registry(), capacity, policy)));
 }
 
 std::string replay(const std::string& path, MaybeSize device, const std::string& backend,
@@ -39,43 +39,41 @@ std::string replay(const std::string& path, MaybeSize device, const std::string&
   const Setup given = Setup(registry(), backend, policy).within(capacity);
   const Trace trace = load(path, device);
   const Setup setup = with_needed_capacity(trace, given.suited_to(trace), {raw, check_for_signals()});
-  Json json = describe(path, trace, backend, setup, raw);
-  json.update(
-      describe(bench::replay(trace, setup, {.raw = raw, .verify = verify, .progress = check_for_signals()})));
-  return bench::to_text(json);
+  const bench::ReplayResult result =
+      bench::replay(trace, setup, {.raw = raw, .verify = verify, .progress = check_for_signals()});
+  return bench::to_text(
+      describe_replay(path, trace, setup, raw, result,
+                      result.first_failed_event ? diagnose_replayed(trace, setup, raw) : std::nullopt));
 }
 
 std::string fit(const std::string& path, MaybeSize device, const std::string& backend,
                 const std::string& policy, bool raw) {
-  const Setup setup(registry(), backend, policy);
-  setup.require_repeatable();
+  const Setup given(registry(), backend, policy);
+  given.require_repeatable();
   const Trace trace = load(path, device);
-  Json json = describe(path, trace, backend, setup, raw);
-  json["least_capacity_bytes"] =
-      bench::or_null(least_capacity(trace, setup.suited_to(trace), {raw, check_for_signals()}));
-  return bench::to_text(json);
+  const Setup setup = given.suited_to(trace);
+  return bench::to_text(
+      describe_fit(path, trace, setup, raw, least_capacity(trace, setup, {raw, check_for_signals()})));
 }
 
 std::string compare(const std::string& path, MaybeSize device, const std::string& backend,
-                    std::vector<std::string> policies, MaybeSize capacity, bool raw) {
-  if (policies.empty()) policies = detail::names_of(registry().policies(*registry().make_backend(backend)));
-  std::vector<Setup> setups;
-  for (const std::string& policy : policies)
-    setups.emplace_back(Setup(registry(), backend, policy).within(capacity)).require_repeatable();
+                    const std::vector<std::string>& policies, MaybeSize capacity, bool raw) {
+  const std::vector<Setup> setups = bench::setups_for(registry(), backend, policies, capacity);
   Trace trace = load(path, device);
-  std::vector<bench::Contender> contenders;
-  for (const Setup& setup : setups) {
-    contenders.push_back(evaluate(trace, setup.suited_to(trace), {raw, check_for_signals()}));
-    if (!contenders.back().fault.empty()) trace.warnings.push_back(contenders.back().fault);
+  const bench::Comparison comparison = bench::compare(
+      trace, setups, {raw, capacity, [](const std::string& /*task*/) { return check_for_signals(); }});
+  for (const bench::Contender& contender : comparison.contenders) {
+    if (!contender.fault.empty()) trace.warnings.push_back(contender.fault);
   }
-  return bench::to_text(describe(path, trace, contenders, capacity.has_value()));
+  return bench::to_text(describe_comparison(path, trace, comparison, capacity));
 }
 
 }  // namespace
 
 void bind_traces(nb::module_& module) {
   const nb::call_guard<WithoutGil> unlocked;
-  module.def("inspect", &inspect, "path"_a, "device"_a.none(), unlocked);
+  module.attr("cpu_device") = bench::cpu_device;
+  module.def("inspect", &inspect, "path"_a, "device"_a.none(), "policy"_a, "capacity"_a.none(), unlocked);
   module.def("replay", &replay, "path"_a, "device"_a.none(), "backend"_a, "policy"_a, "capacity"_a.none(),
              "raw"_a, "verify"_a, unlocked);
   module.def("fit", &fit, "path"_a, "device"_a.none(), "backend"_a, "policy"_a, "raw"_a, unlocked);

@@ -1,0 +1,149 @@
+#include "bench/replay/layout_recorder.hpp"
+
+#include <exception>
+
+#include "backends/support/address_ranges.hpp"
+#include "core/src/engine.hpp"
+
+namespace berth::bench {
+namespace {
+
+/// Where a GPU's addresses are, more or less. PyTorch's viewer needs them all to be beyond 32 bits.
+constexpr std::uintptr_t first_address = 0x7f00'0000'0000;
+
+class LayoutRecorder final : public Observer, detail::SegmentListener {
+ public:
+  LayoutRecorder(const Trace& trace, detail::Store& store) : trace_(trace), store_(store) {
+    layout_.addresses.assign(trace.block_sites.size(), Layout::nowhere);
+    const std::lock_guard guard(store.lock);
+    for (const detail::SegmentTable::Entry& entry : store.segments.entries()) {
+      if (entry.base == nullptr) continue;
+      on_acquire(entry.segment);
+      store.segments.for_each_mapped(entry.segment, [&](std::size_t offset, std::size_t bytes) {
+        on_map({entry.segment.id, offset, bytes});
+      });
+    }
+    next_ = store.segments.set_listener(this);
+  }
+
+  void before_event(std::size_t index) {
+    if (failure_) std::rethrow_exception(failure_);
+    if (index == unlimited) return stop();
+    const Event& event = trace_.events[index];
+    // A segment that goes with its last block goes after it.
+    now_ = event.op == Event::Op::free ? index + 1 : index;
+    if (event.stream < trace_.streams.size()) stream_ = trace_.streams[event.stream];
+    newborn_ = event.begins_block() ? std::optional(blocks_++) : std::nullopt;
+  }
+
+  void stop() noexcept {
+    const std::lock_guard guard(store_.lock);
+    store_.segments.set_listener(next_);
+    is_stopped_ = true;
+  }
+
+  [[nodiscard]] Layout take() noexcept { return std::move(layout_); }
+
+ private:
+  /// Listeners may not throw, and what observers throw is only reported.
+  template <class Note>
+  void note(Note write) noexcept {
+    try {
+      if (!is_stopped_ && !failure_) write();
+    } catch (...) {
+      failure_ = std::current_exception();
+    }
+  }
+
+  [[nodiscard]] std::uint64_t address_of(BlockId block) const {
+    const Placement& placement = store_.heap.records()->find(block)->placement;
+    return segments_[placement.segment].address + placement.offset;
+  }
+
+  void on_allocate(const BlockEvent& event) override {
+    note([&] {
+      if (numbers_.size() <= event.block) numbers_.resize(event.block + 1);
+      numbers_[event.block] = newborn_;
+      if (newborn_) layout_.addresses[*newborn_] = address_of(event.block);
+    });
+  }
+
+  void on_move(const BlockEvent& event) override {
+    note([&] {
+      if (const std::optional<std::size_t> number = numbers_[event.block])
+        layout_.moves.push_back({now_, *number, address_of(event.block)});
+    });
+  }
+
+  void on_acquire(const Segment& segment) noexcept override {
+    if (next_ != nullptr) next_->on_acquire(segment);
+    note([&] {
+      if (segments_.size() <= segment.id) segments_.resize(segment.id + 1);
+      segments_[segment.id] = {reinterpret_cast<std::uintptr_t>(addresses_.take(segment.size, 1)),
+                               segment.size, stream_};
+    });
+  }
+
+  void on_release(const Segment& segment) noexcept override {
+    if (next_ != nullptr) next_->on_release(segment);
+    note([&] { addresses_.give_back(reinterpret_cast<void*>(segments_[segment.id].address), segment.size); });
+  }
+
+  void on_map(const Pages& part) noexcept override {
+    if (next_ != nullptr) next_->on_map(part);
+    note([&] { add_change(part, true); });
+  }
+
+  void on_unmap(const Pages& part) noexcept override {
+    if (next_ != nullptr) next_->on_unmap(part);
+    note([&] { add_change(part, false); });
+  }
+
+  void add_change(const Pages& part, bool is_taken) {
+    const SegmentChange& whole = segments_[part.segment];
+    layout_.segments.push_back(
+        {whole.address + part.offset, part.size, whole.stream, is_taken, part.size != whole.bytes, now_});
+    reserved_ = is_taken ? reserved_ + part.size : reserved_ - part.size;
+    layout_.reserved.push_back({now_, reserved_});
+  }
+
+  const Trace& trace_;
+  detail::Store& store_;
+  SegmentListener* next_ = nullptr;
+  detail::AddressRanges addresses_{first_address, 1ULL << 56U};
+  std::vector<SegmentChange> segments_;              ///< By id.
+  std::vector<std::optional<std::size_t>> numbers_;  ///< By the allocator's id for a block.
+  Layout layout_;
+  std::size_t now_ = 0;
+  std::uint64_t stream_ = 0;
+  std::size_t reserved_ = 0;
+  std::size_t blocks_ = 0;
+  std::optional<std::size_t> newborn_;
+  std::exception_ptr failure_;
+  bool is_stopped_ = false;
+};
+
+}  // namespace
+
+LaidOutRun lay_out(const Trace& trace, const Setup& setup, bool raw, const ProgressCallback& progress) {
+  std::shared_ptr<AllocatorInterface> allocator;
+  try {
+    allocator = setup.without_recording().make_allocator();
+  } catch (const OutOfMemory& error) {
+    return {failure_to_start(trace, error), {}};
+  }
+  const auto recorder =
+      std::make_shared<LayoutRecorder>(trace, detail::HandleAccess::engine(*allocator).store());
+  allocator->add_observer(recorder);
+  const auto tell = [&](std::size_t event) { recorder->before_event(event); };
+  try {
+    ReplayResult result = replay(
+        trace, *allocator, {.raw = raw, .stop_at_failure = true, .progress = progress, .before_event = tell});
+    return {std::move(result), recorder->take()};
+  } catch (...) {
+    recorder->stop();
+    throw;
+  }
+}
+
+}  // namespace berth::bench

@@ -1,0 +1,92 @@
+#include "bench/trace/csv_writer.hpp"
+
+#include <algorithm>
+
+#include <berth/size.hpp>
+
+#include "bench/trace/csv_fields.hpp"
+#include "bench/trace/csv_ops.hpp"
+#include "bench/trace/recording_heading.hpp"
+
+namespace berth::bench {
+namespace {
+
+class CsvWriter {
+ public:
+  CsvWriter(const Trace& trace, Output& output) : trace_(trace), output_(output), ids_(trace.slots) {
+    has_column_[alignment] = std::any_of(trace.events.begin(), trace.events.end(),
+                                         [](const Event& event) { return event.alignment() != 0; });
+    has_column_[site] = trace.sites.size() > 1;
+    has_column_[capacity] = !trace.failures.empty();
+  }
+
+  void write() {
+    if (trace_.recording) output_.write(heading_of(*trace_.recording));
+    write_row({"op", "id", "bytes", "stream", "alignment", "site", "capacity"});
+    for (std::size_t index = 0; index < trace_.events.size(); ++index) {
+      write_holdings(index);
+      write_event(trace_.events[index]);
+    }
+    write_holdings(trace_.events.size());
+  }
+
+ private:
+  enum Column : std::size_t { op, id, bytes, stream, alignment, site, capacity, columns };
+  using Row = std::array<std::string, columns>;
+
+  void write_row(const Row& row) {
+    std::string line;
+    for (std::size_t column = 0; column < columns; ++column) {
+      if (has_column_[column]) line.append(row[column]).push_back(',');
+    }
+    line.back() = '\n';
+    output_.write(line);
+  }
+
+  void write_holdings(std::size_t event) {
+    const Layout& run = trace_.recorded;
+    for (; segment_ < run.segments.size() && run.segments[segment_].event == event; ++segment_) {
+      const SegmentChange& change = run.segments[segment_];
+      write_row({std::string(word_for(change)), name_field(change.address), std::to_string(change.bytes),
+                 name_field(change.stream)});
+    }
+    for (; run.segments.empty() && level_ < run.reserved.size() && run.reserved[level_].event == event;
+         ++level_)
+      write_row({std::string(reserved_word), "0", std::to_string(run.reserved[level_].bytes), "0"});
+  }
+
+  void write_event(const Event& event) {
+    Row row{std::string(event_words[static_cast<std::size_t>(event.op)]), "0",
+            event.bytes != unlimited ? std::to_string(event.bytes) : "",
+            event.op <= Event::Op::rebalance ? name_field(trace_.streams[event.stream]) : "0"};
+    if (event.op == Event::Op::allocate) {
+      ids_[event.slot] = trace_.recorded.addresses.empty() ? block_ : trace_.recorded.addresses[block_];
+      row[site] = text_field(trace_.sites[trace_.block_sites[block_]]);
+    }
+    block_ += event.begins_block() ? 1U : 0U;
+    if (event.has_block()) row[id] = name_field(ids_[event.slot]);
+    if (event.alignment() != 0 && event.op != Event::Op::free)
+      row[alignment] = std::to_string(event.alignment());
+    if (event.op == Event::Op::shortage) {
+      if (const std::optional<std::size_t> limit = trace_.failures[failure_++].capacity)
+        row[capacity] = std::to_string(*limit);
+    }
+    write_row(row);
+  }
+
+  const Trace& trace_;
+  Output& output_;
+  std::array<bool, columns> has_column_{true, true, true, true};
+  std::vector<std::uint64_t> ids_;  ///< By slot.
+  // The next of each.
+  std::size_t block_ = 0;
+  std::size_t segment_ = 0;
+  std::size_t level_ = 0;
+  std::size_t failure_ = 0;
+};
+
+}  // namespace
+
+void write_csv(const Trace& trace, Output& output) { CsvWriter(trace, output).write(); }
+
+}  // namespace berth::bench

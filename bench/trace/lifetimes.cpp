@@ -1,0 +1,48 @@
+#include "bench/trace/lifetimes.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace berth::bench {
+
+std::vector<Lifetime> lifetimes_of(const Trace& trace) {
+  const std::size_t end = trace.events.size();
+  std::vector<Lifetime> blocks;
+  blocks.reserve(trace.block_sites.size());
+  std::vector<std::size_t> block_in(trace.slots);
+  for (std::size_t index = 0; index < end; ++index) {
+    const Event& event = trace.events[index];
+    if (event.op == Event::Op::free || event.op == Event::Op::resize || event.op == Event::Op::defer) {
+      Lifetime& block = blocks[block_in[event.slot]];
+      block.deferred = std::min(block.deferred, index);
+      if (event.op != Event::Op::defer) block.died = index;
+    }
+    if (!event.begins_block()) continue;
+    block_in[event.slot] = blocks.size();
+    blocks.push_back(
+        {index, end, end, event.bytes, trace.block_sites[blocks.size()], event.stream, event.alignment_log2});
+  }
+  return blocks;
+}
+
+std::vector<std::size_t> live_bytes_of(const Trace& trace) {
+  std::vector<std::size_t> levels{0};
+  levels.reserve(trace.events.size() + 1);
+  std::vector<std::size_t> bytes_in(trace.slots);
+  for (const Event& event : trace.events) {
+    std::size_t live = levels.back();
+    if (event.begins_block() || event.op == Event::Op::free) {
+      const std::size_t bytes = event.begins_block() ? event.bytes : 0;
+      live += bytes - std::exchange(bytes_in[event.slot], bytes);
+    }
+    levels.push_back(live);
+  }
+  return levels;
+}
+
+std::size_t event_after_peak(const Trace& trace) {
+  const std::vector<std::size_t> levels = live_bytes_of(trace);
+  return static_cast<std::size_t>(std::max_element(levels.begin(), levels.end()) - levels.begin());
+}
+
+}  // namespace berth::bench

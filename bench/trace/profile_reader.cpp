@@ -1,0 +1,180 @@
+#include "bench/trace/profile_reader.hpp"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+
+#include <berth/size.hpp>
+
+#include "bench/trace/address_events.hpp"
+#include "bench/trace/call_site.hpp"
+#include "bench/trace/profile_scan.hpp"
+#include "core/src/text.hpp"
+
+namespace berth::bench {
+namespace {
+
+using Memory = ProfileScan::Memory;
+
+constexpr const char* how_to_profile =
+    "Record with torch.profiler.profile(profile_memory=True), and save with export_chrome_trace";
+
+std::size_t device_of(const Memory& event) noexcept {
+  return event.device_type == 0 ? cpu_device
+                                : static_cast<std::size_t>(std::max<std::int64_t>(event.device_id, 0));
+}
+
+std::size_t choose_profiled_device(const ProfileScan& scan, std::optional<std::size_t> wanted) {
+  std::map<std::size_t, std::size_t> events;
+  for (const Memory& event : scan.memory) ++events[device_of(event)];
+  const auto name = [](std::size_t device) { return device == cpu_device ? "cpu" : std::to_string(device); };
+  if (wanted && !events.contains(*wanted)) {
+    std::vector<std::string> names;
+    for (auto entry = events.begin(); entry != events.end() && names.size() < 64; ++entry)
+      names.push_back(name(entry->first));
+    throw TraceError("device " + name(*wanted) + " has no events; these have: " + detail::join(names));
+  }
+  if (events.size() > 1) events.erase(cpu_device);
+  const auto by_count = [](const auto& one, const auto& other) { return one.second < other.second; };
+  return wanted.value_or(std::max_element(events.begin(), events.end(), by_count)->first);
+}
+
+/// Finds what each thread was inside of, at times that only rise.
+class SiteFinder {
+ public:
+  explicit SiteFinder(ProfileScan& scan) : spans_(scan.spans), names_(scan.names) {
+    std::stable_sort(spans_.begin(), spans_.end(), [](const Span& one, const Span& other) {
+      return std::tie(one.begin, other.end) < std::tie(other.begin, one.end);
+    });
+  }
+
+  [[nodiscard]] std::string name_at(const Memory& event) {
+    for (; next_ < spans_.size() && spans_[next_].begin <= event.time; ++next_) {
+      const Span& span = spans_[next_];
+      open_spans(span.thread, span.begin).push_back(&span);
+    }
+    const std::vector<const Span*>& stack = open_spans(event.thread, event.time);
+    std::string_view operation;
+    for (std::size_t depth = 1; depth <= std::min(stack.size(), most_operators); ++depth) {
+      const Span& span = *stack[stack.size() - depth];
+      if (span.end < event.time) continue;
+      if (span.is_python) return site_name(program_frame_in(names_[span.name]), operation);
+      operation = names_[span.name];
+      for (const std::string_view prefix : {"autograd::engine::evaluate_function: ", "aten::"}) {
+        if (operation.starts_with(prefix)) operation.remove_prefix(prefix.size());
+      }
+    }
+    return std::string(operation);
+  }
+
+ private:
+  using Span = ProfileScan::Span;
+  /// Operators nest about 10 deep.
+  static constexpr std::size_t most_operators = 100;
+
+  std::vector<const Span*>& open_spans(std::uint32_t thread, double time) {
+    std::vector<const Span*>& stack = stacks_[thread];
+    while (!stack.empty() && stack.back()->end < time) stack.pop_back();
+    return stack;
+  }
+
+  std::vector<Span>& spans_;
+  const std::vector<std::string>& names_;
+  std::size_t next_ = 0;
+  std::unordered_map<std::uint32_t, std::vector<const Span*>> stacks_;
+};
+
+/// For files with no addresses: a free is taken to be of the latest live block of its size.
+void invent_addresses(std::vector<Memory>& events) {
+  std::unordered_map<std::int64_t, std::vector<std::uint64_t>> live_by_size;
+  std::uint64_t invented = 0;
+  for (Memory& event : events) {
+    std::vector<std::uint64_t>& live = live_by_size[std::abs(event.bytes)];
+    const bool frees_known_block = event.bytes < 0 && !live.empty();
+    event.address = frees_known_block ? live.back() : ++invented;
+    if (frees_known_block) live.pop_back();
+    if (event.bytes > 0 && !event.has_failed) live.push_back(invented);
+  }
+}
+
+std::size_t not_negative(std::int64_t bytes) noexcept {
+  return static_cast<std::size_t>(std::max<std::int64_t>(bytes, 0));
+}
+
+std::vector<AddressEvent> address_events_of(ProfileScan& scan, TraceBuilder& builder) {
+  SiteFinder sites(scan);
+  std::sort(scan.step_ends.rbegin(), scan.step_ends.rend());
+  std::vector<AddressEvent> events;
+  for (const Memory& event : scan.memory) {
+    for (; !scan.step_ends.empty() && scan.step_ends.back() < event.time; scan.step_ends.pop_back())
+      events.push_back({.op = Event::Op::mark});
+    const bool is_free = event.bytes < 0;
+    const Event::Op op = is_free ? Event::Op::free : Event::Op::allocate;
+    events.push_back({.address = event.address.value_or(0),
+                      .bytes = not_negative(std::abs(event.bytes)),
+                      .reserved = not_negative(event.total_reserved),
+                      .site = is_free ? 0 : builder.site(sites.name_at(event)),
+                      .op = event.has_failed ? Event::Op::shortage : op});
+  }
+  events.insert(events.end(), scan.step_ends.size(), {.op = Event::Op::mark});
+  return events;
+}
+
+void require_memory_events(const ProfileScan& scan) {
+  if (!scan.memory.empty()) return;
+  if (scan.is_cut_short)
+    throw TraceError("the JSON is cut short before any memory event; export or copy it again");
+  if (scan.has_events) throw TraceError(std::string("the profile has no [memory] events. ") + how_to_profile);
+  throw NotATrace(std::string("it is JSON, but has no 'traceEvents'. ") + how_to_profile);
+}
+
+}  // namespace
+
+Trace read_profile(InputFile& input, std::optional<std::size_t> device) {
+  ProfileScan scan = scan_profile(input);
+  std::vector<Memory>& events = scan.memory;
+  std::erase_if(events, [](const Memory& event) { return event.bytes == 0; });
+  require_memory_events(scan);
+  const std::size_t chosen = choose_profiled_device(scan, device);
+  std::erase_if(events, [&](const Memory& event) { return device_of(event) != chosen; });
+  std::stable_sort(events.begin(), events.end(),
+                   [](const Memory& one, const Memory& other) { return one.time < other.time; });
+
+  TraceBuilder builder;
+  if (scan.is_cut_short)
+    builder.warn(
+        "the JSON is cut short, so only the events before the cut are replayed; export or copy it again");
+  if (std::any_of(events.begin(), events.end(),
+                  [](const Memory& event) { return !event.address && !event.has_failed; })) {
+    invent_addresses(events);
+    builder.warn(
+        "its memory events have no 'Addr', as in PyTorch 1.9, so each free is matched to the latest block of "
+        "its size, and lifetimes are a guess. Profile again with a later PyTorch");
+  }
+  const Memory& first = events.front();
+  if (!first.total_allocated) {
+    builder.warn(
+        "its memory events have no 'Total Allocated', so blocks that were live throughout, such as weights, "
+        "are missing, and the real peak was higher");
+  }
+  const std::size_t live_at_start =
+      first.total_allocated ? not_negative(*first.total_allocated - (first.has_failed ? 0 : first.bytes)) : 0;
+  add_address_events(address_events_of(scan, builder), live_at_start, builder);
+
+  Trace trace =
+      std::move(builder).finish(chosen == cpu_device ? "PyTorch profile of the CPU" : "PyTorch profile");
+  if (chosen != cpu_device) trace.device = chosen;
+  std::size_t stated_peak = live_at_start;
+  for (const Memory& event : events)
+    stated_peak = std::max(stated_peak, not_negative(event.total_allocated.value_or(0)));
+  if (first.total_allocated && stated_peak != trace.peak_live_bytes) {
+    trace.warnings.push_back("the events peak at " + format_size(trace.peak_live_bytes) +
+                             " live, but 'Total Allocated' peaks at " + format_size(stated_peak) +
+                             ": the profiler missed some, as it does on threads that it does not follow. A "
+                             "memory snapshot has them all");
+  }
+  return trace;
+}
+
+}  // namespace berth::bench

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "bench/trace/csv_table.hpp"
+#include "bench/trace/trace.hpp"
+
+namespace berth::bench {
+
+[[nodiscard]] CsvColumns rmm_columns();
+
+/// Reads the log of RMM's `logging_resource_adaptor` from a table of those columns. Throws `TraceError`.
+[[nodiscard]] Trace read_rmm_log(CsvTable& table);
+
+}  // namespace berth::bench

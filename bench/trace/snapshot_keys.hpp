@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string_view>
+
+// What Berth adds to the snapshots that it writes. PyTorch's viewer passes over keys that it does not know.
+
+namespace berth::bench {
+
+/// At the top: the addresses are from a replay under this policy, and not from a real run.
+inline constexpr std::string_view simulated_key = "berth_simulated";
+/// In an event: what the real run held from here on, where the addresses are not its own.
+inline constexpr std::string_view reserved_key = "berth_reserved";
+/// In an `oom` event: what the real run could have held.
+inline constexpr std::string_view capacity_key = "berth_capacity";
+/// In an event: a step ends.
+inline constexpr std::string_view mark_key = "berth_mark";
+
+}  // namespace berth::bench

@@ -1,9 +1,0 @@
-#include "tests/fuzz/promises.hpp"
-
-// Berth's CSV and its recordings, plain or gzipped, and the step that tells the formats apart.
-
-// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
-extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  berth::fuzzing::read_and_replay(berth::fuzzing::text_of(data, size));
-  return 0;
-}

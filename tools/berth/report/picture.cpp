@@ -1,0 +1,94 @@
+#include "tools/berth/report/picture.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "bench/trace/csv_fields.hpp"
+
+namespace berth::cli {
+namespace {
+
+using Level = bench::Layout::Level;
+
+/// The highest level in each run of `width` events, so that no peak is lost. A level that is reached
+/// before an event counts for that event.
+std::vector<std::size_t> peaks_of(std::span<const Level> levels, std::size_t width, std::size_t end) {
+  std::vector<std::size_t> peaks(end / width + 1);
+  auto next = levels.begin();
+  std::size_t held = 0;
+  for (std::size_t index = 0; index < peaks.size(); ++index) {
+    if (next == levels.end() || next->event != index * width) peaks[index] = held;
+    for (; next != levels.end() && next->event / width == index; ++next)
+      peaks[index] = std::max(peaks[index], held = next->bytes);
+  }
+  return peaks;
+}
+
+}  // namespace
+
+Picture::Picture(const bench::Trace& trace)
+    : trace_(trace), blocks_(lifetimes_of(trace)), by_prominence_(blocks_.size()) {
+  // An event's own block counts with it, as the memory that is reserved for it does.
+  const std::vector<std::size_t> live = live_bytes_of(trace);
+  for (std::size_t event = 0; event < trace.events.size(); ++event) live_.push_back({event, live[event + 1]});
+
+  const std::size_t peak = event_after_peak(trace);
+  const auto prominence = [&](std::size_t number) {
+    const bench::Lifetime& block = blocks_[number];
+    return std::pair(block.is_live_before(peak),
+                     static_cast<double>(block.bytes) * static_cast<double>(block.died - block.born));
+  };
+  std::iota(by_prominence_.begin(), by_prominence_.end(), 0);
+  std::stable_sort(by_prominence_.begin(), by_prominence_.end(),
+                   [&](std::size_t one, std::size_t other) { return prominence(one) > prominence(other); });
+}
+
+void Picture::add_run(const std::string& name, const bench::Layout& layout, std::size_t end) {
+  Run& run = runs_.emplace_back(Run{name, end, layout.reserved, std::nullopt});
+  if (!layout.segments.empty()) run.map.emplace(blocks_, layout, end);
+}
+
+bench::Json Picture::describe(std::size_t detail) const {
+  const std::size_t events = trace_.events.size();
+  const std::size_t width = events / std::clamp<std::size_t>(detail / 10, 50, 4000) + 1;
+  const std::span drawn = std::span(by_prominence_).first(std::min(detail, by_prominence_.size()));
+  bench::Json json{{"events_per_point", width},
+                   {"live", peaks_of(live_, width, events)},
+                   {"all_blocks", blocks_.size()},
+                   {"blocks", describe_blocks(drawn)},
+                   {"runs", bench::Json::array()}};
+  for (const Run& run : runs_) {
+    json["runs"].push_back({{"name", run.name},
+                            {"end", run.end},
+                            {"reserved", peaks_of(run.reserved, width, run.end)},
+                            {"map", run.map ? run.map->describe(drawn, detail) : bench::Json()}});
+  }
+  return json;
+}
+
+bench::Json Picture::describe_blocks(std::span<const std::size_t> drawn) const {
+  bench::Json columns;
+  std::map<bench::SiteId, std::size_t> site_numbers;
+  std::map<std::uint16_t, std::size_t> stream_numbers;
+  for (const char* const key : {"born", "life", "bytes", "site", "stream", "sites", "streams"})
+    columns[key] = bench::Json::array();
+  const auto number_in = [&](auto& numbers, auto id, const char* list, const auto& name) {
+    const auto [entry, is_new] = numbers.try_emplace(id, numbers.size());
+    if (is_new) columns[list].push_back(name());
+    return entry->second;
+  };
+  for (const std::size_t number : drawn) {
+    const bench::Lifetime& block = blocks_[number];
+    columns["born"].push_back(block.born);
+    columns["life"].push_back(block.died - block.born);
+    columns["bytes"].push_back(block.bytes);
+    columns["site"].push_back(
+        number_in(site_numbers, block.site, "sites", [&] { return trace_.sites[block.site]; }));
+    columns["stream"].push_back(number_in(stream_numbers, block.stream, "streams",
+                                          [&] { return bench::name_field(trace_.streams[block.stream]); }));
+  }
+  return columns;
+}
+
+}  // namespace berth::cli

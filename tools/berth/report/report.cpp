@@ -1,0 +1,68 @@
+#include "tools/berth/report/report.hpp"
+
+#include <berth/berth.hpp>
+
+#include "bench/explain/json.hpp"
+#include "bench/replay/layout_recorder.hpp"
+#include "report_sources.hpp"
+#include "tools/berth/report/picture.hpp"
+
+namespace berth::cli {
+namespace {
+
+/// So that the page can be mailed, and opens at once.
+constexpr std::size_t most_picture_bytes = 8'000'000;
+constexpr std::size_t most_sites_listed = 20;
+
+/// Text from a trace cannot end the script element, or open a comment in it, if it has no '<'.
+std::string to_embedded(const bench::Json& json) {
+  std::string text;
+  for (const char letter : json.dump(-1, ' ', true, bench::Json::error_handler_t::replace))
+    letter == '<' ? text += "\\u003c" : text += letter;
+  return text;
+}
+
+}  // namespace
+
+Report::Report(const std::string& path, std::size_t traces)
+    : file_(path), bytes_per_trace_(most_picture_bytes / traces) {}
+
+void Report::add(const std::string& path, const bench::Trace& trace, const bench::Comparison& comparison,
+                 const bench::CompareOptions& options) {
+  Picture picture(trace);
+  for (const bench::Contender& contender : comparison.contenders) {
+    if (!contender.run) continue;
+    const std::string label = contender.label(options.capacity.has_value());
+    const bench::LaidOutRun run =
+        lay_out(trace, contender.ran_as, options.raw, options.progress("drawing " + label));
+    picture.add_run(label, run.layout,
+                    run.result.succeeded() ? trace.events.size() : run.result.first_failed_event.value_or(0));
+  }
+  if (!trace.recorded.reserved.empty()) picture.add_run("recorded run", trace.recorded, trace.events.size());
+
+  bench::Json json = describe_comparison(path, trace, comparison, options.capacity);
+  bench::Json sites = describe_inspection(path, trace, {})["by_call_site"];
+  if (sites.size() > most_sites_listed) sites.erase(sites.begin() + most_sites_listed, sites.end());
+  json["by_call_site"] = std::move(sites);
+  for (std::size_t detail = Picture::most_detail;;) {
+    json["picture"] = picture.describe(detail);
+    const std::string text = to_embedded(json);
+    if (text.size() <= bytes_per_trace_ || detail == 0) {
+      traces_.append(traces_.empty() ? "" : ",").append(text);
+      return;
+    }
+    detail = detail * 9 / 10 * bytes_per_trace_ / text.size();
+  }
+}
+
+void Report::write(const bench::Summary& summary) {
+  constexpr std::string_view data_mark = "{{data}}";
+  const std::size_t at = report_page.find(data_mark);
+  file_.write(report_page.substr(0, at));
+  file_.write("{\"version\":" + to_embedded(version()) +
+              ",\"summary\":" + to_embedded(describe_summary(summary)) + ",\"traces\":[" + traces_ + "]}");
+  file_.write(report_page.substr(at + data_mark.size()));
+  file_.commit();
+}
+
+}  // namespace berth::cli
