@@ -146,7 +146,8 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
 
   template <class Number>
   [[nodiscard]] std::optional<Number> find(Field field) const {
-    const std::string& text = values_[field];
+    std::string_view text = values_[field];
+    if (text.ends_with(".0")) text.remove_suffix(2);  // A table library has written it.
     Number number{};
     const auto [stop, status] = std::from_chars(text.data(), text.data() + text.size(), number);
     const bool is_sound = status == std::errc() && stop == text.data() + text.size() &&

@@ -18,6 +18,7 @@ std::vector<StaticBuffer> read_static_buffers(CsvTable& table) {
   enum Column : std::size_t { id, lower, upper, size, alignment };
   std::vector<StaticBuffer> buffers;
   std::unordered_map<std::string, std::size_t> lines;
+  std::size_t total_size = 0;
   table.for_each_row([&] {
     StaticBuffer buffer{std::string(parse_text(table[id])), table.number(lower), table.number(upper),
                         table.number(size), std::max<std::size_t>(table.number_or(alignment, 1), 1)};
@@ -29,6 +30,9 @@ std::vector<StaticBuffer> read_static_buffers(CsvTable& table) {
       throw TraceError("the lifetime of " + detail::quote(buffer.id) + " is reversed: lower is " +
                        std::to_string(buffer.lower) + " and upper is " + std::to_string(buffer.upper));
     }
+    if (detail::lower_case(buffer.id) == "total" && buffer.size == total_size && buffers.size() > 1)
+      throw TraceError("the row is the total of those above it, not a buffer; remove it");
+    total_size += buffer.size;
     buffers.push_back(std::move(buffer));
   });
   return buffers;

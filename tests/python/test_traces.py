@@ -38,6 +38,12 @@ def test_a_replay_counts_remaps_and_failures(trace):
     assert berth.replay(trace, "arena", capacity=11 * MIB)["failed_allocations"] == 2
 
 
+def test_inspect_explains_a_failure_in_a_capacity(trace):
+    (failure,) = berth.inspect(trace, capacity="12MiB", policy="arena")["out_of_memory"]
+    assert failure["cause"] == "split"
+    assert "paged" in failure["gets_through"]
+
+
 def test_a_bad_file_is_named(tmp_path):
     with pytest.raises(berth.TraceError, match=r"missing\.csv"):
         berth.inspect(tmp_path / "missing.csv")

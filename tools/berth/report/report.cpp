@@ -41,9 +41,11 @@ void Report::add(const std::string& path, const bench::Trace& trace, const bench
   if (!trace.recorded.reserved.empty()) picture.add_run("recorded run", trace.recorded, trace.events.size());
 
   bench::Json json = describe_comparison(path, trace, comparison, options.capacity);
-  bench::Json sites = describe_inspection(path, trace, {})["by_call_site"];
-  if (sites.size() > most_sites_listed) sites.erase(sites.begin() + most_sites_listed, sites.end());
-  json["by_call_site"] = std::move(sites);
+  bench::Json& sites = json["by_call_site"] = bench::Json::array();
+  const bench::Json inspection = describe_inspection(path, trace, {});
+  for (const bench::Json& site : inspection["by_call_site"]) {
+    if (sites.size() < most_sites_listed && site["bytes_at_peak"] != 0) sites.push_back(site);
+  }
   for (std::size_t detail = Picture::most_detail;;) {
     json["picture"] = picture.describe(detail);
     const std::string text = to_embedded(json);
