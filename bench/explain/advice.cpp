@@ -31,9 +31,16 @@ class Adviser {
 
   [[nodiscard]] Advice advise() const {
     Advice advice = summary_.capacity ? for_a_capacity() : for_least_memory();
+    if (summary_.peak_live_bytes > summary_.failed_in_bytes.value_or(unlimited) && !summary_.capacity) {
+      advice.verdict = "The recorded run had " + format_size(summary_.failed_in_bytes.value_or(0)) +
+                       ", and needed at least " + format_size(summary_.peak_live_bytes) +
+                       ". " + advice.verdict;
+    }
     const Standing* const expandable = named(expandable_policy);
-    const bool does_as_well = expandable != nullptr && fits(*expandable) &&
-                              (summary_.capacity || fixed_ == nullptr || !saves_much(*fixed_, expandable));
+    const bool does_as_well =
+        expandable != nullptr && fits(*expandable) && !summary_.has_expandable_segments &&
+        (summary_.capacity ||
+         (saves_much(*expandable, reference_) && (fixed_ == nullptr || !saves_much(*fixed_, expandable))));
     if (advice.with_raw_pointers && does_as_well && summary_.backend == "cuda")
       advice.verdict +=
           " PyTorch's own expandable segments do about as well: set "
@@ -76,7 +83,8 @@ class Adviser {
     if (fixed_ == nullptr && moving_ == nullptr) return {without_candidates()};
     const bool handles_pay = moving_ != nullptr && saves_much(*moving_, fixed_);
     const Standing& winner = handles_pay ? *moving_ : *fixed_;
-    if (!saves_much(winner, reference_))
+    // A replay starts from an empty pool, so PyTorch's rules may pass where the real run did not.
+    if (!saves_much(winner, reference_) && least_of(winner) > summary_.failed_in_bytes.value_or(0))
       return {"No policy would help much: none saves 2% over PyTorch's rules. The closest is " +
               with_saving(winner) + "."};
     if (!handles_pay)
@@ -93,13 +101,16 @@ class Adviser {
 
   [[nodiscard]] Advice for_a_capacity() const {
     const std::string in_capacity = " in " + format_size(summary_.capacity.value_or(0));
-    if (reference_ != nullptr && fits(*reference_))
+    const bool has_failed_in_as_much = summary_.failed_in_bytes >= summary_.capacity;
+    const bool reference_fits = reference_ != nullptr && fits(*reference_);
+    if (reference_fits && !has_failed_in_as_much)
       return {"It fits" + in_capacity + " under PyTorch's rules already, so no change is needed."};
     if (fixed_ == nullptr && moving_ == nullptr) return {without_candidates()};
-    const std::string opening = "It fits" + in_capacity +
-                                (reference_ != nullptr ? ", but not under PyTorch's rules, which need " +
-                                                             format_size(least_of(*reference_)) + "."
-                                                       : ".");
+    std::string opening = "It fits" + in_capacity;
+    if (reference_fits) opening += ", though the recorded run failed in as much";
+    if (reference_ != nullptr && !reference_fits)
+      opening += ", but not under PyTorch's rules, which need " + format_size(least_of(*reference_));
+    opening += ".";
     if (fixed_ != nullptr)
       return {opening + " Use " + fixed_->label + ", which works with raw pointers.", recommend(*fixed_)};
     return {opening + " It takes Handles and " + moving_->label + "; with raw pointers no policy would help.",

@@ -15,7 +15,7 @@ constexpr std::array<std::size_t, 8> step_percents{101, 102, 105, 110, 120, 135,
 std::vector<CapacityStep> measure_steps(const Trace& trace, const Setup& setup, std::size_t least, bool raw) {
   std::vector<std::size_t> capacities{least};
   for (const std::size_t percent : step_percents) {
-    const std::size_t capacity = (trace.peak_live_bytes * percent + 99) / 100;
+    const std::size_t capacity = (trace.needed_bytes * percent + 99) / 100;
     if (capacity > capacities.back() && capacity <= setup.backend().total_bytes)
       capacities.push_back(capacity);
   }
@@ -72,7 +72,7 @@ Comparison compare(const Trace& trace, std::span<const Setup> setups, const Comp
     const std::string task = "policy " + std::to_string(comparison.contenders.size() + 1) + " of " +
                              std::to_string(setups.size()) + ", " + setup.policy().name;
     comparison.contenders.push_back(
-        evaluate(trace, setup.suited_to(trace),
+        evaluate(trace, setup.suited_to(trace).with_fatal_request(),
                  {options.raw, options.progress ? options.progress(task) : ProgressCallback()}));
   }
   return comparison;

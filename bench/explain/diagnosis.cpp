@@ -35,7 +35,8 @@ Trace ending_with_request(const Trace& trace, std::size_t event) {
 
 bool completes(const Trace& trace, const Setup& setup, bool raw) {
   try {
-    return replay(trace, setup.suited_to(trace), {.raw = raw, .stop_at_failure = true}).succeeded();
+    return replay(trace, setup.suited_to(trace).with_fatal_request(), {.raw = raw, .stop_at_failure = true})
+        .succeeded();
   } catch (const Error&) {
     return false;  // A plugin that is broken, or that needs options, rescues no one.
   }
@@ -89,13 +90,14 @@ std::string Diagnosis::remedy() const {
   std::vector<std::string> fixed;
   std::vector<std::string> moving;
   for (const Rescuer& rescuer : rescuers) (rescuer.needs_handles ? moving : fixed).push_back(rescuer.name);
-  const std::string room = format_size(shortfall.capacity.value_or(shortfall.most_held_bytes));
-  const bool is_exhausted_later =
-      shortfall.cause() != Cause::exhausted && peak_live_bytes > shortfall.capacity.value_or(unlimited);
+  const std::string room = shortfall.capacity
+                               ? format_size(*shortfall.capacity)
+                               : "the " + format_size(shortfall.most_held_bytes) + " that the run held";
+  const bool needs_more_later = peak_live_bytes > std::max(shortfall.capacity.value_or(unlimited),
+                                                           shortfall.live_bytes + shortfall.requested_bytes);
   const std::string later =
-      is_exhausted_later
-          ? "Later the bytes are not there at all: " + format_size(peak_live_bytes) + " is live. "
-          : "";
+      needs_more_later ? "Later " + format_size(peak_live_bytes) + " is live, which is over the capacity. "
+                       : "";
   if (rescuers.empty()) return later + "No policy gets through in " + room + " (simulated).";
   return later + "These get through in " + room +
          " (simulated): " + (fixed.empty() ? "none" : detail::join(fixed)) + " with raw pointers" +
@@ -129,7 +131,7 @@ std::optional<Diagnosis> diagnose_replayed(const Trace& trace, const Setup& setu
   const std::optional<Shortfall> shortfall = replayed_shortfall(trace, setup, raw);
   if (!shortfall) return std::nullopt;
   return Diagnosis{setup.policy().name, *shortfall, rescuers_of(trace, setup.registry(), *shortfall, raw),
-                   trace.peak_live_bytes};
+                   setup.serves_fatal_request() ? trace.needed_bytes : trace.peak_live_bytes};
 }
 
 std::vector<Diagnosis> diagnose(const Trace& trace, const Registry& registry,
@@ -141,7 +143,7 @@ std::vector<Diagnosis> diagnose(const Trace& trace, const Registry& registry,
                           : Setup(registry, "sim", policy.empty() ? reference_policy : policy)
                                 .within(capacity)
                                 .suited_to(trace);
-  if (std::optional<Diagnosis> replayed = diagnose_replayed(trace, setup, false))
+  if (std::optional<Diagnosis> replayed = diagnose_replayed(trace, setup.with_fatal_request(), false))
     diagnoses.push_back(std::move(*replayed));
   return diagnoses;
 }

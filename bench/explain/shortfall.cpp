@@ -102,6 +102,11 @@ std::string where_the_bytes_were(const Shortfall& shortfall) {
                   ? "."
                   : ", and the " + format_size(unreserved) + " outside them made no new segment.");
     case Cause::unusable:
+      if (shortfall.holes) {
+        return "The bytes were there: " + format_size(unreserved) +
+               " was not reserved, but made no new segment. A segment may be larger than its request, as "
+               "PyTorch's of 20 MiB are, or the process may have a limit of its own.";
+      }
       return "The bytes were there, but split, cached or on another stream; the file has no segments to tell "
              "which.";
     case Cause::unknown:
@@ -128,7 +133,9 @@ Cause Shortfall::cause() const noexcept {
   const std::size_t rounded = align_up(requested_bytes, usual_rounding);
   if (idle_segments_would_do(*this, *holes) || holes->largest >= rounded) return Cause::cached;
   const bool lacks_own_bytes = live_bytes + holes->other_streams_bytes + requested_bytes > room;
-  return lacks_own_bytes || holes->largest_with_any_stream >= rounded ? Cause::stranded : Cause::split;
+  if (lacks_own_bytes || holes->largest_with_any_stream >= rounded) return Cause::stranded;
+  const bool needs_no_hole = holes->bytes < requested_bytes && unreserved_bytes(*this) >= requested_bytes;
+  return needs_no_hole ? Cause::unusable : Cause::split;
 }
 
 std::string Shortfall::explanation() const {

@@ -38,6 +38,8 @@ struct Summary {
   std::uint64_t allocated_bytes = 0;
   std::size_t peak_live_bytes = 0;  ///< The largest, and whose it is.
   std::string largest_trace;
+  bool has_expandable_segments = false;        ///< In a recorded run.
+  std::optional<std::size_t> failed_in_bytes;  ///< The most that a run had, which ended out of memory.
   std::string backend;  ///< The one that a program with this workload is likely to want.
 };
 

@@ -137,8 +137,12 @@ LaidOutRun lay_out(const Trace& trace, const Setup& setup, bool raw, const Progr
   allocator->add_observer(recorder);
   const auto tell = [&](std::size_t event) { recorder->before_event(event); };
   try {
-    ReplayResult result = replay(
-        trace, *allocator, {.raw = raw, .stop_at_failure = true, .progress = progress, .before_event = tell});
+    ReplayResult result = replay(trace, *allocator,
+                                 {.raw = raw,
+                                  .stop_at_failure = true,
+                                  .progress = progress,
+                                  .before_event = tell,
+                                  .serves_fatal_request = setup.serves_fatal_request()});
     return {std::move(result), recorder->take()};
   } catch (...) {
     recorder->stop();

@@ -82,6 +82,8 @@ class Replayer {
     if (event.op == Event::Op::free) return free(slots_[event.slot]);
     if (event.op == Event::Op::resize) return resize(event);
     if (event.op == Event::Op::use) return use(slots_[event.slot], stream_of(event));
+    if (options_.serves_fatal_request && index == trace_.fatal_event)
+      return allocator_.deallocate(allocator_.allocate(event.bytes, options_of(event)));
     if (!event.has_block()) return call(event);
     if (!options_.raw) change_binding(event);
   }
@@ -199,7 +201,9 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   } catch (const OutOfMemory& error) {
     return failure_to_start(trace, error);
   }
-  return replay(trace, *allocator, options);
+  ReplayOptions adapted = options;
+  adapted.serves_fatal_request = setup.serves_fatal_request();
+  return replay(trace, *allocator, adapted);
 }
 
 }  // namespace berth::bench

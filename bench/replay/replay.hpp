@@ -20,6 +20,7 @@ struct ReplayOptions {
   ProgressCallback progress{};
   /// Hears the index of each event before it runs, and `unlimited` after the last that does.
   std::function<void(std::size_t event)> before_event{};
+  bool serves_fatal_request = false;  ///< See `Trace::fatal_event`.
 };
 
 struct ReplayResult {

@@ -54,7 +54,14 @@ Setup Setup::suited_to(const Trace& trace) const {
   const std::size_t alignment = trace.recording ? trace.recording->alignment : 0;
   if (alignment == 0 || backend.name != "sim" || backend.find("alignment") != nullptr) return *this;
   backend.set("alignment", std::to_string(alignment));
-  return {*registry_, to_string(backend), to_string(policy_)};
+  const Setup suited(*registry_, to_string(backend), to_string(policy_));
+  return serves_fatal_request_ ? suited.with_fatal_request() : suited;
+}
+
+Setup Setup::with_fatal_request() const {
+  Setup setup = *this;
+  setup.serves_fatal_request_ = true;
+  return setup;
 }
 
 std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {

@@ -34,6 +34,9 @@ class Setup {
   [[nodiscard]] Setup without_recording() const;
   /// A simulation of a recorded run rounds sizes as that run's backend did, unless told otherwise.
   [[nodiscard]] Setup suited_to(const Trace& trace) const;
+  /// Its replays must also serve the request that the recorded run ended with.
+  [[nodiscard]] Setup with_fatal_request() const;
+  [[nodiscard]] bool serves_fatal_request() const noexcept { return serves_fatal_request_; }
 
   /// Each has a backend of its own. Throws `OutOfMemory` if the policy cannot have its memory up front.
   [[nodiscard]] std::shared_ptr<AllocatorInterface> make_allocator() const;
@@ -44,6 +47,7 @@ class Setup {
   BackendTraits backend_traits_;
   Spec policy_;
   const PolicyInfo* info_;
+  bool serves_fatal_request_ = false;
 };
 
 /// One for each of these specs, or with none for each policy that works on the backend. Throws `Error`, also

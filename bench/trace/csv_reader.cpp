@@ -18,6 +18,7 @@ class BerthCsvReader {
   explicit BerthCsvReader(CsvTable& table) : row_(table), recording_(read_recording_heading(table.title())) {}
 
   Trace read() && {
+    for (std::string& warning : read_kept_warnings(row_.title())) builder_.warn(std::move(warning));
     row_.for_each_row([this] { read_row(); });
     Trace trace = std::move(builder_).finish(recording_ ? "Berth recording" : "Berth CSV");
     // Where blocks could have moved, even having no Handle is worth replaying as it was.

@@ -22,6 +22,7 @@ class CsvWriter {
 
   void write() {
     if (trace_.recording) output_.write(heading_of(*trace_.recording));
+    output_.write(kept_warnings_of(trace_));
     write_row({"op", "id", "bytes", "stream", "alignment", "site", "capacity"});
     for (std::size_t index = 0; index < trace_.events.size(); ++index) {
       write_holdings(index);

@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include <berth/size.hpp>
+
 #include "bench/trace/csv_reader.hpp"
 #include "bench/trace/profile_reader.hpp"
 #include "bench/trace/rmm_reader.hpp"
@@ -72,6 +74,10 @@ Trace read_trace(const std::string& path, const ReadOptions& options) {
   try {
     InputFile input(path, options.progress);
     Trace trace = read_any(input, options.device);
+    if (trace.allocations == 0 && !trace.failures.empty()) {
+      throw TraceError("it has no allocations to replay: its very first request, for " +
+                       format_size(trace.events[trace.failures.front().event].bytes) + ", ran out of memory");
+    }
     if (trace.allocations == 0) throw TraceError("it has no allocations");
     return trace;
   } catch (const NotATrace& error) {

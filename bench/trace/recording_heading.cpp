@@ -7,6 +7,7 @@ namespace berth::bench {
 namespace {
 
 constexpr std::uint64_t latest_version = 1;
+constexpr std::string_view warning_start = "# warning ";
 
 /// A spreadsheet that saves the file again pads these lines with separators, and may quote them.
 std::string without_padding(std::string line) {
@@ -49,6 +50,24 @@ std::optional<Recording> read_recording_heading(std::span<const std::string> lin
     }
   }
   return recording;
+}
+
+std::vector<std::string> read_kept_warnings(std::span<const std::string> lines) {
+  std::vector<std::string> warnings;
+  for (const std::string& padded : lines) {
+    const std::string line = without_padding(padded);
+    if (line.starts_with(warning_start))
+      warnings.push_back(detail::printable(line.substr(warning_start.size())));
+  }
+  return warnings;
+}
+
+std::string kept_warnings_of(const Trace& trace) {
+  std::string lines;
+  for (const std::string& warning : trace.warnings) {
+    if (!warning.starts_with(failure_warning)) lines += std::string(warning_start) + warning + '\n';
+  }
+  return lines;
 }
 
 std::string heading_of(const Recording& recording) {

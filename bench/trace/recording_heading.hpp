@@ -15,4 +15,8 @@ namespace berth::bench {
 /// The lines that read back as `recording`.
 [[nodiscard]] std::string heading_of(const Recording& recording);
 
+/// A converted file keeps what was said of its source, in lines of the same kind.
+[[nodiscard]] std::vector<std::string> read_kept_warnings(std::span<const std::string> lines);
+[[nodiscard]] std::string kept_warnings_of(const Trace& trace);
+
 }  // namespace berth::bench

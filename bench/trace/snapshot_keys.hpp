@@ -8,6 +8,8 @@ namespace berth::bench {
 
 /// At the top: the addresses are from a replay under this policy, and not from a real run.
 inline constexpr std::string_view simulated_key = "berth_simulated";
+/// At the top: what was said of the file that it was made from.
+inline constexpr std::string_view warnings_key = "berth_warnings";
 /// In an event: what the real run held from here on, where the addresses are not its own.
 inline constexpr std::string_view reserved_key = "berth_reserved";
 /// In an `oom` event: what the real run could have held.

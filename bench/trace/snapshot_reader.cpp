@@ -24,6 +24,8 @@ constexpr const char* how_to_record =
     "torch.cuda.memory._dump_snapshot(FILE) after it";
 
 constexpr std::size_t most_devices_named = 64;
+constexpr std::size_t longest_warning = 500;
+constexpr std::size_t most_kept_warnings = 10;
 
 struct Allocation {
   std::size_t bytes;
@@ -45,6 +47,7 @@ class SnapshotReader {
     for (const auto& [address, block] : live_at_start_) allocate(address, block);
     for_each_event([this](Value event, std::string_view action) { replay(event, action); });
     warn();
+    if (!wanted_device) warn_of_other_devices();
 
     Trace trace = std::move(builder_).finish("PyTorch snapshot");
     trace.device = device_;
@@ -259,7 +262,21 @@ class SnapshotReader {
                                             : builder_.reserved() - change.bytes);
   }
 
+  void warn_of_other_devices() {
+    const std::span<const Value> devices = pickle_.items(field(pickle_.root(), "device_traces"));
+    const auto is_failure = [&](Value event) { return pickle_.text(field(event, "action")) == "oom"; };
+    for (std::size_t device = 0; device < std::min(devices.size(), most_devices_named); ++device) {
+      const std::span<const Value> events = pickle_.items(devices[device]);
+      if (device == device_ || std::none_of(events.begin(), events.end(), is_failure)) continue;
+      builder_.warn(std::string(failure_warning) + "on device " + std::to_string(device) +
+                    ", which is not the one shown; add --device " + std::to_string(device));
+    }
+  }
+
   void warn() {
+    const std::span<const Value> earlier = pickle_.items(field(pickle_.root(), warnings_key));
+    for (const Value kept : earlier.first(std::min(earlier.size(), most_kept_warnings)))
+      builder_.warn(detail::printable(pickle_.text(kept).substr(0, longest_warning)));
     // What is still marked live was left so by the events, and is not in the final state.
     const auto unaccounted =
         std::count_if(is_live_.begin(), is_live_.end(), [](const auto& entry) { return entry.second; });

@@ -27,6 +27,12 @@ class SnapshotWriter {
   void write() {
     out_.begin_dict();
     if (!simulated_policy_.empty()) out_.entry(simulated_key, simulated_policy_);
+    out_.text(warnings_key);
+    out_.begin_list();
+    for (const std::string& warning : trace_.warnings) {
+      if (!warning.starts_with(failure_warning)) out_.text(warning);
+    }
+    out_.end();
     out_.text("device_traces");
     out_.begin_list();
     out_.begin_list();

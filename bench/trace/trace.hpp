@@ -6,6 +6,7 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "bench/trace/layout.hpp"
@@ -78,6 +79,9 @@ struct RecordedFailure {
   std::optional<std::size_t> capacity;  ///< What the allocator could have held, if the file says.
 };
 
+/// How the warning about them begins. It follows from the events, so a writer need not keep it.
+inline constexpr std::string_view failure_warning = "the recorded run was out of memory ";
+
 /// Indexes `Trace::sites`. 0 is for a block whose call site is not known.
 using SiteId = std::uint32_t;
 
@@ -95,8 +99,10 @@ struct Trace {
   std::optional<std::size_t> recorded_peak_reserved_bytes;  ///< What the recorded run really held.
   Layout recorded;
   std::vector<RecordedFailure> failures;
-  std::vector<std::string> sites{""};  ///< Control characters in them are escaped.
-  std::vector<SiteId> block_sites;     ///< For each event that begins a block.
+  std::optional<std::size_t> fatal_event;  ///< The failed request that the recorded run ended with.
+  std::size_t needed_bytes = 0;            ///< The peak of live bytes, had that request been served.
+  std::vector<std::string> sites{""};      ///< Control characters in them are escaped.
+  std::vector<SiteId> block_sites;         ///< For each event that begins a block.
   std::optional<Recording> recording;
   /// The trace says which blocks have Handles. Otherwise a replay may give one to each.
   bool tells_bindings = false;

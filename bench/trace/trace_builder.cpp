@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <utility>
 
 #include <berth/size.hpp>
@@ -107,6 +108,7 @@ void TraceBuilder::add_failure(std::size_t bytes, std::uint64_t stream, std::siz
                                std::optional<std::size_t> capacity) {
   require_sane(capacity.value_or(0), "a capacity");
   trace_.failures.push_back({trace_.events.size(), capacity});
+  live_at_failure_ = live_bytes_;
   // A size that has wrapped around is refused as any that is too large, and sums must not wrap with it.
   trace_.events.push_back(
       {std::min(bytes, most_live_bytes), 0, number_of(stream), Event::Op::shortage, log2_of(alignment)});
@@ -149,12 +151,32 @@ void TraceBuilder::add_live_bytes(std::size_t bytes) {
   trace_.peak_live_bytes = std::max(trace_.peak_live_bytes, live_bytes_);
 }
 
+void TraceBuilder::find_fatal_failure() {
+  trace_.needed_bytes = trace_.peak_live_bytes;
+  if (trace_.failures.empty()) return;
+  const std::size_t last = trace_.failures.back().event;
+  const std::size_t bytes = trace_.events[last].bytes;
+  std::size_t later_allocations = 0;
+  for (const Event& event : std::span(trace_.events).subspan(last)) {
+    if (event.op != Event::Op::allocate) continue;
+    // A run that got as much on another try, or went on for long, has survived it.
+    if (event.bytes >= bytes || ++later_allocations > trace_.allocations / 50) return;
+  }
+  trace_.fatal_event = last;
+  trace_.needed_bytes = std::max(trace_.needed_bytes, live_at_failure_ + bytes);
+}
+
 Trace TraceBuilder::finish(std::string format) && {
   trace_.format = std::move(format);
   if (trace_.recorded.segments.empty()) trace_.recorded.addresses = std::vector<std::uint64_t>();
+  find_fatal_failure();
   if (const std::size_t count = trace_.failures.size(); count != 0) {
-    warn("the recorded run was out of memory " + (count == 1 ? "once" : std::to_string(count) + " times") +
-         "; those requests do not count as allocations");
+    warn(std::string(failure_warning) + (count == 1 ? "once" : std::to_string(count) + " times") +
+         "; those requests do not count as allocations" +
+         (trace_.fatal_event
+              ? ". It ended there, so the whole job may need more. compare and inspect count the "
+                "last request; replay and fit do not"
+              : ""));
   }
   return std::move(trace_);
 }

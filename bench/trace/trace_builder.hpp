@@ -60,6 +60,7 @@ class TraceBuilder {
   };
 
   [[nodiscard]] std::uint16_t number_of(std::uint64_t stream);
+  void find_fatal_failure();
   void add_live_bytes(std::size_t bytes);
   void begin_block(std::uint64_t key, SiteId site);
 
@@ -69,6 +70,7 @@ class TraceBuilder {
   std::unordered_map<std::string, SiteId> sites_{{"", 0}};
   std::vector<std::uint32_t> spare_slots_;
   std::size_t live_bytes_ = 0;
+  std::size_t live_at_failure_ = 0;  ///< The latest.
   std::size_t reserved_bytes_ = 0;
 };
 

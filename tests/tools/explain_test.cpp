@@ -54,7 +54,33 @@ TEST_F(Explain, ASplitIsNotBlamedForATraceThatCouldNeverFit) {
       "op,id,bytes,stream\nalloc,1,1024,0\nalloc,2,1024,0\nfree,1,1024,0\nalloc,3,2048,0\nalloc,4,8192,0\n");
   const nlohmann::json failure = diagnosis({path, "--capacity", "3KiB", "--policy", "arena:mode=bump"});
   EXPECT_EQ(failure["event"], 4);
-  EXPECT_THAT(failure["remedy"].get<std::string>(), HasSubstr("Later the bytes are not there at all"));
+  EXPECT_THAT(failure["remedy"].get<std::string>(), HasSubstr("Later 11.00 KiB is live"));
+}
+
+TEST_F(Explain, TheRequestThatARunEndedWithCountsInTheAdvice) {
+  const std::string rows = "op,id,bytes,stream,capacity\nalloc,1,4194304,0\noom,0,67108864,0,33554432\n";
+  const std::string ended = folder.write(rows, "ended");
+  const Outcome outcome = run({"compare", ended, "--capacity", "32MiB", "--json"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.json()["summary"]["advice"].dump(), HasSubstr("68.00 MiB is live at once"));
+  EXPECT_EQ(
+      run({"compare", ended, "--policy", "arena", "--json"}).json()["summary"]["with_raw_pointers"]["spec"],
+      "arena:capacity=71303168");
+  EXPECT_EQ(run({"inspect", ended, "--capacity", "32MiB", "--json"}).json()["out_of_memory"].size(), 2U);
+  EXPECT_EQ(run({"compare", folder.write(rows + "alloc,2,8,0\n"), "--capacity", "32MiB"}).status, 0);
+}
+
+TEST_F(Explain, ASegmentThatCouldNotBeHadIsNoSplit) {
+  const std::string path = folder.write(
+      "op,id,bytes,stream,capacity\nsegment_alloc,0,8192,0\nalloc,0,8192,0\noom,0,4096,0,16384\n");
+  EXPECT_EQ(diagnosis({path})["cause"], "unusable");
+}
+
+TEST_F(Explain, AFailureOnAnotherDeviceIsPointedOut) {
+  const std::string path = folder.write(pickled::snapshot(
+      {}, {pickled::list({pickled::event("alloc", 0, 8), pickled::event("free_completed", 0, 8)}),
+           pickled::list({pickled::event("oom", 0, 8)})}));
+  EXPECT_THAT(run({"inspect", path}).err, HasSubstr("add --device 1"));
 }
 
 TEST_F(Explain, InspectRanksCallSitesAtThePeak) {
@@ -81,7 +107,7 @@ TEST_F(Explain, ASeedGivesOneTrace) {
 TEST_F(Explain, ConvertKeepsThePeaksBothWays) {
   const std::string rmm = folder.write(
       "Thread,Time,Action,Pointer,Size,Stream\n1,1,allocate,0x10,256,0\n1,2,allocate,0x200,700,0x5\n"
-      "1,3,free,0x10,256,0x5\n",
+      "1,3,free,0x10,256,0x5\n1,4,free,0x10,256,0\n",
       "rmm.csv");
   for (const std::string& source : {trace, snapshot, rmm, generated("streams")}) {
     const nlohmann::json before = run({"inspect", source, "--json"}).json();
