@@ -17,6 +17,7 @@ target_sources(
     c/upkeep.cpp
     cpp/berth.cpp
     cpp/defaults.cpp
+    cpp/tiers.cpp
 )
 target_compile_definitions(berth PRIVATE BERTH_VERSION="${PROJECT_VERSION}")
 

@@ -6,6 +6,12 @@ add_library(berth_opencl_headers INTERFACE)
 target_include_directories(berth_opencl_headers SYSTEM INTERFACE ${BERTH_OPENCL_HEADERS})
 target_compile_definitions(berth_opencl_headers INTERFACE CL_TARGET_OPENCL_VERSION=120)
 
+find_path(BERTH_XXHASH_HEADERS xxhash.h DOC "xxHash's header; it is compiled in")
+if(NOT BERTH_XXHASH_HEADERS)
+  message(FATAL_ERROR "Berth needs xxHash's header to build. On Debian it is in libxxhash-dev.")
+endif()
+target_include_directories(berth SYSTEM PRIVATE ${BERTH_XXHASH_HEADERS})
+
 berth_public_headers(berth include)
 target_link_libraries(berth PRIVATE ${CMAKE_DL_LIBS} $<BUILD_INTERFACE:berth_opencl_headers>)
 target_sources(
@@ -35,4 +41,17 @@ target_sources(
     sim/sim.cpp
     support/address_ranges.cpp
     support/driver_library.cpp
+    tiers/backend_tier.cpp
+    tiers/checksum.cpp
+    tiers/checksum_wide.cpp
+    tiers/chunks.cpp
+    tiers/codecs.cpp
+    tiers/compressed_tier.cpp
+    tiers/extents.cpp
+    tiers/file_tier.cpp
+    tiers/simulated_tier.cpp
 )
+set_source_files_properties(tiers/checksum_wide.cpp TARGET_DIRECTORY berth PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_source_files_properties(tiers/checksum_wide.cpp TARGET_DIRECTORY berth PROPERTIES COMPILE_OPTIONS -mavx2)
+endif()

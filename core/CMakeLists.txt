@@ -13,8 +13,10 @@ target_sources(
     src/engine.cpp
     src/engine_blocks.cpp
     src/engine_handles.cpp
+    src/engine_tiers.cpp
     src/engine_watch.cpp
     src/error.cpp
+    src/fetcher.cpp
     src/fork_guard.cpp
     src/forwarding_allocator.cpp
     src/handle.cpp
@@ -28,13 +30,16 @@ target_sources(
     src/operand.cpp
     src/options.cpp
     src/outside_memory.cpp
+    src/pin_all.cpp
     src/placement_guard.cpp
+    src/prefetcher.cpp
     src/process_lock.cpp
     src/rebalancer.cpp
     src/record_file.cpp
     src/recorder.cpp
     src/registry.cpp
     src/reporter.cpp
+    src/residences.cpp
     src/route.cpp
     src/scalar_loops.cpp
     src/segment_pages.cpp
@@ -43,6 +48,7 @@ target_sources(
     src/snapshot_json.cpp
     src/snapshot_text.cpp
     src/spec.cpp
+    src/spiller.cpp
     src/spin_lock.cpp
     src/staging.cpp
     src/stream_order.cpp
@@ -52,6 +58,7 @@ target_sources(
     src/transits.cpp
     src/untyped_buffer.cpp
     src/untyped_view.cpp
+    src/victims.cpp
 )
 # A comparison that may trap cannot be vectorised.
 set_source_files_properties(src/scalar_loops.cpp TARGET_DIRECTORY berth

@@ -50,8 +50,10 @@ if(BERTH_RUNTIMES)
 endif()
 
 find_package(OpenCL REQUIRED)
-add_example(opencl_network network/opencl_network.cpp OpenCL::OpenCL)
-target_compile_definitions(opencl_network PRIVATE CL_TARGET_OPENCL_VERSION=120)
+foreach(name larger_than_device opencl_network)
+  add_example(${name} network/${name}.cpp OpenCL::OpenCL)
+  target_compile_definitions(${name} PRIVATE CL_TARGET_OPENCL_VERSION=120)
+endforeach()
 
 if(BERTH_HAS_NVCC)
   berth_add_kernels(cuda_layer network/cuda_layer.cu)

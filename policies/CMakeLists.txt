@@ -14,4 +14,5 @@ target_sources(
     support/space_moves.cpp
     support/space_verify.cpp
     support/whole_capacity.cpp
+    tiered/tiered.cpp
 )

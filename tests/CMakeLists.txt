@@ -122,6 +122,7 @@ if(BERTH_RUNTIMES)
     target_link_libraries(later_cccl_tests PRIVATE thrust_on_cpu CUDA::toolkit)
   endif()
 endif()
+berth_add_sharded_tests(tiers 2 tiers/spilling_test.cpp tiers/storage_test.cpp)
 berth_add_tests(backends backends/backends_test.cpp)
 berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp policies/compacting_test.cpp
                 policies/direct_test.cpp policies/paged_test.cpp)

@@ -1,4 +1,7 @@
+#include <deque>
+
 #include <berth/handle_reference.hpp>
+#include <berth/pin_all.hpp>
 
 #include "api/c/boundary.hpp"
 
@@ -10,7 +13,7 @@ struct berth_reference {
 namespace berth::detail::c {
 namespace {
 
-Access access_of(berth_access access) {
+Access access_of(std::int64_t access) {
   if (access == BERTH_READ_WRITE) return Access::read_write;
   if (access == BERTH_READ) return Access::read;
   throw Error(ErrorCode::invalid_argument, "there is no access " + std::to_string(access));
@@ -27,17 +30,25 @@ bool is_whole(const berth_pin* pin) noexcept {
                                                : "the pin has no struct_size: start it with BERTH_STRUCT");
 }
 
+void require_empty(const berth_pin* target) {
+  if (!is_whole(target) || target->address != nullptr) refuse_pin(target);
+}
+
+void hand_over(Pin pin, berth_pin& target) noexcept {
+  target.address = pin.get();
+  target.size = pin.size();
+  const auto [binding, use] = HandleAccess::release(pin);
+  target.internal[0] = binding;
+  target.internal[1] = use;
+}
+
 /// `make` takes the arguments of `Handle::pin`.
 template <class Make>
 berth_status fill_pin(berth_pin* target, berth_stream stream, berth_access access, Make make) noexcept {
   return guarded([&] {
-    if (!is_whole(target) || target->address != nullptr) refuse_pin(target);
-    Pin pin = stream != nullptr ? make(stream_of(stream), access_of(access)) : make(access_of(access));
-    target->address = pin.get();
-    target->size = pin.size();
-    const auto [binding, use] = HandleAccess::release(pin);
-    target->internal[0] = binding;
-    target->internal[1] = use;
+    require_empty(target);
+    hand_over(stream != nullptr ? make(stream_of(stream), access_of(access)) : make(access_of(access)),
+              *target);
   });
 }
 
@@ -97,6 +108,40 @@ berth_status berth_handle_pin(const berth_handle* handle, berth_stream stream, b
 berth_status berth_handle_try_pin(const berth_handle* handle, berth_stream stream, berth_access access,
                                   berth_pin* pin) {
   return fill_pin(pin, stream, access, [&](auto... how) { return Borrowed(handle).get().try_pin(how...); });
+}
+
+berth_status berth_pin_all(const berth_pin_request* requests, size_t count, berth_stream stream) {
+  return guarded([&] {
+    std::deque<Borrowed> handles;
+    std::vector<PinRequest> wanted;
+    std::vector<berth_pin*> targets;
+    for (const berth_pin_request& request : read_sized_array(requests, count, "berth_pin_request")) {
+      require_empty(request.pin);
+      if (std::find(targets.begin(), targets.end(), request.pin) != targets.end())
+        throw Error(ErrorCode::invalid_argument, "two requests name the same pin");
+      wanted.emplace_back(handles.emplace_back(request.handle).get(), access_of(request.access));
+      targets.push_back(request.pin);
+    }
+    std::vector<Pin> pins =
+        pin_all(wanted, stream != nullptr ? std::optional(stream_of(stream)) : std::nullopt);
+    for (std::size_t i = 0; i < count; ++i) hand_over(std::move(pins[i]), *targets[i]);
+  });
+}
+
+int berth_handle_is_resident(const berth_handle* handle) {
+  return static_cast<int>(Borrowed(handle).get().is_resident());
+}
+
+berth_status berth_handle_prefetch(const berth_handle* handle) {
+  return guarded([&] { Borrowed(handle).get().prefetch(); });
+}
+
+berth_status berth_handle_hint(const berth_handle* handle, berth_hint hint) {
+  return guarded([&] {
+    if (hint < BERTH_HINT_NONE || hint > BERTH_HINT_KEEP_RESIDENT)
+      throw Error(ErrorCode::invalid_argument, "there is no hint " + std::to_string(hint));
+    Borrowed(handle).get().hint(static_cast<Hint>(hint));
+  });
 }
 
 void berth_unpin(berth_pin* pin) {

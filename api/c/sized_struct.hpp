@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string>
 #include <type_traits>
+#include <vector>
 
 #include <berth/error.hpp>
 
@@ -39,6 +40,22 @@ template <class T>
   T result{};
   std::memcpy(&result, given, known);
   return result;
+}
+
+/// The same for an array, whose step is the size that its first element says.
+template <class T>
+[[nodiscard]] std::vector<T> read_sized_array(const T* first, std::size_t count, const char* name) {
+  std::vector<T> items;
+  if (count != 0) require_sized(first, name);
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto* const item =
+        reinterpret_cast<const T*>(reinterpret_cast<const std::byte*>(first) + i * first->struct_size);
+    if (item->struct_size != first->struct_size)
+      throw Error(ErrorCode::invalid_argument,
+                  std::string("each ") + name + " needs its struct_size, as BERTH_STRUCT sets it");
+    items.push_back(read_sized(item, name));
+  }
+  return items;
 }
 
 /// `target` has passed `require_sized`. Members that only a newer program has become zero.

@@ -11,11 +11,11 @@ berth_status berth_rebalance(berth_allocator* allocator, const berth_rebalance_o
     require_known_flags(read.flags, BERTH_MOVE_NOTHING);
     if (result != nullptr) require_sized(result, "berth_rebalance_result");
     const std::size_t limit = read.max_bytes != 0 ? read.max_bytes : unlimited;
-    const RebalanceResult done =
-        memory_of(allocator).rebalance({read.flags != 0 ? 0 : limit, stream_of(read.stream)});
+    const RebalanceResult done = memory_of(allocator).rebalance(
+        {read.flags != 0 ? 0 : limit, stream_of(read.stream), read.free_bytes});
     if (result == nullptr) return;
     write_sized(result, {0, done.moved_bytes, done.moved_blocks, done.skipped_pinned, done.cancelled_moves,
-                         static_cast<std::uint64_t>(done.complete)});
+                         static_cast<std::uint64_t>(done.complete), done.freed_bytes});
   });
 }
 

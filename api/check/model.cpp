@@ -35,17 +35,19 @@ Model::~Model() {
 bool Model::take(const Step& step) {
   Item& item = items_.at(step.slot);
   if (!suits(step.call, item)) return false;
-  if (step.call < Step::Call::rebalance && item.marks.bytes != 0) verify(item);
+  if (step.call < Step::Call::rebalance) verify_if_resident(item);
   current_ = &item;
   strikes_before_step_ = strikes();
+  bool has_failed = false;
   try {
     call(step, item);
   } catch (...) {
     excuse_failure();
-    if (strikes() == strikes_before_step_ && item.marks.bytes != 0) verify(item);
+    has_failed = true;
+    if (strikes() == strikes_before_step_) verify_if_resident(item);
   }
-  // A block may have been live for a moment.
-  if (strikes() != strikes_before_step_)
+  // A block may have been live for a moment, as a copy is whose source finds no room to come back.
+  if (strikes() != strikes_before_step_ || (has_failed && !item.handle.is_resident()))
     peak_live_bytes_ = std::max(peak_live_bytes_, memory_.stats().peak_live_bytes);
   return true;
 }
@@ -67,6 +69,7 @@ void Model::excuse_failure() const {
 void Model::finish() {
   fault_ = nullptr;
   for (std::size_t slot = 0; slot < items_.size(); ++slot) {
+    if (!items_.at(slot).handle.is_resident()) take({Step::Call::use_on_host, slot});
     for (const Step::Call call : {Step::Call::deallocate, Step::Call::reset, Step::Call::unpin}) {
       while (take({call, slot})) {
       }
@@ -134,16 +137,24 @@ void Model::mark(Item& item, std::size_t bytes) {
 }
 
 void Model::verify(const Item& item) {
-  with_address(item, [&](void* block) {
-    require(memory_.owns(block) && memory_.size_of(block) == item.marks.bytes, "owns or size_of is wrong");
-    require(memory_.is_bound(block, item.handle) == static_cast<bool>(item.handle), "is_bound is wrong");
-    require(item.pins.empty() || block == item.seen_at, "a pinned block moved");
-    require(!backend_.traits().addressable || item.alignment == 0 ||
-                reinterpret_cast<std::uintptr_t>(block) % item.alignment == 0,
-            "a block lost its alignment");
-    if (!item.marks.are_in(backend_, block, item.stream))
-      fail_rule("a block of " + std::to_string(item.marks.bytes) + " bytes lost its contents");
-  });
+  with_address(
+      item,
+      [&](void* block) {
+        require(memory_.owns(block) && memory_.size_of(block) == item.marks.bytes,
+                "owns or size_of is wrong");
+        require(memory_.is_bound(block, item.handle) == static_cast<bool>(item.handle), "is_bound is wrong");
+        require(item.pins.empty() || block == item.seen_at, "a pinned block moved");
+        require(!backend_.traits().addressable || item.alignment == 0 ||
+                    reinterpret_cast<std::uintptr_t>(block) % item.alignment == 0,
+                "a block lost its alignment");
+        if (!item.marks.are_in(backend_, block, item.stream))
+          fail_rule("a block of " + std::to_string(item.marks.bytes) + " bytes lost its contents");
+      },
+      Access::read);
+}
+
+void Model::verify_if_resident(const Item& item) {
+  if (item.marks.bytes != 0 && item.handle.is_resident()) verify(item);
 }
 
 void Model::note_peak(std::size_t more_bytes) noexcept {

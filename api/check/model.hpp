@@ -88,14 +88,16 @@ class Model {
 
   /// Calls `action` with the block's address, held still for its stream.
   template <class Action>
-  void with_address(const Item& item, Action action) {
+  void with_address(const Item& item, Action action, Access access = Access::read_write) {
     if (item.raw != nullptr) return action(item.raw);
     // A pin that has outlived its Handle is on the block's stream, which cannot change while it is pinned.
-    const Pin pin = item.handle.pin(item.stream);
+    const Pin pin = item.handle.pin(item.stream, access);
     action(pin ? pin.get() : item.pins.front().get());
   }
   void mark(Item& item, std::size_t bytes);
   void verify(const Item& item);
+  /// A spilled block is left for a step to bring back, so that faults can strike on its way.
+  void verify_if_resident(const Item& item);
   void note_peak(std::size_t more_bytes) noexcept;
   void audit_layout(const Snapshot& snapshot) const;
 

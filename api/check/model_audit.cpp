@@ -19,9 +19,9 @@ void Model::audit() {
   // Reading a device's blocks would wait for its streams, and so hide a missing fence.
   if (backend_.traits().asynchronous) return;
   for (Item& item : items_) {
-    if (item.marks.bytes == 0) continue;
+    if (item.marks.bytes == 0 || !item.handle.is_resident()) continue;
     void* const address = item.raw != nullptr ? item.raw
-                          : item.handle       ? *item.handle
+                          : item.handle       ? item.handle.pin(Access::read).get()
                                               : item.pins.front().get();
     if (address != item.seen_at || !item.marks.end_in(backend_, address)) verify(item);
     item.seen_at = address;
@@ -50,12 +50,21 @@ void Model::audit_layout(const Snapshot& snapshot) const {
   }
   std::size_t own_blocks = 0;
   std::size_t own_pins = 0;
+  std::size_t spilled_blocks = 0;
+  std::size_t spilled_bytes = 0;
   for (const Item& item : items_) {
     own_blocks += item.marks.bytes != 0 ? 1 : 0;
+    spilled_blocks += item.handle.is_resident() ? 0U : 1U;
+    spilled_bytes += item.handle.is_resident() ? 0 : item.marks.bytes;
     own_pins += item.pins.size();
   }
-  require_equal(blocks, own_blocks, "the number of blocks in the snapshot");
-  require_equal(bytes, live_bytes_, "the sum of the sizes in the snapshot");
+  require_equal(blocks, own_blocks - spilled_blocks, "the number of blocks in the snapshot");
+  require_equal(bytes, live_bytes_ - spilled_bytes, "the sum of the sizes in the snapshot");
+  require_equal(snapshot.stats.nonresident_bytes, spilled_bytes, "nonresident_bytes");
+  for (const TierSnapshot& tier : snapshot.tiers) {
+    require(tier.peak_bytes <= tier.limit, "a tier held more than its limit");
+    require(own_blocks != 0 || tier.held_bytes == 0, "a tier holds bytes though nothing is live");
+  }
   require_equal(pins, own_pins, "the number of pins in the snapshot");
   require_equal(snapshot.stats.live_blocks, own_blocks, "live_blocks");
   require_equal(snapshot.stats.reserved_bytes, reserved_bytes, "reserved_bytes");

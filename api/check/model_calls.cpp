@@ -119,16 +119,19 @@ void Model::migrate(Item& item) {
 
 void Model::use_on(Stream stream, Item& item) {
   if (!item.pins.empty()) stream = item.stream;
+  const bool is_unchecked = !item.handle.is_resident();
   const Pin pin = armed([&] {
     memory_.record_stream(item.raw, stream);
     return item.handle.pin(stream);
   });
   item.stream = stream;
+  require(!is_unchecked || item.marks.are_in(backend_, pin.get(), stream),
+          "a spilled block lost its contents");
   mark(item, item.marks.bytes);
 }
 
 void Model::use_on_host(Item& item) {
-  const Pin pin = armed([&] { return item.handle.pin(); });
+  const Pin pin = armed([&] { return item.handle.pin(Access::read); });
   require(item.marks.are_in(backend_, pin.get(), {}), "a block had not arrived when the host pinned it");
 }
 
@@ -138,7 +141,7 @@ void Model::let_go(Step::Call call, Item& item) {
     return armed([&] { call == Step::Call::unpin ? item.pins.pop_back() : item.handle.reset(); });
   if (call == Step::Call::unbind_and_deallocate) {
     armed([&] { memory_.unbind_and_deallocate(item.handle); });
-  } else if (backend_.traits().asynchronous) {
+  } else if (backend_.traits().asynchronous && item.handle.is_resident()) {
     // A last write is still to come when the block is freed. It must not reach the next owner.
     with_address(item, [&](void* block) {
       backend_.fill({block}, std::byte{0xdd}, std::min(item.marks.bytes, 64_KiB), item.stream);
@@ -155,7 +158,9 @@ void Model::let_go(Step::Call call, Item& item) {
 
 void Model::rebalance(const Step& step) {
   const std::uint64_t moved_before = is_alone_ ? memory_.stats().moved_bytes : 0;
-  const RebalanceResult result = armed([&] { return memory_.rebalance({step.bytes, stream_of(step)}); });
+  const RebalanceResult result = armed([&] {
+    return memory_.rebalance({step.bytes, stream_of(step), step.free_bytes});
+  });
   require(result.moved_bytes <= step.bytes || result.moved_blocks == 1,
           "a rebalance moved more than its max_bytes");
   if (!is_alone_) return;

@@ -85,7 +85,7 @@ void the_pressure_callback_may_allocate_and_throw(Trial& trial) {
     throw Refusal();
   });
   try {
-    static_cast<void>(memory.make_handle(Trial::usual_capacity));
+    static_cast<void>(memory.make_handle(Trial::usual_capacity + 1));
     fail_rule("a request for more than was free was served");
   } catch (const Refusal&) {
     memory.set_pressure_callback(nullptr);

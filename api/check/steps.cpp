@@ -27,6 +27,7 @@ class Generator {
     step.zeroed = pick(16) == 0;
     step.call = pick(12) == 0 ? whole_call() : block_call(slots_[step.slot]);
     if (step.call == Call::rebalance && pick(2) == 0) step.bytes = unlimited;
+    if (step.call == Call::rebalance && step.slot % 2 == 1) step.free_bytes = step.bytes;
     if (step.call == Call::trim && pick(2) == 0) step.bytes = 0;
     return step;
   }
@@ -86,7 +87,8 @@ class Generator {
   std::vector<Slot> slots_;
 };
 
-/// `#` is the block's number, `$` the stream, `%` the bytes, and `@` the bytes with the options.
+/// `#` is the block's number, `$` the stream, `%` the bytes, `^` those to free, and `@` the bytes with the
+/// options.
 constexpr std::array<std::string_view, 27> lines_of_calls{
     "p# = memory->allocate(@);",
     "p# = memory->try_allocate(@);",
@@ -108,7 +110,7 @@ constexpr std::array<std::string_view, 27> lines_of_calls{
     "use(h#.pin().get());",
     "memory->bind(*h#, empty);  // It must be refused.",
     "pins#.pop_back();",
-    "memory->rebalance({.max_bytes = %, .stream = $});",
+    "memory->rebalance({.max_bytes = %, .stream = $, .free_bytes = ^});",
     "memory->trim({.keep_bytes = %});",
     "memory->attach_stream($);",
     "memory->detach_stream($);",
@@ -120,6 +122,10 @@ static_assert(lines_of_calls.size() == static_cast<std::size_t>(Call::toggle_pre
 
 std::string stream_text(const Step& step) {
   return step.stream == 0 ? "{}" : "s" + std::to_string(step.stream);
+}
+
+std::string size_text(std::size_t bytes) {
+  return bytes == unlimited ? "berth::unlimited" : std::to_string(bytes);
 }
 
 std::string request_text(const Step& step) {
@@ -150,7 +156,8 @@ std::vector<std::string> describe_steps(std::span<const Step> steps) {
       switch (letter) {
         case '#': line += std::to_string(numbers.try_emplace(step.slot, numbers.size() + 1).first->second); break;
         case '$': line += stream_text(step); break;
-        case '%': line += step.bytes == unlimited ? "berth::unlimited" : std::to_string(step.bytes); break;
+        case '%': line += size_text(step.bytes); break;
+        case '^': line += size_text(step.free_bytes); break;
         case '@': line += request_text(step); break;
         default: line += letter;
       }

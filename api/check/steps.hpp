@@ -55,6 +55,7 @@ struct Step {
   std::size_t bytes = 0;
   std::size_t alignment = 0;
   bool zeroed = false;
+  std::size_t free_bytes = 0;  ///< Of a rebalance.
 
   friend bool operator==(const Step&, const Step&) = default;
 };

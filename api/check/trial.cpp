@@ -97,7 +97,7 @@ std::shared_ptr<AllocatorInterface> Trial::make_allocator(Fault* fault) const {
   std::shared_ptr<AllocatorInterface> memory;
   {
     const Fault::Armed armed(fault);
-    memory = assemble(backend, policy, spec, policy.trusted && !subject_.guarded);
+    memory = assemble(registry_of(subject_), backend, policy, spec, policy.trusted && !subject_.guarded);
   }
   memory->set_error_handler([reports = reports_](const Error& error) {
     const Fault::Armed disarmed(nullptr);

@@ -5,6 +5,7 @@
 
 #include "api/c/plugin_loader.hpp"
 #include "api/cpp/environment.hpp"
+#include "api/cpp/tiers.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/host/host.hpp"
 #include "backends/opencl/opencl.hpp"
@@ -15,6 +16,7 @@
 #include "policies/compacting/compacting.hpp"
 #include "policies/direct/direct.hpp"
 #include "policies/paged/paged.hpp"
+#include "policies/tiered/tiered.hpp"
 
 namespace berth {
 
@@ -62,6 +64,7 @@ void add_builtins(Registry& registry) {
   registry.add_policy(detail::arena_policy());
   registry.add_policy(detail::compacting_policy());
   registry.add_policy(detail::paged_policy());
+  registry.add_policy(detail::tiered_policy(detail::tiers_from_options));
   registry.add_policy(cuda_async_policy());
 }
 

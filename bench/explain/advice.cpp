@@ -27,14 +27,18 @@ bool saves_much(const Standing& one, const Standing* other) noexcept {
 class Adviser {
  public:
   explicit Adviser(const Summary& summary)
-      : summary_(summary), reference_(named(reference_policy)), fixed_(best(false)), moving_(best(true)) {}
+      : summary_(summary),
+        reference_(named(reference_policy)),
+        fixed_(best(false)),
+        moving_(best(true)),
+        spilling_(best(true, true)) {}
 
   [[nodiscard]] Advice advise() const {
     Advice advice = summary_.capacity ? for_a_capacity() : for_least_memory();
     if (summary_.peak_live_bytes > summary_.failed_in_bytes.value_or(unlimited) && !summary_.capacity) {
       advice.verdict = "The recorded run had " + format_size(summary_.failed_in_bytes.value_or(0)) +
-                       ", and needed at least " + format_size(summary_.peak_live_bytes) +
-                       ". " + advice.verdict;
+                       ", and needed at least " + format_size(summary_.peak_live_bytes) + ". " +
+                       advice.verdict;
     }
     const Standing* const expandable = named(expandable_policy);
     const bool does_as_well =
@@ -61,10 +65,11 @@ class Adviser {
   }
 
   /// Of those that need about the least memory, or that fit the capacity, the one with the least traffic.
-  [[nodiscard]] const Standing* best(bool with_handles) const {
+  [[nodiscard]] const Standing* best(bool with_handles, bool spills = false) const {
     std::vector<const Standing*> candidates;
     for (const Standing& one : summary_.standings) {
-      if (fits(one) && one.needs_handles == with_handles && !is_baseline(one.setup.info()))
+      if (fits(one) && one.needs_handles == with_handles &&
+          (one.needs_handles && one.setup.info().spills_blocks()) == spills && !is_baseline(one.setup.info()))
         candidates.push_back(&one);
     }
     if (candidates.empty()) return nullptr;
@@ -79,8 +84,17 @@ class Adviser {
         [&](const Standing* one, const Standing* other) { return rank(one) < rank(other); });
   }
 
+  [[nodiscard]] Advice by_spilling() const {
+    if (spilling_ == nullptr) return {without_candidates()};
+    const std::string room = format_size(summary_.capacity.value_or(least_of(*spilling_)));
+    return {format_size(summary_.peak_live_bytes) + " is live at once. It fits in " + room +
+                " only with Handles and " + spilling_->label +
+                ", which spills blocks; with raw pointers no policy would help.",
+            std::nullopt, recommend(*spilling_)};
+  }
+
   [[nodiscard]] Advice for_least_memory() const {
-    if (fixed_ == nullptr && moving_ == nullptr) return {without_candidates()};
+    if (fixed_ == nullptr && moving_ == nullptr) return by_spilling();
     const bool handles_pay = moving_ != nullptr && saves_much(*moving_, fixed_);
     const Standing& winner = handles_pay ? *moving_ : *fixed_;
     // A replay starts from an empty pool, so PyTorch's rules may pass where the real run did not.
@@ -105,7 +119,7 @@ class Adviser {
     const bool reference_fits = reference_ != nullptr && fits(*reference_);
     if (reference_fits && !has_failed_in_as_much)
       return {"It fits" + in_capacity + " under PyTorch's rules already, so no change is needed."};
-    if (fixed_ == nullptr && moving_ == nullptr) return {without_candidates()};
+    if (fixed_ == nullptr && moving_ == nullptr) return by_spilling();
     std::string opening = "It fits" + in_capacity;
     if (reference_fits) opening += ", though the recorded run failed in as much";
     if (reference_ != nullptr && !reference_fits)
@@ -149,6 +163,9 @@ class Adviser {
     if (traffic.bytes() == 0) return "It moves and remaps nothing.";
     std::vector<std::string> work;
     if (traffic.moved_bytes != 0) work.push_back("moves " + format_size(traffic.moved_bytes));
+    if (traffic.spilled_bytes != 0)
+      work.push_back("sends at least " + format_size(traffic.spilled_bytes + traffic.restored_bytes) +
+                     " to its tiers and back");
     if (traffic.remapped_bytes != 0)
       work.push_back("remaps " + format_size(traffic.remapped_bytes) + " in " +
                      format_count(traffic.backend_calls) + " backend calls");
@@ -181,9 +198,10 @@ class Adviser {
   }
 
   const Summary& summary_;
-  const Standing* reference_;  ///< Each of the three may be null.
+  const Standing* reference_;  ///< Each of these may be null.
   const Standing* fixed_;
   const Standing* moving_;
+  const Standing* spilling_;  ///< The last resort: it is far slower, and its least memory says little.
 };
 
 }  // namespace

@@ -10,7 +10,8 @@ namespace {
 constexpr std::size_t events_to_time = 200'000;
 constexpr std::size_t most_timed_runs = 5;
 /// The capacities at which traffic is measured, in percent of the peak live bytes.
-constexpr std::array<std::size_t, 8> step_percents{101, 102, 105, 110, 120, 135, 150, 200};
+constexpr std::array<std::size_t, 13> step_percents{35,  50,  65,  80,  90,  101, 102,
+                                                    105, 110, 120, 135, 150, 200};
 
 std::vector<CapacityStep> measure_steps(const Trace& trace, const Setup& setup, std::size_t least, bool raw) {
   std::vector<std::size_t> capacities{least};

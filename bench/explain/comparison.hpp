@@ -18,15 +18,22 @@ struct Traffic {
   std::uint64_t moved_bytes = 0;
   std::uint64_t remapped_bytes = 0;
   std::uint64_t backend_calls = 0;
+  std::uint64_t spilled_bytes = 0;
+  std::uint64_t restored_bytes = 0;
 
   [[nodiscard]] static Traffic of(const Stats& stats) noexcept {
-    return {stats.moved_bytes, stats.remapped_bytes, stats.backend_calls};
+    return {stats.moved_bytes, stats.remapped_bytes, stats.backend_calls, stats.spilled_bytes,
+            stats.restored_bytes};
   }
-  [[nodiscard]] std::uint64_t bytes() const noexcept { return moved_bytes + remapped_bytes; }
+  [[nodiscard]] std::uint64_t bytes() const noexcept {
+    return moved_bytes + remapped_bytes + spilled_bytes + restored_bytes;
+  }
   Traffic& operator+=(const Traffic& more) noexcept {
     moved_bytes += more.moved_bytes;
     remapped_bytes += more.remapped_bytes;
     backend_calls += more.backend_calls;
+    spilled_bytes += more.spilled_bytes;
+    restored_bytes += more.restored_bytes;
     return *this;
   }
 };

@@ -38,8 +38,8 @@ Json describe(const std::string& path, const Trace& trace, const Setup& setup, b
 Json describe(const Traffic& traffic) {
   return {{"moved_bytes", traffic.moved_bytes},
           {"remapped_bytes", traffic.remapped_bytes},
-          // A policy has no way yet to spill.
-          {"spilled_bytes", 0},
+          {"spilled_bytes", traffic.spilled_bytes},
+          {"restored_bytes", traffic.restored_bytes},
           {"backend_calls", traffic.backend_calls}};
 }
 
@@ -49,7 +49,10 @@ Json describe(const ReplayResult& result) {
   json.update(describe(Traffic::of(result.stats)));
   json.update({{"verified_bytes", result.verified_bytes},
                {"corrupted_blocks", result.corrupted_blocks},
-               {"ns_per_event", result.ns_per_event}});
+               {"ns_per_event", result.ns_per_event},
+               {"tiers", Json::array()}});
+  for (const TierSnapshot& tier : result.tiers)
+    json["tiers"].push_back({{"name", tier.name}, {"peak_bytes", tier.peak_bytes}});
   return json;
 }
 

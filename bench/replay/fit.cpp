@@ -29,6 +29,7 @@ class Search {
   std::optional<std::size_t> run() {
     const std::optional<Pass> first = first_pass();
     if (!first) return std::nullopt;
+    if (setup_.info().spills_blocks() && !options_.raw && first->step == 0) return least_below_peak();
     // A policy that made room by moving can do so at any larger capacity too.
     if (first->moved) return capacity_at(first->step);
 
@@ -56,6 +57,26 @@ class Search {
     const std::size_t peak = std::max<std::size_t>(peak_for(trace_, setup_), 1);
     const std::size_t part = (peak * (step % steps_per_peak) + steps_per_peak - 1) / steps_per_peak;
     return peak * (1 + step / steps_per_peak) + part;
+  }
+
+  /// For a policy that spills, and so passes in any capacity above one that passes.
+  [[nodiscard]] std::size_t least_below_peak() const {
+    const auto share = [&](std::size_t steps) {
+      return (capacity_at(0) * steps + steps_per_peak - 1) / steps_per_peak;
+    };
+    std::size_t largest_block = 1;
+    for (const Event& event : trace_.events)
+      largest_block = std::max(largest_block, event.begins_block() ? event.bytes : 0);
+    std::size_t low = 1;
+    while (share(low) < largest_block) ++low;
+    // The answer is usually the first step or two that hold the largest block, and runs down there are slow.
+    std::size_t high = steps_per_peak;
+    for (std::size_t stride = 0; low < high; stride = std::min(2 * stride + 1, steps_per_peak)) {
+      report(0);
+      const std::size_t middle = low + std::min(stride, (high - low) / 2);
+      attempt(share(middle)) ? high = middle : low = middle + 1;
+    }
+    return share(high);
   }
 
   /// The run's figures, or none if it did not complete.

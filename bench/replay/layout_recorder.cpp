@@ -57,7 +57,7 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
 
   [[nodiscard]] std::uint64_t address_of(BlockId block) const {
     const Placement& placement = store_.heap.records()->find(block)->placement;
-    return segments_[placement.segment].address + placement.offset;
+    return placement.size != 0 ? segments_[placement.segment].address + placement.offset : Layout::nowhere;
   }
 
   void on_allocate(const BlockEvent& event) override {

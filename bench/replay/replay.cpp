@@ -51,7 +51,11 @@ class Replayer {
     result_.ns_per_event = elapsed.count() / static_cast<double>(std::max<std::size_t>(done, 1));
     if (options_.before_event) options_.before_event(unlimited);
     result_.stats = allocator_.stats();
-    for (Slot& slot : slots_) free(slot);
+    if (result_.stats.spilled_bytes != 0) result_.tiers = allocator_.snapshot().tiers;
+    for (Slot& slot : slots_) {
+      if (slot.bytes == 0) slot.handle.reset();
+      read_and_free(slot, slot.stream, trace_.events.size() - 1);
+    }
     return result_;
   }
 
@@ -79,7 +83,7 @@ class Replayer {
 
   void play(const Event& event, std::size_t index) {
     if (event.op == Event::Op::allocate) return allocate(event, index);
-    if (event.op == Event::Op::free) return free(slots_[event.slot]);
+    if (event.op == Event::Op::free) return read_and_free(slots_[event.slot], stream_of(event), index);
     if (event.op == Event::Op::resize) return resize(event);
     if (event.op == Event::Op::use) return use(slots_[event.slot], stream_of(event));
     if (options_.serves_fatal_request && index == trace_.fatal_event)
@@ -111,8 +115,14 @@ class Replayer {
     slot.raw != nullptr ? allocator_.record_stream(slot.raw, stream) : slot.handle.pin(stream).reset();
   }
 
-  void free(Slot& slot) {
-    if (slot.bytes != 0) verify(slot);
+  /// A trace does not say when a block is used. It is taken to be read just before its free, as few are not.
+  void read_and_free(Slot& slot, Stream stream, std::size_t index) {
+    try {
+      if (gives_handles_ && !slot.handle.is_resident()) slot.handle.pin(stream, Access::read).reset();
+      if (slot.bytes != 0) verify(slot);
+    } catch (const OutOfMemory& error) {
+      note_failure(index, error);
+    }
     slot.pins.clear();
     slot.raw != nullptr ? allocator_.deallocate(std::exchange(slot.raw, nullptr)) : slot.handle.reset();
   }

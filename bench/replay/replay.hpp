@@ -31,6 +31,7 @@ struct ReplayResult {
   std::size_t verified_bytes = 0;
   std::size_t corrupted_blocks = 0;
   double ns_per_event = 0;
+  std::vector<TierSnapshot> tiers{};  ///< Empty if nothing was spilled.
 
   [[nodiscard]] bool succeeded() const noexcept { return failed_allocations == 0 && corrupted_blocks == 0; }
 };

@@ -34,6 +34,7 @@ int run(int argc, char** argv) {
   register_trace_suites(traces, peers);
   register_handle_suites();
   register_device_suites();
+  register_tier_suites();
 
   Summary summary;
   const std::size_t matched = benchmark::RunSpecifiedBenchmarks(&summary);

@@ -31,6 +31,11 @@ void register_handle_suites();
 /// For each of `device_backends` that is here, the suites `NAME_alloc`, `NAME_move`, `NAME_copy` and
 /// `NAME_small_copy`. It prints which device that is.
 void register_device_suites();
+/// The suites `spill`, `restore`, `loop`, `shrink` and `idle_pin`.
+void register_tier_suites();
+
+/// A benchmark that measures something else than time sets this counter.
+inline constexpr const char* figure_counter = "figure";
 
 inline void count_items(benchmark::State& state, std::size_t items_per_iteration) {
   state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(items_per_iteration));

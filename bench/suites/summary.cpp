@@ -20,7 +20,7 @@ void print_ratio(std::ostream& out, const std::string& label, const std::vector<
   double log_sum = 0;
   for (const double ratio : ratios) log_sum += std::log(ratio);
   const auto [least, most] = std::minmax_element(ratios.begin(), ratios.end());
-  out << std::left << std::setw(64) << label << std::right << std::setprecision(2) << std::setw(7)
+  out << std::left << std::setw(72) << label << std::right << std::setprecision(2) << std::setw(7)
       << std::exp(log_sum / static_cast<double>(ratios.size()));
   if (ratios.size() > 1) out << "  (" << *least << " to " << *most << " over " << ratios.size() << ")";
   out << '\n';
@@ -38,6 +38,10 @@ void Summary::ReportRuns(const std::vector<Run>& runs) {
     const std::string& name = run.run_name.function_name;
     const auto rate = run.counters.find("items_per_second");
     if (run.run_type != Run::RT_Iteration) continue;
+    if (const auto figure = run.counters.find(figure_counter); figure != run.counters.end()) {
+      figures_[name] = figure->second.value;
+      continue;
+    }
     if (rate == run.counters.end()) {
       GetErrorStream() << name << " failed\n";
       saw_errors_ = true;
@@ -54,6 +58,7 @@ void Summary::Finalize() {
   std::ostream& out = GetOutputStream() << std::fixed;
   for (const auto& [suite, cases] : nanoseconds_) print_suite(out, suite);
   print_ratios(out);
+  for (const auto& [name, figure] : figures_) print_ratio(out, name, {figure});
 }
 
 std::vector<double> Summary::ratios(const Column& numerator, const Column& denominator) const {
@@ -115,6 +120,13 @@ void Summary::print_ratios(std::ostream& out) const {
               ratios({"churn", "1000000"}, {"churn", "100000"}));
   print_ratio(out, "rebalance: time per block with 1,000,000 blocks over 100,000",
               ratios({"rebalance", "1000000"}, {"rebalance", "100000"}));
+  print_ratio(out, "tiered, nothing spilled: time of a pin over compacting's",
+              ratios({"idle_pin", "tiered"}, {"idle_pin", "compacting"}));
+  print_ratio(out, "tiered, nothing spilled: time with Handles over compacting's",
+              ratios({"handle", "tiered"}, {"handle", "compacting"}));
+  for (const std::string way : {"spill", "restore"})
+    print_ratio(out, way + ": speed over the plain copy, codec or file",
+                ratios({way, "plain"}, {way, "berth"}));
   for (const std::string_view backend : device_backends) {
     const auto print_speed = [&, name = std::string(backend)](const char* suite, const char* what) {
       print_ratio(out, name + ": " + what + ": speed over the driver's",

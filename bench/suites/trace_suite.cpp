@@ -194,6 +194,9 @@ void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vec
   for (const NamedTrace& named : traces) {
     register_raw_suite("raw", named, peers, 1);
     register_way_in<HandleClient>("handle", named);
+    add_benchmark("handle/" + named.name + "/tiered", [&](benchmark::State& state) {
+      measure(state, HandleClient{make_ample("tiered", named.trace, 1)}, named.trace, 1);
+    });
     register_way_in<CRawClient>("c_raw", named);
     register_way_in<CHandleClient>("c_handle", named);
     register_way_in<RawClient>("plugin", named, "plugin-");

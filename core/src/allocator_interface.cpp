@@ -153,13 +153,19 @@ void AllocatorInterface::reset_peaks() noexcept {
   const std::lock_guard guard(store.lock);
   store.ledger.peak_live_bytes = store.ledger.live_bytes;
   store.segments.reset_peak();
+  if (store.residences == nullptr) return;
+  for (const std::shared_ptr<detail::Tier>& tier : store.residences->tiers()) tier->reset_peak();
 }
 
 Snapshot AllocatorInterface::snapshot() const {
   const Store& store = engine_.store();
   const std::lock_guard guard(store.lock);
-  return {store.device.traits().kind, engine_.spec(), store.segments.total_capacity(),
-          detail::stats_of(store, engine_.reporter().misuses()), detail::segments_of(store)};
+  return {store.device.traits().kind,
+          engine_.spec(),
+          store.segments.total_capacity(),
+          detail::stats_of(store, engine_.reporter().misuses()),
+          detail::segments_of(store),
+          store.residences != nullptr ? store.residences->describe_tiers() : std::vector<TierSnapshot>()};
 }
 
 const std::shared_ptr<Backend>& AllocatorInterface::backend() const noexcept {

@@ -22,8 +22,8 @@ void add_common_options(std::vector<OptionInfo>& options) {
 
 bool is_watch_option(std::string_view name) noexcept { return name == "record" || name == "check"; }
 
-std::shared_ptr<AllocatorInterface> assemble(std::shared_ptr<Backend> backend, const PolicyInfo& policy,
-                                             Spec spec, bool is_trusted) {
+std::shared_ptr<AllocatorInterface> assemble(const Registry& registry, std::shared_ptr<Backend> backend,
+                                             const PolicyInfo& policy, Spec spec, bool is_trusted) {
   if (spec.find("capacity") == nullptr && backend->traits().is_region) {
     spec.set("capacity", std::to_string(backend->traits().total_bytes));
   }
@@ -34,7 +34,9 @@ std::shared_ptr<AllocatorInterface> assemble(std::shared_ptr<Backend> backend, c
     throw Error(ErrorCode::invalid_spec, "policy " + quote(spec.name) +
                                              " needs the option 'capacity', as in " + quote(to_string(spec)));
   }
-  return Engine::create({std::move(backend), policy, options, to_string(spec), capacity, is_trusted});
+  Tiers tiers = policy.spills_blocks() ? policy.make_tiers(options, *backend, registry) : Tiers();
+  return Engine::create(
+      {std::move(backend), policy, options, to_string(spec), capacity, is_trusted, std::move(tiers)});
 }
 
 }  // namespace berth::detail

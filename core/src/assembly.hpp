@@ -16,7 +16,8 @@ void add_common_options(std::vector<OptionInfo>& options);
 [[nodiscard]] bool is_watch_option(std::string_view name) noexcept;
 
 /// Throws as `Registry::make_allocator` does.
-[[nodiscard]] std::shared_ptr<AllocatorInterface> assemble(std::shared_ptr<Backend> backend,
+[[nodiscard]] std::shared_ptr<AllocatorInterface> assemble(const Registry& registry,
+                                                           std::shared_ptr<Backend> backend,
                                                            const PolicyInfo& policy, Spec spec,
                                                            bool is_trusted);
 

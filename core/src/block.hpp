@@ -47,21 +47,25 @@ struct alignas(64) Block : Binding {
     spare,    ///< The record is not in use.
     raw,      ///< Live and unbound.
     bound,    ///< Live, and owned by a Handle or by Pins that outlived it.
+    vacant,   ///< Spilled, and on its way through a wrapper to be freed.
     cached,   ///< Freed, and in the `BlockCache`.
     pending,  ///< Freed, but a stream or a move is still using it.
   };
 
   explicit Block(BlockId index) noexcept : id(index) {}
 
-  [[nodiscard]] bool is_live() const noexcept { return kind == Kind::raw || kind == Kind::bound; }
+  [[nodiscard]] bool is_live() const noexcept { return kind >= Kind::raw && kind <= Kind::vacant; }
+  /// False for a spilled block. Its `address` is then that of this record, by which a wrapper can free it.
+  [[nodiscard]] bool is_placed() const noexcept { return placement.size != 0; }
+  [[nodiscard]] bool has(std::uint64_t flag) const noexcept {
+    return (state.load(std::memory_order_acquire) & flag) != 0;
+  }
   [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2; }
   void set_alignment(std::size_t alignment) noexcept {
     alignment_log2 = static_cast<std::uint8_t>(__builtin_ctzll(alignment));
   }
   [[nodiscard]] std::size_t pins() const noexcept { return state.load(std::memory_order_relaxed) & pin_mask; }
-  [[nodiscard]] bool is_moving() const noexcept {
-    return (state.load(std::memory_order_acquire) & moving) != 0;
-  }
+  [[nodiscard]] bool is_moving() const noexcept { return has(moving); }
 
   BlockHook index_hook;
   BlockHook cache_hook;
@@ -73,7 +77,7 @@ struct alignas(64) Block : Binding {
   bool is_unusual = false;  ///< It has a wrapper, or has migrated. Spares the common free a look at both.
   Placement placement;
 
-  /// Counts the record's bindings, so that a `HandleReference` knows its own from a later one.
+  /// Which of the allocator's bindings this is, so that a `HandleReference` knows its own from a later one.
   Atomic<std::uint64_t> generation{0};
   std::shared_ptr<AllocatorInterface> wrapper;  ///< The outermost wrapper that the block was bound through.
   Atomic<std::uint64_t> users{0};               ///< A bit for each lane that has used it; see `BlockUses`.
@@ -99,8 +103,8 @@ struct HandleAccess {
   }
 
   /// Another pin on a block that a Handle or a Pin holds.
-  [[nodiscard]] static Pin pin(Block& block, Stream stream) {
-    return {block, block.state.fetch_add(1, std::memory_order_acquire), stream};
+  [[nodiscard]] static Pin pin(Block& block, Stream stream, Access access) {
+    return {block, block.state.fetch_add(1, std::memory_order_acquire), stream, access};
   }
 
   // These take a Handle or a Pin apart, and put it together again.

@@ -49,8 +49,7 @@ decltype(auto) try_twice(Device& device, Call call) {
 
 }  // namespace
 
-Copier::Copier(Device& device, Location scratch, std::size_t scratch_bytes, std::size_t most_transfers)
-    : device_(device), scratch_(scratch), scratch_bytes_(scratch_bytes) {
+Copier::Copier(Device& device, std::size_t most_transfers) : device_(device) {
   merged_.reserve(most_transfers);
   merged_ends_.reserve(most_transfers);
   legs_.reserve(std::min(most_transfers, device.traits().max_batch_copies));

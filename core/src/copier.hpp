@@ -14,7 +14,12 @@ namespace berth::detail {
 class Copier {
  public:
   /// `most_transfers` is the longest list that `run` will get. After this it needs no heap.
-  Copier(Device& device, Location scratch, std::size_t scratch_bytes, std::size_t most_transfers);
+  Copier(Device& device, std::size_t most_transfers);
+
+  void set_scratch(Location scratch, std::size_t bytes) noexcept {
+    scratch_ = scratch;
+    scratch_bytes_ = bytes;
+  }
 
   /// Enqueues the transfers as if in order, and counts those that it has in `done`. No source may overlap an
   /// earlier destination. If it throws, the rest are untouched, or else the device is marked as lost.
@@ -31,7 +36,7 @@ class Copier {
 
   Device& device_;
   Location scratch_;
-  std::size_t scratch_bytes_;
+  std::size_t scratch_bytes_ = 0;
   std::vector<Transfer> merged_;
   std::vector<std::size_t> merged_ends_;  ///< How many transfers are done with each merged one.
   std::vector<Transfer> legs_;            ///< To or from the scratch space.

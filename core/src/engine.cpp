@@ -35,7 +35,17 @@ Engine::Engine(Recipe recipe)
       if (!store_.device.traits().overlapping_copies) store_.segments.reserve_scratch();
       rebalancer_ = std::make_unique<Rebalancer>(store_);
     }
-    ladder_ = std::make_unique<Ladder>(store_, rebalancer_.get());
+    if (recipe.policy.spills_blocks()) {
+      store_.residences = std::make_unique<Residences>(std::move(recipe.tiers), store_.heap, store_.bindings);
+      spiller_ = std::make_unique<Spiller>(store_);
+    }
+    ladder_ = std::make_unique<Ladder>(store_, rebalancer_.get(), spiller_.get());
+    if (spiller_ != nullptr) {
+      const std::chrono::milliseconds patience(
+          std::min<std::uint64_t>(recipe.options.count("wait_ms"), INT32_MAX));
+      fetcher_ = std::make_unique<Fetcher>(store_, *ladder_, patience);
+      prefetcher_ = std::make_unique<Prefetcher>(store_, *fetcher_);
+    }
     start_checking(recipe.options);
     // The cache sorts blocks by their size alone, and guard bytes would put one in the wrong list.
     store_.heap.start(policy_for(recipe, store_.segments), store_.limit(), guard_bytes_ == 0);
@@ -48,6 +58,7 @@ Engine::Engine(Recipe recipe)
 }
 
 Engine::~Engine() {
+  prefetcher_.reset();
   try {
     if (const std::size_t leaked = store_.ledger.live_blocks(); leaked != 0) {
       store_.reporter.throw_misuse(ErrorCode::leak, "the allocator ended with " + std::to_string(leaked) +
@@ -148,13 +159,19 @@ RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {
   store_.device.require_usable();
   if (store_.recorder != nullptr) store_.recorder->rebalance(options.max_bytes, stream.id);
   if (rebalancer_ == nullptr) return {.complete = true};
-  const RebalanceResult result = rebalancer_->compact(lock, options.max_bytes, stream);
+  const bool spills = spiller_ != nullptr && options.free_bytes != 0;
+  const std::size_t freed_bytes = spills ? spiller_->spill_coldest(lock, options.free_bytes, stream) : 0;
+  RebalanceResult result = rebalancer_->compact(lock, options.max_bytes, stream);
+  result.freed_bytes = freed_bytes;
+  if (spills && store_.segments.reserved_bytes() == store_.segments.scratch().segment.size)
+    store_.segments.release_scratch();
   turn.unlock();
   tell_what_is_left();
   return result;
 }
 
 std::size_t Engine::do_trim(const TrimOptions& options) {
+  if (spiller_ != nullptr) spiller_->trim_tiers();
   const std::lock_guard guard(store_.lock);
   store_.device.require_usable();
   if (store_.recorder != nullptr) store_.recorder->trim(options.keep_bytes);

@@ -6,8 +6,10 @@
 
 #include <berth/registry.hpp>
 
+#include "core/src/fetcher.hpp"
 #include "core/src/fork_guard.hpp"
 #include "core/src/ladder.hpp"
+#include "core/src/prefetcher.hpp"
 #include "core/src/rebalancer.hpp"
 #include "core/src/store.hpp"
 
@@ -16,7 +18,8 @@ namespace berth::detail {
 /// The one implementation of `AllocatorInterface`. It takes the lock, checks arguments and calls the parts.
 ///
 /// Its members are defined by subject: its life in `engine.cpp`, raw blocks in `engine_blocks.cpp`,
-/// Handles and Pins in `engine_handles.cpp`, and what it does only when watched in `engine_watch.cpp`.
+/// Handles and Pins in `engine_handles.cpp`, spilled blocks in `engine_tiers.cpp`, and what it does only when
+/// watched in `engine_watch.cpp`.
 class Engine final : public AllocatorInterface {
  public:
   struct Recipe {
@@ -26,6 +29,7 @@ class Engine final : public AllocatorInterface {
     std::string spec;
     std::size_t capacity;
     bool is_trusted;
+    Tiers tiers;
   };
 
   /// The engine ends when this pointer's last copy and the last bound block are both gone. Counting bound
@@ -62,10 +66,15 @@ class Engine final : public AllocatorInterface {
   /// Lowers a raw block's size, and leaves its place as large as it is.
   void truncate(const void* pointer, std::size_t bytes);
 
-  [[nodiscard]] ForeignUse* finish_host_pin(Block& block);
-  [[nodiscard]] ForeignUse* finish_pin(Block& block, Stream stream);
+  [[nodiscard]] ForeignUse* finish_host_pin(Block& block, Access access);
+  [[nodiscard]] ForeignUse* finish_pin(Block& block, Stream stream, Access access);
   void end_foreign_use(Block& block, ForeignUse& use) noexcept;
   void free_abandoned(Block& block) noexcept;
+
+  void prefetch(Block& block);
+  void hint(Block& block, Hint hint);
+  /// Makes them all resident at once, and returns a bare pin on each to keep it so. Empty if none can spill.
+  [[nodiscard]] std::vector<Pin> gather(std::span<Block* const> blocks, Stream stream);
 
   /// Keeps the engine alive as a bound block does, until `drop_bound_block`.
   void retain() noexcept;
@@ -135,7 +144,6 @@ class Engine final : public AllocatorInterface {
   void deallocate_stranger(void* pointer);
   [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_slowly(std::size_t bytes, const AllocateOptions& options);
-  [[nodiscard]] std::size_t rounded(std::size_t bytes) const noexcept;
   [[noreturn]] void throw_bad_pointer(const void* pointer);
 
   /// Frees a live block. If it is being moved, that move's commit disposes of it.
@@ -174,6 +182,8 @@ class Engine final : public AllocatorInterface {
   [[nodiscard]] static std::shared_ptr<AllocatorInterface> make_raw(Block& block) noexcept;
   void free_through_wrapper(Block& block) noexcept;
   void wait_for_move(const Block& block) const;
+  /// Notes a pin on a tracked block, and brings that back if it is spilled.
+  void attend(Block& block, Stream stream, Access access);
 
   /// Ends the engine if nothing else holds it.
   void orphan() noexcept;
@@ -187,7 +197,10 @@ class Engine final : public AllocatorInterface {
 
   ForkGuard fork_guard_;
   std::unique_ptr<Rebalancer> rebalancer_;
+  std::unique_ptr<Spiller> spiller_;  ///< Null unless the policy spills, as the last two are.
   std::unique_ptr<Ladder> ladder_;
+  std::unique_ptr<Fetcher> fetcher_;
+  std::unique_ptr<Prefetcher> prefetcher_;
   std::string spec_;
   std::size_t guard_bytes_ = 0;
   ForeignUse recorded_use_;  ///< Makes the end of a pin come back here, to be recorded.

@@ -56,7 +56,8 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   std::size_t bytes = 0;
   try {
     const std::lock_guard guard(store_.lock, std::adopt_lock);
-    if (block == nullptr || block->kind != Block::Kind::raw) [[unlikely]] {
+    if (block == nullptr || (block->kind != Block::Kind::raw && block->kind != Block::Kind::vacant))
+        [[unlikely]] {
       if (pointer != nullptr) deallocate_stranger(pointer);
       return 0;
     }
@@ -120,7 +121,7 @@ Block* Engine::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions&
   if (bytes == 0) return nullptr;
 
   lock.lock();
-  const Request request{rounded(bytes), std::max(options.alignment, store_.heap.default_alignment()),
+  const Request request{store_.rounded(bytes), std::max(options.alignment, store_.heap.default_alignment()),
                         stream.id};
   const Pressure pressure{.requested_bytes = bytes, .stream = options.stream.value_or(Stream())};
   Block* block = store_.order != nullptr ? take_for_stream(lock, pressure, request, stream)
@@ -172,7 +173,7 @@ bool Engine::do_resize(void* pointer, std::size_t bytes) {
   if (store_.order != nullptr || !store_.device.is_usable() || !store_.device.traits().addressable)
     return false;
   if (guard_bytes_ != 0) return false;  // A block that always moves shows the pointers that were kept to it.
-  const std::size_t size = rounded(bytes);
+  const std::size_t size = store_.rounded(bytes);
   Policy& policy = store_.heap.policy();
   std::optional<Placement> placement =
       size == block.placement.size ? block.placement : policy.resize(block.placement, size);
@@ -224,12 +225,6 @@ void Engine::check_request(std::size_t bytes, std::size_t alignment) {
     store_.reporter.throw_misuse(ErrorCode::bad_alignment, "alignment " + std::to_string(alignment) +
                                                                " is not a power of two up to 1 GiB");
   }
-}
-
-std::size_t Engine::rounded(std::size_t bytes) const noexcept {
-  // A capacity that is no multiple of the alignment can still be had whole.
-  const std::size_t size = align_up(bytes + guard_bytes_, store_.heap.default_alignment());
-  return bytes <= store_.limit() ? std::min(size, store_.limit()) : size;
 }
 
 Block& Engine::live_block(const void* pointer) {

@@ -63,7 +63,8 @@ Handle Engine::attach(Block& block) noexcept {
   ++bound_blocks_;
   block.kind = Block::Kind::bound;
   block.engine = this;
-  const std::uint64_t generation = block.generation.load(std::memory_order_relaxed) + 1;
+  const std::uint64_t generation = store_.bindings.load(std::memory_order_relaxed) + 1;
+  store_.bindings.store(generation, std::memory_order_relaxed);
   block.generation.store(generation, std::memory_order_release);
   block.state.store(generation << Binding::generation_shift | binding_flags_, std::memory_order_release);
   return HandleAccess::adopt(&block);
@@ -90,6 +91,7 @@ void* Engine::do_unbind(Handle& handle) {
     store_.recorder->unpin(*block);
     store_.recorder->unbind(*block);
   }
+  if (block->has(Binding::tracked)) store_.residences->forget(*block);
   wrapper = make_raw(*block);
   --bound_blocks_;  // Never the last hold on the engine: the caller has another.
   lock.unlock();
@@ -136,6 +138,11 @@ void Engine::free_through_wrapper(Block& block) noexcept {
     backoff.pause();
   }
   std::shared_ptr<AllocatorInterface> wrapper = make_raw(block);
+  if (!block.is_placed()) {
+    block.kind = Block::Kind::vacant;
+  } else if (block.has(Binding::tracked)) {
+    store_.residences->forget(block);
+  }
   {
     const Transits::Scope transit(store_.transits);
     void* const address = block.address;
@@ -151,8 +158,9 @@ void Engine::wait_for_move(const Block& block) const {
   store_.device.require_usable();
 }
 
-ForeignUse* Engine::finish_pin(Block& block, Stream stream) {
+ForeignUse* Engine::finish_pin(Block& block, Stream stream, Access access) {
   wait_for_move(block);
+  if (block.has(Binding::tracked)) attend(block, stream, access);
   const KnownStream known = store_.resolve(stream);
   ForeignUse* use = nullptr;
   if (store_.order != nullptr && !BlockUses::try_add_pin(block, known)) {
@@ -162,8 +170,9 @@ ForeignUse* Engine::finish_pin(Block& block, Stream stream) {
   return store_.recorder != nullptr ? record_pin(block, known.id, use) : use;
 }
 
-ForeignUse* Engine::finish_host_pin(Block& block) {
+ForeignUse* Engine::finish_host_pin(Block& block, Access access) {
   wait_for_move(block);
+  if (block.has(Binding::tracked)) attend(block, {}, access);
   if (store_.order != nullptr) {
     if (!BlockUses::is_settled(block)) {
       Lock lock(store_.lock);
@@ -190,14 +199,14 @@ void Engine::end_foreign_use(Block& block, ForeignUse& use) noexcept {
   }
 }
 
-ForeignUse* finish_pin(Binding& binding, Stream stream) {
+ForeignUse* finish_pin(Binding& binding, Stream stream, Access access) {
   auto& block = static_cast<Block&>(binding);
-  return block.engine->finish_pin(block, stream);
+  return block.engine->finish_pin(block, stream, access);
 }
 
-ForeignUse* finish_host_pin(Binding& binding) {
+ForeignUse* finish_host_pin(Binding& binding, Access access) {
   auto& block = static_cast<Block&>(binding);
-  return block.engine->finish_host_pin(block);
+  return block.engine->finish_host_pin(block, access);
 }
 
 void end_foreign_use(Binding& binding, ForeignUse& use) noexcept {

@@ -55,6 +55,7 @@ void ForkGuard::before_fork() noexcept {
 
 void ForkGuard::in_parent() noexcept {
   for (ForkGuard& guard : guards().list) {
+    if (guard.store_.residences != nullptr) guard.store_.residences->after_fork(false);
     guard.store_.lock.unlock();
     guard.store_.rebalancing.unlock();
   }
@@ -67,7 +68,9 @@ void ForkGuard::in_child() noexcept {
     Store& store = guard.store_;
     if (!store.device.traits().survives_fork) store.device.mark_forked();
     if (store.recorder != nullptr) store.recorder->after_fork_in_child();
+    if (store.residences != nullptr) store.residences->after_fork(true);
     store.transits.forget_all();
+    store.gathering.unlock_and_forget_queue();
     store.lock.unlock();
     store.rebalancing.unlock_and_forget_queue();
   }

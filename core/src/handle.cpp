@@ -1,5 +1,6 @@
 #include <berth/copy.hpp>
 #include <berth/handle.hpp>
+#include <berth/pin_all.hpp>
 
 #include "core/src/engine.hpp"
 #include "core/src/text.hpp"
@@ -48,14 +49,22 @@ Location Pin::region() const noexcept {
   return store.segments.locate(block.placement);
 }
 
-Pin Handle::try_pin(Stream stream, Access /*access*/) const {
+Pin Handle::try_pin(Stream stream, Access access) const {
   const std::optional<std::uint64_t> word = add_pin_at_rest(binding_);
-  return word ? Pin(*binding_, *word, stream) : Pin();
+  return word ? Pin(*binding_, *word, stream, access) : Pin();
 }
 
-Pin Handle::try_pin(Access /*access*/) const {
+Pin Handle::try_pin(Access access) const {
   const std::optional<std::uint64_t> word = add_pin_at_rest(binding_);
-  return word ? Pin(*binding_, *word) : Pin();
+  return word ? Pin(*binding_, *word, access) : Pin();
+}
+
+void Handle::prefetch() const {
+  if (Block* const block = detail::HandleAccess::block(*this)) block->engine->prefetch(*block);
+}
+
+void Handle::hint(Hint hint) const {
+  if (Block* const block = detail::HandleAccess::block(*this)) block->engine->hint(*block, hint);
 }
 
 Handle Handle::deep_copy(Stream stream) const {
@@ -64,7 +73,8 @@ Handle Handle::deep_copy(Stream stream) const {
   // The source is pinned only afterwards: making room for the copy may have to move it.
   Handle copy = allocator_of(*block).make_handle(size(), {.alignment = block->alignment(), .stream = stream});
   const detail::Transits::Scope transit(block->engine->store().transits);
-  block->engine->copy_block(copy.pin(stream).get(), pin(stream, Access::read).get(), size(), stream);
+  const std::vector<Pin> pins = pin_all({copy, {*this, Access::read}}, stream);
+  block->engine->copy_block(pins[0].get(), pins[1].get(), size(), stream);
   return copy;
 }
 

@@ -24,14 +24,14 @@ bool HandleReference::expired() const noexcept {
   return !is_live;
 }
 
-Pin HandleReference::pin(Stream stream, Access /*access*/) const {
+Pin HandleReference::pin(Stream stream, Access access) const {
   const Count count = add_pin();
-  return count.binding != nullptr ? Pin(*count.binding, count.word, stream) : Pin();
+  return count.binding != nullptr ? Pin(*count.binding, count.word, stream, access) : Pin();
 }
 
-Pin HandleReference::pin(Access /*access*/) const {
+Pin HandleReference::pin(Access access) const {
   const Count count = add_pin();
-  return count.binding != nullptr ? Pin(*count.binding, count.word) : Pin();
+  return count.binding != nullptr ? Pin(*count.binding, count.word, access) : Pin();
 }
 
 bool HandleReference::is_current(std::uint64_t word) const noexcept {

@@ -52,9 +52,24 @@ void* Heap::open_or_release(const Placement& placement) {
 
 void Heap::relocate(Block& block, const Placement& placement, void* address) noexcept {
   index_.erase(block);
-  close(block.placement, std::exchange(block.address, address));
+  if (block.is_placed()) close(block.placement, block.address);
+  block.address = address;
   block.placement = placement;
   index_.insert(block);
+}
+
+void Heap::displace(Block& block) {
+  const Placement old = block.placement;
+  relocate(block, {}, &block);
+  policy_->release(old);
+}
+
+Block* Heap::readmit(Request request, Block& block, std::optional<Placement> (Policy::*ask)(const Request&)) {
+  request.block = block.id;
+  const std::optional<Placement> placement = ((*policy_).*ask)(request);
+  if (!placement) return nullptr;
+  relocate(block, *placement, open_or_release(*placement));
+  return &block;
 }
 
 Mobility Heap::mobility(BlockId block) const {

@@ -52,9 +52,18 @@ class Heap final : public BlockView {
     return true;
   }
 
-  /// These fill in `request.block`, and return null if the policy has no place.
+  /// These fill in `request.block`, and return null if the policy has no place. They place a new block, or
+  /// one that is `returning` from a tier.
   [[nodiscard]] Block* place(Request request) { return admit<&Policy::place>(request); }
-  [[nodiscard]] Block* grow(Request request) { return admit<&Policy::grow>(request); }
+  [[nodiscard]] Block* place(Request request, Block* returning) {
+    return returning != nullptr ? readmit(request, *returning, &Policy::place) : place(request);
+  }
+  [[nodiscard]] Block* grow(Request request, Block* returning) {
+    return returning != nullptr ? readmit(request, *returning, &Policy::grow) : admit<&Policy::grow>(request);
+  }
+  /// Gives a block's place back to the policy, and keeps its record. It has no place even if the policy
+  /// throws.
+  void displace(Block& block);
 
   /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
   void give_back(Block& block) {
@@ -75,7 +84,7 @@ class Heap final : public BlockView {
   /// Forgets a block without telling the policy.
   void drop(Block& block) noexcept {
     index_.erase(block);
-    close(block.placement, block.address);
+    if (block.is_placed()) close(block.placement, block.address);
     block.kind = Block::Kind::spare;
     records_->put_back(block);
   }
@@ -138,6 +147,8 @@ class Heap final : public BlockView {
     if (Block* const before = std::exchange(last_freed_, block)) release(*before);
   }
 
+  [[nodiscard]] Block* readmit(Request request, Block& block,
+                               std::optional<Placement> (Policy::*ask)(const Request&));
   [[nodiscard]] bool add_record();
   [[nodiscard]] void* open_or_release(const Placement& placement);
 

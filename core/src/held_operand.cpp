@@ -28,7 +28,7 @@ Backend* device_of(const Operand& operand) noexcept {
   return backend != nullptr && !is_plain_host(*backend) ? backend : nullptr;
 }
 
-HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
+HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream, Access access)
     : device_(device_of(operand)),
       location_(operand.location),
       stream_(stream.value_or(Stream())),
@@ -39,7 +39,7 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
     if (engine_ != nullptr) engine_->store().device.require_usable();
     hold_.wrapped = wrapped_->use(stream_, after_all_uses);
   } else if (engine_ != nullptr) {
-    hold_block(operand, after_all_uses);
+    hold_block(operand, after_all_uses, access);
   } else if (device_ != nullptr) {
     device_->check_outside_memory(location_.segment,
                                   operand.bytes == unlimited ? 1 : location_.offset + operand.bytes);
@@ -49,12 +49,12 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream)
   if (operand.after_all_uses) wait_for_running_copies();
 }
 
-void HeldOperand::hold_block(const Operand& operand, bool after_all_uses) {
+void HeldOperand::hold_block(const Operand& operand, bool after_all_uses, Access access) {
   Store& store = engine_->store();
   if (operand.binding != nullptr) {
     block_ = static_cast<Block*>(operand.binding);
     transit_.emplace(store.transits);
-    hold_.pin = HandleAccess::pin(*block_, stream_);
+    hold_.pin = HandleAccess::pin(*block_, stream_, access);
     location_.segment = hold_.pin.get();
   } else {
     hold_raw(operand);

@@ -19,7 +19,7 @@ namespace berth::detail {
 class HeldOperand {
  public:
   /// With no stream it is held for its backend's default one, after all its uses.
-  HeldOperand(const Operand& operand, std::optional<Stream> stream);
+  HeldOperand(const Operand& operand, std::optional<Stream> stream, Access access = Access::read_write);
   HeldOperand(const HeldOperand&) = delete;
   HeldOperand& operator=(const HeldOperand&) = delete;
   ~HeldOperand() = default;
@@ -42,7 +42,7 @@ class HeldOperand {
   void lend_until(const std::shared_ptr<Fence>& end);
 
  private:
-  void hold_block(const Operand& operand, bool after_all_uses);
+  void hold_block(const Operand& operand, bool after_all_uses, Access access);
   void hold_raw(const Operand& operand);
   void wait_for_running_copies();
   template <class Use>

@@ -14,7 +14,7 @@ template <class Predicate>
 std::vector<const Block*> sorted_blocks(const Store& store, Predicate wanted) {
   std::vector<const Block*> blocks;
   store.heap.records()->for_each([&](const Block& block) {
-    if (wanted(block)) blocks.push_back(&block);
+    if (wanted(block) && block.is_placed()) blocks.push_back(&block);
   });
   std::sort(blocks.begin(), blocks.end(), [](const Block* one, const Block* other) {
     return std::tie(one->placement.segment, one->placement.offset) <
@@ -48,6 +48,18 @@ std::size_t largest_free(const Store& store) {
   return largest;
 }
 
+std::string advice_with_tiers(const Store& store, std::size_t bytes) {
+  if (bytes > store.limit())
+    return "What is pinned at once must fit the capacity: pin less at a time, or raise the capacity.";
+  if (const std::optional<OutOfMemory>& refusal = store.residences->refusal)
+    return std::string("No more can be spilled: ") + refusal->what() + ".";
+  if (store.segments.backend_refused() && store.segments.reserved_bytes() < bytes)
+    return "The backend has no more: free memory wherever else it is in use.";
+  return "Pinned, raw and keep_resident blocks cannot be spilled, and fill or split the room: drop pins, "
+         "take "
+         "them together with pin_all, bind raw blocks, or raise the capacity.";
+}
+
 std::string advice(const Store& store, const Shortage& shortage, std::size_t raw_bytes, bool moves_blocks) {
   const std::size_t bytes = shortage.requested_bytes;
   if (store.ledger.live_blocks() >= store.heap.max_blocks()) {
@@ -58,6 +70,7 @@ std::string advice(const Store& store, const Shortage& shortage, std::size_t raw
            " in one piece.";
   }
   const std::size_t rounded = align_up(bytes, store.heap.default_alignment());
+  if (store.residences != nullptr) return advice_with_tiers(store, rounded);
   if (rounded > store.available()) {
     const std::string missing = format_size(rounded - store.available());
     return "The bytes are not there: free " + missing +
@@ -97,7 +110,10 @@ Stats stats_of(const Store& store, std::uint64_t misuses) {
           .moved_bytes = store.ledger.moved_bytes,
           .backend_calls = store.segments.backend_calls(),
           .misuses = misuses,
-          .remapped_bytes = store.segments.remapped_bytes()};
+          .remapped_bytes = store.segments.remapped_bytes(),
+          .spilled_bytes = store.ledger.spilled_bytes,
+          .restored_bytes = store.ledger.restored_bytes,
+          .nonresident_bytes = store.residences != nullptr ? store.residences->nonresident_bytes : 0};
 }
 
 std::vector<SegmentSnapshot> segments_of(const Store& store) {
@@ -139,7 +155,16 @@ void verify_records(const Store& store) {
     held.push_back(block->placement);
   }
   require(placed_bytes == store.ledger.placed_bytes, "the ledger does not match the blocks");
-  require(held.size() + store.heap.records()->spare() == store.heap.records()->size(), "a record was lost");
+  std::size_t spilled_blocks = 0;
+  store.heap.records()->for_each([&](const Block& block) {
+    if (block.kind == Block::Kind::spare) return;
+    require(block.is_placed() != block.has(Binding::spilled), "a block is in two places, or in none");
+    require(block.is_placed() || store.residences->of(block).copy != nullptr,
+            "a spilled block is in no tier");
+    spilled_blocks += block.is_placed() ? 0U : 1U;
+  });
+  require(held.size() + spilled_blocks + store.heap.records()->spare() == store.heap.records()->size(),
+          "a record was lost");
   store.heap.policy().verify(held);
 }
 
@@ -151,7 +176,8 @@ OutOfMemory explain_shortage(const Store& store, std::size_t bytes, bool policy_
   std::size_t raw_bytes = 0;
   store.heap.records()->for_each([&](const Block& block) {
     if (block.kind == Block::Kind::raw) raw_bytes += block.size;
-    if (block.kind == Block::Kind::bound && block.pins() != 0) shortage.pinned_bytes += block.size;
+    if (block.kind == Block::Kind::bound && block.is_placed() && block.pins() != 0)
+      shortage.pinned_bytes += block.size;
   });
   const std::size_t capacity = store.segments.total_capacity();
   return OutOfMemory("out of memory: asked for " + format_size(bytes) + " with " +

@@ -7,8 +7,6 @@ namespace {
 
 /// Other threads may take a hole while it is being opened, or pin what was to move.
 constexpr int most_holes = 256;
-/// A callback may help by unpinning, which shows nowhere, but one that always says yes must not hang us.
-constexpr int most_calls_that_free_nothing = 64;
 
 }  // namespace
 
@@ -25,23 +23,29 @@ Block* Ladder::climb(Lock& lock, Pressure pressure, const Request& request, cons
   }
 }
 
-Block* Ladder::without_moving(const Request& request, const KnownStream& stream) {
+bool Ladder::place_again(Lock& lock, Block& block, const KnownStream& stream) {
+  const Request request{store_.rounded(block.size), block.alignment(), stream.id};
+  return without_moving(request, stream, &block) != nullptr ||
+         in_turn(lock, request, stream, &block) != nullptr;
+}
+
+Block* Ladder::without_moving(const Request& request, const KnownStream& stream, Block* returning) {
   store_.device.require_usable();
   Heap& heap = store_.heap;
   StreamOrder* const order = store_.order.get();
 
-  Block* block = heap.place(request);
-  if (block == nullptr && heap.flush_cache()) block = heap.place(request);
-  if (block == nullptr && order != nullptr && order->collect()) block = heap.place(request);
+  Block* block = heap.place(request, returning);
+  if (block == nullptr && heap.flush_cache()) block = heap.place(request, returning);
+  if (block == nullptr && order != nullptr && order->collect()) block = heap.place(request, returning);
   if (block != nullptr || is_hopeless(request)) return block;
 
   if (store_.segments.is_pooled()) store_.segments.set_stream(stream.stream);
-  block = heap.grow(request);
+  block = heap.grow(request, returning);
   if (block == nullptr && order != nullptr && order->take_all()) {
-    block = heap.place(request);
-    if (block == nullptr) block = heap.grow(request);
+    block = heap.place(request, returning);
+    if (block == nullptr) block = heap.grow(request, returning);
   }
-  while (block == nullptr && release_idle_segments(request)) block = heap.grow(request);
+  while (block == nullptr && release_idle_segments(request)) block = heap.grow(request, returning);
   return block;
 }
 
@@ -64,12 +68,17 @@ Block* Ladder::by_moving(Lock& lock, const Request& request, const KnownStream& 
     }
     if (Block* const block = without_moving(request, stream)) return block;
   }
+  return in_turn(lock, request, stream);
+}
+
+Block* Ladder::in_turn(Lock& lock, const Request& request, const KnownStream& stream, Block* returning) {
   for (int holes = 0; holes < most_holes; ++holes) {
     const std::uint64_t transits = store_.transits.ended();
-    if (is_hopeless(request)) break;
-    if (!rebalancer_->open_hole(lock, request, stream) && !store_.transits.wait_for_one(lock, transits))
-      break;
-    if (Block* const block = without_moving(request, stream)) return block;
+    if (is_hopeless(request) && (spiller_ == nullptr || request.size > store_.limit())) break;
+    const bool has_helped = (!is_hopeless(request) && rebalancer_->open_hole(lock, request, stream)) ||
+                            (spiller_ != nullptr && spiller_->make_room(lock, request, stream));
+    if (!has_helped && !store_.transits.wait_for_one(lock, transits)) break;
+    if (Block* const block = without_moving(request, stream, returning)) return block;
   }
   return nullptr;
 }

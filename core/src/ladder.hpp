@@ -3,20 +3,31 @@
 #include <memory>
 
 #include "core/src/rebalancer.hpp"
+#include "core/src/spiller.hpp"
 #include "core/src/store.hpp"
 
 namespace berth::detail {
 
 /// All that is tried before a request fails, cheapest first, and each rung only as far as it is needed.
-/// The caller holds the lock, which the last two rungs drop.
+/// The caller holds the lock, which the rungs that copy or call back drop.
 class Ladder {
  public:
-  /// `rebalancer` is null if the policy moves nothing.
-  Ladder(Store& store, Rebalancer* rebalancer) noexcept : store_(store), rebalancer_(rebalancer) {}
+  /// `rebalancer` is null if the policy moves nothing, and `spiller` if it spills nothing.
+  Ladder(Store& store, Rebalancer* rebalancer, Spiller* spiller) noexcept
+      : store_(store), rebalancer_(rebalancer), spiller_(spiller) {}
 
   /// Returns null if nothing helped.
   [[nodiscard]] Block* climb(Lock& lock, Pressure pressure, const Request& request,
                              const KnownStream& stream);
+
+  /// Every rung but the last, for a block that is to come back from a tier. The caller has the turn to
+  /// rebalance.
+  [[nodiscard]] bool place_again(Lock& lock, Block& block, const KnownStream& stream);
+  /// The last rung. Returns whether to try again.
+  [[nodiscard]] bool ask_for_relief(Lock& lock, const Pressure& pressure);
+
+  /// A callback may help by unpinning, which shows nowhere, but one that always says yes must not hang us.
+  static constexpr int most_calls_that_free_nothing = 64;
 
   /// Returns the callback that was set, for the caller to destroy once it has unlocked.
   [[nodiscard]] std::shared_ptr<PressureCallback> exchange_callback(
@@ -25,16 +36,19 @@ class Ladder {
   }
 
  private:
-  [[nodiscard]] Block* without_moving(const Request& request, const KnownStream& stream);
+  [[nodiscard]] Block* without_moving(const Request& request, const KnownStream& stream,
+                                      Block* returning = nullptr);
+  [[nodiscard]] Block* in_turn(Lock& lock, const Request& request, const KnownStream& stream,
+                               Block* returning = nullptr);
   [[nodiscard]] Block* by_moving(Lock& lock, const Request& request, const KnownStream& stream);
   [[nodiscard]] bool release_idle_segments(const Request& request) const;
-  [[nodiscard]] bool ask_for_relief(Lock& lock, const Pressure& pressure);
   [[nodiscard]] bool is_hopeless(const Request& request) const noexcept {
     return request.size > store_.available();
   }
 
   Store& store_;
   Rebalancer* rebalancer_;
+  Spiller* spiller_;
   std::shared_ptr<PressureCallback> callback_;
 };
 

@@ -25,7 +25,7 @@ struct Ledger {
 
   [[nodiscard]] std::size_t live_blocks() const noexcept { return allocations - frees; }
   /// Differs whenever a block has come or gone.
-  [[nodiscard]] std::uint64_t version() const noexcept { return allocations + frees; }
+  [[nodiscard]] std::uint64_t version() const noexcept { return allocations + frees + passages; }
 
   std::size_t live_bytes = 0;
   std::uint64_t allocations = 0;
@@ -33,6 +33,9 @@ struct Ledger {
   std::uint64_t frees = 0;
   std::size_t peak_live_bytes = 0;
   std::uint64_t moved_bytes = 0;
+  std::uint64_t spilled_bytes = 0;
+  std::uint64_t restored_bytes = 0;
+  std::uint64_t passages = 0;  ///< Of blocks, to a tier or back.
 };
 
 }  // namespace berth::detail

@@ -15,8 +15,7 @@ constexpr std::size_t most_device_bytes = 256_MiB;
 
 MoveBatch::MoveBatch(Store& store)
     : store_(store),
-      copier_(store.device, {store.segments.scratch().base}, store.segments.scratch().segment.size,
-              most_blocks),
+      copier_(store.device, most_blocks),
       byte_limit_(store.order != nullptr ? most_device_bytes : most_host_bytes) {
   blocks_.reserve(most_blocks);
   moves_.reserve(most_blocks);
@@ -73,6 +72,8 @@ void MoveBatch::run(Lock& lock, const KnownStream& stream) {
   std::size_t copied = 0;
   std::exception_ptr failure;
   try {
+    store_.segments.regain_scratch();
+    copier_.set_scratch({store_.segments.scratch().base}, store_.segments.scratch().segment.size);
     wait_for_users(stream);
     if (store_.checker != nullptr) store_.checker->before_moves(moves_);
     const Unlocked unlocked(lock);
@@ -80,7 +81,7 @@ void MoveBatch::run(Lock& lock, const KnownStream& stream) {
   } catch (...) {
     failure = std::current_exception();
   }
-  order_free_space(stream);
+  store_.order_free_space(stream);  // The sources become free, or after a failure the destinations.
   for (std::size_t i = 0; i < copied; ++i) commit(blocks_[i], moves_[i].to, stream);
   if (store_.checker != nullptr) check_after_copying(copied, stream);
   finish(copied);
@@ -104,16 +105,6 @@ void MoveBatch::wait_for_users(const KnownStream& stream) {
     order->uses().wait_for_foreign_uses(stream, *claimed.block);
   }
   order->uses().wait_for_lanes(stream, lanes);
-}
-
-/// The copies touch ranges that are about to become free: the sources, or after a failure the destinations.
-void MoveBatch::order_free_space(const KnownStream& stream) noexcept {
-  if (store_.order == nullptr || !store_.device.is_usable()) return;
-  try {
-    store_.order->add_to_free_space(stream);
-  } catch (...) {
-    store_.device.mark_lost();
-  }
 }
 
 void MoveBatch::commit(const Claimed& claimed, const Placement& to, const KnownStream& stream) noexcept {

@@ -39,7 +39,6 @@ class MoveBatch {
   [[nodiscard]] bool reserve_destination(Block& block, const Move& move);
   void check_after_copying(std::size_t copied, const KnownStream& stream) const noexcept;
   void wait_for_users(const KnownStream& stream);
-  void order_free_space(const KnownStream& stream) noexcept;
   void commit(const Claimed& claimed, const Placement& to, const KnownStream& stream) noexcept;
   /// Ends the batch, and undoes all but its first `copied` moves.
   void finish(std::size_t copied);

@@ -57,9 +57,7 @@ void Rebalancer::adopt(MovePlan plan) noexcept {
 }
 
 void Rebalancer::carry_out(Lock& lock, const KnownStream& stream, Run& run) try {
-  // A stream that cannot take work just now, such as one being captured, is refused before any claim.
-  if (has_moves() && store_.order != nullptr && !stream.is_foreign())
-    store_.device.call([&](Backend& backend) { return backend.resolve(stream.stream); });
+  if (has_moves()) store_.require_open(stream);
   RebalanceResult& result = run.result;
   for (; has_moves(); ++next_) {
     const Move& move = moves_[next_];

@@ -186,7 +186,7 @@ std::shared_ptr<AllocatorInterface> Registry::make_allocator(std::shared_ptr<Bac
     throw Error(ErrorCode::invalid_argument, "an allocator needs a backend, and got null");
   Spec spec = Spec::parse(policy_spec);
   const PolicyInfo& info = policy(*backend, spec.name);
-  return detail::assemble(std::move(backend), info, std::move(spec), info.trusted);
+  return detail::assemble(*this, std::move(backend), info, std::move(spec), info.trusted);
 }
 
 }  // namespace berth

@@ -34,7 +34,7 @@ Route::Route(const Operand& to, const Operand& from, std::size_t count, const Co
       conversion_(conversion),
       roles_(assign_roles(to, from, stream)),
       to_(to, roles_.runs_at_source ? roles_.others_stream : roles_.runners_stream),
-      from_(from, roles_.runs_at_source ? roles_.runners_stream : roles_.others_stream) {}
+      from_(from, roles_.runs_at_source ? roles_.runners_stream : roles_.others_stream, Access::read) {}
 
 Route::Roles Route::assign_roles(const Operand& to, const Operand& from, Stream stream) {
   Roles roles{.runs_at_source = distance_from_host(device_of(from)) > distance_from_host(device_of(to))};

@@ -123,9 +123,18 @@ std::size_t SegmentTable::room() const noexcept {
 }
 
 void SegmentTable::reserve_scratch() {
-  const std::size_t bytes =
+  scratch_.segment.size =
       align_down(std::min({most_scratch, capacity_ / scratch_share, room()}), alignment());
-  if (bytes == 0) return;
+  regain_scratch();
+}
+
+void SegmentTable::release_scratch() {
+  if (std::exchange(scratch_.base, nullptr) != nullptr) release(scratch_.segment.id);
+}
+
+void SegmentTable::regain_scratch() {
+  const std::size_t bytes = scratch_.segment.size;
+  if (bytes == 0 || scratch_.base != nullptr) return;
   const std::optional<Segment> segment = acquire(bytes, alignment());
   if (!segment) throw OutOfMemory("out of memory: the backend refused the scratch space for moves", {bytes});
   scratch_ = entries_[segment->id];

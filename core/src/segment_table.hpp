@@ -66,6 +66,9 @@ class SegmentTable final : public SegmentSource {
 
   /// Sets a little of the capacity aside for the `Copier`. Call it before the policy takes anything.
   void reserve_scratch();
+  /// Gives its memory back until `regain_scratch`, which throws as `reserve_scratch` does.
+  void release_scratch();
+  void regain_scratch();
   [[nodiscard]] const Entry& scratch() const noexcept { return scratch_; }
 
   /// Returns the one before.

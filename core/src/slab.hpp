@@ -61,13 +61,14 @@ class Slab {
   void put_back(T& record) noexcept { spare_[spare_count_++] = &record; }
 
   /// The record with this index, taken or not, or null.
-  [[nodiscard]] T* find(std::size_t index) const noexcept {
-    if (index >= size()) return nullptr;
+  [[nodiscard]] T* find(std::size_t index) const noexcept { return index < size() ? &at(index) : nullptr; }
+  /// One that is known to exist. It may run beside the other members.
+  [[nodiscard]] T& at(std::size_t index) const noexcept {
     const std::size_t chunk = chunk_of(index);
-    return chunks_[chunk] + (index - room_before(chunk));
+    return chunks_[chunk][index - room_before(chunk)];
   }
 
-  /// Visits every record, taken or not. It alone may run beside the other members.
+  /// Visits every record, taken or not. It may run beside the other members.
   template <class Visitor>
   void for_each(Visitor visit) const {
     const std::size_t made = size();

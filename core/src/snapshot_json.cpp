@@ -56,6 +56,15 @@ std::string segment_json(const SegmentSnapshot& segment) {
                       {"blocks", json_array(segment.blocks, block_json)}});
 }
 
+std::string json_limit(std::size_t bytes) { return bytes == unlimited ? "null" : std::to_string(bytes); }
+
+std::string tier_json(const TierSnapshot& tier) {
+  return json_object({{"name", json_string(tier.name)},
+                      {"limit", json_limit(tier.limit)},
+                      {"held_bytes", std::to_string(tier.held_bytes)},
+                      {"peak_bytes", std::to_string(tier.peak_bytes)}});
+}
+
 std::string stats_json(const Stats& stats) {
   return json_object({{"live_bytes", std::to_string(stats.live_bytes)},
                       {"reserved_bytes", std::to_string(stats.reserved_bytes)},
@@ -66,18 +75,21 @@ std::string stats_json(const Stats& stats) {
                       {"moved_bytes", std::to_string(stats.moved_bytes)},
                       {"backend_calls", std::to_string(stats.backend_calls)},
                       {"misuses", std::to_string(stats.misuses)},
-                      {"remapped_bytes", std::to_string(stats.remapped_bytes)}});
+                      {"remapped_bytes", std::to_string(stats.remapped_bytes)},
+                      {"spilled_bytes", std::to_string(stats.spilled_bytes)},
+                      {"restored_bytes", std::to_string(stats.restored_bytes)},
+                      {"nonresident_bytes", std::to_string(stats.nonresident_bytes)}});
 }
 
 }  // namespace
 
 std::string to_json(const Snapshot& snapshot) {
-  return json_object(
-      {{"backend", json_string(snapshot.backend)},
-       {"policy", json_string(snapshot.policy)},
-       {"capacity", snapshot.capacity == unlimited ? "null" : std::to_string(snapshot.capacity)},
-       {"stats", stats_json(snapshot.stats)},
-       {"segments", json_array(snapshot.segments, segment_json)}});
+  return json_object({{"backend", json_string(snapshot.backend)},
+                      {"policy", json_string(snapshot.policy)},
+                      {"capacity", json_limit(snapshot.capacity)},
+                      {"stats", stats_json(snapshot.stats)},
+                      {"segments", json_array(snapshot.segments, segment_json)},
+                      {"tiers", json_array(snapshot.tiers, tier_json)}});
 }
 
 }  // namespace berth

@@ -49,6 +49,11 @@ std::string to_string(const Snapshot& snapshot) {
           (stats.remapped_bytes != 0 ? "remapped " + format_size(stats.remapped_bytes) + ", " : "") +
           counted(stats.backend_calls, "backend call") + ", " + counted(stats.misuses, "misuse") + "\n";
   for (const SegmentSnapshot& segment : snapshot.segments) text += text_of(segment);
+  for (const TierSnapshot& tier : snapshot.tiers) {
+    text += "tier " + detail::printable(tier.name) + ": " + format_size(tier.held_bytes) + " (peak " +
+            format_size(tier.peak_bytes) + ")" +
+            (tier.limit == unlimited ? "" : " of " + format_size(tier.limit)) + "\n";
+  }
   return text;
 }
 

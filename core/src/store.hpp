@@ -10,6 +10,7 @@
 #include "core/src/observers.hpp"
 #include "core/src/recorder.hpp"
 #include "core/src/reporter.hpp"
+#include "core/src/residences.hpp"
 #include "core/src/running_copies.hpp"
 #include "core/src/segment_table.hpp"
 #include "core/src/spin_lock.hpp"
@@ -42,6 +43,10 @@ struct Store {  // NOLINT(clang-analyzer-optin.performance.Padding): the lock is
 
   /// Sends a freed block on its way back to the policy.
   void dispose(Block& block) {
+    if (block.has(Binding::tracked)) [[unlikely]] {
+      residences->forget(block);
+      if (!block.is_placed()) return heap.drop(block);
+    }
     if (device.is_plain()) [[likely]] {
       heap.give_back(block);
     } else if (device.is_usable()) {
@@ -64,11 +69,35 @@ struct Store {  // NOLINT(clang-analyzer-optin.performance.Padding): the lock is
     if (order != nullptr) order->take_all();
   }
 
+  /// Orders the free space after the copies on `stream`, which touch ranges that are about to be part of it.
+  void order_free_space(const KnownStream& stream) noexcept {
+    if (order == nullptr || !device.is_usable()) return;
+    try {
+      order->add_to_free_space(stream);
+    } catch (...) {
+      device.mark_lost();
+    }
+  }
+
+  /// Throws if a stream cannot take work just now, as when it is being captured. Call it before any claim.
+  void require_open(const KnownStream& stream) {
+    if (order != nullptr && !stream.is_foreign())
+      device.call([&](Backend& backend) { return backend.resolve(stream.stream); });
+  }
+
   /// The most that live blocks can take in all, or `unlimited`.
   [[nodiscard]] std::size_t limit() const noexcept {
     const std::size_t total = device.traits().total_bytes;
     return std::min(segments.capacity(),
                     total == unlimited ? total : total - segments.scratch().segment.size);
+  }
+
+  /// What a block of `bytes` asks of the policy. A capacity that is no multiple of the alignment can be had
+  /// whole.
+  [[nodiscard]] std::size_t rounded(std::size_t bytes) const noexcept {
+    const std::size_t guard_bytes = checker != nullptr ? checker->guard_bytes() : 0;
+    const std::size_t size = align_up(bytes + guard_bytes, heap.default_alignment());
+    return bytes <= limit() ? std::min(size, limit()) : size;
   }
 
   [[nodiscard]] std::size_t available() const noexcept {
@@ -78,14 +107,17 @@ struct Store {  // NOLINT(clang-analyzer-optin.performance.Padding): the lock is
   /// Alone in its cache line: waiters poll it, and must not take the holder's data away.
   alignas(64) mutable SpinLock lock;
   alignas(64) Ledger ledger;
+  std::atomic<std::uint64_t> bindings{0};  ///< How many there have been. It is written under the lock.
   bool is_watched = false;
   Device device;
   SegmentTable segments;
   Heap heap;
-  std::unique_ptr<StreamOrder> order;  ///< Null for a synchronous backend.
+  std::unique_ptr<StreamOrder> order;      ///< Null for a synchronous backend.
+  std::unique_ptr<Residences> residences;  ///< Null unless the policy spills.
   RunningCopies running_copies;
   Transits transits;
   Turnstile rebalancing;  ///< Taken before the lock, never under it.
+  Turnstile gathering;    ///< For `pin_all`. Taken before both.
   Reporter reporter{lock};
   std::unique_ptr<Checker> checker;  ///< Null unless asked for, as the next is.
   std::unique_ptr<Recorder> recorder;

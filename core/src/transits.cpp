@@ -22,16 +22,17 @@ Transits::Scope::~Scope() {
 }
 
 Transits::Pause::Pause(Transits& transits) noexcept
-    : paused_(innermost() != nullptr && &innermost()->transits_ == &transits
-                  ? std::exchange(innermost(), nullptr)
-                  : nullptr) {
-  if (paused_ != nullptr) transits.close();
+    : transits_(transits), paused_(std::exchange(innermost(), nullptr)) {
+  for (const Scope* scope = paused_; scope != nullptr; scope = scope->outer_) {
+    if (&scope->transits_ == &transits_) transits_.close();
+  }
 }
 
 Transits::Pause::~Pause() {
-  if (paused_ == nullptr) return;
   innermost() = paused_;
-  paused_->transits_.open_.fetch_add(1);
+  for (const Scope* scope = paused_; scope != nullptr; scope = scope->outer_) {
+    if (&scope->transits_ == &transits_) transits_.open_.fetch_add(1);
+  }
 }
 
 bool Transits::wait_for_one(Lock& lock, std::uint64_t seen) const {

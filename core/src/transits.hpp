@@ -27,7 +27,7 @@ class Transits {
     Scope* outer_;
   };
 
-  /// Takes this thread's scope out of the count while it is still looking for a block, so that no thread
+  /// Takes this thread's scopes out of the count while it is still looking for a block, so that no thread
   /// waits for itself, or for another that is waiting.
   class Pause {
    public:
@@ -37,6 +37,7 @@ class Transits {
     ~Pause();
 
    private:
+    Transits& transits_;
     Scope* paused_;
   };
 

@@ -44,7 +44,7 @@ class Viewer {
     Backend* const device = device_of(operand_);
     if (device != nullptr && !device->traits().host_accessible && !device->traits().has(Feature::map))
       return false;
-    HeldOperand held(operand_, std::nullopt);
+    HeldOperand held(operand_, std::nullopt, access_);
     view_.hold_ = held.take_hold();
     if (held.is_host_accessible()) {
       view_.address_ = held.settle();
@@ -66,7 +66,7 @@ class Viewer {
     Backend* const device = device_of(operand_);
     const Reach reach = device != nullptr ? where_->backend()->reach(*device) : Reach();
     if (!reach.kernels) return false;
-    HeldOperand held(operand_, reach.streams ? std::optional(stream_) : std::nullopt);
+    HeldOperand held(operand_, reach.streams ? std::optional(stream_) : std::nullopt, access_);
     view_.hold_ = held.take_hold();
     view_.address_ = held.location().segment;
     view_.operand_ = operand_;

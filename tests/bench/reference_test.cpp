@@ -138,6 +138,20 @@ TEST_F(ReferenceTraces, CompactingLosesNoByteOnOpenCl) {
   }
 }
 
+TEST_F(ReferenceTraces, TieredKeepsEveryByteOfTheRecordedOnesFarBelowThePeak) {
+  const std::array<const char*, 4> tiers{"pinned", "lz4", "zstd", "file"};
+  std::size_t turn = 0;
+  for (const Reference& reference : references) {
+    if (!reference.file.starts_with("recorded/")) continue;
+    const std::size_t capacity = reference.peak_live_bytes * 65 / 100;
+    const auto memory = make_allocator(
+        "host", "tiered:capacity=" + std::to_string(capacity) + ",tiers=" + tiers.at(turn++ % tiers.size()));
+    const bench::ReplayResult result = replay(reference.trace, *memory, {.verify = true});
+    EXPECT_EQ(result.verified_bytes, reference.trace.allocated_bytes) << reference.file;
+    EXPECT_LE(result.stats.peak_reserved_bytes, capacity);
+  }
+}
+
 TEST_F(ReferenceTraces, FixedAddressPoliciesFitTightly) {
   EXPECT_LE(mean([&](const Reference& reference) { return fit(reference.trace, "arena"); }), 1.11);
   EXPECT_LE(mean([&](const Reference& reference) { return fit(reference.trace, "caching"); }),

@@ -13,10 +13,20 @@
 namespace berth::testing {
 
 /// What one thread does to the block.
-enum class Role : std::uint8_t { pin, try_pin, pin_reference, reset, unbind, migrate, rebalance, allocate };
+enum class Role : std::uint8_t {
+  pin,
+  try_pin,
+  pin_reference,
+  reset,
+  unbind,
+  migrate,
+  rebalance,
+  allocate,
+  spill
+};
 
-inline constexpr std::array<std::string_view, 8> role_names{"pin",    "try_pin", "pin_reference", "reset",
-                                                            "unbind", "migrate", "rebalance",     "allocate"};
+inline constexpr std::array<std::string_view, 9> role_names{
+    "pin", "try_pin", "pin_reference", "reset", "unbind", "migrate", "rebalance", "allocate", "spill"};
 
 /// One block between two holes, for threads to contend over. Each thread has a stream, and some bytes of the
 /// block that are its own to stamp.
@@ -28,6 +38,8 @@ class Contest {
     handle_ = std::move(row_of_handles(*memory_, 3, block_bytes)[1]);
     reference_ = handle_;
     detail::write_pattern(*backend_, {*handle_, stamps_bytes}, block_bytes - stamps_bytes, seed);
+    // Where blocks spill, it starts in a tier, so that each pin also races to bring it back.
+    if (pairing.policy.spills_blocks()) memory_->rebalance({.free_bytes = unlimited});
     for (Player& player : players_) player.stream = backend_->make_stream();
     memory_->attach_stream(players_[0].stream.get());
   }
@@ -45,6 +57,7 @@ class Contest {
       case Role::migrate: return migrate();
       case Role::rebalance: memory_->rebalance({.stream = stream}); return;
       case Role::allocate: return make_own_block(player, 2 * block_bytes);
+      case Role::spill: memory_->rebalance({.stream = stream, .free_bytes = unlimited}); return;
     }
     // clang-format on
   }

@@ -52,6 +52,7 @@ class Races : public ::testing::TestWithParam<Pairing> {
     if (HasFailure() ||
         (!GetParam().policy.moves_blocks && std::any_of(cast.begin(), cast.end(), needs_a_mover)))
       return;
+    if (cast.back() == Role::spill && !GetParam().policy.spills_blocks()) return;
     Scheduler scheduler(preemptions);
     do {
       Contest contest(GetParam());

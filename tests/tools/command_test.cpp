@@ -13,7 +13,7 @@ TEST_F(Command, ListShowsBackendsPoliciesAndOptions) {
        .devices = []() -> std::vector<DeviceInfo> { throw Error(ErrorCode::unsupported, "no driver"); }});
   const Outcome text = run({"list"});
   EXPECT_EQ(text.status, 0);
-  EXPECT_THAT(text.out, AllOf(HasSubstr("direct, caching, arena, compacting, torch"),
+  EXPECT_THAT(text.out, AllOf(HasSubstr("direct, caching, arena, compacting, paged, tiered"),
                               HasSubstr("mode=fit|bump"), HasSubstr("compacting (needs Handles)"),
                               HasSubstr("(required)"), HasSubstr("no driver")));
   const nlohmann::json backends = run({"list", "--json"}).json()["backends"];

@@ -83,6 +83,21 @@ TEST_F(Explain, AFailureOnAnotherDeviceIsPointedOut) {
   EXPECT_THAT(run({"inspect", path}).err, HasSubstr("add --device 1"));
 }
 
+TEST_F(Explain, CompareShowsWhatEachStepBelowThePeakCosts) {
+  const nlohmann::json answer = run({"compare", trace, "--capacity", "3MiB", "--json"}).json()["traces"][0];
+  EXPECT_EQ(answer["with_handles"]["spec"], "tiered:capacity=3145728");
+  EXPECT_TRUE(answer["with_raw_pointers"].is_null());
+  EXPECT_EQ(run({"fit", trace, "--policy", "tiered", "--json"}).json()["least_capacity_bytes"], 2_MiB);
+  EXPECT_THAT(run({"compare", trace}).out,
+              ::testing::ContainsRegex("\n *3.60 MiB +0.900x +[0-9.]+ MiB +[0-9.]+ MiB "));
+  const nlohmann::json once = run({"replay", trace, "--policy", "tiered:capacity=3MiB,tiers=zstd",
+                                   "--backend", "host", "--verify", "--json"})
+                                  .json();
+  EXPECT_EQ(once["verified_bytes"], 6_MiB);
+  EXPECT_GT(once["spilled_bytes"], 0);
+  EXPECT_EQ(once["tiers"][0]["name"], "zstd");
+}
+
 TEST_F(Explain, InspectRanksCallSitesAtThePeak) {
   const std::string path = folder.write(
       "op,id,bytes,stream,site\nalloc,1,10,0,small\nalloc,2,500,0,brief\nfree,2,500,0\nalloc,3,400,1,large\n"

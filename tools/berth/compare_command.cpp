@@ -18,6 +18,11 @@ std::string where_it_ran(const Context& context, const bench::Setup& setup) {
          (arguments.capacity ? ", in " + format_size(*arguments.capacity) : "");
 }
 
+std::string remark_on(const Contender& contender, const Stats& stats) {
+  if (stats.spilled_bytes != 0) return "needs Handles; spills " + format_size(stats.spilled_bytes);
+  return contender.needs_handles ? "needs Handles" : "";
+}
+
 std::vector<std::string> row_of(const Context& context, const bench::Trace& trace,
                                 const Contender& contender) {
   std::vector<std::string> row{contender.label(context.arguments.capacity.has_value()), "none", ""};
@@ -27,10 +32,10 @@ std::vector<std::string> row_of(const Context& context, const bench::Trace& trac
   }
   if (contender.run && contender.completed()) {
     const Stats& stats = contender.run->stats;
-    row.insert(row.end(), {format_size(stats.peak_reserved_bytes), format_size(stats.moved_bytes),
-                           format_size(stats.remapped_bytes), bench::format_count(stats.backend_calls),
-                           bench::format_decimal(contender.run->ns_per_event, 0) + " ns",
-                           contender.needs_handles ? "needs Handles" : ""});
+    row.insert(row.end(),
+               {format_size(stats.peak_reserved_bytes), format_size(stats.moved_bytes),
+                format_size(stats.remapped_bytes), bench::format_count(stats.backend_calls),
+                bench::format_decimal(contender.run->ns_per_event, 0) + " ns", remark_on(contender, stats)});
   } else {
     row.insert(row.end(), {!contender.fault.empty() ? "failed" : "does not fit", "-", "-", "-", "-",
                            contender.shortfall ? std::string(to_string(contender.shortfall->cause())) : ""});
@@ -48,6 +53,25 @@ void print_advice(std::ostream& out, const Summary& summary) {
   };
   print_one("With raw pointers, as under PyTorch: ", advice.with_raw_pointers);
   print_one("With Handles, in a runtime of your own: ", advice.with_handles);
+}
+
+void print_steps_below_peak(std::ostream& out, const bench::Trace& trace, const Contender& contender) {
+  if (contender.steps.empty() || contender.steps.front().capacity >= trace.needed_bytes) return;
+  print_paragraph(out << '\n',
+                  contender.label(true) +
+                      " goes below the live peak. If each block is used only as it is made and freed, "
+                      "that costs:");
+  Table table("rrrrrr");
+  table.add({"capacity", "of live", "spilled", "restored", "moved", "of allocated"});
+  for (auto step = contender.steps.rbegin(); step != contender.steps.rend(); ++step) {
+    if (step->capacity >= trace.needed_bytes) continue;
+    const bench::Traffic& traffic = step->traffic;
+    table.add({format_size(step->capacity), bench::format_ratio(step->capacity, trace.peak_live_bytes),
+               format_size(traffic.spilled_bytes), format_size(traffic.restored_bytes),
+               format_size(traffic.moved_bytes),
+               bench::format_share(traffic.bytes(), trace.allocated_bytes)});
+  }
+  table.print(out);
 }
 
 void print_comparison(const Context& context, const std::string& path, const bench::Trace& trace,
@@ -70,6 +94,8 @@ void print_comparison(const Context& context, const std::string& path, const ben
     table.add({"(recorded run)", "", "", format_size(*trace.recorded_peak_reserved_bytes)});
   table.print(context.out);
   if (!at_least.empty()) context.out << "\nRun at their least memory: " << detail::join(at_least) << ".\n";
+  for (const Contender& contender : comparison.contenders)
+    print_steps_below_peak(context.out, trace, contender);
   for (const bench::Diagnosis& diagnosis : comparison.diagnoses) print_diagnosis(context.out, diagnosis);
 }
 

@@ -41,6 +41,12 @@ void add_run(Table& table, const Trace& trace, const bench::ReplayResult& result
   table.add({"failed allocations", format_count(result.failed_allocations)});
   table.add({"moved", format_size(result.stats.moved_bytes)});
   if (result.stats.remapped_bytes != 0) table.add({"remapped", format_size(result.stats.remapped_bytes)});
+  if (!result.tiers.empty()) {
+    table.add({"spilled", format_size(result.stats.spilled_bytes)});
+    table.add({"restored", format_size(result.stats.restored_bytes)});
+  }
+  for (const TierSnapshot& tier : result.tiers)
+    table.add({"peak in " + detail::printable(tier.name), format_size(tier.peak_bytes)});
   if (verify) table.add({"verified", format_size(result.verified_bytes)});
   table.add({"backend calls", format_count(result.stats.backend_calls)});
   table.add({"time per event", bench::format_decimal(result.ns_per_event, 1) + " ns"});

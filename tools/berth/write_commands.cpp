@@ -46,6 +46,9 @@ void write_as_snapshot(const Context& context, const bench::Trace& trace, bench:
     return write_snapshot(trace, trace.recorded, "", output);
   const bench::Setup given = context.set_up(arguments.policies.empty() ? std::string(bench::reference_policy)
                                                                        : arguments.policies.front());
+  if (given.info().spills_blocks())
+    throw Error(ErrorCode::unsupported,
+                "a snapshot cannot show a block that has left the device; choose another policy");
   const bench::Setup setup = with_needed_capacity(trace, given.suited_to(trace), {});
   const bench::LaidOutRun run = lay_out(trace, setup, false, context.progress.task("replaying"));
   if (!run.result.succeeded())

@@ -22,6 +22,7 @@ from berth._native import (
     make_allocator,
     parse_size,
 )
+from berth._pins import pin_all
 from berth._policy import Policy, register_policy
 from berth._traces import compare, fit, inspect, replay
 
@@ -50,6 +51,7 @@ __all__ = [
     "make_allocator",
     "numpy",
     "parse_size",
+    "pin_all",
     "register_policy",
     "replay",
     "torch",

@@ -19,6 +19,9 @@ void bind_figures(nb::module_& module) {
       .def_ro("largest_free_bytes", &Stats::largest_free_bytes)
       .def_ro("moved_bytes", &Stats::moved_bytes)
       .def_ro("remapped_bytes", &Stats::remapped_bytes)
+      .def_ro("spilled_bytes", &Stats::spilled_bytes)
+      .def_ro("restored_bytes", &Stats::restored_bytes)
+      .def_ro("nonresident_bytes", &Stats::nonresident_bytes)
       .def_ro("backend_calls", &Stats::backend_calls)
       .def_ro("misuses", &Stats::misuses)
       .def(
@@ -32,6 +35,7 @@ void bind_figures(nb::module_& module) {
       .def_ro("moved_bytes", &RebalanceResult::moved_bytes)
       .def_ro("moved_blocks", &RebalanceResult::moved_blocks)
       .def_ro("skipped_pinned", &RebalanceResult::skipped_pinned)
+      .def_ro("freed_bytes", &RebalanceResult::freed_bytes)
       .def_ro("complete", &RebalanceResult::complete);
 }
 
@@ -118,11 +122,13 @@ void bind_bound_blocks(nb::class_<PythonAllocator>& type) {
            "Empties a Handle, and returns the address of its block, which is raw again.")
       .def(
           "rebalance",
-          [](Self self, std::optional<std::size_t> max_bytes, Address stream) {
-            return self->rebalance({max_bytes.value_or(unlimited), pointer_at(stream)});
+          [](Self self, std::optional<std::size_t> max_bytes, Address stream,
+             std::optional<std::size_t> free_bytes) {
+            return self->rebalance(
+                {max_bytes.value_or(unlimited), pointer_at(stream), free_bytes.value_or(unlimited)});
           },
-          nb::kw_only(), "max_bytes"_a = nb::none(), "stream"_a = 0, Long(),
-          "Compacts the Handles that have no pin.");
+          nb::kw_only(), "max_bytes"_a = nb::none(), "stream"_a = 0, "free_bytes"_a.none() = 0, Long(),
+          "Compacts the Handles that have no pin. Under `tiered` it first spills `free_bytes`; None is all.");
 }
 
 }  // namespace

@@ -33,9 +33,37 @@ PythonPin pin(const PythonHandle& self, std::optional<Address> stream, bool read
   const std::shared_ptr<Handle> handle = held(self);
   PythonPin result{nullptr, self.backend, stream_of(stream), readonly};
   const Access access = readonly ? Access::read : Access::read_write;
-  const ShortCall call;
-  result.pin = share(stream ? handle->pin(*result.stream, access) : handle->pin(access));
+  const auto take = [&] { return share(stream ? handle->pin(*result.stream, access) : handle->pin(access)); };
+  // A block on its way back may wait for a pin that another Python thread has yet to drop.
+  result.pin = handle->is_resident() ? (ShortCall(), take()) : (WithoutGil(), take());
   return result;
+}
+
+std::vector<PythonPin> pin_together(const std::vector<PythonHandle>& handles, std::optional<Address> stream,
+                                    const std::vector<bool>& readonly) {
+  std::vector<PinRequest> requests;
+  for (std::size_t i = 0; i < handles.size(); ++i)
+    requests.emplace_back(*held(handles[i]), readonly.at(i) ? Access::read : Access::read_write);
+  const WithoutGil unlocked;
+  std::vector<PythonPin> pins;
+  for (Pin& pin : pin_all(requests, stream_of(stream)))
+    pins.push_back(
+        {share(std::move(pin)), handles[pins.size()].backend, stream_of(stream), readonly[pins.size()]});
+  return pins;
+}
+
+void prefetch(const PythonHandle& self) {
+  const std::shared_ptr<Handle> handle = held(self);
+  const WithoutGil unlocked;
+  handle->prefetch();
+}
+
+void hint(const PythonHandle& self, const std::optional<std::string>& word) {
+  if (word && word != "cold" && word != "keep_resident")
+    throw nb::value_error("a hint is 'cold', 'keep_resident' or None");
+  const std::shared_ptr<Handle> handle = held(self);
+  const ShortCall call;
+  handle->hint(!word ? Hint::none : word == "cold" ? Hint::cold : Hint::keep_resident);
 }
 
 void require_inside(const Handle& handle, std::size_t offset, std::size_t size) {
@@ -154,7 +182,8 @@ nb::object export_dlpack(const PythonPin& self, std::optional<std::int64_t> stre
     const Stream theirs = stream.value_or(0) > 0 ? pointer_at(static_cast<Address>(*stream)) : nullptr;
     const WithoutGil unlocked;
     if (stream != -1) self.backend->synchronize(self.stream.value_or(Stream()));
-    loan->on_borrowers_stream = share(detail::HandleAccess::pin(*block, theirs));
+    loan->on_borrowers_stream =
+        share(detail::HandleAccess::pin(*block, theirs, self.readonly ? Access::read : Access::read_write));
   }
   const Pin& pin = *loan->pin;
   const nb::capsule owner(loan.release(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); });
@@ -188,6 +217,9 @@ void bind_handles(nb::module_& module) {
       .def("write", &write, "data"_a, nb::kw_only(), "offset"_a = 0, "Copies bytes in, on any backend.")
       .def("read", &read, "size"_a = nb::none(), nb::kw_only(), "offset"_a = 0,
            "Copies bytes out, on any backend.")
+      .def_prop_ro("is_resident", [](const PythonHandle& self) { return held(self)->is_resident(); })
+      .def("prefetch", &prefetch, "Starts to bring a spilled block back.")
+      .def("hint", &hint, "hint"_a.none(), "'cold', 'keep_resident' or None, for a policy that spills.")
       .def("deep_copy", &deep_copy, nb::kw_only(), "stream"_a = 0)
       .def("migrate", &migrate, "allocator"_a, nb::kw_only(), "stream"_a = 0,
            "Moves the block to another allocator, with its contents.")
@@ -198,6 +230,7 @@ void bind_handles(nb::module_& module) {
             self.handle.reset();
           },
           "Frees the block, now or with its last pin.");
+  module.def("pin_all", &pin_together, "handles"_a, "stream"_a.none(), "readonly"_a);
 }
 
 }  // namespace berth::python

@@ -33,6 +33,9 @@ struct RebalanceOptions {
   /// one block. With 0 nothing moves.
   std::size_t max_bytes = unlimited;
   Stream stream{};  ///< Where the copies run.
+  /// Under a policy that spills: first spill this many bytes, coldest first, or all that can go. Segments
+  /// that are left empty go back to the backend, so `unlimited` puts an idle allocator to sleep.
+  std::size_t free_bytes = 0;
 };
 
 struct TrimOptions {

@@ -50,7 +50,7 @@ enum class ErrorCode : int {
   device_lost = 62,          ///< The device failed; every later call says so.
   forked = 63,               ///< A device allocator was used in a forked child.
   capture_unsupported = 64,  ///< The stream is being captured into a graph.
-  file_failure = 65,         ///< A file could not be made or written.
+  file_failure = 65,         ///< A file could not be made or written, or a spill file is damaged.
   callback_failure = 66,     ///< An `Observer` threw.
 };
 

@@ -10,11 +10,19 @@ namespace berth {
 
 class AllocatorInterface;
 
+/// What a program knows of a block's future. Only a policy that spills blocks heeds it.
+enum class Hint : std::uint8_t {
+  none,           ///< Takes an earlier hint back.
+  cold,           ///< Spill it before any other. This lasts until its next pin.
+  keep_resident,  ///< Never spill it. If it is spilled now, that holds from its return.
+};
+
 /// Owns a bound block, and follows it when a rebalance moves it. It keeps its allocator alive.
 ///
 /// Const members may be called from many threads at once. A Handle that holds nothing acts as a block of
 /// zero bytes: its pins are empty. Members that give an address throw `Error` with `device_lost` or
 /// `forked` if the bytes are out of reach, and with `backend_failure` if a stream cannot be ordered.
+/// They bring a spilled block back, and then may also throw `OutOfMemory`, or `Error` with `file_failure`.
 class Handle {
  public:
   Handle() noexcept = default;
@@ -31,13 +39,13 @@ class Handle {
   explicit operator bool() const noexcept { return binding_ != nullptr; }
 
   /// Holds the block still for work on `stream`, which is ordered after any move of it.
-  Pin pin(Stream stream, [[maybe_unused]] Access access = Access::read_write) const {
-    return binding_ != nullptr ? Pin(*binding_, add_pin(), stream) : Pin();
+  Pin pin(Stream stream, Access access = Access::read_write) const {
+    return binding_ != nullptr ? Pin(*binding_, add_pin(), stream, access) : Pin();
   }
 
   /// Holds the block still for the host or the default stream. Waits on the host for any move of it.
-  Pin pin([[maybe_unused]] Access access = Access::read_write) const {
-    return binding_ != nullptr ? Pin(*binding_, add_pin()) : Pin();
+  Pin pin(Access access = Access::read_write) const {
+    return binding_ != nullptr ? Pin(*binding_, add_pin(), access) : Pin();
   }
 
   /// As `pin`, but the result is empty if another thread is moving the block.
@@ -46,6 +54,17 @@ class Handle {
 
   /// The present address, for single-threaded use: it is good until the allocator's next call.
   [[nodiscard]] void* operator*() const { return pin().get(); }
+
+  /// False while its bytes are in a tier.
+  [[nodiscard]] bool is_resident() const noexcept {
+    return binding_ == nullptr ||
+           (binding_->state.load(std::memory_order_acquire) & detail::Binding::spilled) == 0;
+  }
+  /// Starts to bring a spilled block back, beside the caller's work, and keeps it until its next pin if
+  /// others can go first. Unpinned blocks may move from here on, so hold no address without a pin. If it
+  /// cannot come back, that pin says why.
+  void prefetch() const;
+  void hint(Hint hint) const;
 
   /// A new block from the same allocator, with these bytes as `stream` sees them. Throws `OutOfMemory`.
   [[nodiscard]] Handle deep_copy(Stream stream = {}) const;

@@ -48,15 +48,16 @@ class [[nodiscard]] Pin {
   friend class HandleReference;
   friend struct detail::HandleAccess;
 
-  static constexpr std::uint64_t needs_finishing = detail::Binding::moving | detail::Binding::supervised;
+  static constexpr std::uint64_t needs_finishing =
+      detail::Binding::moving | detail::Binding::supervised | detail::Binding::tracked;
 
   // These adopt a pin that is already counted; `word` is the state that the count was added to.
   explicit Pin(detail::Binding& binding) noexcept : binding_(&binding) {}
-  Pin(detail::Binding& binding, std::uint64_t word) : Pin(binding) {
-    if ((word & needs_finishing) != 0) use_ = detail::finish_host_pin(binding);
+  Pin(detail::Binding& binding, std::uint64_t word, Access access) : Pin(binding) {
+    if ((word & needs_finishing) != 0) use_ = detail::finish_host_pin(binding, access);
   }
-  Pin(detail::Binding& binding, std::uint64_t word, Stream stream) : Pin(binding) {
-    if ((word & needs_finishing) != 0) use_ = detail::finish_pin(binding, stream);
+  Pin(detail::Binding& binding, std::uint64_t word, Stream stream, Access access) : Pin(binding) {
+    if ((word & needs_finishing) != 0) use_ = detail::finish_pin(binding, stream, access);
   }
 
   detail::Binding* binding_ = nullptr;

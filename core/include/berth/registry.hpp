@@ -14,6 +14,14 @@
 
 namespace berth {
 
+class Registry;
+
+namespace detail {
+class Tier;
+using Tiers = std::vector<std::shared_ptr<Tier>>;
+using TierFactory = std::function<Tiers(const Options&, Backend& device, const Registry&)>;
+}  // namespace detail
+
 struct PolicyInfo {
   std::string name{};
   std::string summary{};
@@ -30,7 +38,11 @@ struct PolicyInfo {
   /// Its segments come from the backend's `StreamOrderedPool`, on the stream of each request. It must give
   /// each block a segment of its own, and release the two together. This implies a need for `Feature::pool`.
   bool uses_backend_pool = false;
-  std::string plugin{};  ///< The file that it was loaded from, if it was.
+  std::string plugin{};              ///< The file that it was loaded from, if it was.
+  detail::TierFactory make_tiers{};  ///< Berth's own.
+
+  /// Whether it goes below the peak of live bytes, by keeping bound blocks elsewhere.
+  [[nodiscard]] bool spills_blocks() const noexcept { return static_cast<bool>(make_tiers); }
 };
 
 /// A `PolicyInfo::make` for a class that is constructed from `(const Options&, SegmentSource&)` or from

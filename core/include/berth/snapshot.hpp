@@ -30,6 +30,14 @@ struct SegmentSnapshot {
   std::vector<BlockSnapshot> blocks;  ///< The live ones, by offset.
 };
 
+/// One of the places that blocks are spilled to. Its sizes are as stored there, and so after compression.
+struct TierSnapshot {
+  std::string name;
+  std::size_t limit = unlimited;
+  std::size_t held_bytes = 0;  ///< With the copies that it keeps of blocks that have come back.
+  std::size_t peak_bytes = 0;
+};
+
 /// An allocator's whole layout at one instant. A block that is being moved shows at its old place.
 struct Snapshot {
   std::string backend;  ///< The backend's kind.
@@ -37,13 +45,14 @@ struct Snapshot {
   std::size_t capacity = unlimited;
   Stats stats;
   std::vector<SegmentSnapshot> segments;  ///< By id, and then by address.
+  std::vector<TierSnapshot> tiers{};      ///< In the order in which they are filled.
 };
 
 /// For people: the figures, then each segment with its blocks and the holes between them.
 [[nodiscard]] std::string to_string(const Snapshot& snapshot);
 std::ostream& operator<<(std::ostream& out, const Snapshot& snapshot);
-/// For programs: one object, whose keys are the members' names. An address is a string, and a capacity that
-/// is `unlimited` is null.
+/// For programs: one object, whose keys are the members' names. An address is a string, and a capacity or
+/// limit that is `unlimited` is null.
 [[nodiscard]] std::string to_json(const Snapshot& snapshot);
 
 }  // namespace berth

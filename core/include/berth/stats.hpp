@@ -16,7 +16,10 @@ struct Stats {
   std::uint64_t moved_bytes = 0;       ///< The sizes of the blocks moved, on request or automatically.
   std::uint64_t backend_calls = 0;     ///< Calls to take, remap or give back memory, refused ones too.
   std::uint64_t misuses = 0;
-  std::uint64_t remapped_bytes = 0;  ///< Of the free pages that were taken from one address to another.
+  std::uint64_t remapped_bytes = 0;   ///< Of the free pages that were taken from one address to another.
+  std::uint64_t spilled_bytes = 0;    ///< Written to tiers, as large as they are on the device.
+  std::uint64_t restored_bytes = 0;   ///< Brought back from tiers.
+  std::size_t nonresident_bytes = 0;  ///< The part of `live_bytes` that is only in tiers now.
 
   friend bool operator==(const Stats&, const Stats&) noexcept = default;
 };
@@ -29,6 +32,7 @@ struct RebalanceResult {
   /// Nothing more can move for now. False if `max_bytes` ran out, or other threads kept changing the layout.
   bool complete = false;
   std::size_t cancelled_moves = 0;  ///< Moves that were planned, and then lost to a pin that came first.
+  std::size_t freed_bytes = 0;      ///< Of the blocks that left the device for `free_bytes`.
 };
 
 }  // namespace berth

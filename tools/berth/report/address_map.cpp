@@ -9,6 +9,8 @@ namespace {
 
 constexpr std::int64_t not_drawn = -1;
 
+bool is_away(std::uint64_t address) noexcept { return address == bench::Layout::nowhere; }
+
 /// Calls `visit(cell, share of it)` for the cells that [begin, end) meets, all measured in cells.
 template <class Visitor>
 void for_each_cell(double begin, double end, std::size_t cells, Visitor visit) {
@@ -37,7 +39,8 @@ void AddressMap::add_blocks(std::span<const bench::Lifetime> blocks, const bench
     stay.address = move.address;
   }
   stays_.insert(stays_.end(), latest.begin(), latest.end());
-  std::erase_if(stays_, [](const Stay& stay) {
+  std::erase_if(stays_, [&](const Stay& stay) {
+    if (is_away(stay.address)) return stay.from == blocks[stay.block].born;
     return stay.address > bench::Layout::nowhere - stay.bytes || stay.bytes == 0 || stay.from >= stay.to;
   });
 }
@@ -61,7 +64,9 @@ void AddressMap::add_segments(const bench::Layout& layout) {
 void AddressMap::close_gaps() {
   std::vector<Stay*> all;
   for (std::vector<Stay>* const list : {&stays_, &segments_}) {
-    for (Stay& stay : *list) all.push_back(&stay);
+    for (Stay& stay : *list) {
+      if (!is_away(stay.address)) all.push_back(&stay);
+    }
   }
   std::sort(all.begin(), all.end(),
             [](const Stay* one, const Stay* other) { return one->address < other->address; });
@@ -80,13 +85,15 @@ bench::Json AddressMap::describe(std::span<const std::size_t> drawn, std::size_t
   for (std::size_t place = 0; place < drawn.size(); ++place)
     places[drawn[place]] = static_cast<std::int64_t>(place);
 
-  // Three numbers for each move: the block's place among those drawn, the event, and the new address.
+  // Three numbers for each move: the block's place among those drawn, the event, and the new address, which
+  // for a spill is -1.
   std::vector<std::int64_t> first_addresses(drawn.size(), not_drawn);
   std::vector<std::int64_t> moves;
   for (const Stay& stay : stays_) {
     const std::int64_t place = places[stay.block];
     if (place == not_drawn) continue;
-    const auto address = static_cast<std::int64_t>(stay.address / unit_);
+    const std::int64_t address =
+        is_away(stay.address) ? not_drawn : static_cast<std::int64_t>(stay.address / unit_);
     std::int64_t& first = first_addresses[static_cast<std::size_t>(place)];
     if (first == not_drawn) {
       first = address;
@@ -113,7 +120,7 @@ bench::Json AddressMap::describe_shades(const std::vector<std::int64_t>& places,
   const double up = static_cast<double>(rows) / static_cast<double>(std::max<std::uint64_t>(height_, 1));
   std::vector<double> covered(rows * columns);
   for (const Stay& stay : stays_) {
-    if (places[stay.block] != not_drawn) continue;
+    if (places[stay.block] != not_drawn || is_away(stay.address)) continue;
     for_each_cell(
         static_cast<double>(stay.address) * up, static_cast<double>(stay.address + stay.bytes) * up, rows,
         [&](std::size_t row, double height) {

@@ -191,6 +191,25 @@ berth_status berth_handle_try_pin(const berth_handle* handle, berth_stream strea
 void berth_unpin(berth_pin* pin);
 berth_status berth_pin_region(const berth_pin* pin, void** segment, size_t* offset);
 
+typedef struct berth_pin_request {
+  size_t struct_size;
+  const berth_handle* handle;
+  int64_t access; /* A berth_access. */
+  berth_pin* pin; /* It must be empty. */
+} berth_pin_request;
+
+/* Fills the pins of all `count` requests, or none. */
+berth_status berth_pin_all(const berth_pin_request* requests, size_t count, berth_stream stream);
+
+/* These three matter under a policy that spills blocks. */
+
+typedef int berth_hint;
+enum { BERTH_HINT_NONE = 0, BERTH_HINT_COLD = 1, BERTH_HINT_KEEP_RESIDENT = 2 };
+
+int berth_handle_is_resident(const berth_handle* handle);
+berth_status berth_handle_prefetch(const berth_handle* handle);
+berth_status berth_handle_hint(const berth_handle* handle, berth_hint hint);
+
 typedef struct berth_reference berth_reference;
 
 berth_status berth_make_reference(const berth_handle* handle, berth_reference** reference);
@@ -238,6 +257,7 @@ typedef struct berth_rebalance_options {
   size_t max_bytes; /* 0 is no limit. */
   berth_stream stream;
   uint64_t flags; /* BERTH_MOVE_NOTHING: only find out whether it is `complete`. */
+  size_t free_bytes;
 } berth_rebalance_options;
 
 typedef struct berth_rebalance_result {
@@ -247,6 +267,7 @@ typedef struct berth_rebalance_result {
   size_t skipped_pinned;
   size_t cancelled_moves;
   uint64_t complete;
+  size_t freed_bytes;
 } berth_rebalance_result;
 
 /* `result` and `released_bytes` may be NULL. */
@@ -274,6 +295,9 @@ typedef struct berth_stats {
   uint64_t backend_calls;
   uint64_t misuses;
   uint64_t remapped_bytes;
+  uint64_t spilled_bytes;
+  uint64_t restored_bytes;
+  size_t nonresident_bytes;
 } berth_stats;
 
 berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stats);

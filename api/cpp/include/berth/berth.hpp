@@ -18,6 +18,7 @@
 #include <berth/observer.hpp>
 #include <berth/opencl.hpp>
 #include <berth/pin.hpp>
+#include <berth/pin_all.hpp>
 #include <berth/policy.hpp>
 #include <berth/registry.hpp>
 #include <berth/size.hpp>

@@ -70,7 +70,7 @@ function showTimeline(plot, trace) {
 }
 
 function showTraffic(plot, trace) {
-  const trafficOf = (step) => step.moved_bytes + step.remapped_bytes;
+  const trafficOf = (step) => step.moved_bytes + step.remapped_bytes + step.spilled_bytes + step.restored_bytes;
   const lines = trace.policies.filter((policy) => policy.by_capacity.length > 0).map((policy) => (
     { name: policy.policy, steps: policy.by_capacity, color: () => colorOf(trace, policy.policy) }));
   const paintLegend = showLegend(byId("traffic-legend"), lines, plot);
@@ -113,6 +113,7 @@ function showTraffic(plot, trace) {
         `${formatRatio(step.capacity_bytes / trace.peak_live_bytes)} peak live`,
         `moved: ${formatSize(step.moved_bytes)}`,
         `remapped: ${formatSize(step.remapped_bytes)}`,
+        ...step.spilled_bytes ? [`spilled: ${formatSize(step.spilled_bytes)}`, `restored: ${formatSize(step.restored_bytes)}`] : [],
         `backend calls: ${formatCount(step.backend_calls)}`,
       ];
     },

@@ -46,6 +46,7 @@ function showPolicies(trace) {
       sizeColumn("Peak reserved", "peak_reserved_bytes"),
       sizeColumn("Moved", "moved_bytes"),
       sizeColumn("Remapped", "remapped_bytes"),
+      ...trace.policies.some((row) => row.spilled_bytes) ? [sizeColumn("Spilled", "spilled_bytes")] : [],
       { title: "Backend calls", value: (row) => row.backend_calls, format: formatCount },
       { title: "Time/event", value: (row) => row.ns_per_event, format: (time) => `${formatCount(time)} ns` },
     ].map(ifCompleted),

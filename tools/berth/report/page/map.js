@@ -95,7 +95,7 @@ function paintMoves(plot, blocks, stays) {
   const columns = new Map();
   // Moves that share a column of pixels are drawn as one line.
   for (const { origin, address, from, block } of stays) {
-    if (origin === undefined || from < plot.x[0] || from > plot.x[1]) continue;
+    if (!(origin >= 0) || from < plot.x[0] || from > plot.x[1]) continue;
     const ends = [origin, address].map((end) => plot.top(end + blocks.bytes[block] / 2));
     const left = Math.round(plot.left(from));
     const [top, bottom] = columns.get(left) ?? ends;
@@ -114,7 +114,7 @@ function explainStay(trace, stay) {
   return [
     `${formatSize(bytes[block])} (${formatCount(bytes[block])} bytes)`,
     `Lives ${formatCount(life[block])} events, from ${formatCount(born[block] + 1)} to ${until}`,
-    stay.origin !== undefined && `Moved here at event ${formatCount(stay.from + 1)}`,
+    stay.origin !== undefined && `${stay.origin < 0 ? "Came back from a tier" : "Moved here"} at event ${formatCount(stay.from + 1)}`,
     trace.streams > 1 && `Stream ${streams[stream[block]]}`,
     sites[site[block]] || "The trace has no call site for it",
   ].filter(Boolean);

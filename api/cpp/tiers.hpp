@@ -1,0 +1,10 @@
+#pragma once
+
+#include <berth/registry.hpp>
+
+namespace berth::detail {
+
+/// The tiers that the options `tiers` and `dir` name, for blocks on `device`. Throws `Error`.
+[[nodiscard]] Tiers tiers_from_options(const Options& options, Backend& device, const Registry& registry);
+
+}  // namespace berth::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <berth/registry.hpp>
+
+namespace berth::detail {
+
+/// `tiered`: `compacting`, with places to put cold blocks, so that the live bytes may exceed the capacity.
+///
+/// Good for work that is larger than the device, and for a model that idles. Bad where a pin must never wait
+/// or fail, and with raw pointers, which stay where they are. The tiers are handed to it, since it names no
+/// backend.
+[[nodiscard]] PolicyInfo tiered_policy(TierFactory make_tiers);
+
+}  // namespace berth::detail
