@@ -10,6 +10,7 @@ target_sources(
     c/copies.cpp
     c/figures.cpp
     c/handles.cpp
+    c/plans.cpp
     c/plugin_backend.cpp
     c/plugin_calls.cpp
     c/plugin_loader.cpp

@@ -15,6 +15,7 @@ add_library(
   explain/json.cpp
   explain/shortfall.cpp
   explain/summary.cpp
+  plan/planning.cpp
   replay/fit.cpp
   replay/layout_recorder.cpp
   replay/replay.cpp
@@ -22,9 +23,7 @@ add_library(
   replay/setup.cpp
   trace/address_events.cpp
   trace/call_site.cpp
-  trace/csv_fields.cpp
   trace/csv_reader.cpp
-  trace/csv_table.cpp
   trace/csv_writer.cpp
   trace/input_file.cpp
   trace/layout.cpp

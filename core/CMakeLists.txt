@@ -10,6 +10,8 @@ target_sources(
     src/completion.cpp
     src/copier.cpp
     src/copy.cpp
+    src/csv/fields.cpp
+    src/csv/table.cpp
     src/engine.cpp
     src/engine_blocks.cpp
     src/engine_handles.cpp

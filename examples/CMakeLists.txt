@@ -35,7 +35,8 @@ file(CONFIGURE OUTPUT readme.cpp CONTENT "@example@" @ONLY)
 
 add_example(readme ${PROJECT_BINARY_DIR}/readme.cpp)
 add_example(c_api c_api.c)
-foreach(name containers find_overrun first_fit_policy observer quota_wrapper record static_buffer swap_default)
+foreach(name containers find_overrun first_fit_policy observer planned_arena quota_wrapper record static_buffer
+             swap_default)
   add_example(${name} ${name}.cpp)
 endforeach()
 if(TARGET berth::command)

@@ -1,3 +1,4 @@
+berth_public_headers(berth include)
 target_sources(
   berth
   PRIVATE
@@ -9,6 +10,17 @@ target_sources(
     direct/direct.cpp
     paged/page_supply.cpp
     paged/paged.cpp
+    planned/learner.cpp
+    planned/plan_file.cpp
+    planned/planned.cpp
+    planned/script.cpp
+    solver/check_plan.cpp
+    solver/exact_search.cpp
+    solver/first_fit.cpp
+    solver/improver.cpp
+    solver/plan.cpp
+    solver/problem.cpp
+    solver/reordering.cpp
     support/growth.cpp
     support/space.cpp
     support/space_moves.cpp

@@ -123,6 +123,7 @@ if(BERTH_RUNTIMES)
   endif()
 endif()
 berth_add_sharded_tests(tiers 2 tiers/spilling_test.cpp tiers/storage_test.cpp)
+berth_add_tests(plans plans/planned_test.cpp plans/solver_test.cpp)
 berth_add_tests(backends backends/backends_test.cpp)
 berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp policies/compacting_test.cpp
                 policies/direct_test.cpp policies/paged_test.cpp)
@@ -130,7 +131,7 @@ berth_add_tests(bench bench/csv_reader_test.cpp bench/limits_test.cpp bench/prof
                 bench/recording_test.cpp bench/replay_test.cpp bench/snapshot_reader_test.cpp bench/torch_test.cpp)
 target_link_libraries(bench_tests PRIVATE ZLIB::ZLIB)
 berth_add_tests(reference bench/reference_test.cpp)
-berth_add_tests(tools tools/command_test.cpp tools/explain_test.cpp)
+berth_add_tests(tools tools/command_test.cpp tools/explain_test.cpp tools/plan_test.cpp)
 target_link_libraries(tools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)
 berth_add_tests(project project/docs_test.cpp project/layers_test.cpp)
 

@@ -12,6 +12,7 @@ add_library(
   berth/compare_command.cpp
   berth/inspect_command.cpp
   berth/list_command.cpp
+  berth/plan_command.cpp
   berth/progress_line.cpp
   berth/replay_commands.cpp
   berth/report/address_map.cpp

@@ -25,6 +25,10 @@ berth_status berth_trim(berth_allocator* allocator, size_t keep_bytes, size_t* r
                  [&] { return memory_of(allocator).trim({keep_bytes}); });
 }
 
+berth_status berth_mark_step(berth_allocator* allocator) {
+  return guarded([&] { memory_of(allocator).mark_step(); });
+}
+
 berth_status berth_record_stream(berth_allocator* allocator, const void* block, berth_stream stream) {
   return guarded([&] { memory_of(allocator).record_stream(block, stream_of(stream)); });
 }

@@ -16,6 +16,7 @@
 #include "policies/compacting/compacting.hpp"
 #include "policies/direct/direct.hpp"
 #include "policies/paged/paged.hpp"
+#include "policies/planned/planned.hpp"
 #include "policies/tiered/tiered.hpp"
 
 namespace berth {
@@ -65,6 +66,7 @@ void add_builtins(Registry& registry) {
   registry.add_policy(detail::compacting_policy());
   registry.add_policy(detail::paged_policy());
   registry.add_policy(detail::tiered_policy(detail::tiers_from_options));
+  registry.add_policy(detail::planned_policy());
   registry.add_policy(cuda_async_policy());
 }
 

@@ -8,8 +8,8 @@
 #include <berth/size.hpp>
 
 #include "bench/explain/figures.hpp"
-#include "bench/trace/csv_fields.hpp"
 #include "bench/trace/lifetimes.hpp"
+#include "core/src/csv/fields.hpp"
 
 namespace berth::bench {
 namespace {
@@ -74,8 +74,9 @@ Breakdown breakdown_of(const Trace& trace) {
                       {},
                       {}};
   breakdown.streams =
-      largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream),
-                                 [&](std::size_t stream) { return name_field(trace.streams[stream]); }));
+      largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream), [&](std::size_t stream) {
+        return detail::name_field(trace.streams[stream]);
+      }));
   if (trace.sites.size() == 1) return breakdown;
   breakdown.sites =
       largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::site), [&](std::size_t site) {

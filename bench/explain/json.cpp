@@ -2,7 +2,7 @@
 
 #include "bench/explain/advice.hpp"
 #include "bench/explain/breakdown.hpp"
-#include "bench/trace/csv_fields.hpp"
+#include "core/src/csv/fields.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
@@ -47,7 +47,9 @@ Json describe(const ReplayResult& result) {
   Json json{{"peak_reserved_bytes", result.stats.peak_reserved_bytes},
             {"failed_allocations", result.failed_allocations}};
   json.update(describe(Traffic::of(result.stats)));
-  json.update({{"verified_bytes", result.verified_bytes},
+  json.update({{"planned_allocations", result.stats.planned_allocations},
+               {"unplanned_allocations", result.stats.unplanned_allocations},
+               {"verified_bytes", result.verified_bytes},
                {"corrupted_blocks", result.corrupted_blocks},
                {"ns_per_event", result.ns_per_event},
                {"tiers", Json::array()}});
@@ -121,8 +123,8 @@ std::string dump(const Json& json, int indent) {
 }
 
 std::string csv_field(const Json& value) {
-  if (value.is_string()) return text_field(detail::printable(value.get<std::string>()));
-  if (value.is_structured()) return text_field(dump(value, -1));
+  if (value.is_string()) return detail::text_field(detail::printable(value.get<std::string>()));
+  if (value.is_structured()) return detail::text_field(dump(value, -1));
   return value.is_null() ? "" : value.dump();
 }
 

@@ -169,6 +169,7 @@ class Replayer {
 
   void call(const Event& event) {
     if (event.op == Event::Op::rebalance) allocator_.rebalance({event.bytes, stream_of(event)});
+    if (event.op == Event::Op::mark) allocator_.mark_step();
     if (event.op == Event::Op::trim) allocator_.trim({event.bytes});
     if (event.op == Event::Op::flush) detail::HandleAccess::engine(allocator_).flush_cache();
     // Before it failed, the request emptied caches and moved blocks. In another capacity it might not fail.

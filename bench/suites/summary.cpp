@@ -113,6 +113,7 @@ void Summary::print_ratios(std::ostream& out) const {
     print_ratio(out, policy + ": throughput with 8 threads over that with 2",
                 ratios({"threads2", policy}, {"threads8", policy}));
   }
+  print_ratio(out, "planned: time over arena's", ratios({"raw", "planned"}, {"raw", "arena"}));
   print_ratio(out, "pin and unpin: time over an atomic increment and decrement",
               ratios({"pin", "berth"}, {"pin", "atomic"}));
   print_ratio(out, "rebalance: speed over memmove's", ratios({"copy", "memmove"}, {"copy", "berth"}));

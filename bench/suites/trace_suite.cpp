@@ -1,11 +1,15 @@
+#include <unistd.h>
+
 #include <atomic>
 #include <chrono>
+#include <filesystem>
 #include <memory_resource>
 #include <thread>
 
 #include <berth/berth.hpp>
 #include <berth/c_allocator.hpp>
 
+#include "bench/plan/planning.hpp"
 #include "bench/suites/suites.hpp"
 
 namespace berth::bench {
@@ -148,6 +152,19 @@ std::shared_ptr<AllocatorInterface> make_ample(const std::string& policy, const 
   return make_allocator("host", policy + ":capacity=" + std::to_string(capacity));
 }
 
+/// With a plan from the same trace. A quick one is as fast to follow as the best.
+std::shared_ptr<AllocatorInterface> make_planned(const Trace& trace) {
+  const StaticInstance instance = instance_of(trace, 64);
+  const std::string path =
+      std::filesystem::temp_directory_path() / ("berth-plan-" + std::to_string(getpid()) + ".csv");
+  OutputFile file(path);
+  write_plan(instance, make_plan(instance.buffers, {.time_limit = {}}), file);
+  file.commit();
+  std::shared_ptr<AllocatorInterface> memory = make_allocator("host", "planned:plan=" + path);
+  std::filesystem::remove(path);
+  return memory;
+}
+
 void register_raw_suite(const std::string& suite, const NamedTrace& named, const std::vector<Peer>& peers,
                         std::size_t threads) {
   const std::string prefix = suite + "/" + named.name + "/";
@@ -193,6 +210,11 @@ void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vec
   if (!traces.empty()) register_policy_twins();
   for (const NamedTrace& named : traces) {
     register_raw_suite("raw", named, peers, 1);
+    add_benchmark("raw/" + named.name + "/planned",
+                  [&, memory = std::shared_ptr<AllocatorInterface>()](benchmark::State& state) mutable {
+                    if (memory == nullptr) memory = make_planned(named.trace);
+                    measure(state, RawClient{memory}, named.trace, 1);
+                  });
     register_way_in<HandleClient>("handle", named);
     add_benchmark("handle/" + named.name + "/tiered", [&](benchmark::State& state) {
       measure(state, HandleClient{make_ample("tiered", named.trace, 1)}, named.trace, 1);

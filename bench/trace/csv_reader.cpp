@@ -4,10 +4,10 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/csv_fields.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/recording_heading.hpp"
 #include "bench/trace/trace_builder.hpp"
+#include "core/src/csv/fields.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
@@ -15,7 +15,8 @@ namespace {
 
 class BerthCsvReader {
  public:
-  explicit BerthCsvReader(CsvTable& table) : row_(table), recording_(read_recording_heading(table.title())) {}
+  explicit BerthCsvReader(detail::CsvTable& table)
+      : row_(table), recording_(read_recording_heading(table.title())) {}
 
   Trace read() && {
     for (std::string& warning : read_kept_warnings(row_.title())) builder_.warn(std::move(warning));
@@ -55,7 +56,7 @@ class BerthCsvReader {
     std::optional<std::size_t> limit = recording_ ? recording_->capacity : std::nullopt;
     if (!row_[capacity].empty()) limit = row_.number(capacity);
     builder_.add_failure(row_.number(bytes), row_.number_or(stream, 0),
-                         checked_alignment(row_.number_or(alignment, 0)), limit);
+                         detail::checked_alignment(row_.number_or(alignment, 0)), limit);
   }
 
   void read_block_event(Op kind) {
@@ -66,8 +67,8 @@ class BerthCsvReader {
       if (live_size) throw TraceError(block() + " is allocated while it is still live");
       const std::size_t size = row_.number(bytes);
       return builder_.allocate(key, size, row_.number(stream),
-                               checked_alignment(row_.number_or(alignment, 0)),
-                               row_[site].empty() ? 0 : builder_.site(parse_text(row_[site])));
+                               detail::checked_alignment(row_.number_or(alignment, 0)),
+                               row_[site].empty() ? 0 : builder_.site(detail::parse_text(row_[site])));
     }
     if (!live_size)
       throw TraceError(block() + (kind == Op::free ? " is freed, but is not live" : " is not live"));
@@ -81,15 +82,17 @@ class BerthCsvReader {
     builder_.free(key);
   }
 
-  CsvTable& row_;
+  detail::CsvTable& row_;
   std::optional<Recording> recording_;
   TraceBuilder builder_;
 };
 
 }  // namespace
 
-CsvColumns berth_columns() { return {{"op", "id", "bytes", "stream"}, {"alignment", "site", "capacity"}}; }
+detail::CsvColumns berth_columns() {
+  return {{"op", "id", "bytes", "stream"}, {"alignment", "site", "capacity"}};
+}
 
-Trace read_berth_csv(CsvTable& table) { return BerthCsvReader(table).read(); }
+Trace read_berth_csv(detail::CsvTable& table) { return BerthCsvReader(table).read(); }
 
 }  // namespace berth::bench

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "bench/trace/csv_table.hpp"
 #include "bench/trace/trace.hpp"
+#include "core/src/csv/table.hpp"
 
 namespace berth::bench {
 
-[[nodiscard]] CsvColumns berth_columns();
+[[nodiscard]] detail::CsvColumns berth_columns();
 
 /// Reads Berth's own format from a table of those columns. Throws `TraceError`.
-[[nodiscard]] Trace read_berth_csv(CsvTable& table);
+[[nodiscard]] Trace read_berth_csv(detail::CsvTable& table);
 
 }  // namespace berth::bench

@@ -4,9 +4,9 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/csv_fields.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/recording_heading.hpp"
+#include "core/src/csv/fields.hpp"
 
 namespace berth::bench {
 namespace {
@@ -48,8 +48,8 @@ class CsvWriter {
     const Layout& run = trace_.recorded;
     for (; segment_ < run.segments.size() && run.segments[segment_].event == event; ++segment_) {
       const SegmentChange& change = run.segments[segment_];
-      write_row({std::string(word_for(change)), name_field(change.address), std::to_string(change.bytes),
-                 name_field(change.stream)});
+      write_row({std::string(word_for(change)), detail::name_field(change.address),
+                 std::to_string(change.bytes), detail::name_field(change.stream)});
     }
     for (; run.segments.empty() && level_ < run.reserved.size() && run.reserved[level_].event == event;
          ++level_)
@@ -59,13 +59,13 @@ class CsvWriter {
   void write_event(const Event& event) {
     Row row{std::string(event_words[static_cast<std::size_t>(event.op)]), "0",
             event.bytes != unlimited ? std::to_string(event.bytes) : "",
-            event.op <= Event::Op::rebalance ? name_field(trace_.streams[event.stream]) : "0"};
+            event.op <= Event::Op::rebalance ? detail::name_field(trace_.streams[event.stream]) : "0"};
     if (event.op == Event::Op::allocate) {
       ids_[event.slot] = trace_.recorded.addresses.empty() ? block_ : trace_.recorded.addresses[block_];
-      row[site] = text_field(trace_.sites[trace_.block_sites[block_]]);
+      row[site] = detail::text_field(trace_.sites[trace_.block_sites[block_]]);
     }
     block_ += event.begins_block() ? 1U : 0U;
-    if (event.has_block()) row[id] = name_field(ids_[event.slot]);
+    if (event.has_block()) row[id] = detail::name_field(ids_[event.slot]);
     if (event.alignment() != 0 && event.op != Event::Op::free)
       row[alignment] = std::to_string(event.alignment());
     if (event.op == Event::Op::shortage) {

@@ -18,10 +18,10 @@ namespace berth::bench {
 
 /// Reads a file from front to back, unzipping it if it is gzipped. Every member throws `TraceError`.
 /// The path "-" is standard input. A returned view lasts until the next call.
-class InputFile {
+class InputFile final : public detail::LineSource {
  public:
   /// The most that one call can return.
-  static constexpr std::size_t window = 1U << 20U;
+  static constexpr std::size_t window = longest_line;
 
   /// After unzipping. Real snapshots reach 2 GB.
   static constexpr std::size_t most_bytes = std::size_t{16} << 30U;
@@ -46,11 +46,9 @@ class InputFile {
     return bytes;
   }
 
-  /// The next line without its end, which is LF, CRLF or CR. None at the end of the file.
-  [[nodiscard]] std::optional<std::string_view> take_line();
-
-  /// How many bytes have been taken, after unzipping.
-  [[nodiscard]] std::size_t offset() const noexcept { return buffer_offset_ + begin_; }
+  [[nodiscard]] std::optional<std::string_view> take_line() override;
+  /// After unzipping.
+  [[nodiscard]] std::size_t offset() const noexcept override { return buffer_offset_ + begin_; }
 
  private:
   struct Closer {

@@ -9,6 +9,7 @@
 #include <berth/size.hpp>
 
 #include "bench/trace/csv_reader.hpp"
+#include "bench/trace/input_file.hpp"
 #include "bench/trace/profile_reader.hpp"
 #include "bench/trace/rmm_reader.hpp"
 #include "bench/trace/snapshot_reader.hpp"
@@ -48,13 +49,17 @@ bool looks_like_json(std::string_view head) {
          marks.starts_with("[]");
 }
 
-Trace read_csv(InputFile& input) {
-  CsvTable table(input, {berth_columns(), rmm_columns(), static_columns()});
-  if (table.format() == 0) return read_berth_csv(table);
-  return table.format() == 1 ? read_rmm_log(table) : trace_of(read_static_buffers(table));
+using Input = std::variant<Trace, StaticInstance>;
+
+Input read_csv(InputFile& input) try {
+  detail::CsvTable table(input, {berth_columns(), rmm_columns(), static_columns()});
+  if (table.format() == 2) return read_static_instance(table);
+  return table.format() == 0 ? read_berth_csv(table) : read_rmm_log(table);
+} catch (const NotATrace& error) {
+  throw NotATrace(std::string("it is no PyTorch snapshot or profile, and ") + error.what());
 }
 
-Trace read_any(InputFile& input, std::optional<std::size_t> device) {
+Input read_any(InputFile& input, std::optional<std::size_t> device) {
   const std::string_view head = input.peek(256);
   if (head.empty()) throw TraceError("it is empty");
   if (head.starts_with('\x80')) return read_snapshot(input, device);
@@ -63,28 +68,46 @@ Trace read_any(InputFile& input, std::optional<std::size_t> device) {
   }
   input.read_as_text();
   if (looks_like_json(input.peek(256))) return read_profile(input, device);
-  Trace trace = read_csv(input);
+  Input table = read_csv(input);
   if (device.value_or(0) != 0) throw TraceError("a CSV trace has one device, so there is no other to choose");
-  return trace;
+  return table;
 }
 
-}  // namespace
+Trace with_allocations(Trace trace) {
+  if (trace.allocations != 0) return trace;
+  if (trace.failures.empty()) throw TraceError("it has no allocations");
+  throw TraceError("it has no allocations to replay: its very first request, for " +
+                   format_size(trace.events[trace.failures.front().event].bytes) + ", ran out of memory");
+}
 
-Trace read_trace(const std::string& path, const ReadOptions& options) {
+template <class Finish>
+auto read_file(const std::string& path, const ReadOptions& options, Finish finish) {
   try {
     InputFile input(path, options.progress);
-    Trace trace = read_any(input, options.device);
-    if (trace.allocations == 0 && !trace.failures.empty()) {
-      throw TraceError("it has no allocations to replay: its very first request, for " +
-                       format_size(trace.events[trace.failures.front().event].bytes) + ", ran out of memory");
-    }
-    if (trace.allocations == 0) throw TraceError("it has no allocations");
-    return trace;
+    return finish(read_any(input, options.device));
   } catch (const NotATrace& error) {
     throw NotATrace(detail::printable(path) + ": " + error.what());
   } catch (const TraceError& error) {
     throw TraceError(detail::printable(path) + ": " + error.what());
   }
+}
+
+}  // namespace
+
+Trace read_trace(const std::string& path, const ReadOptions& options) {
+  return read_file(path, options, [](Input input) {
+    Trace* const trace = std::get_if<Trace>(&input);
+    return with_allocations(trace != nullptr ? std::move(*trace) : trace_of(std::get<StaticInstance>(input)));
+  });
+}
+
+std::variant<Trace, StaticInstance> read_trace_or_instance(const std::string& path,
+                                                           const ReadOptions& options) {
+  return read_file(path, options, [](Input input) -> Input {
+    if (Trace* const trace = std::get_if<Trace>(&input)) return with_allocations(std::move(*trace));
+    if (std::get<StaticInstance>(input).buffers.empty()) throw TraceError("it has no buffers");
+    return input;
+  });
 }
 
 std::vector<std::string> files_in(const std::string& folder) {

@@ -1,6 +1,6 @@
 #include "bench/trace/recording_heading.hpp"
 
-#include "bench/trace/csv_fields.hpp"
+#include "core/src/csv/fields.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
@@ -21,7 +21,7 @@ void read_entry(std::string_view entry, std::optional<Recording>& recording) {
   const std::string key = detail::lower_case(entry.substr(0, space));
   const std::string_view value = detail::strip(entry.substr(space));
   if (key == "berth-recording") {
-    const std::uint64_t version = parse_number(value, "the recording's version");
+    const std::uint64_t version = detail::parse_number(value, "the recording's version");
     if (version > latest_version) {
       throw TraceError("it is a recording of version " + std::to_string(version) +
                        ", and this Berth reads up to " + std::to_string(latest_version) +
@@ -31,9 +31,10 @@ void read_entry(std::string_view entry, std::optional<Recording>& recording) {
   }
   if (!recording) return;
   if (key == "backend") recording->backend = detail::printable(value);
-  if (key == "alignment") recording->alignment = checked_alignment(parse_number(value, "alignment"));
+  if (key == "alignment")
+    recording->alignment = detail::checked_alignment(detail::parse_number(value, "alignment"));
   if (key == "policy") recording->policy = detail::printable(value);
-  if (key == "capacity") recording->capacity = parse_number(value, "capacity");
+  if (key == "capacity") recording->capacity = detail::parse_number(value, "capacity");
   if (key == "moves") recording->moves_blocks = detail::lower_case(value) == "on";
 }
 

@@ -1,18 +1,18 @@
 #include "bench/trace/rmm_reader.hpp"
 
 #include "bench/trace/address_events.hpp"
-#include "bench/trace/csv_fields.hpp"
+#include "core/src/csv/fields.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
 namespace {
 
 /// None for a row that says nothing: RMM gives null for zero bytes.
-std::optional<AddressEvent> rmm_event(const CsvTable& row) {
+std::optional<AddressEvent> rmm_event(const detail::CsvTable& row) {
   enum Column : std::size_t { action, pointer, size, stream };
   // C's printf writes a null pointer so.
   const auto address = [&](Column column, const char* name) {
-    return detail::lower_case(row[column]) == "(nil)" ? 0 : parse_hex(row[column], name);
+    return detail::lower_case(row[column]) == "(nil)" ? 0 : detail::parse_hex(row[column], name);
   };
   const std::string word = detail::lower_case(row[action]);
   if (word != "allocate" && word != "free" && word != "allocate failure")
@@ -28,9 +28,9 @@ std::optional<AddressEvent> rmm_event(const CsvTable& row) {
 
 }  // namespace
 
-CsvColumns rmm_columns() { return {{"action", "pointer", "size", "stream"}}; }
+detail::CsvColumns rmm_columns() { return {{"action", "pointer", "size", "stream"}}; }
 
-Trace read_rmm_log(CsvTable& table) {
+Trace read_rmm_log(detail::CsvTable& table) {
   std::vector<AddressEvent> events;
   table.for_each_row([&] {
     if (const std::optional<AddressEvent> event = rmm_event(table)) events.push_back(*event);

@@ -1,13 +1,13 @@
 #pragma once
 
-#include "bench/trace/csv_table.hpp"
 #include "bench/trace/trace.hpp"
+#include "core/src/csv/table.hpp"
 
 namespace berth::bench {
 
-[[nodiscard]] CsvColumns rmm_columns();
+[[nodiscard]] detail::CsvColumns rmm_columns();
 
 /// Reads the log of RMM's `logging_resource_adaptor` from a table of those columns. Throws `TraceError`.
-[[nodiscard]] Trace read_rmm_log(CsvTable& table);
+[[nodiscard]] Trace read_rmm_log(detail::CsvTable& table);
 
 }  // namespace berth::bench

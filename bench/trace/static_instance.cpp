@@ -6,39 +6,61 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/csv_fields.hpp"
+#include "bench/trace/lifetimes.hpp"
 #include "bench/trace/trace_builder.hpp"
+#include "core/src/csv/fields.hpp"
 #include "core/src/text.hpp"
 
 namespace berth::bench {
 
-CsvColumns static_columns() { return {{"id", "lower", "upper", "size"}, {"alignment"}}; }
+detail::CsvColumns static_columns() { return {{"id", "lower", "upper", "size"}, {"alignment"}}; }
 
-std::vector<StaticBuffer> read_static_buffers(CsvTable& table) {
+StaticInstance read_static_instance(detail::CsvTable& table) {
   enum Column : std::size_t { id, lower, upper, size, alignment };
-  std::vector<StaticBuffer> buffers;
+  constexpr std::size_t most_bytes = 1ULL << 62U;
+  StaticInstance instance{{}, {}, table.header(), {}, table.separator()};
   std::unordered_map<std::string, std::size_t> lines;
   std::size_t total_size = 0;
   table.for_each_row([&] {
-    StaticBuffer buffer{std::string(parse_text(table[id])), table.number(lower), table.number(upper),
-                        table.number(size), std::max<std::size_t>(table.number_or(alignment, 1), 1)};
-    if (buffer.id.empty()) throw TraceError("id is empty");
-    if (const auto [earlier, is_new] = lines.emplace(buffer.id, table.line()); !is_new)
-      throw TraceError("the id " + detail::quote(buffer.id) + " is repeated from line " +
+    const std::string name(detail::parse_text(table[id]));
+    const PlanBuffer buffer{table.number(lower), table.number(upper), table.number(size),
+                            std::max<std::size_t>(table.number_or(alignment, 1), 1)};
+    if (name.empty()) throw TraceError("id is empty");
+    if (const auto [earlier, is_new] = lines.emplace(name, table.line()); !is_new)
+      throw TraceError("the id " + detail::quote(name) + " is repeated from line " +
                        std::to_string(earlier->second));
     if (buffer.upper < buffer.lower) {
-      throw TraceError("the lifetime of " + detail::quote(buffer.id) + " is reversed: lower is " +
+      throw TraceError("the lifetime of " + detail::quote(name) + " is reversed: lower is " +
                        std::to_string(buffer.lower) + " and upper is " + std::to_string(buffer.upper));
     }
-    if (detail::lower_case(buffer.id) == "total" && buffer.size == total_size && buffers.size() > 1)
+    if (detail::lower_case(name) == "total" && buffer.size == total_size && instance.buffers.size() > 1)
       throw TraceError("the row is the total of those above it, not a buffer; remove it");
+    if (buffer.size > most_bytes - total_size)
+      throw TraceError("with the size of " + detail::quote(name) + ", the sizes overflow 2^62 bytes in all");
     total_size += buffer.size;
-    buffers.push_back(std::move(buffer));
+    instance.buffers.push_back(buffer);
+    instance.ids.push_back(name);
+    instance.rows.emplace_back(table.fields()).resize(instance.header.size());
   });
-  return buffers;
+  return instance;
 }
 
-Trace trace_of(std::span<const StaticBuffer> buffers) {
+StaticInstance instance_of(const Trace& trace, std::size_t alignment) {
+  StaticInstance instance{{}, {}, {"id", "lower", "upper", "size", "alignment"}, {}};
+  for (const Lifetime& block : lifetimes_of(trace)) {
+    if (block.bytes == 0) continue;
+    const PlanBuffer& buffer = instance.buffers.emplace_back(
+        PlanBuffer{block.born, block.died, align_up(block.bytes, alignment),
+                   std::max(alignment, std::size_t{1} << block.alignment_log2)});
+    instance.ids.push_back(std::to_string(instance.ids.size()));
+    instance.rows.push_back({instance.ids.back(), std::to_string(buffer.lower), std::to_string(buffer.upper),
+                             std::to_string(buffer.size), std::to_string(buffer.alignment)});
+  }
+  return instance;
+}
+
+Trace trace_of(const StaticInstance& instance) {
+  const std::vector<PlanBuffer>& buffers = instance.buffers;
   std::vector<std::tuple<std::uint64_t, bool, std::size_t>> changes;
   for (std::size_t index = 0; index < buffers.size(); ++index) {
     if (buffers[index].lower == buffers[index].upper) continue;
@@ -48,13 +70,13 @@ Trace trace_of(std::span<const StaticBuffer> buffers) {
   std::sort(changes.begin(), changes.end());
   TraceBuilder builder;
   for (const auto& [time, is_birth, index] : changes) {
-    const StaticBuffer& buffer = buffers[index];
+    const PlanBuffer& buffer = buffers[index];
     // An allocator's alignments are powers of two.
     const std::size_t alignment = std::min(buffer.alignment & (~buffer.alignment + 1), 1_GiB);
     try {
       is_birth ? builder.allocate(index, buffer.size, 0, alignment) : builder.free(index);
     } catch (const TraceError& error) {
-      throw TraceError("buffer " + detail::quote(buffer.id) + ": " + error.what());
+      throw TraceError("buffer " + detail::quote(instance.ids[index]) + ": " + error.what());
     }
   }
   return std::move(builder).finish("static instance");

@@ -1,31 +1,35 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "bench/trace/csv_table.hpp"
+#include <berth/plan.hpp>
+
 #include "bench/trace/trace.hpp"
+#include "core/src/csv/table.hpp"
 
 namespace berth::bench {
 
-/// One row of a static instance: a buffer that lives in [lower, upper).
-struct StaticBuffer {
-  std::string id;
-  std::uint64_t lower = 0;
-  std::uint64_t upper = 0;
-  std::size_t size = 0;
-  std::size_t alignment = 1;
+/// Buffers with known lifetimes, and the table that they stand in.
+struct StaticInstance {
+  std::vector<PlanBuffer> buffers;
+  std::vector<std::string> ids;
+  std::vector<std::string> header;
+  std::vector<std::vector<std::string>> rows;  ///< As wide as the header.
+  char separator = ',';
 };
 
-[[nodiscard]] CsvColumns static_columns();
+[[nodiscard]] detail::CsvColumns static_columns();
 
-/// Reads a table of those columns. Throws `TraceError` for a repeated id or a reversed lifetime.
-[[nodiscard]] std::vector<StaticBuffer> read_static_buffers(CsvTable& table);
+/// Reads a table of those columns. Throws `TraceError` for a repeated id, a reversed lifetime, or sizes that
+/// overflow.
+[[nodiscard]] StaticInstance read_static_instance(detail::CsvTable& table);
 
-/// The buffers' births and deaths in order of time, deaths first. Throws `TraceError` if sizes overflow.
-[[nodiscard]] Trace trace_of(std::span<const StaticBuffer> buffers);
+/// The buffers' births and deaths in order of time, deaths first. Throws `TraceError` if too much is live.
+[[nodiscard]] Trace trace_of(const StaticInstance& instance);
+/// A buffer for each block, whose times count events. Sizes are rounded up to `alignment`, as an allocator's
+/// are.
+[[nodiscard]] StaticInstance instance_of(const Trace& trace, std::size_t alignment);
 
 }  // namespace berth::bench

@@ -4,26 +4,17 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "bench/trace/layout.hpp"
+#include "core/src/csv/input.hpp"
 
 namespace berth::bench {
 
-/// A file that cannot be read. The message names the cause and the line or offset.
-class TraceError : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
-
-/// A file that is in none of the known formats, as against one that is damaged.
-class NotATrace : public TraceError {
- public:
-  using TraceError::TraceError;
-};
+using TraceError = detail::InputError;
+using NotATrace = detail::UnknownFormat;
 
 /// In place of a device's number, for the files that record the CPU beside the accelerators.
 inline constexpr std::size_t cpu_device = ~std::size_t{0};

@@ -143,6 +143,14 @@ void AllocatorInterface::detach_stream(Stream stream) {
   store.order->detach(known);
 }
 
+void AllocatorInterface::mark_step() {
+  Store& store = engine_.store();
+  const std::lock_guard guard(store.lock);
+  store.device.require_usable();
+  if (store.recorder != nullptr) store.recorder->mark();
+  store.heap.policy().end_step();
+}
+
 Stats AllocatorInterface::stats() const {
   const std::lock_guard guard(engine_.store().lock);
   return detail::stats_of(engine_.store(), engine_.reporter().misuses());

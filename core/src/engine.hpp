@@ -73,8 +73,11 @@ class Engine final : public AllocatorInterface {
 
   void prefetch(Block& block);
   void hint(Block& block, Hint hint);
-  /// Makes them all resident at once, and returns a bare pin on each to keep it so. Empty if none can spill.
-  [[nodiscard]] std::vector<Pin> gather(std::span<Block* const> blocks, Stream stream);
+  [[nodiscard]] bool spills_blocks() const noexcept { return spiller_ != nullptr; }
+  /// It is asked again after each call of the pressure callback, which may have freed some of them.
+  using BlockList = std::function<std::vector<Block*>()>;
+  /// If it `spills_blocks`: makes them all resident at once, and returns a bare pin on each to keep it so.
+  [[nodiscard]] std::vector<Pin> gather(const BlockList& list, Stream stream);
 
   /// Keeps the engine alive as a bound block does, until `drop_bound_block`.
   void retain() noexcept;

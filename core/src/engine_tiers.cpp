@@ -1,5 +1,3 @@
-#include <array>
-
 #include "core/src/engine.hpp"
 
 namespace berth::detail {
@@ -7,9 +5,9 @@ namespace berth::detail {
 void Engine::attend(Block& block, Stream stream, Access access) {
   Residences& residences = *store_.residences;
   Residence& residence = residences.of(block);
-  residences.note_pin(residence);
+  residences.note_pin(block);
   // The caller's pin keeps it here afterwards, so the one that this adds is dropped.
-  if (block.has(Binding::spilled)) static_cast<void>(gather(std::array{&block}, stream));
+  if (block.has(Binding::spilled)) static_cast<void>(gather([&] { return std::vector{&block}; }, stream));
 
   const bool has_copy = residence.has_copy.load(std::memory_order_relaxed);
   if (has_copy ? access == Access::read : !residences.is_calm()) return;
@@ -19,21 +17,29 @@ void Engine::attend(Block& block, Stream stream, Access access) {
     residences.forget(block);
 }
 
-std::vector<Pin> Engine::gather(std::span<Block* const> blocks, Stream stream) {
+std::vector<Pin> Engine::gather(const BlockList& list, Stream stream) {
   std::vector<Pin> pins;
-  if (fetcher_ == nullptr) return pins;
-  pins.reserve(blocks.size());
+  const Transits::Pause pause(store_.transits);
   const KnownStream known = store_.resolve(stream);
-  Lock lock(store_.lock, std::defer_lock);
-  if (!fetcher_->fetch(lock, blocks, known)) {
-    const std::size_t bytes = fetcher_->room_needed_by(blocks);
-    if (store_.is_watched) tell_shortage(bytes);
-    lock.unlock();
-    throw_out_of_memory(bytes);
+  Pressure pressure{.stream = stream};
+  for (int idle_calls = 0;; ++pressure.earlier_calls) {
+    const std::vector<Block*> blocks = list();
+    pins.reserve(blocks.size());
+    Lock lock(store_.lock, std::defer_lock);
+    if (fetcher_->fetch(lock, blocks, known)) {
+      for (Block* const block : blocks) pins.push_back(HandleAccess::adopt(*block, nullptr));
+      tell_what_is_left();
+      return pins;
+    }
+    pressure.requested_bytes = fetcher_->room_needed_by(blocks);
+    const std::size_t live = store_.ledger.live_bytes;
+    if (idle_calls == Ladder::most_calls_that_free_nothing || !ladder_->ask_for_relief(lock, pressure)) {
+      if (store_.is_watched) tell_shortage(pressure.requested_bytes);
+      break;
+    }
+    if (store_.ledger.live_bytes >= live) ++idle_calls;
   }
-  for (Block* const block : blocks) pins.push_back(HandleAccess::adopt(*block, nullptr));
-  tell_what_is_left();
-  return pins;
+  throw_out_of_memory(pressure.requested_bytes);
 }
 
 void Engine::prefetch(Block& block) {

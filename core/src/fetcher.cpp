@@ -11,26 +11,27 @@ std::size_t Fetcher::room_needed_by(std::span<Block* const> blocks) const noexce
 }
 
 bool Fetcher::fetch(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream) {
-  const Transits::Pause pause(store_.transits);
-  Pressure pressure{room_needed_by(blocks), stream.stream};
-  for (; !fetch_patiently(lock, blocks, stream); ++pressure.earlier_calls) {
-    if (pressure.earlier_calls == Ladder::most_calls_that_free_nothing ||
-        !ladder_.ask_for_relief(lock, pressure))
-      return false;
-    lock.unlock();
-  }
-  return true;
-}
-
-bool Fetcher::fetch_patiently(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream) {
-  // While one group waits, those behind it cannot take the room. A lone block is pinned already, and so may
-  // belong to a thread that the group is waiting for.
-  std::unique_lock queue(store_.gathering, std::defer_lock);
-  if (blocks.size() > 1) queue.lock();
   const auto deadline = std::chrono::steady_clock::now() + patience_;
+  // While one group waits, those behind it cannot take the room. A thread that has pins goes past them, since
+  // it may be the one that they are waiting for.
+  std::unique_lock queue(store_.gathering, std::defer_lock);
+  if (blocks.size() > 1 && !queue.try_lock()) {
+    lock.lock();
+    const bool has_pins = count_pins({}).has_own;
+    lock.unlock();
+    if (!has_pins) queue.lock();
+  }
+  // Others' pins come and go unlocked, so one look that finds none does not show that none was in the way.
+  bool were_others_busy = true;
   for (Backoff backoff;; backoff.pause()) {
+    const std::uint64_t before = store_.residences->now();
     if (try_fetch(lock, blocks, stream)) return true;
-    if (std::chrono::steady_clock::now() >= deadline || !may_others_make_room(blocks)) return false;
+    const PinCensus census = count_pins(blocks);
+    const bool are_others_busy = census.has_others || store_.residences->now() != before;
+    if (!(are_others_busy || were_others_busy) || census.lasting_bytes > store_.limit() ||
+        std::chrono::steady_clock::now() >= deadline)
+      return false;
+    were_others_busy = are_others_busy;
     lock.unlock();
   }
 }
@@ -61,30 +62,30 @@ bool Fetcher::try_fetch(Lock& lock, std::span<Block* const> blocks, const KnownS
   }
   for (Block* const block : blocks) {
     block->state.fetch_add(1, std::memory_order_acquire);
-    if (block->has(Binding::tracked))
-      store_.residences->of(*block).last_pinner.store(std::this_thread::get_id(), std::memory_order_relaxed);
+    if (block->has(Binding::tracked)) store_.residences->note_pinner(*block);
   }
   return true;
 }
 
-bool Fetcher::may_others_make_room(std::span<Block* const> blocks) const {
+Fetcher::PinCensus Fetcher::count_pins(std::span<Block* const> wanted) const {
   const Residences& residences = *store_.residences;
-  std::size_t lasting_bytes = room_needed_by(blocks);
-  bool has_others_pins = false;
+  PinCensus census{.lasting_bytes = room_needed_by(wanted)};
   store_.heap.records()->for_each([&](const Block& block) {
     if (!block.is_live() || !block.is_placed()) return;
     const Residence* const residence = block.has(Binding::tracked) ? &residences.of(block) : nullptr;
-    const std::thread::id pinner = residence != nullptr ? residence->last_pinner.load() : std::thread::id();
+    const std::thread::id pinner = residence != nullptr ? residence->pinner.load() : std::thread::id();
     const bool is_pinned = block.kind == Block::Kind::bound && block.pins() != 0;
-    const bool is_others = is_pinned && pinner != std::this_thread::get_id() &&
-                           (pinner != std::thread::id() || residences.is_shared());
-    has_others_pins = has_others_pins || is_others;
-    const bool lasts = block.kind == Block::Kind::raw || (is_pinned && !is_others) ||
+    const bool is_unknown = pinner == std::thread::id();
+    const bool may_be_own = is_pinned && (is_unknown || pinner == std::this_thread::get_id());
+    const bool may_be_others = is_pinned && (is_unknown ? residences.is_shared() : !may_be_own);
+    census.has_own = census.has_own || may_be_own;
+    census.has_others = census.has_others || may_be_others;
+    const bool lasts = block.kind == Block::Kind::raw || (is_pinned && !may_be_others) ||
                        (residence != nullptr && residence->is_kept);
-    if (lasts && std::find(blocks.begin(), blocks.end(), &block) == blocks.end())
-      lasting_bytes += block.placement.size;
+    if (lasts && std::find(wanted.begin(), wanted.end(), &block) == wanted.end())
+      census.lasting_bytes += block.placement.size;
   });
-  return has_others_pins && lasting_bytes <= store_.limit();
+  return census;
 }
 
 bool Fetcher::restore(Lock& lock, Block& block, const KnownStream& stream) {

@@ -17,7 +17,7 @@ class Fetcher {
       : store_(store), ladder_(ladder), patience_(patience) {}
 
   /// Makes all of them resident at once, and adds one to each one's count of pins. They must differ, and be
-  /// held by the caller. It takes `lock`, and returns false if there is no room.
+  /// held by the caller. It takes `lock`, and returns false if there is no room, even after waiting.
   [[nodiscard]] bool fetch(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream);
   /// One try for one spilled block. The caller holds `Store::rebalancing` and the lock.
   [[nodiscard]] bool restore(Lock& lock, Block& block, const KnownStream& stream);
@@ -25,9 +25,14 @@ class Fetcher {
   [[nodiscard]] std::size_t room_needed_by(std::span<Block* const> blocks) const noexcept;
 
  private:
-  [[nodiscard]] bool fetch_patiently(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream);
+  struct PinCensus {
+    bool has_own = false;
+    bool has_others = false;
+    std::size_t lasting_bytes = 0;  ///< That no other thread's unpinning will free.
+  };
+
   [[nodiscard]] bool try_fetch(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream);
-  [[nodiscard]] bool may_others_make_room(std::span<Block* const> blocks) const;
+  [[nodiscard]] PinCensus count_pins(std::span<Block* const> wanted) const;
   void copy_in(Lock& lock, Block& block, const KnownStream& stream);
 
   Store& store_;

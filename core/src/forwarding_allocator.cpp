@@ -26,6 +26,13 @@ std::size_t ForwardingAllocator::do_deallocate(void* pointer) noexcept {
 
 bool ForwardingAllocator::do_resize(void* /*pointer*/, std::size_t /*bytes*/) { return false; }
 
+bool ForwardingAllocator::has_bytes(const void* pointer) const noexcept {
+  const detail::Store& store = detail::HandleAccess::engine(*this).store();
+  const std::lock_guard guard(store.lock);
+  const detail::Block* const block = store.heap.find(pointer);
+  return block != nullptr && block->is_placed();
+}
+
 bool ForwardingAllocator::resize_upstream(void* pointer, std::size_t bytes) {
   return upstream_->do_resize(pointer, bytes);
 }

@@ -26,16 +26,16 @@ AllocatorInterface& allocator_of(const Block& block) noexcept {
   return block.wrapper != nullptr ? *block.wrapper : *block.engine;
 }
 
-void require_unpinned(const Block& block, std::uint64_t word) {
-  if ((word & Binding::pin_mask) == 0) return;
+void require_unpinned(const Block& block, std::uint64_t word, std::size_t own_pins = 0) {
+  if ((word & Binding::pin_mask) == own_pins) return;
   block.engine->reporter().throw_misuse(ErrorCode::block_pinned, "a block cannot migrate while it has a pin");
 }
 
 /// From here on no reference can pin the block, and so none can write what would be left behind.
-void mark_leaving(Block& block) {
+void mark_leaving(Block& block, std::size_t own_pins) {
   std::uint64_t word = block.state.load(std::memory_order_relaxed);
   do {
-    require_unpinned(block, word);
+    require_unpinned(block, word, own_pins);
   } while (!block.state.compare_exchange_weak(word, word | Binding::leaving, std::memory_order_acquire));
 }
 
@@ -93,8 +93,12 @@ void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
       to.addressable || block->alignment() > from.alignment ? block->alignment() : 0;
   Handle arrival = allocator.make_handle(size(), {.alignment = alignment, .stream = stream});
 
+  // Bringing it back may call observers and the pressure callback, whose pins would wait for good once it is
+  // leaving.
+  std::vector<Pin> holds;
+  if (block->engine->spills_blocks()) holds = block->engine->gather([&] { return std::vector{block}; }, {});
   const detail::ForkDelay delay;
-  mark_leaving(*block);
+  mark_leaving(*block, holds.size());
   try {
     if (from.holds_bytes) {
       detail::copy_elements({.binding = arrival.binding_, .bytes = size(), .stream = stream},
@@ -106,6 +110,7 @@ void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
     block->state.fetch_and(~Binding::leaving, std::memory_order_release);
     throw;
   }
+  holds.clear();
   *this = std::move(arrival);
 }
 

@@ -113,7 +113,9 @@ Stats stats_of(const Store& store, std::uint64_t misuses) {
           .remapped_bytes = store.segments.remapped_bytes(),
           .spilled_bytes = store.ledger.spilled_bytes,
           .restored_bytes = store.ledger.restored_bytes,
-          .nonresident_bytes = store.residences != nullptr ? store.residences->nonresident_bytes : 0};
+          .nonresident_bytes = store.residences != nullptr ? store.residences->nonresident_bytes : 0,
+          .planned_allocations = store.heap.policy().plan_counts().planned,
+          .unplanned_allocations = store.heap.policy().plan_counts().unplanned};
 }
 
 std::vector<SegmentSnapshot> segments_of(const Store& store) {

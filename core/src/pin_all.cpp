@@ -8,23 +8,28 @@ namespace berth {
 
 std::vector<Pin> pin_all(const std::vector<PinRequest>& requests, std::optional<Stream> stream) {
   using detail::Block;
-  std::vector<Block*> blocks;
+  std::vector<detail::Engine*> engines;
   for (const PinRequest& request : requests) {
-    if (Block* const block = detail::HandleAccess::block(*request.handle)) blocks.push_back(block);
+    const Block* const block = detail::HandleAccess::block(*request.handle);
+    if (block != nullptr && block->engine->spills_blocks()) engines.push_back(block->engine);
   }
   // Every thread meets allocators in the same order, so none waits for another that waits for it.
-  std::sort(blocks.begin(), blocks.end(), [](const Block* one, const Block* other) {
-    return one->engine != other->engine ? std::less()(one->engine, other->engine) : one->id < other->id;
-  });
-  blocks.erase(std::unique(blocks.begin(), blocks.end()), blocks.end());
+  std::sort(engines.begin(), engines.end(), std::less());
+  engines.erase(std::unique(engines.begin(), engines.end()), engines.end());
 
   std::vector<std::vector<Pin>> holds;
-  for (auto first = blocks.begin(); first != blocks.end();) {
-    detail::Engine& engine = *(*first)->engine;
-    const auto last =
-        std::find_if(first, blocks.end(), [&](const Block* block) { return block->engine != &engine; });
-    holds.push_back(engine.gather({first, last}, stream.value_or(Stream())));
-    first = last;
+  for (detail::Engine* const engine : engines) {
+    const auto its_blocks = [&] {
+      std::vector<Block*> blocks;
+      for (const PinRequest& request : requests) {
+        Block* const block = detail::HandleAccess::block(*request.handle);
+        if (block != nullptr && block->engine == engine &&
+            std::find(blocks.begin(), blocks.end(), block) == blocks.end())
+          blocks.push_back(block);
+      }
+      return blocks;
+    };
+    holds.push_back(engine->gather(its_blocks, stream.value_or(Stream())));
   }
   std::vector<Pin> pins;
   pins.reserve(requests.size());

@@ -80,6 +80,10 @@ std::optional<std::size_t> PlacementGuard::largest_free(const BlockView& blocks)
   return ask([&] { return policy_->largest_free(blocks); });
 }
 
+void PlacementGuard::end_step() {
+  ask([&] { policy_->end_step(); });
+}
+
 void PlacementGuard::verify(std::span<const Placement> held) const {
   if (held.size() != sizes_.size()) refuse("and the core disagree on the number of blocks");
   ask([&] { policy_->verify(held); });

@@ -27,6 +27,8 @@ class PlacementGuard final : public Policy, private SegmentSource {
   void trim(std::size_t bytes) override;
   [[nodiscard]] std::optional<Placement> resize(const Placement& placement, std::size_t size) override;
   [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const override;
+  void end_step() override;
+  [[nodiscard]] PlanCounts plan_counts() const noexcept override { return policy_->plan_counts(); }
   void verify(std::span<const Placement> held) const override;
   [[nodiscard]] MovePlan plan_compaction(const BlockView& blocks) override;
   [[nodiscard]] MovePlan plan_hole(const Request& request, const BlockView& blocks) override;

@@ -42,6 +42,7 @@ class Recorder {
     add({"rebalance", {}, max_bytes, stream});
   }
   void trim(std::size_t keep_bytes) noexcept { add({"trim", {}, keep_bytes}); }
+  void mark() noexcept { add({"mark"}); }
   void flush() noexcept { add({"flush"}); }
 
   /// The child starts a file of its own with its first row, so one that only runs a program leaves none.

@@ -20,7 +20,7 @@ Residence& Residences::track(Block& block) {
   records_.reserve(std::size_t{block.id} + 1);
   Residence& residence = of(block);
   residence.history.start(block.generation.load(relaxed) + uses_.load(relaxed));
-  residence.last_pinner.store({}, relaxed);
+  residence.pinner.store({}, relaxed);
   residence.outlook.store(Residence::Outlook::usual, relaxed);
   residence.is_kept = false;
   block.state.fetch_or(Binding::tracked, std::memory_order_release);
@@ -48,13 +48,19 @@ bool Residences::drop_copies_of_resident_blocks() const noexcept {
   return has_dropped;
 }
 
-void Residences::note_pin(Residence& residence) noexcept {
+void Residences::note_pin(const Block& block) noexcept {
+  Residence& residence = of(block);
   // No atomic add: a lost tick does no harm, and this is on every pin's path.
   uses_.store(uses_.load(relaxed) + 1, relaxed);
   residence.history.note_use(now());
   residence.outlook.store(Residence::Outlook::usual, relaxed);
+  note_pinner(block);
+}
+
+void Residences::note_pinner(const Block& block) noexcept {
   const std::thread::id self = std::this_thread::get_id();
-  residence.last_pinner.store(self, relaxed);
+  std::atomic<std::thread::id>& pinner = of(block).pinner;
+  pinner.store(block.pins() == 1 || pinner.load(relaxed) == self ? self : std::thread::id(), relaxed);
   std::thread::id first = first_pinner_.load(relaxed);
   if (first == self || is_shared()) return;
   if (first != std::thread::id() || !first_pinner_.compare_exchange_strong(first, self, relaxed))

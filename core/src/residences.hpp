@@ -21,7 +21,7 @@ struct Residence {
   explicit Residence(BlockId /*index*/) noexcept {}
 
   UseHistory history;
-  std::atomic<std::thread::id> last_pinner{};
+  std::atomic<std::thread::id> pinner{};         ///< None if it is not known, or there are several.
   std::atomic<Outlook> outlook{Outlook::usual};  ///< Until its next pin.
   std::atomic<bool> has_copy{false};
   bool is_kept = false;      ///< By a hint.
@@ -53,11 +53,12 @@ class Residences {
   /// Makes room in the tiers, at the cost of writing those blocks again. Returns whether there were any.
   bool drop_copies_of_resident_blocks() const noexcept;
 
-  /// Time passes with each binding, and each pin on a tracked block. These four need no lock.
+  /// Time passes with each binding, and each pin on a tracked block. These five need no lock.
   [[nodiscard]] std::uint64_t now() const noexcept {
     return bindings_.load(std::memory_order_relaxed) + uses_.load(std::memory_order_relaxed);
   }
-  void note_pin(Residence& residence) noexcept;
+  void note_pin(const Block& block) noexcept;
+  void note_pinner(const Block& block) noexcept;
   /// Whether more than one thread has been seen to pin.
   [[nodiscard]] bool is_shared() const noexcept { return is_shared_.load(std::memory_order_relaxed); }
   /// Whether it is so long since room was short that tracking is no longer worth its time.

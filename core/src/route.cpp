@@ -26,6 +26,16 @@ void drain(const HeldOperand& end) noexcept {
   }
 }
 
+/// Where blocks spill, a pin on one end could split the room that the other needs to come back.
+std::vector<Pin> gather_ends(const Operand& to, const Operand& from, Stream stream) {
+  auto* const target = static_cast<Block*>(to.binding);
+  auto* const source = static_cast<Block*>(from.binding);
+  if (target == nullptr || source == nullptr || target == source || target->engine != source->engine ||
+      !target->engine->spills_blocks())
+    return {};
+  return target->engine->gather([&] { return std::vector{target, source}; }, stream);
+}
+
 }  // namespace
 
 Route::Route(const Operand& to, const Operand& from, std::size_t count, const Conversion& conversion,
@@ -33,6 +43,7 @@ Route::Route(const Operand& to, const Operand& from, std::size_t count, const Co
     : count_(count),
       conversion_(conversion),
       roles_(assign_roles(to, from, stream)),
+      gathered_(gather_ends(to, from, roles_.runners_stream.value_or(Stream()))),
       to_(to, roles_.runs_at_source ? roles_.others_stream : roles_.runners_stream),
       from_(from, roles_.runs_at_source ? roles_.runners_stream : roles_.others_stream, Access::read) {}
 

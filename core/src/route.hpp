@@ -61,6 +61,7 @@ class Route {
   std::size_t count_;
   Conversion conversion_;
   Roles roles_;
+  std::vector<Pin> gathered_;
   HeldOperand to_;
   HeldOperand from_;
 };

@@ -78,7 +78,9 @@ std::string stats_json(const Stats& stats) {
                       {"remapped_bytes", std::to_string(stats.remapped_bytes)},
                       {"spilled_bytes", std::to_string(stats.spilled_bytes)},
                       {"restored_bytes", std::to_string(stats.restored_bytes)},
-                      {"nonresident_bytes", std::to_string(stats.nonresident_bytes)}});
+                      {"nonresident_bytes", std::to_string(stats.nonresident_bytes)},
+                      {"planned_allocations", std::to_string(stats.planned_allocations)},
+                      {"unplanned_allocations", std::to_string(stats.unplanned_allocations)}});
 }
 
 }  // namespace

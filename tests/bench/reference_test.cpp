@@ -2,9 +2,11 @@
 #include <filesystem>
 
 #include "bench/baselines/baselines.hpp"
+#include "bench/plan/planning.hpp"
 #include "bench/replay/fit.hpp"
 #include "bench/replay/replay.hpp"
-#include "bench/trace/csv_table.hpp"
+#include "bench/trace/input_file.hpp"
+#include "core/src/csv/table.hpp"
 #include "tests/bench/reading.hpp"
 #include "tests/support/test_device.hpp"
 
@@ -42,8 +44,8 @@ class ReferenceTraces : public ::testing::Test {
     bench::add_baselines(registry);
 
     bench::InputFile input(folder + "/reference.csv", {});
-    bench::CsvTable table(input, {{{"file", "allocations", "peak_live_bytes", "recorded_peak_reserved_bytes",
-                                    "torch_reserved_bytes", "torch_fit"}}});
+    detail::CsvTable table(input, {{{"file", "allocations", "peak_live_bytes", "recorded_peak_reserved_bytes",
+                                     "torch_reserved_bytes", "torch_fit"}}});
     table.for_each_row([&] {
       const auto cell = [&](std::size_t column) { return std::string(table[column]); };
       if (cell(1).empty()) {
@@ -177,6 +179,37 @@ TEST_F(ReferenceTraces, PagedKeepsEveryByteOfTheRecordedOnesAtItsLeastCapacity) 
     const bench::ReplayResult result =
         replay(reference.trace, setup.with_capacity(least), {.raw = true, .verify = true});
     EXPECT_EQ(result.verified_bytes, reference.trace.allocated_bytes) << reference.file;
+  }
+}
+
+TEST_F(ReferenceTraces, TheSolverFitsEachOfMiniMallocsInstances) {
+  for (const std::string letter : {"A", "C", "E", "G", "I", "K"}) {
+    const bench::PlanInput input =
+        bench::read_plan_input(folder + "/static/minimalloc_" + letter + ".1048576.csv", {}, {});
+    EXPECT_LE(make_plan(input.instance.buffers, {1_MiB, std::chrono::hours(1)}).capacity_bytes, 1_MiB)
+        << letter;
+  }
+}
+
+TEST_F(ReferenceTraces, PlannedLearnsFixedShapesAndCostsLittleOnOthers) {
+  for (const Reference& reference : references) {
+    if (!reference.file.starts_with("recorded/")) continue;
+    const auto memory = make_allocator("sim", "planned:marks=off");
+    std::size_t steps = 0;
+    Stats warm;
+    const auto note_third_step = [&](std::size_t event) {
+      const bool is_mark = event != unlimited && reference.trace.events[event].op == bench::Event::Op::mark;
+      if (is_mark && ++steps == 3) warm = memory->stats();
+    };
+    const Stats end = replay(reference.trace, *memory, {.raw = true, .before_event = note_third_step}).stats;
+    if (reference.file.starts_with("recorded/resnet")) {
+      EXPECT_LE(99 * (end.unplanned_allocations - warm.unplanned_allocations),
+                end.planned_allocations - warm.planned_allocations)
+          << reference.file;
+    } else {
+      const Stats pooled = replay(reference.trace, *make_allocator("sim", "caching"), {.raw = true}).stats;
+      EXPECT_LE(end.peak_reserved_bytes, pooled.peak_reserved_bytes * 11 / 10) << reference.file;
+    }
   }
 }
 

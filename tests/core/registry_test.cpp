@@ -31,7 +31,7 @@ TEST_F(RegistryTest, OneNameResolvesToAFactoryForEachBackend) {
   EXPECT_EQ(script.blocks.size(), 1U);
   EXPECT_EQ(on_sim.blocks.size(), 1U);
   EXPECT_THAT(detail::names_of(registry.policies(*make_backend("sim"))),
-              ElementsAre("direct", "caching", "arena", "compacting", "paged", "tiered", "mine"));
+              ElementsAre("direct", "caching", "arena", "compacting", "paged", "tiered", "planned", "mine"));
 }
 
 TEST_F(RegistryTest, ARegisteredPolicyCanBeAddedAgainUnderAnotherName) {
@@ -55,8 +55,9 @@ TEST_F(RegistryTest, APolicyThatCannotWorkListsThoseThatCan) {
        {std::pair("mapping", "needs a backend that can"), std::pair("simulated", "is for backend 'sim'")}) {
     const Failure failure = failure_of([&] { return make("host", unusable.first); });
     EXPECT_EQ(failure.code, ErrorCode::unsupported);
-    EXPECT_THAT(failure.message, AllOf(HasSubstr(unusable.second),
-                                       HasSubstr("direct, caching, arena, compacting, paged, tiered.")));
+    EXPECT_THAT(failure.message,
+                AllOf(HasSubstr(unusable.second),
+                      HasSubstr("direct, caching, arena, compacting, paged, tiered, planned.")));
   }
 }
 
@@ -82,7 +83,7 @@ TEST_F(RegistryTest, BadEntriesAreRefused) {
   EXPECT_EQ(code_of([&] { registry.add_policy(policy); }), ErrorCode::name_taken);
   policy.options = {{.name = "page", .type = OptionType::size, .default_value = "large"}};
   EXPECT_EQ(code_of([&] { registry.add_policy(policy); }), ErrorCode::invalid_spec);
-  EXPECT_EQ(registry.policies(*make_backend("host")).size(), 6U);
+  EXPECT_EQ(registry.policies(*make_backend("host")).size(), 7U);
 }
 
 TEST_F(RegistryTest, ACapacityIsCheckedAndAskedFor) {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdint>
 #include <cstdlib>
 #include <iostream>
@@ -13,6 +14,7 @@
 
 #include "bench/replay/replay.hpp"
 #include "bench/trace/read_trace.hpp"
+#include "core/src/assembly.hpp"
 #include "core/src/text.hpp"
 
 // What must hold for any input. Any exception but the one that is promised ends the program too.
@@ -31,15 +33,31 @@ inline void require_printable(const std::string& text) { require(detail::printab
   return {data, data + size};
 }
 
+/// A file is refused as a plan, or else the core's own check finds no fault in the places that it gives.
+inline void follow_as_plan(const std::string& path) {
+  const std::shared_ptr<Backend> backend = make_backend("sim");
+  std::shared_ptr<AllocatorInterface> memory;
+  try {
+    const Registry& registry = default_registry();
+    memory = detail::assemble(registry, backend, registry.policy(*backend, "planned"), {"planned", {{"plan", path}}}, false);
+  } catch (const Error& error) {
+    return require_printable(error.what());
+  }
+  std::array<Handle, 3> live;
+  for (std::size_t i = 0; i < 12; ++i) live.at(i % 3) = memory->make_handle(256 * (1 + i % 4));
+}
+
 /// A file is refused with a message, or gives a trace that replays with the peak that the reader found.
 inline void read_and_replay(const std::string& contents) {
   static const int file = memfd_create("trace", 0);
   require(
       ftruncate(file, 0) == 0 && pwrite(file, contents.data(), contents.size(), 0) == std::ssize(contents),
       "the input could not be written");
+  const std::string path = "/proc/self/fd/" + std::to_string(file);
+  follow_as_plan(path);
   bench::Trace trace;
   try {
-    trace = bench::read_trace("/proc/self/fd/" + std::to_string(file));
+    trace = bench::read_trace(path);
   } catch (const bench::TraceError& error) {
     return require_printable(error.what());
   }

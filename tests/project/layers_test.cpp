@@ -24,7 +24,7 @@ std::vector<std::string> includes_of(const fs::path& file) {
 std::string layer_of(const std::string& include) {
   if (include.find('/') == std::string::npos) return "";
   if (include.starts_with('"')) return include.substr(1, include.find('/') - 1);
-  for (const std::string folder : {"core", "backends", "api/c", "api/check", "api/cpp"}) {
+  for (const std::string folder : {"core", "backends", "policies", "api/c", "api/check", "api/cpp"}) {
     if (fs::exists(fs::path(BERTH_SOURCE_DIR) / folder / "include" / include.substr(1)))
       return folder.substr(0, folder.find('/'));
   }

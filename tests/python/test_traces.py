@@ -44,6 +44,23 @@ def test_inspect_explains_a_failure_in_a_capacity(trace):
     assert "paged" in failure["gets_through"]
 
 
+def test_a_plan_from_a_trace_serves_it_at_its_peak(trace, tmp_path):
+    plan = berth.plan(trace, output=tmp_path / "plan.csv")
+    assert plan["capacity_bytes"] == command("plan", trace)["capacity_bytes"]
+    result = berth.replay(trace, f"planned:plan={tmp_path / 'plan.csv'}", raw=True)
+    assert (result["peak_reserved_bytes"], result["unplanned_allocations"]) == (plan["capacity_bytes"], 0)
+
+
+def test_a_plan_for_buffers_gives_offsets_or_says_that_none_fit():
+    buffers = [(0, 2, 10), (1, 3, 4, 8)]
+    assert berth.plan(buffers)["offsets"] == [4, 0]
+    assert berth.plan(buffers, capacity=14, alignment=8)["outcome"] == "cannot_fit"
+    with pytest.raises(berth.Error, match="reversed"):
+        berth.plan([(2, 1, 8)])
+    with pytest.raises(ValueError, match="lower, upper, size"):
+        berth.plan([(0, 1, -8)])
+
+
 def test_a_bad_file_is_named(tmp_path):
     with pytest.raises(berth.TraceError, match=r"missing\.csv"):
         berth.inspect(tmp_path / "missing.csv")

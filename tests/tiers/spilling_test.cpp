@@ -1,3 +1,4 @@
+#include <cstring>
 #include <future>
 #include <thread>
 
@@ -213,6 +214,7 @@ TEST_F(Tiered, AWrapperAndAnObserverSeeASpilledBlockGo) {
   struct Counter final : ForwardingAllocator, Observer {
     using ForwardingAllocator::ForwardingAllocator;
     std::size_t do_deallocate(void* pointer) noexcept override {
+      if (has_bytes(pointer)) std::memset(pointer, 0, size_of(pointer));
       const std::size_t bytes = ForwardingAllocator::do_deallocate(pointer);
       freed_bytes += bytes;
       return bytes;
@@ -229,6 +231,61 @@ TEST_F(Tiered, AWrapperAndAnObserverSeeASpilledBlockGo) {
   EXPECT_EQ(counter->freed_bytes, 6 * tier_block);
   EXPECT_EQ(counter->departures, 2);
   EXPECT_EQ(memory->stats().nonresident_bytes + memory->snapshot().tiers[0].held_bytes, 0U);
+}
+
+TEST_F(Tiered, ACopyBringsBothEndsInAsOneStep) {
+  const Handle large = filled_handle(*memory, 3 * tier_block, 9);
+  memory->rebalance({.free_bytes = unlimited});
+  const std::vector<Handle> row = row_of_handles(*memory, 4, tier_block);
+  copy<char, char>(row[1], large, tier_block);
+  EXPECT_TRUE(holds(*memory, row[1], 9));
+}
+
+TEST_F(Tiered, ThePressureCallbackMayFreeManyBlocksAndOneThatIsBeingPinned) {
+  std::vector<Handle> row = filled_handles(*memory, 5);
+  memory->set_pressure_callback([&](const Pressure& /*pressure*/) { return !!std::exchange(row[4], {}); });
+  EXPECT_FALSE(pin_all({row.begin(), row.end()}).at(4));
+
+  std::vector<void*> raw;
+  memory->set_pressure_callback(nullptr);
+  while (void* const block = memory->try_allocate(2_KiB)) raw.push_back(block);
+  std::sort(raw.begin(), raw.end());
+  memory->set_pressure_callback([&](const Pressure& /*pressure*/) {
+    memory->deallocate(raw.back());
+    raw.pop_back();
+    return true;
+  });
+  EXPECT_TRUE(holds(*memory, row[0], 0));
+  for (void* const block : raw) memory->deallocate(block);
+}
+
+TEST_F(Tiered, AnObserverMayPinABlockThatComesBackToMigrate) {
+  struct Pinner final : Observer {
+    void on_move(const BlockEvent& /*event*/) override { pins += reference.pin() ? 1 : 0; }
+    HandleReference reference;
+    int pins = 0;
+  };
+  Handle handle = filled_handle(*memory, tier_block, 1);
+  memory->rebalance({.free_bytes = unlimited});
+  const auto pinner = std::make_shared<Pinner>();
+  pinner->reference = handle;
+  memory->add_observer(pinner);
+  const auto other = make_allocator("host", "caching");
+  handle.migrate(*other);
+  EXPECT_EQ(pinner->pins, 1);
+  EXPECT_TRUE(holds(*other, handle, 1));
+}
+
+TEST_F(Tiered, AThreadThatHasPinsGoesPastAGroupThatWaitsForThem) {
+  const std::vector<Handle> row = filled_handles(*memory, 6);
+  std::vector<Pin> mine = pin_all({row[0], row[1], row[2]});
+  std::future<std::size_t> theirs = std::async(std::launch::async, [&] {
+    return pin_all({row[3], row[4], row[5]}).size();
+  });
+  EXPECT_EQ(theirs.wait_for(std::chrono::milliseconds(20)), std::future_status::timeout);
+  EXPECT_EQ(pin_all({row[0], row[1]}).size(), 2U);
+  mine.clear();
+  EXPECT_EQ(theirs.get(), 3U);
 }
 
 TEST_F(Tiered, ACopyOnlyReadsItsSource) {

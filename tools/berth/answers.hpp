@@ -6,6 +6,7 @@
 
 #include "bench/explain/diagnosis.hpp"
 #include "bench/explain/json.hpp"
+#include "bench/trace/output_file.hpp"
 #include "tools/berth/commands.hpp"
 #include "tools/berth/table.hpp"
 
@@ -44,6 +45,15 @@ class Answers {
   std::vector<File> files_;
   bench::Json answers_ = bench::Json::array();
   bench::Json unreadable_ = bench::Json::array();
+};
+
+class StreamOutput final : public bench::Output {
+ public:
+  explicit StreamOutput(std::ostream& out) noexcept : out_(out) {}
+  void write(std::string_view bytes) override { out_ << bytes; }
+
+ private:
+  std::ostream& out_;
 };
 
 /// Throws `Error` with `invalid_argument` if writing to `output` would replace the file `input`.

@@ -58,6 +58,8 @@ class Parser {
     add_device(converting);
     add_output_options(converting);
 
+    add_plan_options(
+        add("plan", plan, "Solve offsets ahead of time, for an arena at the peak of live bytes"));
     add_generate_options(add("generate", generate, "Write a synthetic trace"));
     add_check_options(
         add("check", check_policy, "Test a policy against the rules that every policy must keep"));
@@ -141,6 +143,32 @@ class Parser {
     add_number(parser, "--steps", arguments_.steps, "How many steps (default: the workload's own)");
     add_size(parser, "--size", arguments_.size, "About the peak of live bytes (default: 8GiB)");
     add_output_options(parser);
+  }
+
+  void add_plan_options(CLI::App& parser) {
+    add_single(parser, "INPUT", arguments_.traces, "A static instance, or any trace; - is standard input")
+        ->required()
+        ->type_name("FILE");
+    add_device(parser);
+    parser
+        .add_option("-o,--output", arguments_.output,
+                    "Where to write the offsets, as CSV (default: standard output)")
+        ->type_name("FILE");
+    parser.add_option("--header", arguments_.header, "Also write them as a C header")->type_name("FILE");
+    add_size(parser, "--capacity", arguments_.capacity, "Stop at the first plan within this");
+    add_size(parser, "--alignment", arguments_.alignment,
+             "The least of any buffer (default: 1; for a trace 256, or as recorded)");
+    const auto read = [this](const std::string& text) {
+      double seconds = -1;
+      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), seconds);
+      if (status != std::errc() || end != text.data() + text.size() || !(seconds >= 0))
+        throw CLI::ValidationError("--time-limit", quote(text) + " is not a number of seconds");
+      arguments_.time_limit = seconds;
+    };
+    parser
+        .add_option_function<std::string>("--time-limit", read,
+                                          "How long to search (default: 10, and 60 with --capacity)")
+        ->type_name("SECONDS");
   }
 
   void add_check_options(CLI::App& parser) {

@@ -35,6 +35,9 @@ struct Arguments {
   std::uint64_t seed = 1;
   std::optional<std::size_t> steps;
   std::optional<std::size_t> size;
+  std::optional<std::size_t> alignment;
+  std::optional<double> time_limit;
+  std::string header;
   std::string workload;
   std::string output = "-";
   std::string format;
@@ -66,6 +69,7 @@ ExitStatus fit(const Context& context);
 ExitStatus compare(const Context& context);
 ExitStatus convert(const Context& context);
 ExitStatus generate(const Context& context);
+ExitStatus plan(const Context& context);
 ExitStatus check_policy(const Context& context);
 
 }  // namespace berth::cli

@@ -47,6 +47,10 @@ void add_run(Table& table, const Trace& trace, const bench::ReplayResult& result
   }
   for (const TierSnapshot& tier : result.tiers)
     table.add({"peak in " + detail::printable(tier.name), format_size(tier.peak_bytes)});
+  if (const std::uint64_t all = result.stats.planned_allocations + result.stats.unplanned_allocations;
+      all != 0)
+    table.add({"from the plan",
+               format_count(result.stats.planned_allocations) + " of " + format_count(all) + " allocations"});
   if (verify) table.add({"verified", format_size(result.verified_bytes)});
   table.add({"backend calls", format_count(result.stats.backend_calls)});
   table.add({"time per event", bench::format_decimal(result.ns_per_event, 1) + " ns"});

@@ -12,15 +12,6 @@
 namespace berth::cli {
 namespace {
 
-class StreamOutput final : public bench::Output {
- public:
-  explicit StreamOutput(std::ostream& out) noexcept : out_(out) {}
-  void write(std::string_view bytes) override { out_ << bytes; }
-
- private:
-  std::ostream& out_;
-};
-
 bool wants_snapshot(const Arguments& arguments) {
   if (!arguments.format.empty()) return arguments.format == "snapshot";
   std::string name = detail::lower_case(arguments.output);

@@ -24,7 +24,7 @@ from berth._native import (
 )
 from berth._pins import pin_all
 from berth._policy import Policy, register_policy
-from berth._traces import compare, fit, inspect, replay
+from berth._traces import compare, fit, inspect, plan, replay
 
 __version__ = _native.version
 
@@ -52,6 +52,7 @@ __all__ = [
     "numpy",
     "parse_size",
     "pin_all",
+    "plan",
     "register_policy",
     "replay",
     "torch",

@@ -1,8 +1,10 @@
 """The `berth` command's work on traces. Each result has the keys of that command's `--json`."""
 
 import json
+import math
+import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal
 
 from berth import _native
@@ -53,6 +55,42 @@ def compare(
     """These policies, or all, side by side in `policies`; and which to use in `advice`."""
     specs = [policies] if isinstance(policies, str) else list(policies)
     return _parse(_native.compare(os.fspath(trace), _device(device), backend, specs, _size(capacity), raw))
+
+
+def plan(
+    source: Path | Iterable[Sequence[int]],
+    *,
+    capacity: int | str | None = None,
+    time_limit: float | None = None,
+    alignment: int | None = None,
+    output: Path | None = None,
+    device: Device = None,
+) -> dict[str, Any]:
+    """Solves `offsets` for a file, or for buffers as (lower, upper, size) or (lower, upper, size, alignment).
+
+    `output` writes a file's plan, for the policy `planned:plan=FILE`.
+    """
+    if not isinstance(source, str | os.PathLike):
+        if output is not None:
+            raise ValueError(
+                "output needs a file as the source; for buffers, use the offsets that are returned"
+            )
+        buffers = [_buffer(row, alignment or 1) for row in source]
+        return _parse(_native.plan_buffers(buffers, _size(capacity), time_limit))
+    target = "" if output is None else os.fspath(output)
+    if os.path.exists(target) and os.path.samefile(source, target):
+        raise ValueError("output is the source too; write to another file")
+    return _parse(
+        _native.plan_file(os.fspath(source), _device(device), alignment, _size(capacity), time_limit, target)
+    )
+
+
+def _buffer(row: Sequence[int], least_alignment: int) -> tuple[int, int, int, int]:
+    values = [operator.index(value) for value in row]
+    if len(values) not in (3, 4) or not all(0 <= value < 2**64 for value in values):
+        raise ValueError(f"{row!r} is not (lower, upper, size[, alignment]), each from 0 to 2**64 - 1")
+    lower, upper, size, alignment = [*values, 1][:4]
+    return lower, upper, size, math.lcm(alignment, least_alignment)
 
 
 def _device(device: Device) -> int | None:

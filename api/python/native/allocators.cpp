@@ -22,6 +22,8 @@ void bind_figures(nb::module_& module) {
       .def_ro("spilled_bytes", &Stats::spilled_bytes)
       .def_ro("restored_bytes", &Stats::restored_bytes)
       .def_ro("nonresident_bytes", &Stats::nonresident_bytes)
+      .def_ro("planned_allocations", &Stats::planned_allocations)
+      .def_ro("unplanned_allocations", &Stats::unplanned_allocations)
       .def_ro("backend_calls", &Stats::backend_calls)
       .def_ro("misuses", &Stats::misuses)
       .def(
@@ -159,6 +161,9 @@ void bind_allocators(nb::module_& module) {
           Short(), "The free bytes under the capacity, or None if there is no limit.")
       .def(
           "stats", [](Self self) { return self->stats(); }, Short())
+      .def(
+          "mark_step", [](Self self) { self->mark_step(); }, Short(),
+          "Says that a step of a repeating workload has ended.")
       .def(
           "reset_peaks", [](Self self) { self->reset_peaks(); }, Short())
       .def(

@@ -1,7 +1,10 @@
+#include <nanobind/stl/tuple.h>
+
 #include <chrono>
 
 #include "api/python/native/bindings.hpp"
 #include "bench/explain/json.hpp"
+#include "bench/plan/planning.hpp"
 #include "bench/trace/read_trace.hpp"
 
 // Each function returns the JSON of the command of its name, and runs without the GIL.
@@ -68,6 +71,43 @@ std::string compare(const std::string& path, MaybeSize device, const std::string
   return bench::to_text(describe_comparison(path, trace, comparison, capacity));
 }
 
+Plan solve(std::span<const PlanBuffer> buffers, MaybeSize capacity, std::optional<double> time_limit) {
+  const std::chrono::duration<double> limit(
+      time_limit.value_or(bench::default_time_limit(capacity.has_value())));
+  return make_plan(buffers, {capacity, limit, [check = check_for_signals()](const PlanProgress& /*now*/) {
+                               check(0);
+                               return true;
+                             }});
+}
+
+std::string describe_with_offsets(const Plan& plan, const std::vector<std::string>& warnings) {
+  bench::Json json = bench::describe_plan(plan);
+  json.update({{"warnings", warnings}, {"offsets", plan.offsets}});
+  return bench::to_text(json);
+}
+
+std::string plan_buffers(
+    const std::vector<std::tuple<std::uint64_t, std::uint64_t, std::size_t, std::size_t>>& rows,
+    MaybeSize capacity, std::optional<double> time_limit) {
+  std::vector<PlanBuffer> buffers;
+  buffers.reserve(rows.size());
+  for (const auto& [lower, upper, size, alignment] : rows) buffers.push_back({lower, upper, size, alignment});
+  return describe_with_offsets(solve(buffers, capacity, time_limit), {});
+}
+
+std::string plan_file(const std::string& path, MaybeSize device, MaybeSize alignment, MaybeSize capacity,
+                      std::optional<double> time_limit, const std::string& output) {
+  const bench::PlanInput input = bench::read_plan_input(path, {device, check_for_signals()}, alignment);
+  std::optional<bench::OutputFile> file;
+  if (!output.empty()) file.emplace(output);
+  const Plan plan = solve(input.instance.buffers, capacity, time_limit);
+  if (file) {
+    write_plan(input.instance, plan, *file);
+    file->commit();
+  }
+  return describe_with_offsets(plan, input.warnings);
+}
+
 }  // namespace
 
 void bind_traces(nb::module_& module) {
@@ -76,6 +116,10 @@ void bind_traces(nb::module_& module) {
   module.def("inspect", &inspect, "path"_a, "device"_a.none(), "policy"_a, "capacity"_a.none(), unlocked);
   module.def("replay", &replay, "path"_a, "device"_a.none(), "backend"_a, "policy"_a, "capacity"_a.none(),
              "raw"_a, "verify"_a, unlocked);
+  module.def("plan_buffers", &plan_buffers, "buffers"_a, "capacity"_a.none(), "time_limit"_a.none(),
+             unlocked);
+  module.def("plan_file", &plan_file, "path"_a, "device"_a.none(), "alignment"_a.none(), "capacity"_a.none(),
+             "time_limit"_a.none(), "output"_a, unlocked);
   module.def("fit", &fit, "path"_a, "device"_a.none(), "backend"_a, "policy"_a, "raw"_a, unlocked);
   module.def("compare", &compare, "path"_a, "device"_a.none(), "backend"_a, "policies"_a, "capacity"_a.none(),
              "raw"_a, unlocked);

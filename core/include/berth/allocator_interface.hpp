@@ -105,6 +105,9 @@ class AllocatorInterface {
   /// Gives idle memory back to the backend, and returns how many bytes.
   std::size_t trim(const TrimOptions& options = {}) { return do_trim(options); }
 
+  /// Says that a step of a repeating workload has ended, for `planned` to learn from and for a recording.
+  void mark_step();
+
   /// Says that a raw block is also used on `stream`, which must last until the block is freed or bound.
   void record_stream(const void* pointer, Stream stream);
   /// Promises that `stream` lasts until it is detached or the allocator ends, so that frees on it need no

@@ -11,7 +11,8 @@ namespace berth {
 /// of interest, and call these versions from them. Overrides must be thread-safe.
 ///
 /// `do_allocate` and `do_deallocate` see every block: `make_handle`, `deep_copy`, `reallocate` and the end
-/// of a Handle all go through them. A bound block may be freed at another address than it was given.
+/// of a Handle all go through them. A bound block may be freed at another address than it was given. One
+/// that is spilled by then has an address that only names it: see `has_bytes`.
 ///
 /// Statistics, streams, the pressure callback and the error handler are the upstream allocator's, shared by
 /// all its wrappers. A wrapper's Handle that ends while its block is being moved waits for that move.
@@ -35,6 +36,8 @@ class ForwardingAllocator : public AllocatorInterface,
   RebalanceResult do_rebalance(const RebalanceOptions& options) override;
   std::size_t do_trim(const TrimOptions& options) override;
 
+  /// False for a spilled block on its way through `do_deallocate`, whose pointer must not be read or written.
+  [[nodiscard]] bool has_bytes(const void* pointer) const noexcept;
   [[nodiscard]] bool resize_upstream(void* pointer, std::size_t bytes);
 
  private:

@@ -53,6 +53,7 @@ class Handle {
   Pin try_pin(Access access = Access::read_write) const;
 
   /// The present address, for single-threaded use: it is good until the allocator's next call.
+  /// Under a policy that spills, that includes any pin or `*` on another of its Handles.
   [[nodiscard]] void* operator*() const { return pin().get(); }
 
   /// False while its bytes are in a tier.

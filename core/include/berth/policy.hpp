@@ -19,6 +19,12 @@ struct PolicyTraits {
   bool allows_reuse = true;
 };
 
+/// How the requests have fared, under a policy that follows a plan.
+struct PlanCounts {
+  std::uint64_t planned = 0;
+  std::uint64_t unplanned = 0;
+};
+
 /// Decides where blocks go, and nothing else. Only `place` and `release` must be written.
 ///
 /// The core calls one member at a time, under its lock, so a policy needs no synchronisation and must not
@@ -53,6 +59,10 @@ class Policy {
   [[nodiscard]] virtual std::optional<std::size_t> largest_free(const BlockView& /*blocks*/) const {
     return std::nullopt;
   }
+
+  /// The program has marked the end of a step.
+  virtual void end_step() {}
+  [[nodiscard]] virtual PlanCounts plan_counts() const noexcept { return {}; }
 
   /// For `berth check`, after each step: throw if the policy's own records are wrong. `held` is every place
   /// that it has given and not got back, by segment and offset.

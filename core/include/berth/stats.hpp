@@ -16,10 +16,12 @@ struct Stats {
   std::uint64_t moved_bytes = 0;       ///< The sizes of the blocks moved, on request or automatically.
   std::uint64_t backend_calls = 0;     ///< Calls to take, remap or give back memory, refused ones too.
   std::uint64_t misuses = 0;
-  std::uint64_t remapped_bytes = 0;   ///< Of the free pages that were taken from one address to another.
-  std::uint64_t spilled_bytes = 0;    ///< Written to tiers, as large as they are on the device.
-  std::uint64_t restored_bytes = 0;   ///< Brought back from tiers.
-  std::size_t nonresident_bytes = 0;  ///< The part of `live_bytes` that is only in tiers now.
+  std::uint64_t remapped_bytes = 0;       ///< Of the free pages that were taken from one address to another.
+  std::uint64_t spilled_bytes = 0;        ///< Written to tiers, as large as they are on the device.
+  std::uint64_t restored_bytes = 0;       ///< Brought back from tiers.
+  std::size_t nonresident_bytes = 0;      ///< The part of `live_bytes` that is only in tiers now.
+  std::uint64_t planned_allocations = 0;  ///< Under `planned`: served from the plan.
+  std::uint64_t unplanned_allocations = 0;  ///< Served from its fallback pool.
 
   friend bool operator==(const Stats&, const Stats&) noexcept = default;
 };

@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "bench/trace/csv_fields.hpp"
+#include "core/src/csv/fields.hpp"
 
 namespace berth::cli {
 namespace {
@@ -86,7 +86,7 @@ bench::Json Picture::describe_blocks(std::span<const std::size_t> drawn) const {
     columns["site"].push_back(
         number_in(site_numbers, block.site, "sites", [&] { return trace_.sites[block.site]; }));
     columns["stream"].push_back(number_in(stream_numbers, block.stream, "streams",
-                                          [&] { return bench::name_field(trace_.streams[block.stream]); }));
+                                          [&] { return detail::name_field(trace_.streams[block.stream]); }));
   }
   return columns;
 }

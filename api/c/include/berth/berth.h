@@ -274,6 +274,7 @@ typedef struct berth_rebalance_result {
 berth_status berth_rebalance(berth_allocator* allocator, const berth_rebalance_options* options,
                              berth_rebalance_result* result);
 berth_status berth_trim(berth_allocator* allocator, size_t keep_bytes, size_t* released_bytes);
+berth_status berth_mark_step(berth_allocator* allocator);
 
 berth_status berth_record_stream(berth_allocator* allocator, const void* block, berth_stream stream);
 berth_status berth_attach_stream(berth_allocator* allocator, berth_stream stream);
@@ -298,6 +299,8 @@ typedef struct berth_stats {
   uint64_t spilled_bytes;
   uint64_t restored_bytes;
   size_t nonresident_bytes;
+  uint64_t planned_allocations;
+  uint64_t unplanned_allocations;
 } berth_stats;
 
 berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stats);

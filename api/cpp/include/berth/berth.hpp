@@ -19,6 +19,7 @@
 #include <berth/opencl.hpp>
 #include <berth/pin.hpp>
 #include <berth/pin_all.hpp>
+#include <berth/plan.hpp>
 #include <berth/policy.hpp>
 #include <berth/registry.hpp>
 #include <berth/size.hpp>

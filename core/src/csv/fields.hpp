@@ -5,9 +5,9 @@
 #include <string>
 #include <string_view>
 
-// Values in text traces. The readers throw `TraceError`, without the line.
+// Values in CSV files. The readers throw `InputError`, without the line.
 
-namespace berth::bench {
+namespace berth::detail {
 
 /// Decimal, or hexadecimal after `0x`, as pointers and streams are often written. It may be spelt as a
 /// spreadsheet does, where that leaves no doubt: "512.0", "1,048,576" or "1.048576E+06". The file's
@@ -28,4 +28,4 @@ namespace berth::bench {
 /// The text that `text_field` was given, from the field without its quotes.
 [[nodiscard]] std::string_view parse_text(std::string_view field) noexcept;
 
-}  // namespace berth::bench
+}  // namespace berth::detail

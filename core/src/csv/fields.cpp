@@ -1,4 +1,4 @@
-#include "bench/trace/csv_fields.hpp"
+#include "core/src/csv/fields.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,10 +8,10 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/trace.hpp"
+#include "core/src/csv/input.hpp"
 #include "core/src/text.hpp"
 
-namespace berth::bench {
+namespace berth::detail {
 namespace {
 
 constexpr std::string_view digit_letters = "0123456789";
@@ -32,7 +32,7 @@ struct NumberField {
   const char* name;
 
   [[noreturn]] void refuse(const char* reason) const {
-    throw TraceError(std::string(name) + " is " + (text.empty() ? "empty" : detail::quote(text)) + reason);
+    throw InputError(std::string(name) + " is " + (text.empty() ? "empty" : quote(text)) + reason);
   }
 
   [[nodiscard]] std::optional<std::uint64_t> value_of(std::string_view digits, int base) const {
@@ -120,12 +120,12 @@ std::uint64_t parse_hex(std::string_view text, const char* name) {
 
 std::size_t checked_alignment(std::uint64_t alignment) {
   if (alignment == 0 || (std::has_single_bit(alignment) && alignment <= 1_GiB)) return alignment;
-  throw TraceError("alignment is '" + std::to_string(alignment) + "'; it must be a power of two up to 1 GiB");
+  throw InputError("alignment is '" + std::to_string(alignment) + "'; it must be a power of two up to 1 GiB");
 }
 
 std::string name_field(std::uint64_t number) {
   return number < 1'000'000'000 ? std::to_string(number)
-                                : detail::format_pointer(reinterpret_cast<const void*>(number));
+                                : format_pointer(reinterpret_cast<const void*>(number));
 }
 
 std::string text_field(std::string_view text) {
@@ -134,11 +134,11 @@ std::string text_field(std::string_view text) {
       first != std::string_view::npos && formula_starts.find(text[first]) != std::string_view::npos;
   std::string field = looks_like_formula ? "'" : "";
   for (const char letter : text) field.append(letter == '"' ? 2 : 1, letter);
-  return text.find_first_of(",;\"\t\r\n") == std::string_view::npos ? field : '"' + field + '"';
+  return text.find_first_of(",;|\"\t\r\n") == std::string_view::npos ? field : '"' + field + '"';
 }
 
 std::string_view parse_text(std::string_view field) noexcept {
   return field.substr(field.starts_with('\'') ? 1 : 0);
 }
 
-}  // namespace berth::bench
+}  // namespace berth::detail

@@ -1,25 +1,24 @@
-#include "bench/trace/csv_table.hpp"
+#include "core/src/csv/table.hpp"
 
 #include <algorithm>
 
-#include "bench/trace/csv_fields.hpp"
+#include "core/src/csv/fields.hpp"
 #include "core/src/text.hpp"
 
-namespace berth::bench {
+namespace berth::detail {
 namespace {
 
 constexpr std::size_t most_lines_above_header = 20;
 
-bool is_blank(const std::string& field) { return detail::strip(field).empty(); }
+bool is_blank(const std::string& field) { return strip(field).empty(); }
 
 std::string header_of(const CsvColumns& columns) {
-  return "'" + detail::join(std::vector<std::string>(columns.required.begin(), columns.required.end()), ",") +
-         "'";
+  return "'" + join(std::vector<std::string>(columns.required.begin(), columns.required.end()), ",") + "'";
 }
 
 }  // namespace
 
-CsvTable::CsvTable(InputFile& input, const std::vector<CsvColumns>& formats) : input_(input) {
+CsvTable::CsvTable(LineSource& input, const std::vector<CsvColumns>& formats) : input_(input) {
   std::size_t most_found = 0;
   std::string closest;
   for (std::optional<std::string_view> line;
@@ -29,7 +28,8 @@ CsvTable::CsvTable(InputFile& input, const std::vector<CsvColumns>& formats) : i
       separator_ = separator;
       fields_.clear();
       split(*line, false);
-      for (std::string& field : fields_) field = detail::lower_case(detail::strip(field));
+      header_ = fields_;
+      for (std::string& field : fields_) field = lower_case(strip(field));
       for (format_ = 0; format_ < formats.size(); ++format_) {
         const CsvColumns& columns = formats[format_];
         const std::vector<std::string> missing = missing_from_header(columns);
@@ -40,17 +40,16 @@ CsvTable::CsvTable(InputFile& input, const std::vector<CsvColumns>& formats) : i
         const std::size_t found = columns.required.size() - missing.size();
         if (found <= most_found || found < missing.size()) continue;
         most_found = found;
-        closest = "line " + std::to_string(line_) + ": the header has no column " +
-                  detail::quote(missing.front()) + "; it needs " + header_of(columns);
+        closest = "line " + std::to_string(line_) + ": the header has no column " + quote(missing.front()) +
+                  "; it needs " + header_of(columns);
       }
     }
     title_.emplace_back(*line);
   }
-  if (most_found != 0) throw TraceError(closest);
+  if (most_found != 0) throw InputError(closest);
   std::vector<std::string> headers(formats.size());
   std::transform(formats.begin(), formats.end(), headers.begin(), header_of);
-  throw NotATrace("it is no PyTorch snapshot or profile, and its first lines have no CSV header " +
-                  detail::join(headers, " or "));
+  throw UnknownFormat("its first lines have no CSV header " + join(headers, " or "));
 }
 
 std::vector<std::string> CsvTable::missing_from_header(const CsvColumns& columns) const {
@@ -67,8 +66,8 @@ void CsvTable::adopt_header(const CsvColumns& columns) {
   names_.insert(names_.end(), columns.optional.begin(), columns.optional.end());
   for (const char* const name : names_) {
     if (std::count(fields_.begin(), fields_.end(), name) > 1) {
-      throw TraceError("line " + std::to_string(line_) + ": the header has the column " +
-                       detail::quote(name) + " twice");
+      throw InputError("line " + std::to_string(line_) + ": the header has the column " + quote(name) +
+                       " twice");
     }
     positions_.push_back(
         static_cast<std::size_t>(std::find(fields_.begin(), fields_.end(), name) - fields_.begin()));
@@ -86,9 +85,9 @@ bool CsvTable::next_line_of_fields() {
     const std::optional<std::string_view> line = input_.take_line();
     if (!line && !in_quotes) return false;
     if (line && split(*line, in_quotes)) return true;
-    if (line && input_.offset() - start < InputFile::window) continue;
+    if (line && input_.offset() - start < LineSource::longest_line) continue;
     line_ = first_line;
-    throw TraceError("a quote is never closed");
+    throw InputError("a quote is never closed");
   }
 }
 
@@ -100,7 +99,7 @@ bool CsvTable::next_row() {
   const bool is_short = fields_.size() < least_width_;
   const auto extra = fields_.begin() + static_cast<std::ptrdiff_t>(std::min(width_, fields_.size()));
   if (is_short || !std::all_of(extra, fields_.end(), is_blank)) {
-    throw TraceError("the row has " + std::to_string(fields_.size()) +
+    throw InputError("the row has " + std::to_string(fields_.size()) +
                      (fields_.size() == 1 ? " field" : " fields") + " where the header has " +
                      std::to_string(width_));
   }
@@ -109,7 +108,7 @@ bool CsvTable::next_row() {
 
 std::string_view CsvTable::operator[](std::size_t column) const {
   const std::size_t position = positions_[column];
-  return position < std::min(width_, fields_.size()) ? detail::strip(fields_[position]) : "";
+  return position < std::min(width_, fields_.size()) ? strip(fields_[position]) : "";
 }
 
 std::uint64_t CsvTable::number(std::size_t column) const {
@@ -138,4 +137,4 @@ bool CsvTable::split(std::string_view line, bool in_quotes) {
   return !in_quotes;
 }
 
-}  // namespace berth::bench
+}  // namespace berth::detail

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-#include "bench/trace/input_file.hpp"
+#include "core/src/csv/input.hpp"
 
-namespace berth::bench {
+namespace berth::detail {
 
 /// The columns of one format, in lower case. An optional column that a file lacks reads as empty.
 struct CsvColumns {
@@ -20,27 +20,33 @@ struct CsvColumns {
 /// tabs, quotes, spaces, any letter case, empty rows, and other columns in any order.
 class CsvTable {
  public:
-  /// Looks for the header of one of `formats`. Throws `TraceError`, or `NotATrace` if no line is like one.
-  CsvTable(InputFile& input, const std::vector<CsvColumns>& formats);
+  /// Looks for the header of one of `formats`. Throws `InputError`, or `UnknownFormat` if no line is like
+  /// one.
+  CsvTable(LineSource& input, const std::vector<CsvColumns>& formats);
 
   /// Which of the formats the file has.
   [[nodiscard]] std::size_t format() const noexcept { return format_; }
   /// The lines above the header.
   [[nodiscard]] const std::vector<std::string>& title() const noexcept { return title_; }
 
-  /// Calls `read` for each row that is not empty, and puts the line before any `TraceError`.
+  /// The file's own columns and the row's, all of them and as they were written, without their quotes.
+  [[nodiscard]] const std::vector<std::string>& header() const noexcept { return header_; }
+  [[nodiscard]] const std::vector<std::string>& fields() const noexcept { return fields_; }
+  [[nodiscard]] char separator() const noexcept { return separator_; }
+
+  /// Calls `read` for each row that is not empty, and puts the line before any `InputError`.
   template <class Reader>
   void for_each_row(Reader read) {
     try {
       while (next_row()) read();
-    } catch (const TraceError& error) {
-      throw TraceError("line " + std::to_string(line_) + ": " + error.what());
+    } catch (const InputError& error) {
+      throw InputError("line " + std::to_string(line_) + ": " + error.what());
     }
   }
 
   /// The row's value for a column, counted through the required ones and then the optional ones.
   [[nodiscard]] std::string_view operator[](std::size_t column) const;
-  /// These throw `TraceError` if it is no number.
+  /// These throw `InputError` if it is no number.
   [[nodiscard]] std::uint64_t number(std::size_t column) const;
   [[nodiscard]] std::uint64_t number_or(std::size_t column, std::uint64_t if_empty) const {
     return (*this)[column].empty() ? if_empty : number(column);
@@ -55,16 +61,17 @@ class CsvTable {
   /// Appends a line's fields. Returns false if it ends inside quotes, so that the next line belongs to it.
   bool split(std::string_view line, bool in_quotes);
 
-  InputFile& input_;
+  LineSource& input_;
   std::size_t line_ = 0;
   std::size_t format_ = 0;
   char separator_ = ',';
   std::size_t width_ = 0;
   std::size_t least_width_ = 0;
   std::vector<std::string> title_;
+  std::vector<std::string> header_;
   std::vector<const char*> names_;
   std::vector<std::size_t> positions_;
   std::vector<std::string> fields_;
 };
 
-}  // namespace berth::bench
+}  // namespace berth::detail

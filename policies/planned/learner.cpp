@@ -1,0 +1,135 @@
+#include "policies/planned/learner.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <span>
+#include <tuple>
+#include <utility>
+
+#include <berth/plan.hpp>
+
+namespace berth::detail {
+namespace {
+
+constexpr std::size_t longest_history = 1U << 19U;
+/// A look takes a pass over the history, so one is made each time that has grown by this share.
+constexpr std::size_t look_share = 64;
+/// A pool serves a shorter loop as well as a plan would.
+constexpr std::size_t shortest_found_period = 8;
+constexpr std::size_t shortest_found_repeat = 64;
+/// The search ends after a count of its turns, not a time, so that each run learns the same plan.
+constexpr int most_search_turns = 7;
+
+}  // namespace
+
+void Learner::note_request(const Request& request) {
+  if (requests_.size() == longest_history) reset();
+  if (numbers_.size() <= request.block) numbers_.resize(request.block + 1);
+  requests_.push_back({align_up(request.size, alignment_), static_cast<std::uint32_t>(request.alignment), 0});
+  numbers_[request.block] = static_cast<std::uint32_t>(requests_.size());
+}
+
+void Learner::note_free(BlockId block) noexcept {
+  const std::size_t number = block < numbers_.size() ? std::exchange(numbers_[block], 0) : 0;
+  if (number != 0) requests_[number - 1].lifetime = static_cast<std::uint32_t>(requests_.size() + 1 - number);
+}
+
+void Learner::note_end_of_step() noexcept {
+  marked_length_ = requests_.size() - std::exchange(last_mark_, requests_.size());
+  if (marked_period() != 0) next_look_ = 0;
+}
+
+std::optional<Script> Learner::learn() {
+  next_look_ = requests_.size() + requests_.size() / look_share + 1;
+  // A step that no plan serves well must not be planned over and over.
+  if (requests_.size() < planned_at_ + planned_at_ / 4) return std::nullopt;
+  const std::size_t period = marked_period() != 0 ? marked_period() : found_period();
+  if (period == 0) return std::nullopt;
+  const std::vector<std::size_t> lifetimes = lifetimes_in(period);
+  // Blocks that pile up, such as a model's weights, are no step.
+  if (2 * static_cast<std::size_t>(std::count(lifetimes.begin(), lifetimes.end(), 0)) > period)
+    return std::nullopt;
+  planned_at_ = requests_.size();
+  return plan_for(lifetimes);
+}
+
+std::size_t Learner::marked_period() const noexcept {
+  const auto length = static_cast<std::ptrdiff_t>(marked_length_);
+  const bool repeats =
+      last_mark_ == requests_.size() && 2 * marked_length_ <= last_mark_ &&
+      std::equal(requests_.end() - length, requests_.end(), requests_.end() - 2 * length,
+                 [](const Noted& one, const Noted& other) { return one.size == other.size; });
+  return repeats ? marked_length_ : 0;
+}
+
+/// A model's layers repeat too. A step is told from them by having made up a large part of all that has
+/// happened.
+std::size_t Learner::found_period() const {
+  const std::size_t count = requests_.size();
+  const std::size_t least_repeat = std::max(shortest_found_repeat, 2 * count / 5);
+  const auto size_at = [&](std::size_t back) { return requests_[count - 1 - back].size; };
+  // The Z algorithm, backwards: for each shift, for how long the history agrees with itself.
+  std::vector<std::size_t> agreed(count / 2 + 1);
+  for (std::size_t shift = 1, box = 0, box_end = 0; shift < agreed.size(); ++shift) {
+    std::size_t length = shift < box_end ? std::min(agreed[shift - box], box_end - shift) : 0;
+    while (shift + length < count && size_at(length) == size_at(shift + length)) ++length;
+    if (length >= shift && shift + length >= least_repeat) return shift >= shortest_found_period ? shift : 0;
+    agreed[shift] = length;
+    if (shift + length > box_end) std::tie(box, box_end) = std::pair(shift, shift + length);
+  }
+  return 0;
+}
+
+std::vector<std::size_t> Learner::lifetimes_in(std::size_t period) const {
+  std::vector<std::size_t> lifetimes;
+  for (std::size_t index = requests_.size() - period; index < requests_.size(); ++index) {
+    const std::size_t latest = requests_[index].lifetime;
+    const std::size_t before = requests_[index - period].lifetime;
+    const std::size_t least = latest != 0 ? latest : requests_.size() - index;
+    lifetimes.push_back(before == 0 || before > period ? latest : std::max(least, before));
+  }
+  return lifetimes;
+}
+
+/// The step is a circle. It is cut where the fewest bytes live on, and those that do keep their place all
+/// round. A block that outlives its successor gets two places, for odd and even steps.
+Script Learner::plan_for(const std::vector<std::size_t>& lifetimes) const {
+  const std::size_t period = lifetimes.size();
+  const std::span step = std::span(requests_).last(period);
+  std::vector<std::size_t> crossing(2 * period + 1);
+  for (std::size_t index = 0; index < period; ++index) {
+    if (lifetimes[index] == 0) continue;
+    crossing[index + 1] += step[index].size;
+    crossing[index + lifetimes[index]] -= step[index].size;
+  }
+  std::partial_sum(crossing.begin(), crossing.end(), crossing.begin());
+  for (std::size_t index = 0; index < period; ++index) crossing[index] += crossing[index + period];
+  const auto cut = static_cast<std::size_t>(
+      std::min_element(crossing.begin(), crossing.begin() + static_cast<std::ptrdiff_t>(period)) -
+      crossing.begin());
+
+  std::vector<PlanBuffer> buffers;
+  for (std::size_t index = 0; index < period; ++index) {
+    const std::size_t born = (index + period - cut) % period;
+    const bool lives_on = lifetimes[index] == 0 || born + lifetimes[index] > period;
+    buffers.push_back({lives_on ? 0 : born, lives_on ? period : born + lifetimes[index], step[index].size,
+                       step[index].alignment});
+  }
+  for (std::size_t index = 0; index < period; ++index) {
+    if (lifetimes[index] == 0) buffers.push_back({0, period, step[index].size, step[index].alignment});
+  }
+  int turns = 0;
+  const Plan plan = make_plan(
+      buffers, {.time_limit = std::chrono::duration<double>(INFINITY),
+                .progress = [&](const PlanProgress& /*now*/) { return ++turns <= most_search_turns; }});
+
+  std::vector<Script::Line> lines;
+  for (std::size_t index = 0; index < period; ++index)
+    lines.push_back({step[index].size, plan.offsets[index]});
+  for (std::size_t index = 0, second = period; index < period && buffers.size() != period; ++index)
+    lines.push_back({step[index].size, plan.offsets[lifetimes[index] == 0 ? second++ : index]});
+  return {std::move(lines), alignment_};
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <berth/registry.hpp>
+
+namespace berth::detail {
+
+/// `planned`: serves a repeating workload from offsets that are solved in advance, or learned as it runs.
+///
+/// Good for inference and training with fixed shapes: it sits near the peak of live bytes, and nothing moves.
+/// Bad where shapes vary or threads interleave, since each request that departs from the plan needs memory
+/// beside it.
+[[nodiscard]] PolicyInfo planned_policy();
+
+}  // namespace berth::detail

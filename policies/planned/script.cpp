@@ -1,0 +1,54 @@
+#include "policies/planned/script.hpp"
+
+#include <algorithm>
+
+namespace berth::detail {
+namespace {
+
+/// A request or two may have been left out, or made with another size.
+constexpr std::size_t most_lines_skipped = 3;
+
+}  // namespace
+
+Script::Script(std::vector<Line> lines, std::size_t grain)
+    : lines_(std::move(lines)), next_(lines_.data()), grain_(grain) {
+  std::vector<std::size_t> offsets;
+  for (const Line& line : lines_) {
+    recent_ = with_size(recent_, line.size);
+    if (line.offset != unlimited) offsets.push_back(line.offset);
+  }
+  std::sort(offsets.begin(), offsets.end());
+  offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
+  ranks_ = offsets.size();
+  const auto offsets_below = [&](std::size_t end) {
+    return static_cast<std::uint32_t>(std::lower_bound(offsets.begin(), offsets.end(), end) -
+                                      offsets.begin());
+  };
+  by_recent_.reserve(lines_.size());
+  for (Line& line : lines_) {
+    recent_ = with_size(recent_, line.size);
+    by_recent_.emplace_back(recent_, by_recent_.size());
+    if (line.offset == unlimited) continue;
+    line.first_rank = offsets_below(line.offset);
+    line.last_rank = offsets_below(line.offset + line.size) - 1;
+    height_ = std::max(height_, line.offset + line.size);
+  }
+  std::sort(by_recent_.begin(), by_recent_.end());
+}
+
+const Script::Line* Script::search(std::size_t size) const noexcept {
+  const std::uint64_t recent = with_size(recent_, size);
+  const auto here = static_cast<std::size_t>(next_ - lines_.data());
+  // The nearest ahead, around the circle.
+  for (const std::size_t from : {here, std::size_t{0}}) {
+    const auto found = std::lower_bound(by_recent_.begin(), by_recent_.end(), std::pair(recent, from));
+    if (found != by_recent_.end() && found->first == recent && lines_[found->second].size == size)
+      return &lines_[found->second];
+  }
+  for (std::size_t skipped = 1; skipped <= most_lines_skipped; ++skipped) {
+    if (const Line& line = lines_[(here + skipped) % lines_.size()]; line.size == size) return &line;
+  }
+  return nullptr;
+}
+
+}  // namespace berth::detail

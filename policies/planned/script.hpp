@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include <berth/size.hpp>
+
+namespace berth::detail {
+
+/// The requests that a plan expects, in order and in a circle, and how far the program has come in them.
+class Script {
+ public:
+  struct Line {
+    std::size_t size = 0;
+    std::size_t offset = 0;  ///< `unlimited` for a request that is expected, but has no place.
+    /// Among the plan's distinct offsets: the number of its own, and of the last that it covers.
+    std::uint32_t first_rank = 0;
+    std::uint32_t last_rank = 0;
+  };
+
+  /// Sizes are multiples of `grain`, and requests are rounded up to it. There must be a line.
+  Script(std::vector<Line> lines, std::size_t grain);
+  Script(Script&&) noexcept = default;
+  Script& operator=(Script&&) noexcept = default;
+  ~Script() = default;
+
+  /// The line for a request, or null. After a departure it finds its place again by the last few sizes.
+  [[nodiscard]] const Line* match(std::size_t size) const noexcept {
+    const std::size_t rounded = align_up(size, grain_);
+    return next_->size == rounded ? next_ : search(rounded);
+  }
+  /// The request has been served, by the plan or not. `line` is what `match` gave.
+  void advance(const Line* line, std::size_t size) noexcept {
+    recent_ = with_size(recent_, align_up(size, grain_));
+    if (line != nullptr) next_ = line != &lines_.back() ? line + 1 : lines_.data();
+  }
+
+  [[nodiscard]] std::size_t length() const noexcept { return lines_.size(); }
+  [[nodiscard]] std::size_t ranks() const noexcept { return ranks_; }
+  /// Where the highest place ends.
+  [[nodiscard]] std::size_t height() const noexcept { return height_; }
+
+ private:
+  /// The last four sizes, hashed to 16 bits each.
+  [[nodiscard]] static std::uint64_t with_size(std::uint64_t recent, std::size_t size) noexcept {
+    return recent << 16U | (size * 0x9e37'79b9'7f4a'7c15) >> 48U;
+  }
+  [[nodiscard]] const Line* search(std::size_t size) const noexcept;
+
+  std::vector<Line> lines_;
+  const Line* next_;
+  std::size_t grain_;
+  std::uint64_t recent_ = 0;
+  std::vector<std::pair<std::uint64_t, std::size_t>> by_recent_;  ///< Each line's number, sorted.
+  std::size_t ranks_ = 0;
+  std::size_t height_ = 0;
+};
+
+}  // namespace berth::detail

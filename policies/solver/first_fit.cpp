@@ -1,0 +1,80 @@
+#include "policies/solver/first_fit.hpp"
+
+#include <algorithm>
+#include <bit>
+
+namespace berth::detail {
+
+FirstFit::FirstFit(const PlanProblem& problem)
+    : base_(problem.base), leaves_(std::bit_ceil(problem.loads.size())), nodes_(2 * leaves_) {}
+
+void FirstFit::clear() noexcept {
+  for (Node& node : nodes_) {
+    node.throughout.clear();
+    node.ever.clear();
+  }
+}
+
+/// Visits the fewest nodes that make up the item's life, and then those above them.
+template <class Inner, class Outer>
+void FirstFit::for_each_node(const PlanItem& item, Inner inside, Outer above) {
+  const std::size_t first = leaves_ + item.begin;
+  const std::size_t last = leaves_ + item.end;
+  for (std::size_t left = first, right = last; left < right; left /= 2, right /= 2) {
+    if (left % 2 == 1) inside(nodes_[left++]);
+    if (right % 2 == 1) inside(nodes_[--right]);
+  }
+  for (unsigned level = 1; (first >> level) != 0; ++level) {
+    const bool cuts_left = (first >> level << level) != first;
+    const bool cuts_right = (last >> level << level) != last;
+    if (cuts_left) above(nodes_[first >> level]);
+    if (cuts_right && !(cuts_left && first >> level == last >> level)) above(nodes_[last >> level]);
+  }
+}
+
+std::size_t FirstFit::place(const PlanItem& item) {
+  cursors_.clear();
+  const auto look_at = [&](const Ranges& ranges) {
+    if (!ranges.empty()) cursors_.push_back({ranges.data(), ranges.data() + ranges.size()});
+  };
+  for_each_node(
+      item, [&](const Node& node) { look_at(node.ever); },
+      [&](const Node& node) { look_at(node.throughout); });
+
+  std::size_t offset = item.aligned(base_);
+  for (std::size_t at = 0, unmoved = 0; unmoved < cursors_.size(); ++unmoved) {
+    Cursor& cursor = cursors_[at];
+    for (; cursor.next != cursor.end && cursor.next->begin < offset + item.size; ++cursor.next) {
+      if (cursor.next->end <= offset) continue;
+      offset = item.aligned(cursor.next->end);
+      unmoved = 0;
+    }
+    if (++at == cursors_.size()) at = 0;
+  }
+
+  const Taken taken{offset, offset + item.size};
+  for_each_node(
+      item,
+      [&](Node& node) {
+        add(node.throughout, taken);
+        add(node.ever, taken);
+      },
+      [&](Node& node) { add(node.ever, taken); });
+  return offset;
+}
+
+void FirstFit::add(Ranges& ranges, Taken taken) {
+  const auto first = std::partition_point(ranges.begin(), ranges.end(),
+                                          [&](const Taken& other) { return other.end < taken.begin; });
+  auto last = first;
+  for (; last != ranges.end() && last->begin <= taken.end; ++last)
+    taken = {std::min(taken.begin, last->begin), std::max(taken.end, last->end)};
+  if (first == last) {
+    ranges.insert(first, taken);
+  } else {
+    *first = taken;
+    ranges.erase(first + 1, last);
+  }
+}
+
+}  // namespace berth::detail

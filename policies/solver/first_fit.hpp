@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "policies/solver/problem.hpp"
+
+namespace berth::detail {
+
+/// Puts each item at the lowest offset that is free for its whole life.
+///
+/// It keeps a tree over time, whose nodes have the taken ranges with neighbours joined. So an item meets
+/// O(log n) short lists in place of the thousands of items that may be live with it.
+class FirstFit {
+ public:
+  explicit FirstFit(const PlanProblem& problem);
+
+  void clear() noexcept;
+  /// Returns its offset.
+  std::size_t place(const PlanItem& item);
+
+ private:
+  struct Taken {
+    std::size_t begin;
+    std::size_t end;
+  };
+  using Ranges = std::vector<Taken>;  ///< In order, and apart.
+
+  struct Node {
+    Ranges throughout;  ///< By items that last for all of the node's time, and not all of its parent's.
+    Ranges ever;        ///< By those, and by the items of all nodes below.
+  };
+
+  struct Cursor {
+    const Taken* next;
+    const Taken* end;
+  };
+
+  template <class Inner, class Outer>
+  void for_each_node(const PlanItem& item, Inner inside, Outer above);
+  static void add(Ranges& ranges, Taken taken);
+
+  std::size_t base_;
+  std::size_t leaves_;
+  std::vector<Node> nodes_;
+  std::vector<Cursor> cursors_;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include <berth/size.hpp>
+
+#include "policies/solver/exact_search.hpp"
+#include "policies/solver/reordering.hpp"
+
+namespace berth::detail {
+
+/// Keeps the best plan for one problem, and shares the work of bettering it between the two searches.
+class Improver {
+ public:
+  /// Makes a first plan. `problem` must outlive this.
+  explicit Improver(const PlanProblem& problem);
+
+  /// Does a little work towards a plan within `goal`, which is from `least_height` up to under `height`.
+  /// `aims_higher_too` spends some of it on plans between that and the best so far.
+  void step(std::size_t goal, bool aims_higher_too, const std::function<bool()>& goes_on);
+
+  [[nodiscard]] std::size_t height() const noexcept { return height_; }
+  /// No plan is lower than this.
+  [[nodiscard]] std::size_t least_height() const noexcept { return least_height_; }
+  /// By buffer.
+  void write_offsets(std::span<std::size_t> offsets) const noexcept;
+
+ private:
+  struct Attempt {
+    std::unique_ptr<ExactSearch> search;
+    std::uint64_t runs = 0;
+  };
+
+  void search_exactly(Attempt& attempt, std::size_t capacity, const std::function<bool()>& goes_on);
+  void offer(const std::vector<std::size_t>& offsets);
+
+  const PlanProblem& problem_;
+  std::size_t grain_;  ///< Every height is a multiple of it.
+  Reordering reordering_;
+  std::array<Attempt, 3> attempts_;
+  std::size_t turns_ = 0;
+  std::int64_t passes_due_;  ///< Before the exact search has its next turn.
+  std::vector<std::size_t> offsets_;
+  std::size_t height_ = unlimited;
+  std::size_t least_height_;
+};
+
+}  // namespace berth::detail

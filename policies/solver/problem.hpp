@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <berth/plan.hpp>
+
+namespace berth::detail {
+
+/// A buffer that is live in the sections [begin, end).
+struct PlanItem {
+  std::uint32_t begin = 0;
+  std::uint32_t end = 0;
+  std::size_t size = 0;
+  std::size_t alignment = 1;
+  std::size_t buffer = 0;  ///< Its index in the caller's list.
+
+  [[nodiscard]] bool meets(const PlanItem& other) const noexcept {
+    return begin < other.end && other.begin < end;
+  }
+  /// The first offset from `offset` on that it may have.
+  [[nodiscard]] std::size_t aligned(std::size_t offset) const noexcept {
+    return alignment == 1 ? offset : (offset + alignment - 1) / alignment * alignment;
+  }
+};
+
+/// Buffers that can be planned apart from all others, in the room from `base` up.
+///
+/// Time is cut into sections, one for each set of buffers that are live together and are part of no larger
+/// set.
+struct PlanProblem {
+  std::size_t base = 0;
+  std::vector<PlanItem> items;     ///< By `begin`.
+  std::vector<std::size_t> loads;  ///< The bytes that are live in each section.
+  std::size_t lower_bound = 0;     ///< With `base`.
+};
+
+/// Splits the buffers wherever none is live across a time. One that meets all others of its part loses
+/// nothing by going at the bottom, so it gets its offset here, and what is left may split again.
+[[nodiscard]] std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers,
+                                                           std::span<std::size_t> offsets);
+
+}  // namespace berth::detail

@@ -1,0 +1,127 @@
+#include <atomic>
+#include <csignal>
+
+#include "bench/explain/figures.hpp"
+#include "bench/plan/planning.hpp"
+#include "core/src/text.hpp"
+#include "tools/berth/answers.hpp"
+
+namespace berth::cli {
+namespace {
+
+/// While it lasts, the first Ctrl-C only asks. A second ends the process as usual.
+class Interruption {
+ public:
+  Interruption() noexcept {
+    is_asked() = false;
+    struct sigaction action {};
+    action.sa_handler = [](int /*signal*/) { is_asked() = true; };
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    sigaction(SIGINT, &action, &old_);
+  }
+  Interruption(const Interruption&) = delete;
+  Interruption& operator=(const Interruption&) = delete;
+  ~Interruption() { sigaction(SIGINT, &old_, nullptr); }
+
+  [[nodiscard]] static std::atomic<bool>& is_asked() noexcept {
+    static constinit std::atomic<bool> flag{false};
+    return flag;
+  }
+
+ private:
+  struct sigaction old_ {};
+};
+
+Plan solve(const Context& context, const bench::StaticInstance& instance) {
+  const Arguments& arguments = context.arguments;
+  const std::chrono::duration<double> limit(
+      arguments.time_limit.value_or(bench::default_time_limit(arguments.capacity.has_value())));
+  const auto show = [&](const PlanProgress& now) {
+    const bench::ProgressCallback line =
+        context.progress.task("best " + format_size(now.capacity_bytes) + " (" +
+                              bench::format_ratio(now.capacity_bytes, now.lower_bound_bytes) +
+                              " the bound); Ctrl-C keeps it; time used");
+    if (line) line(now.elapsed / limit);
+    return !Interruption::is_asked();
+  };
+  Plan plan = make_plan(instance.buffers, {arguments.capacity, limit, show});
+  context.progress.clear();
+  return plan;
+}
+
+std::string verdict_on(const Plan& plan, std::size_t capacity) {
+  const std::string ended = Interruption::is_asked() ? "the search was interrupted" : "time ran out";
+  const std::string within = " " + std::to_string(capacity) + " bytes";
+  if (plan.outcome == PlanOutcome::optimal) return "no plan is smaller";
+  if (plan.outcome == PlanOutcome::fits) return "it fits in" + within;
+  if (plan.outcome == PlanOutcome::best_found)
+    return "the best found when " + ended + "; a smaller plan may exist";
+  if (plan.outcome == PlanOutcome::not_found)
+    return "no plan within" + within + " was found before " + ended +
+           ", but one may exist; raise --time-limit";
+  return "it cannot fit in" + within +
+         (plan.lower_bound_bytes > capacity ? ": more is live at once"
+                                            : ": the search has ruled out every layout");
+}
+
+void print_plan(std::ostream& out, const Plan& plan, const std::string& verdict) {
+  const auto exactly = [](std::size_t bytes) {
+    return bench::format_count(bytes) + " bytes (" + format_size(bytes) + ")";
+  };
+  Table table("ll");
+  table.add({"buffers", bench::format_count(plan.offsets.size())});
+  table.add({"lower bound", exactly(plan.lower_bound_bytes)});
+  table.add({"capacity used", exactly(plan.capacity_bytes)});
+  table.add({"over the bound", bench::format_ratio(plan.capacity_bytes, plan.lower_bound_bytes)});
+  table.add({"outcome", verdict});
+  table.print(out);
+}
+
+}  // namespace
+
+ExitStatus plan(const Context& context) {
+  const Arguments& arguments = context.arguments;
+  const std::string& path = arguments.traces.front();
+  for (const std::string& output : {arguments.output, arguments.header}) require_other_file(path, output);
+  if (arguments.header == arguments.output)
+    throw Error(ErrorCode::invalid_argument, "--header needs a file of its own");
+  const bench::PlanInput input =
+      bench::read_plan_input(path, {arguments.device, context.progress.task("reading")}, arguments.alignment);
+  for (const std::string& warning : input.warnings)
+    context.progress.say("warning: " + detail::printable(path) + ": " + warning);
+
+  // The files are opened first, so that a wrong name costs no search.
+  const Interruption interruption;
+  std::optional<bench::OutputFile> file;
+  std::optional<bench::OutputFile> header;
+  if (arguments.output != "-") file.emplace(arguments.output);
+  if (!arguments.header.empty()) header.emplace(arguments.header);
+  const Plan plan = solve(context, input.instance);
+  const bool fits = bench::is_within_capacity(plan);
+  const std::string verdict = verdict_on(plan, arguments.capacity.value_or(0));
+
+  if (file) {
+    write_plan(input.instance, plan, *file);
+    file->commit();
+  }
+  if (header && fits) {
+    write_plan_header(input.instance, plan, arguments.header, *header);
+    header->commit();
+  }
+  if (arguments.json) {
+    bench::Json json = bench::describe_plan(plan);
+    json.update({{"interrupted", Interruption::is_asked().load()}, {"warnings", input.warnings}});
+    context.out << bench::to_text(json);
+  } else if (file || header) {
+    print_plan(context.out, plan, verdict);
+  } else {
+    StreamOutput output(context.out);
+    write_plan(input.instance, plan, output);
+    context.progress.say("the plan takes " + std::to_string(plan.capacity_bytes) + " bytes" +
+                         (fits ? ": " + verdict : ""));
+  }
+  if (!fits) context.progress.say(verdict + (header ? ". The header was not written" : ""));
+  return fits ? ExitStatus::done : ExitStatus::failed;
+}
+
+}  // namespace berth::cli
