@@ -9,6 +9,9 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
 
+# The tests spend their time in the library, and would take longer to optimise than to run.
+add_compile_options($<$<CONFIG:Release>:-O1>)
+
 add_subdirectory(api/plugins)
 add_subdirectory(cuda/stand_in)
 add_library(berth_strict_layer SHARED opencl/strict_layer.cpp)

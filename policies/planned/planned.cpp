@@ -53,23 +53,26 @@ class PlannedPolicy final : public Policy {
   /// It must see each request, in order to keep its place.
   [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = 0, .allows_reuse = false}; }
 
+  // The way of a request that follows the plan is a leaf: all else is a tail call.
+
   std::optional<Placement> place(const Request& request) override {
-    if (is_learning_ && learner_.is_due()) [[unlikely]] {
-      learn();
+    if (may_learn_ || !stage_->script.expects(request.size)) [[unlikely]] {
+      return place_slowly(request);
     }
-    if (!stage_) return from_pool(pool_->place(request), request, nullptr);
-    const Script::Line* const line = stage_->script.match(request.size);
-    if (line == nullptr || line->offset == unlimited) return from_pool(pool_->place(request), request, line);
-    if (!stage_->segment && counts_.unplanned >= next_try_at_stage_) return std::nullopt;
-    const std::optional<Segment>& segment = stage_->segment;
-    if (!segment || segment->aligned(line->offset, request.alignment) != line->offset ||
-        !stage_->occupancy.try_take(*line))
-      return from_pool(pool_->place(request), request, line);
-    const Placement placement{line->size, line->offset, segment->id,
-                              cookie_of(request.block, line->first_rank)};
+    const Script::Line& line = stage_->script.expected();
+    if (!try_take(line, request)) [[unlikely]] {
+      return place_slowly(request);
+    }
     ++counts_.planned;
-    note_served(request, line);
-    return placement;
+    stage_->script.advance(&line, request.size);
+    return placement_of(line, request);
+  }
+
+  void release(const Placement& placement) override {
+    if (may_learn_ || !is_planned(placement)) [[unlikely]] {
+      return release_slowly(placement);
+    }
+    stage_->occupancy.release(rank_of(placement));
   }
 
   std::optional<Placement> grow(const Request& request) override {
@@ -79,16 +82,13 @@ class PlannedPolicy final : public Policy {
       acquire_stage();
       if (const std::optional<Placement> placement = place(request)) return placement;
     }
-    return from_pool(pool_->grow(request), request, stage_ ? stage_->script.match(request.size) : nullptr);
-  }
-
-  void release(const Placement& placement) override {
-    if (is_learning_) [[unlikely]] {
-      learner_.note_free(is_planned(placement) ? static_cast<BlockId>(placement.cookie >> 32U)
-                                               : Range::of(placement).block);
+    std::optional<Placement> placement = pool_->grow(request);
+    if (!placement && stage_ && !stage_->occupancy.is_empty()) {
+      pool_->trim(unlimited);
+      placement = pool_->grow(request);
+      if (!placement) placement = squeeze_in(request);
     }
-    is_planned(placement) ? stage_of(placement).occupancy.release(rank_of(placement))
-                          : pool_->release(placement);
+    return as_unplanned(placement, request, stage_ ? stage_->script.match(request.size) : nullptr);
   }
 
   void trim(std::size_t bytes) override {
@@ -119,8 +119,49 @@ class PlannedPolicy final : public Policy {
   }
 
  private:
-  std::optional<Placement> from_pool(const std::optional<Placement>& placement, const Request& request,
-                                     const Script::Line* line) noexcept {
+  [[nodiscard]] bool try_take(const Script::Line& line, const Request& request) noexcept {
+    const std::optional<Segment>& segment = stage_->segment;
+    return segment && line.offset != unlimited &&
+           ((line.offset + segment->skew) & (request.alignment - 1)) == 0 && stage_->occupancy.try_take(line);
+  }
+
+  [[nodiscard]] Placement placement_of(const Script::Line& line, const Request& request) const noexcept {
+    return {line.size, line.offset, stage_->segment->id, cookie_of(request.block, line.first_rank)};
+  }
+
+  [[gnu::noinline]] std::optional<Placement> place_slowly(const Request& request) {
+    if (is_learning_ && learner_.is_due()) learn();
+    const Script::Line* const line = stage_ ? stage_->script.match(request.size) : nullptr;
+    if (line != nullptr && !stage_->segment && counts_.unplanned >= next_try_at_stage_) return std::nullopt;
+    if (line == nullptr || !try_take(*line, request))
+      return as_unplanned(pool_->place(request), request, line);
+    const Placement placement = placement_of(*line, request);
+    ++counts_.planned;
+    note_served(request, line);
+    return placement;
+  }
+
+  [[gnu::noinline]] void release_slowly(const Placement& placement) {
+    if (is_learning_)
+      learner_.note_free(is_planned(placement) ? static_cast<BlockId>(placement.cookie >> 32U)
+                                               : Range::of(placement).block);
+    is_planned(placement) ? stage_of(placement).occupancy.release(rank_of(placement))
+                          : pool_->release(placement);
+  }
+
+  /// The last resort: any gap in the plan's arena, though the lines that were meant for it must then go
+  /// elsewhere.
+  [[nodiscard]] std::optional<Placement> squeeze_in(const Request& request) noexcept {
+    for (std::size_t rank = 0; rank < stage_->script.ranks(); ++rank) {
+      const Script::Line gap = stage_->script.line_at(rank, request.size);
+      if (gap.offset + gap.size <= stage_->script.height() && try_take(gap, request))
+        return placement_of(gap, request);
+    }
+    return std::nullopt;
+  }
+
+  std::optional<Placement> as_unplanned(const std::optional<Placement>& placement, const Request& request,
+                                        const Script::Line* line) noexcept {
     if (!placement) return placement;
     ++counts_.unplanned;
     note_served(request, line);
@@ -129,12 +170,10 @@ class PlannedPolicy final : public Policy {
 
   void note_served(const Request& request, const Script::Line* line) noexcept {
     if (stage_) stage_->script.advance(line, request.size);
-    if (may_learn_) [[unlikely]] {
-      keep_learning(request);
-    }
+    if (may_learn_) keep_learning(request);
   }
 
-  [[gnu::noinline]] void keep_learning(const Request& request) noexcept {
+  void keep_learning(const Request& request) noexcept {
     try {
       if (is_learning_) learner_.note_request(request);
       if (stage_ && --requests_until_review_ == 0) review();
@@ -152,7 +191,7 @@ class PlannedPolicy final : public Policy {
     if (misses > review_length_ / 2) retire_stage();
   }
 
-  [[gnu::noinline]] void learn() {
+  void learn() {
     if (stage_ && counts_.unplanned == std::exchange(unplanned_at_look_, counts_.unplanned)) return;
     try {
       std::optional<Script> script = learner_.learn();

@@ -8,32 +8,34 @@ namespace {
 /// A request or two may have been left out, or made with another size.
 constexpr std::size_t most_lines_skipped = 3;
 
+std::size_t count_below(const std::vector<std::size_t>& sorted, std::size_t value) noexcept {
+  return static_cast<std::size_t>(std::lower_bound(sorted.begin(), sorted.end(), value) - sorted.begin());
+}
+
 }  // namespace
 
 Script::Script(std::vector<Line> lines, std::size_t grain)
     : lines_(std::move(lines)), next_(lines_.data()), grain_(grain) {
-  std::vector<std::size_t> offsets;
   for (const Line& line : lines_) {
     recent_ = with_size(recent_, line.size);
-    if (line.offset != unlimited) offsets.push_back(line.offset);
+    if (line.offset != unlimited) offsets_.push_back(line.offset);
   }
-  std::sort(offsets.begin(), offsets.end());
-  offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
-  ranks_ = offsets.size();
-  const auto offsets_below = [&](std::size_t end) {
-    return static_cast<std::uint32_t>(std::lower_bound(offsets.begin(), offsets.end(), end) -
-                                      offsets.begin());
-  };
+  std::sort(offsets_.begin(), offsets_.end());
+  offsets_.erase(std::unique(offsets_.begin(), offsets_.end()), offsets_.end());
   by_recent_.reserve(lines_.size());
   for (Line& line : lines_) {
     recent_ = with_size(recent_, line.size);
     by_recent_.emplace_back(recent_, by_recent_.size());
     if (line.offset == unlimited) continue;
-    line.first_rank = offsets_below(line.offset);
-    line.last_rank = offsets_below(line.offset + line.size) - 1;
+    line = line_at(count_below(offsets_, line.offset), line.size);
     height_ = std::max(height_, line.offset + line.size);
   }
   std::sort(by_recent_.begin(), by_recent_.end());
+}
+
+Script::Line Script::line_at(std::size_t rank, std::size_t size) const noexcept {
+  return {size, offsets_[rank], static_cast<std::uint32_t>(rank),
+          static_cast<std::uint32_t>(count_below(offsets_, offsets_[rank] + size) - 1)};
 }
 
 const Script::Line* Script::search(std::size_t size) const noexcept {

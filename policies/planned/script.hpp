@@ -28,8 +28,11 @@ class Script {
 
   /// The line for a request, or null. After a departure it finds its place again by the last few sizes.
   [[nodiscard]] const Line* match(std::size_t size) const noexcept {
-    const std::size_t rounded = align_up(size, grain_);
-    return next_->size == rounded ? next_ : search(rounded);
+    return expects(size) ? next_ : search(align_up(size, grain_));
+  }
+  [[nodiscard]] const Line& expected() const noexcept { return *next_; }
+  [[nodiscard]] bool expects(std::size_t size) const noexcept {
+    return next_->size == align_up(size, grain_);
   }
   /// The request has been served, by the plan or not. `line` is what `match` gave.
   void advance(const Line* line, std::size_t size) noexcept {
@@ -38,7 +41,9 @@ class Script {
   }
 
   [[nodiscard]] std::size_t length() const noexcept { return lines_.size(); }
-  [[nodiscard]] std::size_t ranks() const noexcept { return ranks_; }
+  [[nodiscard]] std::size_t ranks() const noexcept { return offsets_.size(); }
+  /// A place that is in no plan, at the offset of this rank.
+  [[nodiscard]] Line line_at(std::size_t rank, std::size_t size) const noexcept;
   /// Where the highest place ends.
   [[nodiscard]] std::size_t height() const noexcept { return height_; }
 
@@ -54,7 +59,7 @@ class Script {
   std::size_t grain_;
   std::uint64_t recent_ = 0;
   std::vector<std::pair<std::uint64_t, std::size_t>> by_recent_;  ///< Each line's number, sorted.
-  std::size_t ranks_ = 0;
+  std::vector<std::size_t> offsets_;                              ///< By rank.
   std::size_t height_ = 0;
 };
 

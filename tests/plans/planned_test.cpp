@@ -105,6 +105,15 @@ TEST_F(Planned, APlanThatOverlapsOrIsTooLargeOnlyCostsMemory) {
   EXPECT_NO_THROW(memory->make_handle(1_MiB).reset());
 }
 
+TEST_F(Planned, WithNoRoomBesideThePlanARequestTakesAGapInIt) {
+  start_with_plan("a,0,2,4096,0\nb,1,2,4096,4096\n", ",capacity=8KiB");
+  const Handle first = filled_handle(*memory, 4_KiB, 1);
+  const Handle odd = filled_handle(*memory, 100, 2);
+  EXPECT_EQ(offset_of(odd), 4_KiB);
+  EXPECT_EQ(memory->try_allocate(4_KiB), nullptr);
+  EXPECT_TRUE(holds(*memory, first, 1) && holds(*memory, odd, 2));
+}
+
 /// The plan has the sizes of the rules' own workload, so that it is followed, at offsets that are random.
 TEST_F(Planned, KeepsEveryRuleUnderAWrongPlan) {
   std::mt19937_64 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same plan each time.
