@@ -169,9 +169,8 @@ class Adviser {
     if (traffic.remapped_bytes != 0)
       work.push_back("remaps " + format_size(traffic.remapped_bytes) + " in " +
                      format_count(traffic.backend_calls) + " backend calls");
-    const std::string text = "It " + detail::join(work, " and ") + ": " +
-                             format_share(traffic.bytes(), summary_.allocated_bytes) +
-                             " of the bytes allocated.";
+    std::string text = "It " + detail::join(work, " and ") + ": " +
+                       format_share(traffic.bytes(), summary_.allocated_bytes) + " of the bytes allocated.";
     const auto relief =
         std::find_if(standing.steps.begin(), standing.steps.end(), [&](const CapacityStep& step) {
           return step.capacity > capacity && step.traffic.bytes() <= traffic.bytes() / 4;

@@ -53,7 +53,7 @@ PlanInput read_plan_input(const std::string& path, const ReadOptions& options,
         instance_of(*trace, alignment.value_or(knows_own ? trace->recording->alignment : usual_alignment)),
         trace->warnings};
   }
-  StaticInstance& instance = std::get<StaticInstance>(input);
+  auto& instance = std::get<StaticInstance>(input);
   for (PlanBuffer& buffer : instance.buffers) {
     const std::size_t factor = alignment.value_or(1) / std::gcd(alignment.value_or(1), buffer.alignment);
     buffer.alignment = buffer.alignment <= unlimited / factor ? buffer.alignment * factor : unlimited;

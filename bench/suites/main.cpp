@@ -3,8 +3,8 @@
 #include <span>
 #include <thread>
 
+#include "bench/suites/ratio_reporter.hpp"
 #include "bench/suites/suites.hpp"
-#include "bench/suites/summary.hpp"
 #include "bench/trace/read_trace.hpp"
 
 namespace berth::bench {
@@ -36,9 +36,9 @@ int run(int argc, char** argv) {
   register_device_suites();
   register_tier_suites();
 
-  Summary summary;
-  const std::size_t matched = benchmark::RunSpecifiedBenchmarks(&summary);
-  return matched == 0 || summary.saw_errors() ? 1 : 0;
+  RatioReporter reporter;
+  const std::size_t matched = benchmark::RunSpecifiedBenchmarks(&reporter);
+  return matched == 0 || reporter.saw_errors() ? 1 : 0;
 }
 
 }  // namespace

@@ -28,8 +28,8 @@ class Occupancy {
   }
 
   void release(std::size_t rank) noexcept {
-    const bool is_idle = (starts_[rank / 64] &= ~bit(rank)) == 0;
-    busy_words_[rank / 4096] &= ~(std::uint64_t{is_idle} << (rank / 64 % 64));
+    const std::uint64_t idle = (starts_[rank / 64] &= ~bit(rank)) == 0 ? 1 : 0;
+    busy_words_[rank / 4096] &= ~(idle << (rank / 64 % 64));
   }
 
   [[nodiscard]] bool is_empty() const noexcept {

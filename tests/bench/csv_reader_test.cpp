@@ -79,7 +79,8 @@ TEST_F(CsvReader, ReadsAStaticInstanceWithDeathsBeforeBirths) {
   EXPECT_EQ(story_of(read(header + "b,2,5,20\na,0,2,10\nc,1,3,5\n")), "+10 +5 -10 +20 -5 -20");
   EXPECT_THAT(refusal_of(header + "a,0,1,1\na,1,2,1\n"),
               HasSubstr("line 3: the id 'a' is repeated from line 2"));
-  EXPECT_THAT(refusal_of(header + "a,0,1,1\nb,1,2,2\nTotal,1,3,3\n"), HasSubstr("line 4: the row is the total"));
+  EXPECT_THAT(refusal_of(header + "a,0,1,1\nb,1,2,2\nTotal,1,3,3\n"),
+              HasSubstr("line 4: the row is the total"));
   EXPECT_THAT(refusal_of(header + "a,3,1,1\n"), HasSubstr("line 2: the lifetime of 'a' is reversed"));
 }
 

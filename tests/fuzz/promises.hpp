@@ -39,7 +39,8 @@ inline void follow_as_plan(const std::string& path) {
   std::shared_ptr<AllocatorInterface> memory;
   try {
     const Registry& registry = default_registry();
-    memory = detail::assemble(registry, backend, registry.policy(*backend, "planned"), {"planned", {{"plan", path}}}, false);
+    memory = detail::assemble(registry, backend, registry.policy(*backend, "planned"),
+                              {"planned", {{"plan", path}}}, false);
   } catch (const Error& error) {
     return require_printable(error.what());
   }

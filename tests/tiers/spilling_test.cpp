@@ -188,8 +188,8 @@ TEST_F(Tiered, PinAllMovesWhatWouldSplitTheRoom) {
 }
 
 TEST_F(Tiered, ThreadsThatEachNeedMostOfTheCapacityAllGetTheirTurns) {
-  std::vector<Handle> row;
-  for (int i = 0; i < 9; ++i) row.push_back(memory->make_handle(tier_block, {.zeroed = true}));
+  std::vector<Handle> row(9);
+  for (Handle& handle : row) handle = memory->make_handle(tier_block, {.zeroed = true});
   const auto count_up = [&](std::size_t first) {
     for (int round = 0; round < 40; ++round) {
       for (const Pin& pin : pin_all({row[first], row[first + 1], row[first + 2]}))
@@ -300,8 +300,8 @@ TEST_F(Tiered, ACopyOnlyReadsItsSource) {
 
 TEST_F(Tiered, WithNoCapacityItSpillsWhenTheBackendRefuses) {
   memory = make_allocator("sim:memory=8MiB", "tiered");
-  std::vector<Handle> row;
-  for (int i = 0; i < 12; ++i) row.push_back(memory->make_handle(2_MiB));
+  std::vector<Handle> row(12);
+  for (Handle& handle : row) handle = memory->make_handle(2_MiB);
   EXPECT_EQ(memory->stats().nonresident_bytes, 16_MiB);
   memory->rebalance({.free_bytes = 4_MiB});
   EXPECT_EQ(memory->stats().reserved_bytes, 4_MiB);

@@ -1,4 +1,4 @@
-#include "bench/suites/summary.hpp"
+#include "bench/suites/ratio_reporter.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -28,12 +28,12 @@ void print_ratio(std::ostream& out, const std::string& label, const std::vector<
 
 }  // namespace
 
-bool Summary::ReportContext(const Context& context) {
+bool RatioReporter::ReportContext(const Context& context) {
   PrintBasicContext(&GetErrorStream(), context);
   return true;
 }
 
-void Summary::ReportRuns(const std::vector<Run>& runs) {
+void RatioReporter::ReportRuns(const std::vector<Run>& runs) {
   for (const Run& run : runs) {
     const std::string& name = run.run_name.function_name;
     const auto rate = run.counters.find("items_per_second");
@@ -54,14 +54,14 @@ void Summary::ReportRuns(const std::vector<Run>& runs) {
   }
 }
 
-void Summary::Finalize() {
+void RatioReporter::Finalize() {
   std::ostream& out = GetOutputStream() << std::fixed;
   for (const auto& [suite, cases] : nanoseconds_) print_suite(out, suite);
   print_ratios(out);
   for (const auto& [name, figure] : figures_) print_ratio(out, name, {figure});
 }
 
-std::vector<double> Summary::ratios(const Column& numerator, const Column& denominator) const {
+std::vector<double> RatioReporter::ratios(const Column& numerator, const Column& denominator) const {
   std::vector<double> result;
   if (!nanoseconds_.contains(numerator.suite) || !nanoseconds_.contains(denominator.suite)) return result;
   const auto& others = nanoseconds_.at(denominator.suite);
@@ -76,7 +76,7 @@ std::vector<double> Summary::ratios(const Column& numerator, const Column& denom
   return result;
 }
 
-void Summary::print_suite(std::ostream& out, const std::string& suite) const {
+void RatioReporter::print_suite(std::ostream& out, const std::string& suite) const {
   std::set<std::string> columns;
   for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
     for (const auto& [contender, samples] : contenders) columns.insert(contender);
@@ -93,7 +93,7 @@ void Summary::print_suite(std::ostream& out, const std::string& suite) const {
   out << '\n';
 }
 
-void Summary::print_ratios(std::ostream& out) const {
+void RatioReporter::print_ratios(std::ostream& out) const {
   out << "\nRatios, as geometric means over the cases\n";
   for (const std::string policy : pooling_policies) {
     for (const char* peer : {"tcmalloc", "jemalloc", "mimalloc", "glibc", "pmr"}) {

@@ -10,7 +10,7 @@
 namespace berth::bench {
 
 /// Collects each benchmark's median time per item, and ends the run with tables and with ratios to peers.
-class Summary final : public benchmark::BenchmarkReporter {
+class RatioReporter final : public benchmark::BenchmarkReporter {
  public:
   bool ReportContext(const Context& context) override;
   void ReportRuns(const std::vector<Run>& runs) override;
