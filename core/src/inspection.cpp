@@ -56,8 +56,7 @@ std::string advice_with_tiers(const Store& store, std::size_t bytes) {
   if (store.segments.backend_refused() && store.segments.reserved_bytes() < bytes)
     return "The backend has no more: free memory wherever else it is in use.";
   return "Pinned, raw and keep_resident blocks cannot be spilled, and fill or split the room: drop pins, "
-         "take "
-         "them together with pin_all, bind raw blocks, or raise the capacity.";
+         "take them together with pin_all, bind raw blocks, or raise the capacity.";
 }
 
 std::string advice(const Store& store, const Shortage& shortage, std::size_t raw_bytes, bool moves_blocks) {
@@ -88,6 +87,9 @@ std::string advice(const Store& store, const Shortage& shortage, std::size_t raw
     return "The free bytes are only parts of pages of " + format_size(page) +
            ": choose a smaller page, or raise the capacity.";
   }
+  if (store.limit() - std::min(store.limit(), shortage.reserved_bytes) >= rounded)
+    return "There is room, but the policy made no segment of it, and may need a larger one: raise the "
+           "capacity.";
   if (!moves_blocks)
     return "The free bytes are split: use Handles with the 'compacting' policy, or raise the capacity.";
   if (shortage.pinned_bytes + raw_bytes == 0)

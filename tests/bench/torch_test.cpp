@@ -45,5 +45,11 @@ TEST(TorchBaseline, ReleasesEveryIdleSegmentWhenRefused) {
   EXPECT_EQ(memory->stats().reserved_bytes, 26_MiB);
 }
 
+TEST(TorchBaseline, ASegmentOverTheCapacityIsNotBlamedOnHoles) {
+  const auto memory = make_torch("torch:capacity=12MiB");
+  EXPECT_THAT(failure_of([&] { return memory->make_handle(4_MiB); }).message,
+              HasSubstr("the policy made no segment of it"));
+}
+
 }  // namespace
 }  // namespace berth::testing

@@ -38,7 +38,11 @@ def test_a_replay_counts_remaps_and_failures(trace):
     assert berth.replay(trace, "arena", capacity=11 * MIB)["failed_allocations"] == 2
 
 
-def test_inspect_explains_a_failure_in_a_capacity(trace):
+def test_inspect_explains_a_failure_in_a_capacity(tmp_path):
+    rows = [f"alloc,{block},{2 * MIB}" for block in range(6)]
+    rows += ["free,0,0", "free,3,0", f"alloc,6,{4 * MIB}"]
+    trace = tmp_path / "holes.csv"
+    trace.write_text("\n".join(["op,id,bytes", *rows, ""]))
     (failure,) = berth.inspect(trace, capacity="12MiB", policy="arena")["out_of_memory"]
     assert failure["cause"] == "split"
     assert "paged" in failure["gets_through"]
