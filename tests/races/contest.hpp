@@ -32,9 +32,7 @@ inline constexpr std::array<std::string_view, 9> role_names{
 /// block that are its own to stamp.
 class Contest {
  public:
-  explicit Contest(const Pairing& pairing)
-      : memory_(pairing.make(pairing.policy.moves_blocks ? 3 * block_bytes : 2_MiB)),
-        backend_(memory_->backend()) {
+  explicit Contest(const Pairing& pairing) : memory_(make_memory(pairing)), backend_(memory_->backend()) {
     handle_ = std::move(row_of_handles(*memory_, 3, block_bytes)[1]);
     reference_ = handle_;
     detail::write_pattern(*backend_, {*handle_, stamps_bytes}, block_bytes - stamps_bytes, seed);
@@ -98,6 +96,15 @@ class Contest {
     bool has_stamped = false;
   };
 
+  static std::shared_ptr<AllocatorInterface> make_memory(const Pairing& pairing) {
+    if (!pairing.policy.spills_blocks())
+      return pairing.make(pairing.policy.moves_blocks ? 3 * block_bytes : 2_MiB);
+    // One thread runs at a time, so a pin that waited for another's to go would only sit out its time.
+    return registry_of_all()->make_allocator(
+        pairing.ground.make(),
+        pairing.policy.name + ":wait_ms=0,capacity=" + std::to_string(3 * block_bytes));
+  }
+
   static bool has_contents(Backend& backend, void* block, Stream stream) {
     return detail::has_pattern(backend, {block, stamps_bytes}, block_bytes - stamps_bytes, seed, stream);
   }
@@ -157,10 +164,13 @@ class Contest {
 
   void make_own_block(Player& player, std::size_t bytes) {
     const Stream stream = player.stream.get();
-    const std::optional<ErrorCode> code =
-        code_of([&] { player.own = memory_->make_handle(bytes, {.stream = stream}); });
+    // Where blocks spill, two can be live that do not fit pinned together, so the pin may be refused too.
+    const std::optional<ErrorCode> code = code_of([&] {
+      Handle own = memory_->make_handle(bytes, {.stream = stream});
+      backend_->fill({own.pin(stream).get()}, std::byte{own_value}, bytes, stream);
+      player.own = std::move(own);
+    });
     EXPECT_TRUE(!code || code == ErrorCode::out_of_memory);
-    if (player.own) backend_->fill({player.own.pin(stream).get()}, std::byte{own_value}, bytes, stream);
   }
 
   std::shared_ptr<AllocatorInterface> memory_;
