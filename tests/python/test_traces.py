@@ -39,10 +39,10 @@ def test_a_replay_counts_remaps_and_failures(trace):
 
 
 def test_inspect_explains_a_failure_in_a_capacity(tmp_path):
-    rows = [f"alloc,{block},{2 * MIB}" for block in range(6)]
-    rows += ["free,0,0", "free,3,0", f"alloc,6,{4 * MIB}"]
+    rows = [f"alloc,{block},{2 * MIB},0" for block in range(6)]
+    rows += ["free,0,0,0", "free,3,0,0", f"alloc,6,{4 * MIB},0"]
     trace = tmp_path / "holes.csv"
-    trace.write_text("\n".join(["op,id,bytes", *rows, ""]))
+    trace.write_text("\n".join(["op,id,bytes,stream", *rows, ""]))
     (failure,) = berth.inspect(trace, capacity="12MiB", policy="arena")["out_of_memory"]
     assert failure["cause"] == "split"
     assert "paged" in failure["gets_through"]
