@@ -12,7 +12,7 @@ namespace {
 constexpr std::size_t most_batched_bytes = 16_MiB;
 /// Each thread converts this many elements, so that its set-up is small beside its work.
 constexpr std::size_t elements_per_thread = 4;
-constexpr std::size_t most_blocks = 1U << 20U;
+constexpr std::size_t most_thread_blocks = 1U << 20U;
 
 void launch(CUfunc_st* kernel, std::size_t blocks, void** parameters, Stream stream) {
   check(driver().launch(kernel, static_cast<unsigned>(blocks), 1, 1, threads_per_block, 1, 1, 0,
@@ -119,7 +119,7 @@ bool CudaBackend::convert(Location to, ScalarType to_type, Location from, Scalar
                                              [&] { return convert_ptx(to_type, from_type); });
   if (kernel == nullptr) return false;
   std::array<void*, 3> parameters{values.data(), &values[1], &values[2]};
-  launch(kernel, std::min(count / (threads_per_block * elements_per_thread) + 1, most_blocks),
+  launch(kernel, std::min(count / (threads_per_block * elements_per_thread) + 1, most_thread_blocks),
          parameters.data(), stream);
   return true;
 }

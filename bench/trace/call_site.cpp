@@ -34,7 +34,8 @@ bool is_program_file(std::string_view file) noexcept {
 }
 
 /// Reads a file, `opener`, a line, `closer` and a function.
-std::optional<Frame> program_frame_in(std::string_view name, char opener, std::string_view closer) noexcept {
+std::optional<Frame> read_program_frame(std::string_view name, char opener,
+                                        std::string_view closer) noexcept {
   const std::size_t close = name.find(closer);
   const std::size_t open = name.substr(0, close).rfind(opener);
   if (close == npos || open == npos || !is_program_file(name.substr(0, open))) return std::nullopt;
@@ -46,7 +47,7 @@ std::optional<Frame> program_frame_in(std::string_view name, char opener, std::s
 }  // namespace
 
 std::optional<Frame> program_frame_in(std::string_view name) noexcept {
-  return program_frame_in(name, '(', "): ");
+  return read_program_frame(name, '(', "): ");
 }
 
 std::string site_name(const std::optional<Frame>& program, std::string_view operation) {
@@ -71,7 +72,7 @@ std::string site_name(std::span<const Frame> stack) {
 }
 
 Frame frame_of(std::string_view site) noexcept {
-  return program_frame_in(site, ':', " ").value_or(Frame{{}, 0, site});
+  return read_program_frame(site, ':', " ").value_or(Frame{{}, 0, site});
 }
 
 }  // namespace berth::bench

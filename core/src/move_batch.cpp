@@ -5,7 +5,7 @@
 namespace berth::detail {
 namespace {
 
-constexpr std::size_t most_blocks = 256;
+constexpr std::size_t most_moves = 256;
 /// Some tens of microseconds of copying.
 constexpr std::size_t most_host_bytes = 256_KiB;
 /// A device's copies are only enqueued while the blocks are claimed.
@@ -15,15 +15,15 @@ constexpr std::size_t most_device_bytes = 256_MiB;
 
 MoveBatch::MoveBatch(Store& store)
     : store_(store),
-      copier_(store.device, most_blocks),
+      copier_(store.device, most_moves),
       byte_limit_(store.order != nullptr ? most_device_bytes : most_host_bytes) {
-  blocks_.reserve(most_blocks);
-  moves_.reserve(most_blocks);
-  transfers_.reserve(most_blocks);
+  blocks_.reserve(most_moves);
+  moves_.reserve(most_moves);
+  transfers_.reserve(most_moves);
 }
 
 bool MoveBatch::has_room_for(const Move& move) const noexcept {
-  return is_empty() || (blocks_.size() < most_blocks && bytes_ + move.from.size <= byte_limit_);
+  return is_empty() || (blocks_.size() < most_moves && bytes_ + move.from.size <= byte_limit_);
 }
 
 Block* MoveBatch::subject(const Move& move) const noexcept {

@@ -38,7 +38,7 @@ void pack(const Segment& segment, const Range& wall, const BlockView& blocks, Ga
   gaps.add(room);
 }
 
-struct Occupancy {
+struct SegmentUse {
   Segment segment;
   const Range* wall;
   std::size_t used = 0;  ///< With the worst padding for alignment, so that a copy of this size always fits.
@@ -59,18 +59,18 @@ class Emptier {
       : space_(space), blocks_(blocks), refuge_(refuge) {}
 
   MovePlan plan() && {
-    const std::vector<Occupancy> segments = survey();
+    const std::vector<SegmentUse> segments = survey();
     std::size_t used_later = 0;
-    for (const Occupancy& segment : segments) used_later += segment.used;
+    for (const SegmentUse& segment : segments) used_later += segment.used;
 
-    std::vector<Occupancy> wasteful;
-    for (const Occupancy& segment : segments) {
+    std::vector<SegmentUse> wasteful;
+    for (const SegmentUse& segment : segments) {
       used_later -= segment.used;
       if (try_to_empty(segment)) continue;
       refuge_ != nullptr&& segment.is_wasteful(used_later) ? wasteful.push_back(segment) : keep(segment);
     }
     if (!wasteful.empty()) add_segment_for(wasteful, *refuge_);
-    for (const Occupancy& segment : wasteful) {
+    for (const SegmentUse& segment : wasteful) {
       if (!try_to_empty(segment)) keep(segment);
     }
     return std::move(plan_);
@@ -78,24 +78,24 @@ class Emptier {
 
  private:
   /// The segments that must stay come first, and then the fullest.
-  [[nodiscard]] std::vector<Occupancy> survey() const {
-    std::vector<Occupancy> segments;
+  [[nodiscard]] std::vector<SegmentUse> survey() const {
+    std::vector<SegmentUse> segments;
     space_.for_each_segment([&](const Segment& segment, const Range& wall) {
-      Occupancy occupancy{segment, &wall, 0, refuge_ == nullptr || refuge_->segment != segment.id};
+      SegmentUse use{segment, &wall, 0, refuge_ == nullptr || refuge_->segment != segment.id};
       for_each_block(wall, [&](const Range& block) {
-        occupancy.used += block.size + blocks_.alignment(block.block) - space_.alignment();
-        occupancy.can_empty = occupancy.can_empty && blocks_.mobility(block.block) == Mobility::movable;
+        use.used += block.size + blocks_.alignment(block.block) - space_.alignment();
+        use.can_empty = use.can_empty && blocks_.mobility(block.block) == Mobility::movable;
       });
-      if (occupancy.used != 0) segments.push_back(occupancy);
+      if (use.used != 0) segments.push_back(use);
     });
-    std::stable_sort(segments.begin(), segments.end(), [](const Occupancy& one, const Occupancy& other) {
+    std::stable_sort(segments.begin(), segments.end(), [](const SegmentUse& one, const SegmentUse& other) {
       return one.can_empty != other.can_empty ? other.can_empty : one.density() > other.density();
     });
     return segments;
   }
 
   /// Moves all of a segment's blocks into the kept segments, or none.
-  [[nodiscard]] bool try_to_empty(const Occupancy& segment) {
+  [[nodiscard]] bool try_to_empty(const SegmentUse& segment) {
     if (!segment.can_empty) return false;
     std::vector<const Range*> leaving;
     for_each_block(*segment.wall, [&](const Range& block) { leaving.push_back(&block); });
@@ -117,15 +117,15 @@ class Emptier {
   }
 
   /// Its blocks stay within it: moving some of them elsewhere would release nothing.
-  void keep(const Occupancy& segment) {
+  void keep(const SegmentUse& segment) {
     Gaps own;
     pack(segment.segment, *segment.wall, blocks_, own, plan_);
     kept_room_.add_all(own);
   }
 
-  void add_segment_for(const std::vector<Occupancy>& wasteful, Refuge& refuge) {
+  void add_segment_for(const std::vector<SegmentUse>& wasteful, Refuge& refuge) {
     std::size_t used = 0;
-    for (const Occupancy& segment : wasteful) used += segment.used;
+    for (const SegmentUse& segment : wasteful) used += segment.used;
     const std::optional<Segment> segment = refuge.source.acquire(align_up(used, Growth::granule));
     if (!segment) return;
     kept_room_.add({*segment, 0, segment->size, &space_.add_segment(*segment, refuge.source)});
