@@ -32,6 +32,7 @@ class SourceTable final : public berth_source {
                      source.capacity(),
                      source.alignment(),
                      source.segment_alignment(),
+                     get_reserved,
                      get_room,
                      take_segment<&SegmentSource::acquire>,
                      release_segment,
@@ -46,6 +47,7 @@ class SourceTable final : public berth_source {
   static SegmentSource& of(const berth_source* table) noexcept {
     return static_cast<const SourceTable*>(table)->source_;
   }
+  static std::size_t get_reserved(const berth_source* table) noexcept { return of(table).reserved(); }
   static std::size_t get_room(const berth_source* table) noexcept { return of(table).room(); }
 
   template <std::optional<Segment> (SegmentSource::*Take)(std::size_t, std::size_t)>

@@ -44,6 +44,7 @@ class SegmentTable final : public SegmentSource {
   [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) override;
   void release(SegmentId segment) override;
   [[nodiscard]] std::size_t capacity() const noexcept override;
+  [[nodiscard]] std::size_t reserved() const noexcept override { return reserved_bytes_; }
   [[nodiscard]] std::size_t room() const noexcept override;
   [[nodiscard]] std::size_t alignment() const noexcept override { return device_.traits().alignment; }
   [[nodiscard]] std::size_t segment_alignment() const noexcept override {

@@ -20,6 +20,7 @@ constexpr std::size_t shortest_found_period = 8;
 constexpr std::size_t shortest_found_repeat = 64;
 /// The search ends after a count of its turns, not a time, so that each run learns the same plan.
 constexpr int most_search_turns = 7;
+constexpr std::size_t spare_ranks = 2048;
 
 }  // namespace
 
@@ -36,36 +37,42 @@ void Learner::note_free(BlockId block) noexcept {
 }
 
 void Learner::note_end_of_step() noexcept {
-  marked_length_ = requests_.size() - std::exchange(last_mark_, requests_.size());
-  if (marked_period() != 0) next_look_ = 0;
+  const std::size_t length = requests_.size() - std::exchange(last_mark_, requests_.size());
+  if (length == 0) return;
+  const std::span step = std::span(requests_).last(length);
+  const bool repeats =
+      2 * length <= requests_.size() &&
+      std::equal(step.begin(), step.end(), std::span(requests_).last(2 * length).begin(),
+                 [](const Noted& one, const Noted& other) { return one.size == other.size; });
+  marked_ = repeats ? Repeat{length, std::max(marked_.run, length) + length} : Repeat{};
+  if (repeats)
+    next_look_ = 0;
+  else
+    ++changed_steps_;
 }
 
-std::optional<Script> Learner::learn() {
+std::optional<Lesson> Learner::learn(std::size_t least_run) {
   next_look_ = requests_.size() + requests_.size() / look_share + 1;
   // A step that no plan serves well must not be planned over and over.
   if (requests_.size() < planned_at_ + planned_at_ / 4) return std::nullopt;
-  const std::size_t period = marked_period() != 0 ? marked_period() : found_period();
-  if (period == 0) return std::nullopt;
+  const bool is_marked = last_mark_ == requests_.size() && marked_.period != 0;
+  const auto [period, run] = is_marked ? marked_ : found_repeat();
+  if (period == 0 || run < least_run) return std::nullopt;
   const std::vector<std::size_t> lifetimes = lifetimes_in(period);
   // Blocks that pile up, such as a model's weights, are no step.
   if (2 * static_cast<std::size_t>(std::count(lifetimes.begin(), lifetimes.end(), 0)) > period)
     return std::nullopt;
+  const std::vector<std::size_t> crossing = bytes_living_on(lifetimes);
+  const auto [fewest, most] = std::minmax_element(crossing.begin(), crossing.end());
+  // In the middle of a step the pool is full, and the arena would stand beside all of it.
+  if (!is_marked && crossing.front() - *fewest > (*most - *fewest) / 2) return std::nullopt;
   planned_at_ = requests_.size();
-  return plan_for(lifetimes);
-}
-
-std::size_t Learner::marked_period() const noexcept {
-  const auto length = static_cast<std::ptrdiff_t>(marked_length_);
-  const bool repeats =
-      last_mark_ == requests_.size() && 2 * marked_length_ <= last_mark_ &&
-      std::equal(requests_.end() - length, requests_.end(), requests_.end() - 2 * length,
-                 [](const Noted& one, const Noted& other) { return one.size == other.size; });
-  return repeats ? marked_length_ : 0;
+  return Lesson{plan_for(lifetimes, static_cast<std::size_t>(fewest - crossing.begin())), run};
 }
 
 /// A model's layers repeat too. A step is told from them by having made up a large part of all that has
 /// happened.
-std::size_t Learner::found_period() const {
+Learner::Repeat Learner::found_repeat() const {
   const std::size_t count = requests_.size();
   const std::size_t least_repeat = std::max(shortest_found_repeat, 2 * count / 5);
   const auto size_at = [&](std::size_t back) { return requests_[count - 1 - back].size; };
@@ -74,11 +81,12 @@ std::size_t Learner::found_period() const {
   for (std::size_t shift = 1, box = 0, box_end = 0; shift < agreed.size(); ++shift) {
     std::size_t length = shift < box_end ? std::min(agreed[shift - box], box_end - shift) : 0;
     while (shift + length < count && size_at(length) == size_at(shift + length)) ++length;
-    if (length >= shift && shift + length >= least_repeat) return shift >= shortest_found_period ? shift : 0;
+    if (length >= shift && shift + length >= least_repeat)
+      return shift >= shortest_found_period ? Repeat{shift, shift + length} : Repeat{};
     agreed[shift] = length;
     if (shift + length > box_end) std::tie(box, box_end) = std::pair(shift, shift + length);
   }
-  return 0;
+  return {};
 }
 
 std::vector<std::size_t> Learner::lifetimes_in(std::size_t period) const {
@@ -92,9 +100,7 @@ std::vector<std::size_t> Learner::lifetimes_in(std::size_t period) const {
   return lifetimes;
 }
 
-/// The step is a circle. It is cut where the fewest bytes live on, and those that do keep their place all
-/// round. A block that outlives its successor gets two places, for odd and even steps.
-Script Learner::plan_for(const std::vector<std::size_t>& lifetimes) const {
+std::vector<std::size_t> Learner::bytes_living_on(const std::vector<std::size_t>& lifetimes) const {
   const std::size_t period = lifetimes.size();
   const std::span step = std::span(requests_).last(period);
   std::vector<std::size_t> crossing(2 * period + 1);
@@ -105,10 +111,15 @@ Script Learner::plan_for(const std::vector<std::size_t>& lifetimes) const {
   }
   std::partial_sum(crossing.begin(), crossing.end(), crossing.begin());
   for (std::size_t index = 0; index < period; ++index) crossing[index] += crossing[index + period];
-  const auto cut = static_cast<std::size_t>(
-      std::min_element(crossing.begin(), crossing.begin() + static_cast<std::ptrdiff_t>(period)) -
-      crossing.begin());
+  crossing.resize(period);
+  return crossing;
+}
 
+/// The step is a circle. Blocks that live across the cut keep their place all round. A block that outlives
+/// its successor gets two places, for odd and even steps.
+Script Learner::plan_for(const std::vector<std::size_t>& lifetimes, std::size_t cut) const {
+  const std::size_t period = lifetimes.size();
+  const std::span step = std::span(requests_).last(period);
   std::vector<PlanBuffer> buffers;
   for (std::size_t index = 0; index < period; ++index) {
     const std::size_t born = (index + period - cut) % period;
@@ -129,7 +140,7 @@ Script Learner::plan_for(const std::vector<std::size_t>& lifetimes) const {
     lines.push_back({step[index].size, plan.offsets[index]});
   for (std::size_t index = 0, second = period; index < period && buffers.size() != period; ++index)
     lines.push_back({step[index].size, plan.offsets[lifetimes[index] == 0 ? second++ : index]});
-  return {std::move(lines), alignment_};
+  return {std::move(lines), alignment_, spare_ranks};
 }
 
 }  // namespace berth::detail

@@ -41,15 +41,7 @@ class Occupancy {
     return blocks;
   }
 
- private:
-  [[nodiscard]] static std::uint64_t bit(std::size_t number) noexcept {
-    return std::uint64_t{1} << (number % 64);
-  }
-  [[nodiscard]] static std::size_t highest(std::uint64_t word) noexcept {
-    return 63 - static_cast<std::size_t>(__builtin_clzll(word));
-  }
-
-  /// 0 if there is none.
+  /// Where the last live block that starts at or below this rank ends. 0 if there is none.
   [[nodiscard]] std::size_t end_of_last_up_to(std::size_t rank) const noexcept {
     std::size_t word = rank / 64;
     std::uint64_t starts = starts_[word] & (2 * bit(rank) - 1);
@@ -62,6 +54,14 @@ class Occupancy {
       starts = starts_[word];
     }
     return ends_[64 * word + highest(starts)];
+  }
+
+ private:
+  [[nodiscard]] static std::uint64_t bit(std::size_t number) noexcept {
+    return std::uint64_t{1} << (number % 64);
+  }
+  [[nodiscard]] static std::size_t highest(std::uint64_t word) noexcept {
+    return 63 - static_cast<std::size_t>(__builtin_clzll(word));
   }
 
   std::vector<std::size_t> ends_;  ///< By rank.

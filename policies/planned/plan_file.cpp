@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
@@ -53,10 +54,11 @@ class WholeFile final : public LineSource {
 };
 
 Script read_script(LineSource& file, const SegmentSource& source) {
-  enum Column : std::size_t { lower, size, offset, upper };
-  CsvTable table(file, {{{"lower", "size", "offset"}, {"upper"}}});
+  enum Column : std::size_t { lower, size, offset, upper, alignment };
+  CsvTable table(file, {{{"lower", "size", "offset"}, {"upper", "alignment"}}});
   std::vector<std::pair<std::uint64_t, Script::Line>> rows;
-  std::size_t common_bits = 4_KiB;
+  std::size_t common_bits = 0;
+  std::size_t least_alignment = unlimited;
   std::size_t misaligned = 0;
   table.for_each_row([&] {
     const Script::Line line{table.number(size), table.number(offset)};
@@ -67,17 +69,21 @@ Script read_script(LineSource& file, const SegmentSource& source) {
     if (line.size == 0 || table.number_or(upper, UINT64_MAX) == table.number(lower)) return;
     rows.emplace_back(table.number(lower), line);
     common_bits |= line.size | line.offset;
+    least_alignment = std::min<std::size_t>(least_alignment, table.number_or(alignment, 0));
     misaligned += line.offset % source.alignment() != 0 ? 1U : 0U;
   });
   if (rows.empty()) throw InputError("it has no buffers");
-  if (misaligned > rows.size() / 2) {
+  const bool says_finer = least_alignment != 0 && least_alignment < source.alignment();
+  if (misaligned > (says_finer ? 0 : rows.size() / 2)) {
     throw InputError("its offsets lack this backend's alignment; plan again with --alignment " +
                      std::to_string(source.alignment()));
   }
   std::stable_sort(rows.begin(), rows.end(),
                    [](const auto& one, const auto& other) { return one.first < other.first; });
 
-  // A plan that was made for a coarser alignment has its sizes rounded to that.
+  // A plan that was made for a coarser alignment has its sizes rounded to that. Unless the file says so,
+  // sizes that are all round are not taken for more than a page of it.
+  common_bits |= std::bit_floor(std::max<std::size_t>(least_alignment, 4_KiB));
   const std::size_t grain = std::max(source.alignment(), common_bits & (~common_bits + 1));
   std::vector<Script::Line> lines;
   lines.reserve(rows.size());

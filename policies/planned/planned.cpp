@@ -4,32 +4,18 @@
 
 #include "policies/caching/caching.hpp"
 #include "policies/planned/learner.hpp"
-#include "policies/planned/occupancy.hpp"
 #include "policies/planned/plan_file.hpp"
+#include "policies/planned/stage.hpp"
 #include "policies/support/invariant.hpp"
 #include "policies/support/range.hpp"
 
 namespace berth::detail {
 namespace {
 
-/// A plan, and the segment that it is served from.
-struct Stage {
-  explicit Stage(Script plan) : script(std::move(plan)), occupancy(script.ranks()) {}
-
-  Script script;
-  Occupancy occupancy;
-  std::optional<Segment> segment;
-};
-
-/// A planned block's cookie is odd, where the pool's is the address of a record. It holds the block and its
-/// rank.
-constexpr std::uintptr_t cookie_of(BlockId block, std::uint32_t rank) noexcept {
-  return std::uintptr_t{block} << 32U | std::uintptr_t{rank} << 1U | 1U;
-}
-constexpr bool is_planned(const Placement& placement) noexcept { return (placement.cookie & 1U) != 0; }
-constexpr std::size_t rank_of(const Placement& placement) noexcept {
-  return (placement.cookie & UINT32_MAX) >> 1U;
-}
+/// So many requests of one repeating step show that the shapes have settled, whatever came before.
+constexpr std::uint64_t long_run = 100'000;
+/// Under a learned plan, the pool may grow by this share of the arena before the arena's gaps are used.
+constexpr std::size_t tolerated_growth_share = 32;
 
 std::unique_ptr<Policy> make_pool(SegmentSource& source) {
   const PolicyInfo caching = caching_policy();
@@ -60,19 +46,19 @@ class PlannedPolicy final : public Policy {
       return place_slowly(request);
     }
     const Script::Line& line = stage_->script.expected();
-    if (!try_take(line, request)) [[unlikely]] {
+    if (!stage_->try_take(line, request)) [[unlikely]] {
       return place_slowly(request);
     }
     ++counts_.planned;
     stage_->script.advance(&line, request.size);
-    return placement_of(line, request);
+    return stage_->placement_of(line, request);
   }
 
   void release(const Placement& placement) override {
-    if (may_learn_ || !is_planned(placement)) [[unlikely]] {
+    if (may_learn_ || !Stage::is_in_an_arena(placement)) [[unlikely]] {
       return release_slowly(placement);
     }
-    stage_->occupancy.release(rank_of(placement));
+    stage_->release(placement);
   }
 
   std::optional<Placement> grow(const Request& request) override {
@@ -82,22 +68,24 @@ class PlannedPolicy final : public Policy {
       acquire_stage();
       if (const std::optional<Placement> placement = place(request)) return placement;
     }
-    std::optional<Placement> placement = pool_->grow(request);
-    if (!placement && stage_ && !stage_->occupancy.is_empty()) {
+    const Script::Line* const line = stage_ ? stage_->script.match(request.size) : nullptr;
+    std::optional<Placement> placement;
+    if (line == nullptr && would_outgrow_the_plan(request)) placement = use_arenas_room(request);
+    if (!placement) placement = pool_->grow(request);
+    if (!placement && is_any_arena_in_use()) {
       pool_->trim(unlimited);
       placement = pool_->grow(request);
-      if (!placement) placement = squeeze_in(request);
+      if (!placement) placement = take_gap(request);
     }
-    return as_unplanned(placement, request, stage_ ? stage_->script.match(request.size) : nullptr);
+    peak_ = std::max(peak_, source_.reserved());
+    return as_unplanned(placement, request, line);
   }
 
   void trim(std::size_t bytes) override {
-    const std::size_t room = source_.room();
+    const std::size_t before = source_.reserved();
     release_old_stages();
     pool_->trim(bytes);
-    if (!stage_ || !stage_->occupancy.is_empty() ||
-        (room != source_.room() && source_.room() - room >= bytes))
-      return;
+    if (!stage_ || !stage_->occupancy.is_empty() || before - source_.reserved() >= bytes) return;
     // The request that wants the room must not bring the stage straight back.
     next_try_at_stage_ = counts_.unplanned + (bytes != unlimited ? 1 : 0);
     release_segment(*stage_);
@@ -111,7 +99,7 @@ class PlannedPolicy final : public Policy {
 
   void verify(std::span<const Placement> held) const override {
     std::vector<Placement> pooled(held.begin(), held.end());
-    std::size_t planned = std::erase_if(pooled, is_planned);
+    std::size_t planned = std::erase_if(pooled, Stage::is_in_an_arena);
     pool_->verify(pooled);
     for (const Stage& old : old_stages_) planned -= old.occupancy.count();
     require_invariant(planned == (stage_ ? stage_->occupancy.count() : 0),
@@ -119,23 +107,13 @@ class PlannedPolicy final : public Policy {
   }
 
  private:
-  [[nodiscard]] bool try_take(const Script::Line& line, const Request& request) noexcept {
-    const std::optional<Segment>& segment = stage_->segment;
-    return segment && line.offset != unlimited &&
-           ((line.offset + segment->skew) & (request.alignment - 1)) == 0 && stage_->occupancy.try_take(line);
-  }
-
-  [[nodiscard]] Placement placement_of(const Script::Line& line, const Request& request) const noexcept {
-    return {line.size, line.offset, stage_->segment->id, cookie_of(request.block, line.first_rank)};
-  }
-
   [[gnu::noinline]] std::optional<Placement> place_slowly(const Request& request) {
     if (is_learning_ && learner_.is_due()) learn();
     const Script::Line* const line = stage_ ? stage_->script.match(request.size) : nullptr;
     if (line != nullptr && !stage_->segment && counts_.unplanned >= next_try_at_stage_) return std::nullopt;
-    if (line == nullptr || !try_take(*line, request))
+    if (line == nullptr || !stage_->try_take(*line, request))
       return as_unplanned(pool_->place(request), request, line);
-    const Placement placement = placement_of(*line, request);
+    const Placement placement = stage_->placement_of(*line, request);
     ++counts_.planned;
     note_served(request, line);
     return placement;
@@ -143,21 +121,44 @@ class PlannedPolicy final : public Policy {
 
   [[gnu::noinline]] void release_slowly(const Placement& placement) {
     if (is_learning_)
-      learner_.note_free(is_planned(placement) ? static_cast<BlockId>(placement.cookie >> 32U)
-                                               : Range::of(placement).block);
-    is_planned(placement) ? stage_of(placement).occupancy.release(rank_of(placement))
-                          : pool_->release(placement);
+      learner_.note_free(Stage::is_in_an_arena(placement) ? Stage::block_of(placement)
+                                                          : Range::of(placement).block);
+    Stage::is_in_an_arena(placement) ? stage_of(placement).release(placement) : pool_->release(placement);
   }
 
-  /// The last resort: any gap in the plan's arena, though the lines that were meant for it must then go
-  /// elsewhere.
-  [[nodiscard]] std::optional<Placement> squeeze_in(const Request& request) noexcept {
-    for (std::size_t rank = 0; rank < stage_->script.ranks(); ++rank) {
-      const Script::Line gap = stage_->script.line_at(rank, request.size);
-      if (gap.offset + gap.size <= stage_->script.height() && try_take(gap, request))
-        return placement_of(gap, request);
+  /// A step of other shapes would fill a pool as large as the arena that it leaves unused.
+  [[nodiscard]] bool would_outgrow_the_plan(const Request& request) const noexcept {
+    return may_learn_ && stage_ && stage_->segment &&
+           source_.reserved() + request.size >
+               reserved_with_stage_ + stage_->script.height() / tolerated_growth_share;
+  }
+
+  /// Takes a gap, or else gives up an empty arena so that the pool can have its bytes.
+  [[nodiscard]] std::optional<Placement> use_arenas_room(const Request& request) {
+    if (const std::optional<Placement> gap = stage_->take_gap(request)) return gap;
+    if (stage_->occupancy.is_empty()) {
+      next_try_at_stage_ = counts_.unplanned + stage_->script.length();
+      may_raise_peak_ = false;
+      release_segment(*stage_);
     }
     return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_any_arena_in_use() const noexcept {
+    const auto is_in_use = [](const Stage& stage) { return !stage.occupancy.is_empty(); };
+    return (stage_ && is_in_use(*stage_)) || std::any_of(old_stages_.begin(), old_stages_.end(), is_in_use);
+  }
+
+  [[nodiscard]] std::optional<Placement> take_gap(const Request& request) noexcept {
+    for (Stage& old : old_stages_) {
+      if (const std::optional<Placement> gap = old.take_gap(request)) return gap;
+    }
+    return stage_ ? stage_->take_gap(request) : std::nullopt;
+  }
+
+  /// Whether live blocks would keep a large arena reserved beside the next plan's.
+  [[nodiscard]] bool is_stage_held() const noexcept {
+    return stage_ && !stage_->occupancy.is_empty() && stage_->script.height() > peak_ / 8;
   }
 
   std::optional<Placement> as_unplanned(const std::optional<Placement>& placement, const Request& request,
@@ -188,17 +189,22 @@ class PlannedPolicy final : public Policy {
     requests_until_review_ = review_length_;
     is_learning_ = misses > review_length_ / 50;
     if (!is_learning_) learner_.reset();
-    if (misses > review_length_ / 2) retire_stage();
+    if (misses > review_length_ / 2 && !is_stage_held()) retire_stage();
   }
 
   void learn() {
     if (stage_ && counts_.unplanned == std::exchange(unplanned_at_look_, counts_.unplanned)) return;
+    // Shapes that come and go are not worth a higher peak. The dearer a change of plan, the more of all
+    // requests the new step must have made up.
+    const std::uint64_t requests = counts_.planned + counts_.unplanned;
+    const std::uint64_t settled = std::min(long_run, is_stage_held() ? requests * 3 / 4 : requests * 2 / 5);
     try {
-      std::optional<Script> script = learner_.learn();
-      if (!script || script->height() > source_.capacity()) return;
-      Stage next(std::move(*script));
+      std::optional<Lesson> lesson = learner_.learn(is_stage_held() ? settled : 0);
+      if (!lesson || lesson->script.height() > source_.capacity()) return;
+      Stage next(std::move(lesson->script));
       retire_stage();
       stage_.emplace(std::move(next));
+      may_raise_peak_ = lesson->run >= settled || (counts_.planned == 0 && !learner_.has_seen_shapes_vary());
     } catch (const std::bad_alloc&) {
       return learner_.reset();
     }
@@ -209,8 +215,14 @@ class PlannedPolicy final : public Policy {
   }
 
   void acquire_stage() {
-    if (stage_->script.height() != 0) stage_->segment = source_.acquire(stage_->script.height());
+    const std::size_t height = stage_->script.height();
+    // A learned plan must not use up the room that the pool alone would have got through with.
+    const std::size_t affordable = std::max(peak_, may_raise_peak_ ? source_.capacity() / 8 * 7 : 0);
+    if (may_learn_ && source_.reserved() + height > affordable) return stage_.reset();
+    if (height != 0) stage_->segment = source_.acquire(height);
     if (!stage_->segment) next_try_at_stage_ = counts_.unplanned + stage_->script.length();
+    reserved_with_stage_ = source_.reserved();
+    peak_ = std::max(peak_, reserved_with_stage_);
   }
 
   /// Its blocks may live on.
@@ -245,6 +257,9 @@ class PlannedPolicy final : public Policy {
   std::unique_ptr<Policy> pool_;
   std::vector<Stage> old_stages_;
   std::uint64_t next_try_at_stage_ = 0;  ///< A count of unplanned requests, after its segment was refused.
+  std::size_t peak_ = 0;
+  std::size_t reserved_with_stage_ = 0;  ///< Just after the arena was acquired.
+  bool may_raise_peak_ = true;           ///< For the arena's sake.
 
   Learner learner_;
   bool may_learn_;

@@ -21,7 +21,8 @@ class Script {
   };
 
   /// Sizes are multiples of `grain`, and requests are rounded up to it. There must be a line.
-  Script(std::vector<Line> lines, std::size_t grain);
+  /// `spare_ranks` more offsets, evenly spaced, let requests outside the plan fill its gaps closely.
+  Script(std::vector<Line> lines, std::size_t grain, std::size_t spare_ranks = 0);
   Script(Script&&) noexcept = default;
   Script& operator=(Script&&) noexcept = default;
   ~Script() = default;
@@ -42,6 +43,8 @@ class Script {
 
   [[nodiscard]] std::size_t length() const noexcept { return lines_.size(); }
   [[nodiscard]] std::size_t ranks() const noexcept { return offsets_.size(); }
+  /// The first rank at or above an offset, or `ranks()`.
+  [[nodiscard]] std::size_t rank_from(std::size_t offset) const noexcept;
   /// A place that is in no plan, at the offset of this rank.
   [[nodiscard]] Line line_at(std::size_t rank, std::size_t size) const noexcept;
   /// Where the highest place ends.

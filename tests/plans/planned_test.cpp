@@ -82,6 +82,12 @@ TEST_F(Planned, PicksThePlanUpAgainAfterEachKindOfDeparture) {
   EXPECT_EQ(memory->stats().unplanned_allocations, 10U);
 }
 
+TEST_F(Planned, FollowsAPlanForACoarserAlignment) {
+  const std::string rows = "lower,size,alignment,offset\n0,65536,65536,0\n1,131072,65536,65536\n";
+  memory = make_allocator("host", "planned:plan=" + folder.write(rows));
+  EXPECT_EQ(run_step({1, 65}), 2U);
+}
+
 TEST_F(Planned, ABlockThatLivesLongerKeepsItsPlace) {
   start_with_plan_for(layers(4));
   Handle lingering = filled_handle(*memory, 1_KiB, 77);
@@ -142,6 +148,8 @@ TEST_F(Planned, AFileThatIsNoPlanIsNamed) {
            {"lower,size,offset\n0,18446744073709551615,64\n", "line 2: offset and size overflow"},
            {"lower,upper,size,offset\n2,1,64,0\n", "line 2: the lifetime is reversed"},
            {"lower,size,offset\n0,1,0\n0,1,1\n0,1,2\n", "plan again with --alignment 64"},
+           {"lower,size,alignment,offset\n0,64,32,0\n0,32,32,64\n0,32,32,96\n",
+            "plan again with --alignment 64"},
            {"\x1f\x8b", "it is gzipped"}})
     EXPECT_THAT(failure_of([&, &text = contents] {
                   return make_allocator("host", "planned:plan=" + folder.write(text));
@@ -192,6 +200,38 @@ TEST_F(Planned, LearnsAgainWhenTheShapesChange) {
   for (int step = 0; step < 8; ++step) run_step(layers(40, 50));
   EXPECT_EQ(run_step(layers(40, 50)), 40U);
   EXPECT_TRUE(holds(*memory, survivor, 5));
+}
+
+/// Training on batches that are padded to one of a few lengths. Each step's result outlives the next step.
+Stats after_bucketed_steps(const std::string& spec, std::uint64_t seed, std::size_t repeats) {
+  const auto memory = make_allocator("sim", spec);
+  std::mt19937_64 random(seed);
+  std::size_t length = 0;
+  Handle result;
+  for (std::size_t step = 0; step < 20 * repeats; ++step) {
+    if (step % repeats == 0) length = 128 + 64 * (random() % 7);
+    std::vector<Handle> activations;
+    for (std::size_t layer = 0; layer < 40; ++layer) {
+      const Handle scratch = memory->make_handle(length * 4_KiB * (1 + layer % 5));
+      activations.push_back(memory->make_handle(length * (8_KiB + 512 * layer)));
+    }
+    result = memory->make_handle(length * 1_KiB);
+    activations.clear();
+    memory->mark_step();
+  }
+  return memory->stats();
+}
+
+TEST(PlannedOnVaryingShapes, ReservesLittleMoreThanCaching) {
+  for (const std::size_t repeats : {1U, 2U, 8U}) {
+    std::size_t planned = 0;
+    std::size_t pooled = 0;
+    for (std::uint64_t seed = 0; seed < 4; ++seed) {
+      planned += after_bucketed_steps("planned", seed, repeats).peak_reserved_bytes;
+      pooled += after_bucketed_steps("caching", seed, repeats).peak_reserved_bytes;
+    }
+    EXPECT_LE(planned, pooled * 11 / 10) << repeats;
+  }
 }
 
 }  // namespace
