@@ -39,6 +39,21 @@ std::string macro_prefix(const std::string& path) {
   return prefix.empty() || std::isalpha(prefix.front()) == 0 ? "PLAN_" + prefix : prefix;
 }
 
+/// Someone who counts `upper` as part of the lifetime would have such a buffer overwrite others.
+std::vector<std::string> warnings_about(const StaticInstance& instance) {
+  const auto is_never_live = [](const PlanBuffer& buffer) {
+    return buffer.lower == buffer.upper && buffer.size != 0;
+  };
+  const auto first = std::find_if(instance.buffers.begin(), instance.buffers.end(), is_never_live);
+  if (first == instance.buffers.end()) return {};
+  const auto others = std::count_if(first + 1, instance.buffers.end(), is_never_live);
+  return {
+      "no room is kept for " +
+      detail::quote(instance.ids[static_cast<std::size_t>(first - instance.buffers.begin())]) +
+      (others != 0 ? " and " + std::to_string(others) + " more" : "") +
+      ", where lower equals upper. A lifetime ends before upper; if yours include it, add 1 to every upper"};
+}
+
 }  // namespace
 
 PlanInput read_plan_input(const std::string& path, const ReadOptions& options,
@@ -58,7 +73,8 @@ PlanInput read_plan_input(const std::string& path, const ReadOptions& options,
     const std::size_t factor = alignment.value_or(1) / std::gcd(alignment.value_or(1), buffer.alignment);
     buffer.alignment = buffer.alignment <= unlimited / factor ? buffer.alignment * factor : unlimited;
   }
-  return {std::move(instance), {}};
+  std::vector<std::string> warnings = warnings_about(instance);
+  return {std::move(instance), std::move(warnings)};
 }
 
 void write_plan(const StaticInstance& instance, const Plan& plan, Output& output) {

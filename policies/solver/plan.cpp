@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <deque>
 #include <string>
 
@@ -117,6 +118,8 @@ std::string_view to_string(PlanOutcome outcome) noexcept {
 
 Plan make_plan(std::span<const PlanBuffer> buffers, const PlanOptions& options) {
   require_sound_buffers(buffers);
+  if (std::isnan(options.time_limit.count()))
+    throw Error(ErrorCode::invalid_argument, "the time limit is not a number");
   return Planner(buffers, options).run();
 }
 

@@ -63,6 +63,12 @@ def test_a_plan_for_buffers_gives_offsets_or_says_that_none_fit():
         berth.plan([(2, 1, 8)])
     with pytest.raises(ValueError, match="lower, upper, size"):
         berth.plan([(0, 1, -8)])
+    with pytest.raises(ValueError, match="alignment is -4"):
+        berth.plan(buffers, alignment=-4)
+    with pytest.raises(ValueError, match="-1 is not a size"):
+        berth.plan(buffers, capacity=-1)
+    with pytest.raises(berth.Error, match="time limit is not a number"):
+        berth.plan(buffers, time_limit=float("nan"))
 
 
 def test_a_bad_file_is_named(tmp_path):

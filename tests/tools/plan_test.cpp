@@ -70,6 +70,16 @@ TEST_F(PlanCommand, ATracesPlanReplaysAtItsPeakOnAnyBackend) {
   }
 }
 
+TEST_F(PlanCommand, TheOffsetsGoToStandardOutputIfNoFileTakesThem) {
+  EXPECT_THAT(run({"plan", gapped, "--header", folder.path() + "/net.h"}).out, HasSubstr("a,0,2,10,8,8\n"));
+  EXPECT_EQ(run({"plan", gapped, "--json"}).json()["offsets"], nlohmann::json({8, 0}));
+}
+
+TEST_F(PlanCommand, WarnsOfABufferThatIsNeverLive) {
+  EXPECT_THAT(run({"plan", folder.write("id,lower,upper,size\na,0,3,8\nb,1,1,100\nc,2,2,0\nd,2,2,1\n")}).err,
+              HasSubstr("no room is kept for 'b' and 1 more, where lower equals upper"));
+}
+
 TEST_F(PlanCommand, CtrlCWritesTheBestSoFar) {
   std::mt19937_64 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same input each time.
   std::string rows = "id,lower,upper,size,alignment\n";
@@ -104,6 +114,9 @@ TEST_F(PlanCommand, BadInputIsNamedAndLeavesTheOldPlan) {
   }
   EXPECT_THAT(run({"plan", gapped, "--time-limit", "-1"}).err, HasSubstr("'-1' is not a number of seconds"));
   EXPECT_THAT(run({"plan", output, "-o", output}).err, HasSubstr("is the input too"));
+  EXPECT_THAT(run({"plan", gapped, "-o", ""}).err, HasSubstr("-o needs a file"));
+  for (const std::string& header : {folder.path() + "/./plan.csv", std::string("-")})
+    EXPECT_THAT(run({"plan", gapped, "-o", output, "--header", header}).err, HasSubstr("a file of its own"));
   EXPECT_EQ(text_of(output), before);
 }
 

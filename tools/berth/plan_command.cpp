@@ -1,5 +1,6 @@
 #include <atomic>
 #include <csignal>
+#include <filesystem>
 
 #include "bench/explain/figures.hpp"
 #include "bench/plan/planning.hpp"
@@ -9,7 +10,7 @@
 namespace berth::cli {
 namespace {
 
-/// While it lasts, the first Ctrl-C only asks. A second ends the process as usual.
+/// While it lasts, the first Ctrl-C or SIGTERM only asks. A second ends the process as usual.
 class Interruption {
  public:
   Interruption() noexcept {
@@ -17,11 +18,15 @@ class Interruption {
     struct sigaction action {};
     action.sa_handler = [](int /*signal*/) { is_asked() = true; };
     action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    sigaction(SIGINT, &action, &old_);
+    sigaction(SIGINT, &action, &old_interrupt_);
+    sigaction(SIGTERM, &action, &old_terminate_);
   }
   Interruption(const Interruption&) = delete;
   Interruption& operator=(const Interruption&) = delete;
-  ~Interruption() { sigaction(SIGINT, &old_, nullptr); }
+  ~Interruption() {
+    sigaction(SIGINT, &old_interrupt_, nullptr);
+    sigaction(SIGTERM, &old_terminate_, nullptr);
+  }
 
   [[nodiscard]] static std::atomic<bool>& is_asked() noexcept {
     static constinit std::atomic<bool> flag{false};
@@ -29,8 +34,22 @@ class Interruption {
   }
 
  private:
-  struct sigaction old_ {};
+  struct sigaction old_interrupt_ {};
+  struct sigaction old_terminate_ {};
 };
+
+void require_three_files(const std::string& input, const std::string& output, const std::string& header) {
+  if (output.empty()) throw Error(ErrorCode::invalid_argument, "-o needs a file, or - for standard output");
+  require_other_file(input, output);
+  if (header.empty()) return;
+  require_other_file(input, header);
+  std::error_code unknown;
+  const auto resolved = [&](const std::string& path) {
+    return weakly_canonical(std::filesystem::absolute(path, unknown), unknown);
+  };
+  if (header == "-" || (resolved(header) == resolved(output) && !unknown))
+    throw Error(ErrorCode::invalid_argument, "--header needs a file of its own");
+}
 
 Plan solve(const Context& context, const bench::StaticInstance& instance) {
   const Arguments& arguments = context.arguments;
@@ -82,9 +101,7 @@ void print_plan(std::ostream& out, const Plan& plan, const std::string& verdict)
 ExitStatus plan(const Context& context) {
   const Arguments& arguments = context.arguments;
   const std::string& path = arguments.traces.front();
-  for (const std::string& output : {arguments.output, arguments.header}) require_other_file(path, output);
-  if (arguments.header == arguments.output)
-    throw Error(ErrorCode::invalid_argument, "--header needs a file of its own");
+  require_three_files(path, arguments.output, arguments.header);
   const bench::PlanInput input =
       bench::read_plan_input(path, {arguments.device, context.progress.task("reading")}, arguments.alignment);
   for (const std::string& warning : input.warnings)
@@ -111,8 +128,9 @@ ExitStatus plan(const Context& context) {
   if (arguments.json) {
     bench::Json json = bench::describe_plan(plan);
     json.update({{"interrupted", Interruption::is_asked().load()}, {"warnings", input.warnings}});
+    if (!file) json["offsets"] = plan.offsets;
     context.out << bench::to_text(json);
-  } else if (file || header) {
+  } else if (file) {
     print_plan(context.out, plan, verdict);
   } else {
     StreamOutput output(context.out);

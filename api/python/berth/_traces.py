@@ -70,6 +70,8 @@ def plan(
 
     `output` writes a file's plan, for the policy `planned:plan=FILE`.
     """
+    if alignment is not None and not 0 < alignment < 2**64:
+        raise ValueError(f"alignment is {alignment}, and must be from 1 to 2**64 - 1")
     if not isinstance(source, str | os.PathLike):
         if output is not None:
             raise ValueError(
@@ -98,6 +100,8 @@ def _device(device: Device) -> int | None:
 
 
 def _size(size: int | str | None) -> int | None:
+    if isinstance(size, int) and not 0 <= size < 2**64:
+        raise ValueError(f"{size} is not a size in bytes, from 0 to 2**64 - 1")
     return _native.parse_size(size) if isinstance(size, str) else size
 
 
