@@ -110,7 +110,10 @@ class PlannedPolicy final : public Policy {
   [[gnu::noinline]] std::optional<Placement> place_slowly(const Request& request) {
     if (is_learning_ && learner_.is_due()) learn();
     const Script::Line* const line = stage_ ? stage_->script.match(request.size) : nullptr;
-    if (line != nullptr && !stage_->segment && counts_.unplanned >= next_try_at_stage_) return std::nullopt;
+    if (stage_ && !stage_->segment) {
+      if (line == nullptr) may_raise_peak_ = false;  // The step has changed before its arena was taken.
+      if (line != nullptr && counts_.unplanned >= next_try_at_stage_) return std::nullopt;
+    }
     if (line == nullptr || !stage_->try_take(*line, request))
       return as_unplanned(pool_->place(request), request, line);
     const Placement placement = stage_->placement_of(*line, request);

@@ -202,14 +202,11 @@ TEST_F(Planned, LearnsAgainWhenTheShapesChange) {
   EXPECT_TRUE(holds(*memory, survivor, 5));
 }
 
-/// Training on batches that are padded to one of a few lengths. Each step's result outlives the next step.
-Stats after_bucketed_steps(const std::string& spec, std::uint64_t seed, std::size_t repeats) {
+/// Training on batches of these lengths. Each step's result outlives the next step.
+std::size_t peak_of_steps(const std::string& spec, const std::vector<std::size_t>& lengths) {
   const auto memory = make_allocator("sim", spec);
-  std::mt19937_64 random(seed);
-  std::size_t length = 0;
   Handle result;
-  for (std::size_t step = 0; step < 20 * repeats; ++step) {
-    if (step % repeats == 0) length = 128 + 64 * (random() % 7);
+  for (const std::size_t length : lengths) {
     std::vector<Handle> activations;
     for (std::size_t layer = 0; layer < 40; ++layer) {
       const Handle scratch = memory->make_handle(length * 4_KiB * (1 + layer % 5));
@@ -219,7 +216,7 @@ Stats after_bucketed_steps(const std::string& spec, std::uint64_t seed, std::siz
     activations.clear();
     memory->mark_step();
   }
-  return memory->stats();
+  return memory->stats().peak_reserved_bytes;
 }
 
 TEST(PlannedOnVaryingShapes, ReservesLittleMoreThanCaching) {
@@ -227,11 +224,20 @@ TEST(PlannedOnVaryingShapes, ReservesLittleMoreThanCaching) {
     std::size_t planned = 0;
     std::size_t pooled = 0;
     for (std::uint64_t seed = 0; seed < 4; ++seed) {
-      planned += after_bucketed_steps("planned", seed, repeats).peak_reserved_bytes;
-      pooled += after_bucketed_steps("caching", seed, repeats).peak_reserved_bytes;
+      std::mt19937_64 random(seed);
+      std::vector<std::size_t> lengths;
+      for (int change = 0; change < 20; ++change)
+        lengths.insert(lengths.end(), repeats, 128 + 64 * (random() % 7));
+      planned += peak_of_steps("planned", lengths);
+      pooled += peak_of_steps("caching", lengths);
     }
     EXPECT_LE(planned, pooled * 11 / 10) << repeats;
   }
+}
+
+TEST(PlannedOnVaryingShapes, TakesNoArenaForAStepThatHasAlreadyChanged) {
+  const std::vector<std::size_t> lengths{448, 448, 511};
+  EXPECT_LE(peak_of_steps("planned", lengths), peak_of_steps("caching", lengths));
 }
 
 }  // namespace
