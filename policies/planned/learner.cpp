@@ -20,7 +20,8 @@ constexpr std::size_t shortest_found_period = 8;
 constexpr std::size_t shortest_found_repeat = 64;
 /// The search ends after a count of its turns, not a time, so that each run learns the same plan.
 constexpr int most_search_turns = 7;
-constexpr std::size_t spare_ranks = 2048;
+/// Evenly spaced offsets at which a request outside the plan may start.
+constexpr std::size_t gap_starts = 2048;
 
 }  // namespace
 
@@ -140,7 +141,7 @@ Script Learner::plan_for(const std::vector<std::size_t>& lifetimes, std::size_t 
     lines.push_back({step[index].size, plan.offsets[index]});
   for (std::size_t index = 0, second = period; index < period && buffers.size() != period; ++index)
     lines.push_back({step[index].size, plan.offsets[lifetimes[index] == 0 ? second++ : index]});
-  return {std::move(lines), alignment_, spare_ranks};
+  return {std::move(lines), alignment_, gap_starts};
 }
 
 }  // namespace berth::detail
