@@ -5,7 +5,10 @@ if(NOT BERTH_RUNTIMES)
 endif()
 
 find_package(dlpack REQUIRED CONFIG PATHS ${BERTH_RUNTIMES}/conda NO_DEFAULT_PATH)
+# OpenVINO defines the default C++ ABI for the whole folder, which would have everything compiled again.
+get_directory_property(definitions COMPILE_DEFINITIONS)
 find_package(OpenVINO REQUIRED CONFIG PATHS ${BERTH_RUNTIMES}/wheels/openvino/cmake NO_DEFAULT_PATH)
+set_directory_properties(PROPERTIES COMPILE_DEFINITIONS "${definitions}")
 
 add_library(onnxruntime::onnxruntime SHARED IMPORTED)
 set_target_properties(
