@@ -44,6 +44,9 @@ endfunction()
 # berth_add_tests(NAME SOURCE...): one program, whose tests carry NAME as their label.
 function(berth_add_tests name)
   berth_add_test_program(${name} ${ARGN})
+  if(BERTH_SANITIZE)
+    target_compile_options(${name}_tests PRIVATE -O0) # Instrumented, they take longer still to optimise.
+  endif()
   gtest_discover_tests(
     ${name}_tests NO_PRETTY_VALUES
     DISCOVERY_MODE PRE_TEST

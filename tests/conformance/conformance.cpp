@@ -17,7 +17,8 @@ void add_tests_of(const PolicyInfo& policy, const Ground& ground) {
     // A variant of a policy or a backend shares most of its code, and meets faults in the same way.
     const bool is_variant = name != policy.name || !ground.is_main;
     if (is_variant && effort() == 0) return;
-    subject.fault_rounds = is_variant ? 0 : with_effort(subject.fault_rounds);
+    subject.fault_rounds =
+        is_variant || !meets_faults(policy, ground) ? 0 : with_effort(subject.fault_rounds);
     subject.steps /= is_variant ? 3 : 1;
     check::add_tests(identifier(name) + "_on_" + ground.name, subject);
   };

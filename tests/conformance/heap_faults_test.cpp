@@ -16,6 +16,7 @@ class HeapFaults : public ::testing::TestWithParam<Pairing> {
 };
 
 TEST_P(HeapFaults, AnyOfTheLibrarysOwnAllocationsMayFail) {
+  if (!meets_faults(GetParam().policy, GetParam().ground)) GTEST_SKIP() << "BERTH_EFFORT is 0";
   check::Subject subject = GetParam().subject();
   subject.fault_rounds = with_effort(subject.fault_rounds);
   EXPECT_EQ(failure_with(subject), "");
