@@ -32,7 +32,7 @@ class SourceTable final : public berth_source {
                      source.capacity(),
                      source.alignment(),
                      source.segment_alignment(),
-                     get_reserved,
+                     get_reserved_bytes,
                      get_room,
                      take_segment<&SegmentSource::acquire>,
                      release_segment,
@@ -47,7 +47,9 @@ class SourceTable final : public berth_source {
   static SegmentSource& of(const berth_source* table) noexcept {
     return static_cast<const SourceTable*>(table)->source_;
   }
-  static std::size_t get_reserved(const berth_source* table) noexcept { return of(table).reserved(); }
+  static std::size_t get_reserved_bytes(const berth_source* table) noexcept {
+    return of(table).reserved_bytes();
+  }
   static std::size_t get_room(const berth_source* table) noexcept { return of(table).room(); }
 
   template <std::optional<Segment> (SegmentSource::*Take)(std::size_t, std::size_t)>

@@ -44,7 +44,7 @@ class PlacementGuard final : public Policy, private SegmentSource {
   }
   void release(SegmentId segment) override;
   [[nodiscard]] std::size_t capacity() const noexcept override { return segments_.capacity(); }
-  [[nodiscard]] std::size_t reserved() const noexcept override { return segments_.reserved(); }
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept override { return segments_.reserved_bytes(); }
   [[nodiscard]] std::size_t room() const noexcept override { return segments_.room(); }
   [[nodiscard]] std::size_t alignment() const noexcept override { return segments_.alignment(); }
   [[nodiscard]] std::size_t segment_alignment() const noexcept override {

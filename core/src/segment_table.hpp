@@ -44,7 +44,7 @@ class SegmentTable final : public SegmentSource {
   [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) override;
   void release(SegmentId segment) override;
   [[nodiscard]] std::size_t capacity() const noexcept override;
-  [[nodiscard]] std::size_t reserved() const noexcept override { return reserved_bytes_; }
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept override { return reserved_bytes_; }
   [[nodiscard]] std::size_t room() const noexcept override;
   [[nodiscard]] std::size_t alignment() const noexcept override { return device_.traits().alignment; }
   [[nodiscard]] std::size_t segment_alignment() const noexcept override {
@@ -109,7 +109,6 @@ class SegmentTable final : public SegmentSource {
   void set_stream(Stream stream) noexcept { stream_ = stream; }
 
   [[nodiscard]] std::size_t total_capacity() const noexcept { return capacity_; }
-  [[nodiscard]] std::size_t reserved_bytes() const noexcept { return reserved_bytes_; }
   [[nodiscard]] std::size_t peak_reserved_bytes() const noexcept { return peak_reserved_bytes_; }
   [[nodiscard]] std::uint64_t backend_calls() const noexcept { return backend_calls_; }
   [[nodiscard]] std::uint64_t remapped_bytes() const noexcept { return remapped_bytes_; }

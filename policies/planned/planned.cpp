@@ -77,15 +77,15 @@ class PlannedPolicy final : public Policy {
       placement = pool_->grow(request);
       if (!placement) placement = take_gap(request);
     }
-    peak_ = std::max(peak_, source_.reserved());
+    peak_ = std::max(peak_, source_.reserved_bytes());
     return as_unplanned(placement, request, line);
   }
 
   void trim(std::size_t bytes) override {
-    const std::size_t before = source_.reserved();
+    const std::size_t before = source_.reserved_bytes();
     release_old_stages();
     pool_->trim(bytes);
-    if (!stage_ || !stage_->occupancy.is_empty() || before - source_.reserved() >= bytes) return;
+    if (!stage_ || !stage_->occupancy.is_empty() || before - source_.reserved_bytes() >= bytes) return;
     // The request that wants the room must not bring the stage straight back.
     next_try_at_stage_ = counts_.unplanned + (bytes != unlimited ? 1 : 0);
     release_segment(*stage_);
@@ -132,7 +132,7 @@ class PlannedPolicy final : public Policy {
   /// A step of other shapes would fill a pool as large as the arena that it leaves unused.
   [[nodiscard]] bool would_outgrow_the_plan(const Request& request) const noexcept {
     return may_learn_ && stage_ && stage_->segment &&
-           source_.reserved() + request.size >
+           source_.reserved_bytes() + request.size >
                reserved_with_stage_ + stage_->script.height() / tolerated_growth_share;
   }
 
@@ -221,10 +221,10 @@ class PlannedPolicy final : public Policy {
     const std::size_t height = stage_->script.height();
     // A learned plan must not use up the room that the pool alone would have got through with.
     const std::size_t affordable = std::max(peak_, may_raise_peak_ ? source_.capacity() / 8 * 7 : 0);
-    if (may_learn_ && source_.reserved() + height > affordable) return stage_.reset();
+    if (may_learn_ && source_.reserved_bytes() + height > affordable) return stage_.reset();
     if (height != 0) stage_->segment = source_.acquire(height);
     if (!stage_->segment) next_try_at_stage_ = counts_.unplanned + stage_->script.length();
-    reserved_with_stage_ = source_.reserved();
+    reserved_with_stage_ = source_.reserved_bytes();
     peak_ = std::max(peak_, reserved_with_stage_);
   }
 

@@ -100,7 +100,7 @@ class SegmentSource {
   /// The most that the policy may hold in all, or `unlimited`.
   [[nodiscard]] virtual std::size_t capacity() const noexcept = 0;
   /// What it holds now.
-  [[nodiscard]] virtual std::size_t reserved() const noexcept = 0;
+  [[nodiscard]] virtual std::size_t reserved_bytes() const noexcept = 0;
   /// The largest `acquire` that is not ruled out by the capacity or by the backend's largest segment.
   [[nodiscard]] virtual std::size_t room() const noexcept = 0;
   /// The backend's alignment. Every offset is a multiple of it.

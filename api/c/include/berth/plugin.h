@@ -99,7 +99,7 @@ struct berth_source {
   size_t capacity;
   size_t alignment;
   size_t segment_alignment;
-  size_t (*reserved)(const berth_source* source);
+  size_t (*reserved_bytes)(const berth_source* source);
   size_t (*room)(const berth_source* source);
   /* It may decline. An `alignment` of 0 is `segment_alignment`. */
   berth_status (*acquire)(const berth_source* source, size_t bytes, size_t alignment, berth_segment* segment);

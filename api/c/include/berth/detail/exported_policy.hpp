@@ -32,7 +32,9 @@ class ImportedSource final : public SegmentSource {
   }
   void release(SegmentId segment) override { PassedFailure::unless_ok(table_->release(table_, segment)); }
   [[nodiscard]] std::size_t capacity() const noexcept override { return table_->capacity; }
-  [[nodiscard]] std::size_t reserved() const noexcept override { return table_->reserved(table_); }
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept override {
+    return table_->reserved_bytes(table_);
+  }
   [[nodiscard]] std::size_t room() const noexcept override { return table_->room(table_); }
   [[nodiscard]] std::size_t alignment() const noexcept override { return table_->alignment; }
   [[nodiscard]] std::size_t segment_alignment() const noexcept override { return table_->segment_alignment; }
