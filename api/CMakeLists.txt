@@ -1,8 +1,13 @@
+berth_public_headers(berth abi/include)
 berth_public_headers(berth c/include)
 berth_public_headers(berth cpp/include)
 target_sources(
   berth
   PRIVATE
+    abi/plugin_backend.cpp
+    abi/plugin_calls.cpp
+    abi/plugin_loader.cpp
+    abi/plugin_policy.cpp
     c/allocators.cpp
     c/blocks.cpp
     c/boundary.cpp
@@ -11,14 +16,13 @@ target_sources(
     c/figures.cpp
     c/handles.cpp
     c/plans.cpp
-    c/plugin_backend.cpp
-    c/plugin_calls.cpp
-    c/plugin_loader.cpp
-    c/plugin_policy.cpp
     c/upkeep.cpp
     cpp/berth.cpp
     cpp/defaults.cpp
+    cpp/plan_file.cpp
     cpp/tiers.cpp
+    csv/fields.cpp
+    csv/table.cpp
 )
 target_compile_definitions(berth PRIVATE BERTH_VERSION="${PROJECT_VERSION}")
 

@@ -1,4 +1,3 @@
-find_package(nlohmann_json 3.9 REQUIRED GLOBAL)
 find_package(ZLIB REQUIRED)
 find_path(BERTH_RAPIDJSON_HEADERS rapidjson/reader.h REQUIRED)
 
@@ -7,14 +6,6 @@ add_library(
   baselines/torch.cpp
   baselines/torch_expandable.cpp
   baselines/torch_pools.cpp
-  explain/advice.cpp
-  explain/breakdown.cpp
-  explain/comparison.cpp
-  explain/diagnosis.cpp
-  explain/figures.cpp
-  explain/json.cpp
-  explain/shortfall.cpp
-  explain/summary.cpp
   plan/planning.cpp
   replay/fit.cpp
   replay/layout_recorder.cpp
@@ -45,7 +36,7 @@ add_library(
 berth_target_defaults(berth_bench)
 set_target_properties(berth_bench PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(berth_bench SYSTEM PRIVATE ${BERTH_RAPIDJSON_HEADERS})
-target_link_libraries(berth_bench PUBLIC berth::check nlohmann_json::nlohmann_json PRIVATE ZLIB::ZLIB Threads::Threads)
+target_link_libraries(berth_bench PUBLIC berth::check PRIVATE ZLIB::ZLIB Threads::Threads)
 
 if(BERTH_BUILD_BENCHMARKS)
   add_subdirectory(suites)

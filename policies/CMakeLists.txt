@@ -11,7 +11,6 @@ target_sources(
     paged/page_supply.cpp
     paged/paged.cpp
     planned/learner.cpp
-    planned/plan_file.cpp
     planned/planned.cpp
     planned/script.cpp
     solver/check_plan.cpp

@@ -2,8 +2,8 @@
 #include <berth/c_allocator.hpp>
 #include <berth/plugin.h>
 
+#include "api/abi/plugin_loader.hpp"
 #include "api/c/boundary.hpp"
-#include "api/c/plugin_loader.hpp"
 
 namespace berth {
 

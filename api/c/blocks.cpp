@@ -1,5 +1,5 @@
 #include "api/c/boundary.hpp"
-#include "core/src/reporter.hpp"
+#include "core/src/support/reporter.hpp"
 
 namespace berth::detail::c {
 namespace {

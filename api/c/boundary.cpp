@@ -2,7 +2,7 @@
 
 #include <berth/berth.hpp>
 
-#include "core/src/reporter.hpp"
+#include "core/src/support/reporter.hpp"
 
 namespace berth::detail::c {
 

@@ -7,8 +7,8 @@
 #include <berth/allocator_interface.hpp>
 #include <berth/berth.h>
 
-#include "api/c/sized_struct.hpp"
-#include "core/src/block.hpp"
+#include "api/abi/sized_struct.hpp"
+#include "core/src/blocks/block.hpp"
 
 // What every function of the C API does on the way in and out.
 

@@ -1,5 +1,5 @@
 #include "api/c/boundary.hpp"
-#include "core/src/engine.hpp"
+#include "core/src/engine/engine.hpp"
 
 namespace berth::detail::c {
 namespace {

@@ -1,5 +1,5 @@
+#include "api/abi/plugin_backend.hpp"
 #include "api/c/boundary.hpp"
-#include "api/c/plugin_backend.hpp"
 
 namespace berth::detail::c {
 namespace {

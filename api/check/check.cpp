@@ -1,5 +1,5 @@
 #include "api/check/rules.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {

@@ -3,7 +3,7 @@
 #include "api/check/faulty_backend.hpp"
 #include "api/check/model.hpp"
 #include "api/check/rules.hpp"
-#include "core/src/engine.hpp"
+#include "core/src/engine/engine.hpp"
 
 namespace berth::detail {
 namespace {

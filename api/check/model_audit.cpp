@@ -1,7 +1,7 @@
 #include "api/check/model.hpp"
 #include "api/check/trial.hpp"
-#include "core/src/engine.hpp"
-#include "core/src/inspection.hpp"
+#include "core/src/engine/engine.hpp"
+#include "core/src/engine/inspection.hpp"
 
 namespace berth::detail {
 

@@ -8,7 +8,7 @@
 
 #include <berth/size.hpp>
 
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <berth/berth.hpp>
 
-#include "core/src/assembly.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/assembly.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {

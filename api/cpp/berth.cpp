@@ -3,14 +3,15 @@
 
 #include <berth/berth.hpp>
 
-#include "api/c/plugin_loader.hpp"
+#include "api/abi/plugin_loader.hpp"
 #include "api/cpp/environment.hpp"
+#include "api/cpp/plan_file.hpp"
 #include "api/cpp/tiers.hpp"
 #include "backends/cuda/cuda.hpp"
 #include "backends/host/host.hpp"
 #include "backends/opencl/opencl.hpp"
 #include "backends/sim/sim.hpp"
-#include "core/src/reentry_guard.hpp"
+#include "core/internal/reentry_guard.hpp"
 #include "policies/arena/arena.hpp"
 #include "policies/caching/caching.hpp"
 #include "policies/compacting/compacting.hpp"
@@ -66,7 +67,7 @@ void add_builtins(Registry& registry) {
   registry.add_policy(detail::compacting_policy());
   registry.add_policy(detail::paged_policy());
   registry.add_policy(detail::tiered_policy(detail::tiers_from_options));
-  registry.add_policy(detail::planned_policy());
+  registry.add_policy(detail::planned_policy(detail::read_plan_file));
   registry.add_policy(cuda_async_policy());
 }
 

@@ -3,9 +3,9 @@
 #include <berth/berth.hpp>
 
 #include "api/cpp/environment.hpp"
-#include "core/src/process_lock.hpp"
-#include "core/src/succession.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/process_lock.hpp"
+#include "core/internal/succession.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth {
 namespace {

@@ -6,7 +6,7 @@
 #include "backends/host/host.hpp"
 #include "backends/tiers/host_pieces.hpp"
 #include "backends/tiers/tiers.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {

@@ -1,7 +1,7 @@
 #include "backends/cuda/context.hpp"
 
 #include "backends/support/weak_cache.hpp"
-#include "core/src/driver_cost.hpp"
+#include "core/internal/driver_cost.hpp"
 
 namespace berth::detail::cu {
 

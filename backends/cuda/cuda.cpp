@@ -3,7 +3,7 @@
 #include <berth/cuda.hpp>
 
 #include "backends/cuda/memory.hpp"
-#include "core/src/held_operand.hpp"
+#include "core/src/transfer/held_operand.hpp"
 
 namespace berth {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "backends/cuda/ptx.hpp"
 #include "backends/cuda/streams.hpp"
-#include "core/src/driver_cost.hpp"
-#include "core/src/whole_device.hpp"
+#include "core/internal/driver_cost.hpp"
+#include "core/internal/whole_device.hpp"
 
 namespace berth::detail::cu {
 namespace {

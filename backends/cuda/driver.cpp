@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::detail::cu {
 namespace {

@@ -5,7 +5,7 @@
 #include "backends/cuda/pool.hpp"
 #include "backends/support/address_ranges.hpp"
 #include "backends/support/caller_region.hpp"
-#include "core/src/driver_cost.hpp"
+#include "core/internal/driver_cost.hpp"
 
 namespace berth::detail::cu {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/aligner.hpp"
 #include "backends/cuda/streams.hpp"
-#include "core/src/driver_cost.hpp"
+#include "core/internal/driver_cost.hpp"
 
 namespace berth::detail::cu {
 namespace {

@@ -12,8 +12,8 @@
 #include <berth/error.hpp>
 
 #include "backends/host/mappings.hpp"
-#include "core/src/driver_cost.hpp"
-#include "core/src/page_set.hpp"
+#include "core/internal/driver_cost.hpp"
+#include "core/internal/page_set.hpp"
 
 namespace berth::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include "backends/opencl/memory.hpp"
 #include "backends/opencl/opencl_backend.hpp"
 #include "backends/opencl/platforms.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth {
 namespace {

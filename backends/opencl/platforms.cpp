@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::detail::cl {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "backends/support/address_ranges.hpp"
 #include "backends/support/piece_range.hpp"
-#include "core/src/driver_cost.hpp"
+#include "core/internal/driver_cost.hpp"
 
 namespace berth::detail {
 namespace {

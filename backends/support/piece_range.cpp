@@ -7,7 +7,7 @@
 
 #include <berth/error.hpp>
 
-#include "core/src/driver_cost.hpp"
+#include "core/internal/driver_cost.hpp"
 
 namespace berth::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <map>
 
-#include "core/src/spin_lock.hpp"
+#include "core/internal/spin_lock.hpp"
 
 namespace berth::detail {
 

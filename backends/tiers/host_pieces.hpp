@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/src/tier.hpp"
+#include "core/internal/tier.hpp"
 
 namespace berth::detail {
 

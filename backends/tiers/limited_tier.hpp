@@ -2,8 +2,8 @@
 
 #include <berth/error.hpp>
 
-#include "core/src/text.hpp"
-#include "core/src/tier.hpp"
+#include "core/internal/text.hpp"
+#include "core/internal/tier.hpp"
 
 namespace berth::detail {
 

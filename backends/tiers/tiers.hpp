@@ -5,7 +5,7 @@
 #include <string>
 
 #include "backends/tiers/codecs.hpp"
-#include "core/src/tier.hpp"
+#include "core/internal/tier.hpp"
 
 namespace berth::detail {
 

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "bench/baselines/torch_pools.hpp"
-#include "core/src/page_set.hpp"
-#include "core/src/piece_source.hpp"
+#include "core/internal/page_set.hpp"
+#include "core/internal/piece_source.hpp"
 
 namespace berth::bench {
 namespace {

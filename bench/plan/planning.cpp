@@ -7,8 +7,8 @@
 #include <numeric>
 #include <unordered_set>
 
-#include "core/src/csv/fields.hpp"
-#include "core/src/text.hpp"
+#include "api/csv/fields.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {
@@ -120,14 +120,6 @@ void write_plan_header(const StaticInstance& instance, const Plan& plan, const s
                "_OFFSETS { \\\n");
   for (const std::size_t offset : plan.offsets) output.write("  " + std::to_string(offset) + "u, \\\n");
   output.write("}\n\n#endif\n");
-}
-
-Json describe_plan(const Plan& plan) {
-  return {{"buffers", plan.offsets.size()},
-          {"capacity_bytes", plan.capacity_bytes},
-          {"lower_bound_bytes", plan.lower_bound_bytes},
-          {"outcome", to_string(plan.outcome)},
-          {"fits", is_within_capacity(plan)}};
 }
 
 }  // namespace berth::bench

@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "bench/explain/json.hpp"
+#include <berth/plan.hpp>
+
 #include "bench/trace/output_file.hpp"
 #include "bench/trace/read_trace.hpp"
 
@@ -36,6 +37,5 @@ void write_plan(const StaticInstance& instance, const Plan& plan, Output& output
 /// Macros for C, whose names begin as that of the file at `path` does.
 void write_plan_header(const StaticInstance& instance, const Plan& plan, const std::string& path,
                        Output& output);
-[[nodiscard]] Json describe_plan(const Plan& plan);
 
 }  // namespace berth::bench

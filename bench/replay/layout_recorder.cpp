@@ -3,7 +3,7 @@
 #include <exception>
 
 #include "backends/support/address_ranges.hpp"
-#include "core/src/engine.hpp"
+#include "core/src/engine/engine.hpp"
 
 namespace berth::bench {
 namespace {

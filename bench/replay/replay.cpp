@@ -5,8 +5,8 @@
 
 #include "api/check/pattern.hpp"
 #include "bench/replay/replay_streams.hpp"
-#include "core/src/engine.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
+#include "core/src/engine/engine.hpp"
 
 namespace berth::bench {
 namespace {

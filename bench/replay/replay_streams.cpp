@@ -1,6 +1,6 @@
 #include "bench/replay/replay_streams.hpp"
 
-#include "core/src/engine.hpp"
+#include "core/src/engine/engine.hpp"
 
 namespace berth::bench {
 namespace {

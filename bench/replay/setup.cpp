@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "bench/baselines/baselines.hpp"
-#include "core/src/engine.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
+#include "core/src/engine/engine.hpp"
 
 namespace berth::bench {
 namespace {

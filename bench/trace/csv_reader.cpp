@@ -4,11 +4,11 @@
 
 #include <berth/size.hpp>
 
+#include "api/csv/fields.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/recording_heading.hpp"
 #include "bench/trace/trace_builder.hpp"
-#include "core/src/csv/fields.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

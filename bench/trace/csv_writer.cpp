@@ -4,9 +4,9 @@
 
 #include <berth/size.hpp>
 
+#include "api/csv/fields.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/recording_heading.hpp"
-#include "core/src/csv/fields.hpp"
 
 namespace berth::bench {
 namespace {

@@ -10,7 +10,7 @@
 
 #include <berth/error.hpp>
 
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <utility>
 
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

@@ -10,7 +10,7 @@
 #include "bench/trace/address_events.hpp"
 #include "bench/trace/call_site.hpp"
 #include "bench/trace/profile_scan.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

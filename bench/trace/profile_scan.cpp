@@ -11,7 +11,7 @@
 #include <utility>
 
 #include "bench/trace/call_site.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses the names of a stream's and a handler's
 // members.

@@ -14,7 +14,7 @@
 #include "bench/trace/rmm_reader.hpp"
 #include "bench/trace/snapshot_reader.hpp"
 #include "bench/trace/static_instance.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

@@ -1,7 +1,7 @@
 #include "bench/trace/recording_heading.hpp"
 
-#include "core/src/csv/fields.hpp"
-#include "core/src/text.hpp"
+#include "api/csv/fields.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

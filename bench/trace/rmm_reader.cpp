@@ -1,8 +1,8 @@
 #include "bench/trace/rmm_reader.hpp"
 
+#include "api/csv/fields.hpp"
 #include "bench/trace/address_events.hpp"
-#include "core/src/csv/fields.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
+#include "api/csv/table.hpp"
 #include "bench/trace/trace.hpp"
-#include "core/src/csv/table.hpp"
 
 namespace berth::bench {
 

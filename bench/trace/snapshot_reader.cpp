@@ -12,7 +12,7 @@
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/pickle.hpp"
 #include "bench/trace/snapshot_keys.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

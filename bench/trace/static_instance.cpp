@@ -6,10 +6,10 @@
 
 #include <berth/size.hpp>
 
+#include "api/csv/fields.hpp"
 #include "bench/trace/lifetimes.hpp"
 #include "bench/trace/trace_builder.hpp"
-#include "core/src/csv/fields.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 

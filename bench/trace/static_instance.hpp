@@ -6,8 +6,8 @@
 
 #include <berth/plan.hpp>
 
+#include "api/csv/table.hpp"
 #include "bench/trace/trace.hpp"
-#include "core/src/csv/table.hpp"
 
 namespace berth::bench {
 

@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include "api/csv/input.hpp"
 #include "bench/trace/layout.hpp"
-#include "core/src/csv/input.hpp"
 
 namespace berth::bench {
 

@@ -7,7 +7,7 @@
 
 #include <berth/size.hpp>
 
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

@@ -7,7 +7,7 @@
 #include <berth/error.hpp>
 
 #include "bench/workloads/workbench.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {

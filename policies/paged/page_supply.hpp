@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "core/src/page_set.hpp"
-#include "core/src/piece_source.hpp"
+#include "core/internal/page_set.hpp"
+#include "core/internal/piece_source.hpp"
 #include "policies/support/space.hpp"
 
 namespace berth::detail {

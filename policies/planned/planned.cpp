@@ -4,7 +4,6 @@
 
 #include "policies/caching/caching.hpp"
 #include "policies/planned/learner.hpp"
-#include "policies/planned/plan_file.hpp"
 #include "policies/planned/stage.hpp"
 #include "policies/support/invariant.hpp"
 #include "policies/support/range.hpp"
@@ -24,7 +23,7 @@ std::unique_ptr<Policy> make_pool(SegmentSource& source) {
 
 class PlannedPolicy final : public Policy {
  public:
-  PlannedPolicy(const Options& options, SegmentSource& source)
+  PlannedPolicy(const Options& options, SegmentSource& source, PlanReader read_plan)
       : source_(source),
         pool_(make_pool(source)),
         learner_(source.alignment()),
@@ -32,7 +31,7 @@ class PlannedPolicy final : public Policy {
         is_learning_(may_learn_),
         heeds_marks_(options.flag("marks")) {
     if (may_learn_) return;
-    stage_.emplace(read_plan_file(options.text("plan"), source));
+    stage_.emplace(read_plan(options.text("plan"), source));
     acquire_stage();
   }
 
@@ -276,7 +275,7 @@ class PlannedPolicy final : public Policy {
 
 }  // namespace
 
-PolicyInfo planned_policy() {
+PolicyInfo planned_policy(PlanReader read_plan) {
   return {.name = "planned",
           .summary = "serves a repeating workload from offsets solved in advance, and the rest from a pool",
           .options =
@@ -285,7 +284,10 @@ PolicyInfo planned_policy() {
                 .type = OptionType::flag,
                 .default_value = "on",
                 .help = "learn from the steps that the program marks, as well as from those that it finds"}},
-          .make = make_policy<PlannedPolicy>,
+          .make =
+              [read_plan](const Options& options, SegmentSource& source) {
+                return std::make_unique<PlannedPolicy>(options, source, read_plan);
+              },
           .trusted = true};
 }
 

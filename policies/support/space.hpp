@@ -12,7 +12,7 @@
 
 #include <berth/placement.hpp>
 
-#include "core/src/slab.hpp"
+#include "core/internal/slab.hpp"
 #include "policies/support/hole_index.hpp"
 #include "policies/support/range.hpp"
 

@@ -295,7 +295,7 @@ TEST_F(CApi, DefaultsAndSnapshotsAreThoseOfCpp) {
 }
 
 TEST(CStatuses, AreTheErrorCodesByNameAndNumber) {
-  std::ifstream file(BERTH_SOURCE_DIR "/api/c/include/berth/berth.h");
+  std::ifstream file(BERTH_SOURCE_DIR "/api/abi/include/berth/berth.h");
   const std::string header(std::istreambuf_iterator<char>(file), {});
   std::size_t known = 0;
   for (berth_status status = 1; status < 200; ++status) {

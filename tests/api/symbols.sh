@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: symbols.sh LIBRARY
-# Fails unless the library's C functions, the headers' and those in api/c/symbols.txt are the same.
+# Fails unless the library's C functions, the headers' and those in api/abi/symbols.txt are the same.
 set -euo pipefail
-api=$(dirname "$0")/../../api/c
+api=$(dirname "$0")/../../api/abi
 export LC_ALL=C
 
 listed() { grep -v '^#' "$api/symbols.txt"; }

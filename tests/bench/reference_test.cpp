@@ -1,12 +1,12 @@
 #include <cstdlib>
 #include <filesystem>
 
+#include "api/csv/table.hpp"
 #include "bench/baselines/baselines.hpp"
 #include "bench/plan/planning.hpp"
 #include "bench/replay/fit.hpp"
 #include "bench/replay/replay.hpp"
 #include "bench/trace/input_file.hpp"
-#include "core/src/csv/table.hpp"
 #include "tests/bench/reading.hpp"
 #include "tests/support/test_device.hpp"
 

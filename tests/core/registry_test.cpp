@@ -1,4 +1,4 @@
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tests/support/helpers.hpp"
 #include "tests/support/scripted_policy.hpp"
 

@@ -1,4 +1,4 @@
-#include "core/src/engine.hpp"
+#include "core/src/engine/engine.hpp"
 #include "tests/support/fake_device.hpp"
 #include "tests/support/helpers.hpp"
 

@@ -2,7 +2,7 @@
 #include <random>
 #include <set>
 
-#include "core/src/engine.hpp"
+#include "core/src/engine/engine.hpp"
 #include "tests/cuda/cuda_fixture.hpp"
 
 // The rule for streams that holds under PyTorch and CuPy.

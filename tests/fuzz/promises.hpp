@@ -14,8 +14,8 @@
 
 #include "bench/replay/replay.hpp"
 #include "bench/trace/read_trace.hpp"
-#include "core/src/assembly.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/assembly.hpp"
+#include "core/internal/text.hpp"
 
 // What must hold for any input. Any exception but the one that is promised ends the program too.
 

@@ -24,7 +24,8 @@ std::vector<std::string> includes_of(const fs::path& file) {
 std::string layer_of(const std::string& include) {
   if (include.find('/') == std::string::npos) return "";
   if (include.starts_with('"')) return include.substr(1, include.find('/') - 1);
-  for (const std::string folder : {"core", "backends", "policies", "api/c", "api/check", "api/cpp"}) {
+  for (const std::string folder :
+       {"core", "backends", "policies", "api/abi", "api/c", "api/check", "api/cpp"}) {
     if (fs::exists(fs::path(BERTH_SOURCE_DIR) / folder / "include" / include.substr(1)))
       return folder.substr(0, folder.find('/'));
   }
@@ -50,9 +51,7 @@ TEST(Layers, EachFolderIncludesOnlyThoseBelowIt) {
       for (const std::string& include : includes_of(file)) {
         ++includes;
         const std::string layer = layer_of(include);
-        const bool is_for_python =
-            layer == "bench" && file.string().find("/api/python/") != std::string::npos;
-        EXPECT_TRUE(layer.empty() || layer == folder || below.contains(layer) || is_for_python)
+        EXPECT_TRUE(layer.empty() || layer == folder || below.contains(layer))
             << file << " includes " << include;
         const bool is_standard =
             include.find_first_of("./") == std::string::npos || include.starts_with("<std");

@@ -4,8 +4,8 @@
 #include <atomic>
 #include <string_view>
 
-#include "core/src/engine.hpp"
-#include "core/src/inspection.hpp"
+#include "core/src/engine/engine.hpp"
+#include "core/src/engine/inspection.hpp"
 #include "tests/conformance/grounds.hpp"
 #include "tests/races/scheduler.hpp"
 #include "tests/support/helpers.hpp"

@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "core/src/spin_lock.hpp"
+#include "core/internal/spin_lock.hpp"
 
 namespace berth::testing {
 namespace {

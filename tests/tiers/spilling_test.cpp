@@ -4,8 +4,8 @@
 
 #include <berth/berth.h>
 
-#include "core/src/engine.hpp"
-#include "core/src/inspection.hpp"
+#include "core/src/engine/engine.hpp"
+#include "core/src/engine/inspection.hpp"
 #include "tests/support/fake_device.hpp"
 #include "tests/support/test_device.hpp"
 #include "tests/tiers/tiers.hpp"

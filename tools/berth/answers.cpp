@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "bench/explain/figures.hpp"
 #include "bench/trace/read_trace.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
+#include "tools/explain/figures.hpp"
 
 namespace berth::cli {
 

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "bench/explain/diagnosis.hpp"
-#include "bench/explain/json.hpp"
 #include "bench/trace/output_file.hpp"
 #include "tools/berth/commands.hpp"
 #include "tools/berth/table.hpp"
+#include "tools/explain/diagnosis.hpp"
+#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 

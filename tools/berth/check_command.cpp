@@ -3,9 +3,9 @@
 #include <berth/check.hpp>
 
 #include "api/check/rules.hpp"
-#include "bench/explain/json.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/commands.hpp"
+#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 namespace {

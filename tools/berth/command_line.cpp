@@ -9,7 +9,7 @@
 
 #include "api/cpp/environment.hpp"
 #include "bench/workloads/workloads.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/commands.hpp"
 
 namespace berth::cli {

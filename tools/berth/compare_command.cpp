@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "bench/explain/advice.hpp"
-#include "bench/explain/figures.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/answers.hpp"
 #include "tools/berth/report/report.hpp"
+#include "tools/explain/advice.hpp"
+#include "tools/explain/figures.hpp"
 
 namespace berth::cli {
 namespace {

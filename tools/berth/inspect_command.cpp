@@ -1,8 +1,8 @@
 #include <span>
 
-#include "bench/explain/breakdown.hpp"
-#include "bench/explain/figures.hpp"
 #include "tools/berth/answers.hpp"
+#include "tools/explain/breakdown.hpp"
+#include "tools/explain/figures.hpp"
 
 namespace berth::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "bench/explain/json.hpp"
-#include "core/src/assembly.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/assembly.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/commands.hpp"
 #include "tools/berth/table.hpp"
+#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 namespace {

@@ -2,10 +2,10 @@
 #include <csignal>
 #include <filesystem>
 
-#include "bench/explain/figures.hpp"
 #include "bench/plan/planning.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/answers.hpp"
+#include "tools/explain/figures.hpp"
 
 namespace berth::cli {
 namespace {

@@ -1,8 +1,8 @@
-#include "bench/explain/figures.hpp"
 #include "bench/replay/fit.hpp"
 #include "bench/replay/replay.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/answers.hpp"
+#include "tools/explain/figures.hpp"
 
 // The commands that run one policy.
 

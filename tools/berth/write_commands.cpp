@@ -4,7 +4,7 @@
 #include "bench/trace/csv_writer.hpp"
 #include "bench/trace/snapshot_writer.hpp"
 #include "bench/workloads/workloads.hpp"
-#include "core/src/text.hpp"
+#include "core/internal/text.hpp"
 #include "tools/berth/answers.hpp"
 
 // The commands that write a trace.

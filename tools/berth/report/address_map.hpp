@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "bench/explain/json.hpp"
 #include "bench/trace/lifetimes.hpp"
+#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 

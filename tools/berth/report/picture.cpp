@@ -4,7 +4,7 @@
 #include <map>
 #include <numeric>
 
-#include "core/src/csv/fields.hpp"
+#include "api/csv/fields.hpp"
 
 namespace berth::cli {
 namespace {

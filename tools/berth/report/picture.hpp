@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "bench/explain/json.hpp"
 #include "bench/trace/lifetimes.hpp"
 #include "tools/berth/report/address_map.hpp"
+#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 

@@ -2,10 +2,10 @@
 
 #include <berth/berth.hpp>
 
-#include "bench/explain/json.hpp"
 #include "bench/replay/layout_recorder.hpp"
 #include "report_sources.hpp"
 #include "tools/berth/report/picture.hpp"
+#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 namespace {

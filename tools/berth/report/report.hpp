@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <string>
 
-#include "bench/explain/summary.hpp"
 #include "bench/trace/output_file.hpp"
+#include "tools/explain/summary.hpp"
 
 namespace berth::cli {
 

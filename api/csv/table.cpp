@@ -1,0 +1,140 @@
+#include "api/csv/table.hpp"
+
+#include <algorithm>
+
+#include "api/csv/fields.hpp"
+#include "core/internal/text.hpp"
+
+namespace berth::detail {
+namespace {
+
+constexpr std::size_t most_lines_above_header = 20;
+
+bool is_blank(const std::string& field) { return strip(field).empty(); }
+
+std::string header_of(const CsvColumns& columns) {
+  return "'" + join(std::vector<std::string>(columns.required.begin(), columns.required.end()), ",") + "'";
+}
+
+}  // namespace
+
+CsvTable::CsvTable(LineSource& input, const std::vector<CsvColumns>& formats) : input_(input) {
+  std::size_t most_found = 0;
+  std::string closest;
+  for (std::optional<std::string_view> line;
+       line_ <= most_lines_above_header && (line = input.take_line());) {
+    ++line_;
+    for (const char separator : {',', ';', '\t', '|'}) {
+      separator_ = separator;
+      fields_.clear();
+      split(*line, false);
+      header_ = fields_;
+      for (std::string& field : fields_) field = lower_case(strip(field));
+      for (format_ = 0; format_ < formats.size(); ++format_) {
+        const CsvColumns& columns = formats[format_];
+        const std::vector<std::string> missing = missing_from_header(columns);
+        if (missing.empty()) {
+          adopt_header(columns);
+          return;
+        }
+        const std::size_t found = columns.required.size() - missing.size();
+        if (found <= most_found || found < missing.size()) continue;
+        most_found = found;
+        closest = "line " + std::to_string(line_) + ": the header has no column " + quote(missing.front()) +
+                  "; it needs " + header_of(columns);
+      }
+    }
+    title_.emplace_back(*line);
+  }
+  if (most_found != 0) throw InputError(closest);
+  std::vector<std::string> headers(formats.size());
+  std::transform(formats.begin(), formats.end(), headers.begin(), header_of);
+  throw UnknownFormat("its first lines have no CSV header " + join(headers, " or "));
+}
+
+std::vector<std::string> CsvTable::missing_from_header(const CsvColumns& columns) const {
+  std::vector<std::string> missing(columns.required.begin(), columns.required.end());
+  std::erase_if(missing, [&](const std::string& column) {
+    return std::find(fields_.begin(), fields_.end(), column) != fields_.end();
+  });
+  return missing;
+}
+
+void CsvTable::adopt_header(const CsvColumns& columns) {
+  width_ = fields_.size();
+  names_ = columns.required;
+  names_.insert(names_.end(), columns.optional.begin(), columns.optional.end());
+  for (const char* const name : names_) {
+    if (std::count(fields_.begin(), fields_.end(), name) > 1) {
+      throw InputError("line " + std::to_string(line_) + ": the header has the column " + quote(name) +
+                       " twice");
+    }
+    positions_.push_back(
+        static_cast<std::size_t>(std::find(fields_.begin(), fields_.end(), name) - fields_.begin()));
+    if (positions_.size() <= columns.required.size())
+      least_width_ = std::max(least_width_, positions_.back() + 1);
+  }
+}
+
+bool CsvTable::next_line_of_fields() {
+  fields_.clear();
+  const std::size_t start = input_.offset();
+  const std::size_t first_line = line_ + 1;
+  for (bool in_quotes = false;; in_quotes = true) {
+    ++line_;
+    const std::optional<std::string_view> line = input_.take_line();
+    if (!line && !in_quotes) return false;
+    if (line && split(*line, in_quotes)) return true;
+    if (line && input_.offset() - start < LineSource::longest_line) continue;
+    line_ = first_line;
+    throw InputError("a quote is never closed");
+  }
+}
+
+bool CsvTable::next_row() {
+  do {
+    if (!next_line_of_fields()) return false;
+  } while (std::all_of(fields_.begin(), fields_.end(), is_blank));
+
+  const bool is_short = fields_.size() < least_width_;
+  const auto extra = fields_.begin() + static_cast<std::ptrdiff_t>(std::min(width_, fields_.size()));
+  if (is_short || !std::all_of(extra, fields_.end(), is_blank)) {
+    throw InputError("the row has " + std::to_string(fields_.size()) +
+                     (fields_.size() == 1 ? " field" : " fields") + " where the header has " +
+                     std::to_string(width_));
+  }
+  return true;
+}
+
+std::string_view CsvTable::operator[](std::size_t column) const {
+  const std::size_t position = positions_[column];
+  return position < std::min(width_, fields_.size()) ? strip(fields_[position]) : "";
+}
+
+std::uint64_t CsvTable::number(std::size_t column) const {
+  return parse_number((*this)[column], names_[column], separator_);
+}
+
+bool CsvTable::split(std::string_view line, bool in_quotes) {
+  if (!in_quotes) fields_.emplace_back();
+  bool may_open = !in_quotes;  // A quote counts only before a field's text.
+  for (std::size_t i = 0; i < line.size(); ++i) {
+    const char byte = line[i];
+    if (in_quotes && line.substr(i).starts_with("\"\"")) {
+      fields_.back() += line[i++];
+    } else if (byte == '"' && (in_quotes || may_open)) {
+      in_quotes = !in_quotes;
+      may_open = false;
+    } else if (byte == separator_ && !in_quotes) {
+      fields_.emplace_back();
+      may_open = true;
+    } else {
+      fields_.back() += byte;
+      may_open = may_open && (byte == ' ' || byte == '\t');
+    }
+  }
+  if (in_quotes) fields_.back() += '\n';
+  return !in_quotes;
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <boost/intrusive/slist.hpp>
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <vector>
+
+#include "core/src/blocks/block.hpp"
+
+namespace berth::detail {
+
+/// Small freed blocks, by rounded size. They keep their place and their entry in the index, so freeing and
+/// reusing one costs no call of the policy.
+///
+/// A cached block splits the free space around it, so the cache is small, and it is flushed before the
+/// allocator places a large block, grows, moves anything or fails.
+class BlockCache {
+ public:
+  static constexpr std::size_t largest_size = 32_KiB;
+
+  /// Until this is called the cache takes nothing.
+  void configure(std::size_t up_to, std::size_t alignment, std::size_t capacity) {
+    shift_ = static_cast<unsigned>(std::countr_zero(alignment));
+    byte_limit_ = std::min(most_bytes, capacity / capacity_share);
+    up_to_ = align_down(std::min({up_to, largest_size, byte_limit_}), alignment);
+    large_from_ = capacity / large_share;
+    tight_from_ = capacity / 3;
+    lists_.resize(up_to_ >> shift_);
+  }
+
+  void configure_like(const BlockCache& other) {
+    shift_ = other.shift_;
+    byte_limit_ = other.byte_limit_;
+    up_to_ = other.up_to_;
+    lists_.resize(other.lists_.size());
+  }
+
+  [[nodiscard]] bool is_empty() const noexcept { return weight_ == 0; }
+  [[nodiscard]] bool is_full() const noexcept { return weight_ >= byte_limit_; }
+  /// Whether requests of `bytes` are cached; never those of 0.
+  [[nodiscard]] bool covers(std::size_t bytes) const noexcept { return bytes - 1 < up_to_; }
+
+  /// Whether a request is so large, and memory so tight, that it should see the holes merged.
+  [[nodiscard]] bool obstructs(std::size_t bytes, std::size_t live_bytes) const noexcept {
+    return live_bytes + bytes >= tight_from_ && bytes >= large_from_;
+  }
+
+  [[nodiscard]] Block* take(std::size_t bytes) noexcept {
+    List& list = list_for(bytes);
+    return list.empty() ? nullptr : &pop(list);
+  }
+
+  void put(Block& block) noexcept {
+    block.kind = Block::Kind::cached;
+    list_for(block.size).push_front(block);
+    weight_ += weight(block);
+  }
+
+  /// Empties the cache. If `sink` throws, the blocks that it has not seen are still cached.
+  template <class Sink>
+  void drain(Sink sink) {
+    for (auto list = lists_.begin(); !is_empty(); ++list) {
+      while (!list->empty()) sink(pop(*list));
+    }
+  }
+
+  template <class Visitor>
+  void for_each(Visitor visit) const {
+    for (const List& list : lists_) std::for_each(list.begin(), list.end(), visit);
+  }
+
+ private:
+  using List =
+      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::cache_hook>,
+                              boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
+
+  static constexpr std::size_t most_bytes = 8_MiB;
+  static constexpr std::size_t capacity_share = 64;
+  static constexpr std::size_t large_share = 256;
+  /// Charged for each block, so that one limit bounds their number too, and with it the time of a flush.
+  static constexpr std::size_t block_charge = 4_KiB;
+
+  [[nodiscard]] static std::size_t weight(const Block& block) noexcept {
+    return block.placement.size + block_charge;
+  }
+  [[nodiscard]] List& list_for(std::size_t bytes) noexcept { return lists_[(bytes - 1) >> shift_]; }
+
+  Block& pop(List& list) noexcept {
+    Block& block = list.front();
+    list.pop_front();
+    weight_ -= weight(block);
+    return block;
+  }
+
+  std::size_t up_to_ = 0;
+  std::size_t large_from_ = unlimited;
+  std::size_t tight_from_ = unlimited;
+  unsigned shift_ = 0;
+  std::size_t weight_ = 0;
+  std::size_t byte_limit_ = 0;
+  std::vector<List> lists_;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "core/src/blocks/block.hpp"
+
+namespace berth::detail {
+
+/// Counts live blocks. The caller holds the lock.
+struct Ledger {
+  void add(const Block& block) noexcept {
+    ++allocations;
+    live_bytes += block.size;
+    placed_bytes += block.placement.size;
+    peak_live_bytes = std::max(peak_live_bytes, live_bytes);
+  }
+
+  void remove(const Block& block) noexcept {
+    ++frees;
+    live_bytes -= block.size;
+    placed_bytes -= block.placement.size;
+  }
+
+  [[nodiscard]] std::size_t live_blocks() const noexcept { return allocations - frees; }
+  /// Differs whenever a block has come or gone.
+  [[nodiscard]] std::uint64_t version() const noexcept { return allocations + frees + passages; }
+
+  std::size_t live_bytes = 0;
+  std::uint64_t allocations = 0;
+  std::size_t placed_bytes = 0;  ///< The live blocks with their rounding.
+  std::uint64_t frees = 0;
+  std::size_t peak_live_bytes = 0;
+  std::uint64_t moved_bytes = 0;
+  std::uint64_t spilled_bytes = 0;
+  std::uint64_t restored_bytes = 0;
+  std::uint64_t passages = 0;  ///< Of blocks, to a tier or back.
+};
+
+}  // namespace berth::detail

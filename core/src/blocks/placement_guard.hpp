@@ -1,0 +1,86 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <berth/registry.hpp>
+
+#include "core/src/segments/segment_table.hpp"
+
+namespace berth::detail {
+
+/// Stands on both sides of a policy that is not trusted, and checks all that it does against a map of its
+/// own. A wrong answer, or an exception of the policy's, becomes an `Error` with `policy_failure` before
+/// any live block is harmed.
+class PlacementGuard final : public Policy, private PieceSource {
+ public:
+  PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments);
+  ~PlacementGuard() override;
+
+  [[nodiscard]] PolicyTraits traits() const override;
+  [[nodiscard]] std::optional<Placement> place(const Request& request) override;
+  void release(const Placement& placement) override;
+  [[nodiscard]] std::optional<Placement> grow(const Request& request) override;
+  void trim(std::size_t bytes) override;
+  [[nodiscard]] std::optional<Placement> resize(const Placement& placement, std::size_t size) override;
+  [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const override;
+  void end_step() override;
+  [[nodiscard]] PlanCounts plan_counts() const noexcept override { return policy_->plan_counts(); }
+  void verify(std::span<const Placement> held) const override;
+  [[nodiscard]] MovePlan plan_compaction(const BlockView& blocks) override;
+  [[nodiscard]] MovePlan plan_hole(const Request& request, const BlockView& blocks) override;
+  [[nodiscard]] std::optional<Placement> begin_move(const Move& move) override;
+  void end_moves(std::span<const Move> moves, std::size_t copied) override;
+
+ private:
+  using Start = std::pair<SegmentId, std::size_t>;
+  using Sizes = std::map<Start, std::size_t>;
+
+  [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) override {
+    return segments_.acquire(bytes, alignment);
+  }
+  void release(SegmentId segment) override;
+  [[nodiscard]] std::size_t capacity() const noexcept override { return segments_.capacity(); }
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept override { return segments_.reserved_bytes(); }
+  [[nodiscard]] std::size_t room() const noexcept override { return segments_.room(); }
+  [[nodiscard]] std::size_t alignment() const noexcept override { return segments_.alignment(); }
+  [[nodiscard]] std::size_t segment_alignment() const noexcept override {
+    return segments_.segment_alignment();
+  }
+
+  [[nodiscard]] std::size_t least_page() const noexcept override { return segments_.least_page(); }
+  [[nodiscard]] std::optional<Segment> reserve(std::size_t bytes, std::size_t page) override {
+    return segments_.reserve(bytes, page);
+  }
+  [[nodiscard]] bool map(const Pages& pages) override { return segments_.map(pages); }
+  void unmap(const Pages& pages) override;
+  void remap(const Pages& to, const Pages& from) override;
+  [[nodiscard]] bool has_costly_pages() const noexcept override { return segments_.has_costly_pages(); }
+  [[nodiscard]] std::size_t device_room() override { return segments_.device_room(); }
+  [[nodiscard]] bool map_pieces(const Pages& pages, std::size_t piece) override {
+    return segments_.map_pieces(pages, piece);
+  }
+
+  template <class Call>
+  auto ask(Call call) const;
+  [[noreturn]] void refuse(const std::string& fault) const;
+  [[noreturn]] void refuse(const Placement& placement, const std::string& fault) const;
+
+  [[nodiscard]] std::optional<Placement> accept(const Request& request, std::optional<Placement> placement);
+  [[nodiscard]] MovePlan accept(MovePlan plan, const BlockView& blocks) const;
+  void check_bounds(const Placement& placement, std::size_t size, std::size_t alignment) const;
+  /// `replaced` is the block's present place, and `is_move` lets it cover the sources of earlier moves.
+  /// Returns the first block after `placement`.
+  Sizes::const_iterator check_free(const Placement& placement, const Placement* replaced, bool is_move) const;
+
+  std::string name_;
+  SegmentTable& segments_;
+  Sizes sizes_;  ///< Not in a `std::pmr` pool: libstdc++'s crashes when the heap is full.
+  std::vector<Move> in_flight_;
+  std::unique_ptr<Policy> policy_;
+};
+
+}  // namespace berth::detail

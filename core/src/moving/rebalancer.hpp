@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/src/engine/store.hpp"
+#include "core/src/moving/move_batch.hpp"
+
+namespace berth::detail {
+
+/// Asks the policy for plans and works through them. The caller holds `Store::rebalancing` and the lock,
+/// which is dropped while bytes are copied.
+class Rebalancer {
+ public:
+  explicit Rebalancer(Store& store) : store_(store), batch_(store) {}
+
+  [[nodiscard]] RebalanceResult compact(Lock& lock, std::size_t max_bytes, const KnownStream& stream);
+
+  /// Makes the moves that the policy plans for `request`, up to the first that fails.
+  /// Returns false if it has no plan.
+  [[nodiscard]] bool open_hole(Lock& lock, const Request& request, const KnownStream& stream);
+
+ private:
+  struct Run {
+    std::size_t max_bytes = unlimited;
+    bool stop_at_failure = false;
+    RebalanceResult result{};
+    std::vector<BlockId> pinned{};
+  };
+
+  void adopt(MovePlan plan) noexcept;
+  [[nodiscard]] bool has_moves() const noexcept { return next_ < moves_.size(); }
+  /// Stops with moves left over if the budget runs out.
+  void carry_out(Lock& lock, const KnownStream& stream, Run& run);
+
+  Store& store_;
+  MoveBatch batch_;
+  /// A plan outlives a call that ran out of budget. Bounded steps then add up to the same moves as one
+  /// full rebalance, and do not each pay for a plan.
+  std::vector<Move> moves_;
+  std::size_t next_ = 0;
+  std::uint64_t planned_version_ = 0;
+};
+
+}  // namespace berth::detail

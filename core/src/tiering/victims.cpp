@@ -1,0 +1,128 @@
+#include "core/src/tiering/victims.hpp"
+
+#include <algorithm>
+#include <span>
+#include <tuple>
+
+namespace berth::detail {
+namespace {
+
+/// Each search looks at every block, so one that needs little takes small blocks up to this share of the
+/// room.
+constexpr std::size_t batch_share = 256;
+
+struct Survey {
+  std::vector<Victim> victims;
+  std::vector<Placement> barriers;  ///< Blocks that can be neither spilled nor moved.
+  std::vector<Placement> stayers;   ///< Those that can only be moved.
+};
+
+Survey survey(Store& store) {
+  Residences& residences = *store.residences;
+  residences.note_shortage();
+  const std::uint64_t now = residences.now();
+  Survey found;
+  store.heap.records()->for_each([&](Block& block) {
+    if (block.kind == Block::Kind::spare || !block.is_placed()) return;
+    if (block.kind != Block::Kind::bound) return found.barriers.push_back(block.placement);
+    const Residence& residence = residences.track(block);
+    if (block.pins() != 0) return found.barriers.push_back(block.placement);
+    if (residence.is_kept || residence.is_gathered) return found.stayers.push_back(block.placement);
+    const Residence::Outlook outlook = residence.outlook.load(std::memory_order_relaxed);
+    std::uint64_t time = outlook == Residence::Outlook::cold ? UINT64_MAX : 0;
+    if (outlook == Residence::Outlook::usual) time = residence.history.time_to_next_use(now) + 1;
+    found.victims.push_back(
+        {&block, block.generation.load(std::memory_order_relaxed), time, block.placement});
+  });
+  std::sort(found.victims.begin(), found.victims.end(), [](const Victim& one, const Victim& other) {
+    return std::tie(other.time_to_next_use, one.generation) <
+           std::tie(one.time_to_next_use, other.generation);
+  });
+  return found;
+}
+
+bool lies_in(const Placement& block, const Placement& stretch) noexcept {
+  return block.segment == stretch.segment && block.offset - stretch.offset < stretch.size;
+}
+
+/// The longest stretch with no barrier, from where the request's alignment lets it begin.
+Placement longest_stretch(const Store& store, std::vector<Placement>& barriers, std::size_t alignment) {
+  std::sort(barriers.begin(), barriers.end(), [](const Placement& one, const Placement& other) {
+    return std::tie(one.segment, one.offset) < std::tie(other.segment, other.offset);
+  });
+  Placement longest;
+  auto barrier = barriers.begin();
+  for (SegmentId id = 0; id < store.segments.entries().size(); ++id) {
+    const SegmentTable::Entry* const entry = store.segments.find(id);
+    if (entry == nullptr) continue;
+    const auto consider = [&](std::size_t begin, std::size_t end) {
+      const std::size_t usable = end - std::min(end, entry->segment.aligned(begin, alignment));
+      if (usable > longest.size) longest = {usable, end - usable, id};
+    };
+    std::size_t begin = 0;
+    for (; barrier != barriers.end() && barrier->segment == id; ++barrier) {
+      consider(begin, barrier->offset);
+      begin = barrier->offset + barrier->size;
+    }
+    consider(begin, entry->segment.size);
+  }
+  return longest;
+}
+
+/// Puts the coldest first that add up to `bytes`, without those that a larger one after them makes needless.
+/// Returns their sum.
+std::size_t put_needed_first(std::vector<Victim>& victims, std::size_t bytes) {
+  std::size_t sum = 0;
+  auto end = victims.begin();
+  for (; end != victims.end() && sum < bytes; ++end) sum += end->placement.size;
+  for (auto victim = end; victim != victims.begin() && sum > bytes;) {
+    --victim;
+    if (victim->placement.size > sum - bytes) continue;
+    sum -= victim->placement.size;
+    std::rotate(victim, victim + 1, end--);
+  }
+  return sum;
+}
+
+std::size_t sum_of_small_first(std::span<const Victim> victims, std::size_t most) noexcept {
+  std::size_t sum = 0;
+  for (const Victim& victim : victims) {
+    if (victim.placement.size > most - sum) break;
+    sum += victim.placement.size;
+  }
+  return sum;
+}
+
+}  // namespace
+
+SpillPlan plan_spilling(Store& store, std::size_t bytes) { return {survey(store).victims, bytes}; }
+
+SpillPlan plan_room_for(Store& store, const Request& request) {
+  if (request.size > store.device.traits().max_segment_bytes) return {};
+  Survey found = survey(store);
+  std::size_t missing = request.size - std::min(request.size, store.available());
+  // With no capacity, segments come and go, so their present layout says nothing.
+  const bool is_bounded = store.segments.capacity() != unlimited;
+  if (is_bounded) {
+    const Placement stretch = longest_stretch(store, found.barriers, request.alignment);
+    if (stretch.size < request.size) return {};
+    if (missing == 0) {
+      // The bytes are there, but no move can join them. So those in the way go.
+      std::size_t taken = 0;
+      for (const Victim& victim : found.victims)
+        taken += lies_in(victim.placement, stretch) ? victim.placement.size : 0;
+      for (const Placement& stayer : found.stayers) taken += lies_in(stayer, stretch) ? stayer.size : 0;
+      std::stable_partition(found.victims.begin(), found.victims.end(),
+                            [&](const Victim& victim) { return lies_in(victim.placement, stretch); });
+      missing = std::max(request.size + taken, stretch.size + 1) - stretch.size;
+    }
+  } else if (missing == 0) {
+    missing = request.size;
+  }
+  const std::size_t batch = is_bounded ? sum_of_small_first(found.victims, store.limit() / batch_share) : 0;
+  if (batch >= missing) return {std::move(found.victims), batch};
+  if (put_needed_first(found.victims, missing) < missing && request.size > store.available()) return {};
+  return {std::move(found.victims), missing};
+}
+
+}  // namespace berth::detail

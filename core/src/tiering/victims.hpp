@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "core/src/engine/store.hpp"
+
+// Which blocks to spill. Each function is O(n log n) in the resident blocks, and the caller holds the lock.
+
+namespace berth::detail {
+
+struct Victim {
+  Block* block;
+  std::uint64_t generation;  ///< The record may have another block by the time that its turn comes.
+  std::uint64_t time_to_next_use;
+  Placement placement;
+};
+
+/// Spill them in this order, until `bytes` have gone.
+struct SpillPlan {
+  std::vector<Victim> victims;
+  std::size_t bytes = 0;
+};
+
+[[nodiscard]] SpillPlan plan_spilling(Store& store, std::size_t bytes);
+/// It has no victims if spilling cannot help.
+[[nodiscard]] SpillPlan plan_room_for(Store& store, const Request& request);
+
+}  // namespace berth::detail

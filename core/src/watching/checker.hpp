@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "core/src/streams/stream_order.hpp"
+#include "core/src/support/reporter.hpp"
+
+namespace berth::detail {
+
+/// Keeps a pool from hiding a program's memory errors, in two ways that work apart or together.
+///
+/// With `patterns`, bytes that the program may not write hold a known value, which is checked before they
+/// are used again. With `marks`, AddressSanitizer is told of them, and stops the access itself.
+///
+/// The caller holds the lock. Patterns make it wait for the device, so that they need no stream order.
+/// What is found goes to the reporter, deferred, and the call goes on.
+class Checker final : public SegmentListener {
+ public:
+  struct Ways {
+    bool patterns = false;
+    bool marks = false;
+  };
+
+  /// What the option `check` means on this backend. Throws `Error` with `unsupported`.
+  [[nodiscard]] static Ways ways_for(std::optional<bool> option, const BackendTraits& backend);
+
+  Checker(Ways ways, Device& device, SegmentTable& segments, StreamOrder* order, Reporter& reporter) noexcept
+      : ways_(ways), device_(device), segments_(segments), order_(order), reporter_(reporter) {}
+
+  /// The least room that a block needs after its last byte.
+  [[nodiscard]] std::size_t guard_bytes() const noexcept { return ways_.patterns ? 32 : 0; }
+
+  /// `block` is about to hold `bytes`, first for `stream`.
+  void admit(const Block& block, std::size_t bytes, Stream stream);
+  /// A raw block is about to have this place and size, where it stands.
+  void resize(const Block& block, const Placement& placement, std::size_t bytes);
+  void retire(const Block& block) noexcept;
+  void before_moves(std::span<const Move> moves);
+  /// The first `copied` were made, on `stream`.
+  void after_moves(std::span<const Move> moves, std::size_t copied, Stream stream) noexcept;
+  /// Marks the bytes after a block again, which a move has had to touch.
+  void mark_tail(const Placement& placement, std::size_t bytes) const noexcept;
+  void check_free_memory() noexcept;
+
+  void on_acquire(const Segment& segment) noexcept override;
+  void on_map(const Pages& part) noexcept override;
+  void on_unmap(const Pages& part) noexcept override;
+  void on_release(const Segment& segment) noexcept override;
+
+ private:
+  void allow(const Placement& range) const noexcept;
+  void forbid(const Placement& range) const noexcept;
+  void fill(const Placement& range, std::byte value, Stream stream);
+  void finish(Stream stream);
+  /// How far into `range` the first byte with another value is.
+  [[nodiscard]] std::optional<std::size_t> find_damage(const Placement& range, std::byte value);
+
+  void check_guard(const Block& block);
+  void poison(const Placement& range, Stream stream);
+  /// Checks and forgets the poison that `range` overlaps.
+  void reclaim(const Placement& range);
+  void check_poison(const Placement& range);
+  void report(ErrorCode code, const std::string& message) noexcept;
+
+  Ways ways_;
+  Device& device_;
+  SegmentTable& segments_;
+  StreamOrder* order_;
+  Reporter& reporter_;
+  std::map<std::pair<SegmentId, std::size_t>, std::size_t> poisoned_;  ///< Sizes, by start.
+};
+
+}  // namespace berth::detail

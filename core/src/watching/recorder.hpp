@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/src/blocks/heap.hpp"
+#include "core/src/support/reporter.hpp"
+#include "core/src/watching/record_file.hpp"
+
+namespace berth::detail {
+
+/// Writes all that steers an allocator as rows of a trace; docs/traces.md has the format.
+///
+/// The caller holds the lock, so the rows are in the order in which the policy saw them. It calls before it
+/// changes the block. A failure to write goes to the reporter, deferred, and ends the recording.
+class Recorder {
+ public:
+  /// What a replay needs to know of the recorded allocator.
+  struct Origin {
+    const BackendTraits& backend;
+    const std::string& policy;
+    std::size_t capacity;
+    bool moves_blocks;
+  };
+
+  /// Throws as `RecordFile` does if the file cannot be made.
+  Recorder(const std::string& pattern, const Origin& origin, const Heap& heap, Reporter& reporter);
+
+  void allocate(const Block& block, std::size_t bytes, StreamId stream) noexcept;
+  void deallocate(const Block& block) noexcept { add({"free", block.id, block.size}); }
+  void resize(const Block& block, std::size_t bytes) noexcept { add({"resize", block.id, bytes}); }
+  void bind(const Block& block) noexcept { add({"bind", block.id}); }
+  void unbind(const Block& block) noexcept { add({"unbind", block.id}); }
+  /// The block's state already counts this pin.
+  void pin(const Block& block, StreamId stream) noexcept;
+  void unpin(const Block& block) noexcept { add({"unpin", block.id}); }
+  void shortage(std::size_t bytes, const Request& request) noexcept;
+  void rebalance(std::size_t max_bytes, StreamId stream) noexcept {
+    add({"rebalance", {}, max_bytes, stream});
+  }
+  void trim(std::size_t keep_bytes) noexcept { add({"trim", {}, keep_bytes}); }
+  void mark() noexcept { add({"mark"}); }
+  void flush() noexcept { add({"flush"}); }
+
+  /// The child starts a file of its own with its first row, so one that only runs a program leaves none.
+  void after_fork_in_child() noexcept;
+
+ private:
+  struct Row {
+    std::string_view op;
+    std::optional<BlockId> id{};
+    std::size_t bytes = unlimited;  ///< Left empty if `unlimited`.
+    StreamId stream = 0;
+    std::size_t alignment = 0;  ///< Left empty if it is no more than the backend's.
+  };
+
+  void add(const Row& row) noexcept;
+  void write(const Row& row);
+  /// Writes the heading, and the blocks that are live already.
+  void begin();
+
+  RecordFile file_;
+  std::string heading_;
+  const Heap& heap_;
+  Reporter& reporter_;
+  bool is_new_child_ = false;
+};
+
+}  // namespace berth::detail

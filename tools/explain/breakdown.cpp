@@ -1,0 +1,88 @@
+#include "tools/explain/breakdown.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+#include <tuple>
+
+#include <berth/size.hpp>
+
+#include "api/csv/fields.hpp"
+#include "bench/trace/lifetimes.hpp"
+#include "tools/explain/figures.hpp"
+
+namespace berth::bench {
+namespace {
+
+/// `class_of` gives a block's class, a small number, and `name_of` names that.
+template <class Classifier, class Namer>
+std::vector<BlockGroup> group_blocks(std::span<const Lifetime> blocks, std::size_t peak, Classifier class_of,
+                                     Namer name_of) {
+  std::vector<BlockGroup> groups;
+  for (const Lifetime& block : blocks) {
+    const std::size_t index = class_of(block);
+    if (groups.size() <= index) groups.resize(index + 1);
+    BlockGroup& group = groups[index];
+    if (group.blocks++ == 0) group.name = name_of(index);
+    group.bytes += block.bytes;
+    if (!block.is_live_before(peak)) continue;
+    ++group.blocks_at_peak;
+    group.bytes_at_peak += block.bytes;
+  }
+  std::erase_if(groups, [](const BlockGroup& group) { return group.blocks == 0; });
+  return groups;
+}
+
+std::vector<BlockGroup> largest_first(std::vector<BlockGroup> groups) {
+  std::stable_sort(groups.begin(), groups.end(), [](const BlockGroup& one, const BlockGroup& other) {
+    return std::tie(one.bytes_at_peak, one.bytes) > std::tie(other.bytes_at_peak, other.bytes);
+  });
+  return groups;
+}
+
+/// Up to 1 KiB, and then by factors of 4.
+std::size_t size_class(const Lifetime& block) {
+  return (static_cast<std::size_t>(std::bit_width((std::max<std::size_t>(block.bytes, 1) - 1) / 1_KiB)) + 1) /
+         2;
+}
+
+std::string size_class_name(std::size_t index) {
+  std::string size = format_size(1_KiB << (2 * index));
+  if (const std::size_t fraction = size.find(".00"); fraction != std::string::npos) size.erase(fraction, 3);
+  return "up to " + size;
+}
+
+constexpr std::size_t never_freed = 20;
+
+std::string lifetime_class_name(std::size_t digits) {
+  return digits == never_freed
+             ? "to the end"
+             : "under " + format_count(std::stoull("1" + std::string(digits, '0'))) + " events";
+}
+
+}  // namespace
+
+Breakdown breakdown_of(const Trace& trace) {
+  const std::vector<Lifetime> blocks = lifetimes_of(trace);
+  const std::size_t peak = event_after_peak(trace);
+  const auto lifetime_class = [&](const Lifetime& block) {
+    return block.died == trace.events.size() ? never_freed : std::to_string(block.died - block.born).size();
+  };
+  Breakdown breakdown{peak,
+                      group_blocks(blocks, peak, size_class, size_class_name),
+                      group_blocks(blocks, peak, lifetime_class, lifetime_class_name),
+                      {},
+                      {}};
+  breakdown.streams =
+      largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream), [&](std::size_t stream) {
+        return detail::name_field(trace.streams[stream]);
+      }));
+  if (trace.sites.size() == 1) return breakdown;
+  breakdown.sites =
+      largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::site), [&](std::size_t site) {
+        return site == 0 ? "(no call site)" : trace.sites[site];
+      }));
+  return breakdown;
+}
+
+}  // namespace berth::bench

@@ -1,0 +1,242 @@
+#include "tools/explain/json.hpp"
+
+#include "api/csv/fields.hpp"
+#include "bench/plan/planning.hpp"
+#include "core/internal/text.hpp"
+#include "tools/explain/advice.hpp"
+#include "tools/explain/breakdown.hpp"
+
+namespace berth::bench {
+namespace {
+
+Json describe(const std::string& path, const Trace& trace) {
+  return {{"trace", path},
+          {"format", trace.format},
+          {"device", or_null(trace.device)},
+          {"events", trace.events.size()},
+          {"allocations", trace.allocations},
+          {"allocated_bytes", trace.allocated_bytes},
+          {"peak_live_bytes", trace.peak_live_bytes},
+          {"peak_live_blocks", trace.slots},
+          {"streams", trace.streams.size()},
+          {"steps", trace.steps},
+          {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)},
+          {"recorded_failures", trace.failures.size()},
+          {"recorded_policy", trace.recording ? Json(trace.recording->policy) : Json(nullptr)},
+          {"warnings", trace.warnings}};
+}
+
+/// What a run or a fit was asked to do.
+Json describe(const std::string& path, const Trace& trace, const Setup& setup, bool raw) {
+  Json json = describe(path, trace);
+  json.update({{"backend", setup.backend_spec()},
+               {"simulated", !setup.backend().holds_bytes},
+               {"like_cuda", setup.backend().has_costly_pages},
+               {"policy", to_string(setup.policy())},
+               {"raw", raw}});
+  return json;
+}
+
+Json describe(const Traffic& traffic) {
+  return {{"moved_bytes", traffic.moved_bytes},     {"remapped_bytes", traffic.remapped_bytes},
+          {"spilled_bytes", traffic.spilled_bytes}, {"restored_bytes", traffic.restored_bytes},
+          {"backend_calls", traffic.backend_calls}, {"driver_calls", traffic.driver_calls},
+          {"host_waits", traffic.host_waits}};
+}
+
+Json describe(const ReplayResult& result) {
+  Json json{{"peak_reserved_bytes", result.stats.peak_reserved_bytes},
+            {"failed_allocations", result.failed_allocations}};
+  json.update(describe(Traffic::of(result.stats)));
+  json.update({{"planned_allocations", result.stats.planned_allocations},
+               {"unplanned_allocations", result.stats.unplanned_allocations},
+               {"verified_bytes", result.verified_bytes},
+               {"corrupted_blocks", result.corrupted_blocks},
+               {"ns_per_event", result.ns_per_event},
+               {"tiers", Json::array()}});
+  for (const TierSnapshot& tier : result.tiers)
+    json["tiers"].push_back({{"name", tier.name}, {"peak_bytes", tier.peak_bytes}});
+  return json;
+}
+
+Json describe(const BlockGroup& group) {
+  return {{"name", group.name},
+          {"blocks", group.blocks},
+          {"bytes", group.bytes},
+          {"blocks_at_peak", group.blocks_at_peak},
+          {"bytes_at_peak", group.bytes_at_peak}};
+}
+
+Json describe(const Shortfall& shortfall) {
+  const auto of_holes = [&](std::size_t Shortfall::Holes::*figure) {
+    return shortfall.holes ? Json(*shortfall.holes.*figure) : Json(nullptr);
+  };
+  return {{"event", shortfall.event + 1},
+          {"cause", to_string(shortfall.cause())},
+          {"explanation", shortfall.explanation()},
+          {"requested_bytes", shortfall.requested_bytes},
+          {"live_bytes", shortfall.live_bytes},
+          {"waiting_bytes", shortfall.waiting_bytes},
+          {"reserved_bytes", or_null(shortfall.reserved_bytes)},
+          {"capacity_bytes", or_null(shortfall.capacity)},
+          {"free_bytes", of_holes(&Shortfall::Holes::bytes)},
+          {"largest_hole_bytes", of_holes(&Shortfall::Holes::largest)},
+          {"idle_bytes", of_holes(&Shortfall::Holes::idle_bytes)},
+          {"other_streams_bytes", of_holes(&Shortfall::Holes::other_streams_bytes)}};
+}
+
+Json describe(const Diagnosis& diagnosis) {
+  Json json{{"policy", diagnosis.policy.empty() ? Json(nullptr) : Json(diagnosis.policy)},
+            {"title", diagnosis.title()}};
+  json.update(describe(diagnosis.shortfall));
+  json.update({{"gets_through", detail::names_of(diagnosis.rescuers)}, {"remedy", diagnosis.remedy()}});
+  return json;
+}
+
+Json describe(const CapacityStep& step) {
+  Json json{{"capacity_bytes", step.capacity}};
+  json.update(describe(step.traffic));
+  return json;
+}
+
+template <class Items>
+Json describe_each(const Items& items) {
+  Json list = Json::array();
+  for (const auto& item : items) list.push_back(describe(item));
+  return list;
+}
+
+Json describe(const Advice& advice) {
+  const auto describe_one = [](const std::optional<Recommendation>& one) {
+    return one ? Json{{"policy", one->policy},
+                      {"spec", one->spec},
+                      {"cost", one->cost},
+                      {"lines", one->lines}}
+               : Json(nullptr);
+  };
+  return {{"advice", advice.verdict},
+          {"with_raw_pointers", describe_one(advice.with_raw_pointers)},
+          {"with_handles", describe_one(advice.with_handles)}};
+}
+
+std::string dump(const Json& json, int indent) {
+  return json.dump(indent, ' ', true, Json::error_handler_t::replace);  // A path need not be UTF-8.
+}
+
+std::string csv_field(const Json& value) {
+  if (value.is_string()) return detail::text_field(detail::printable(value.get<std::string>()));
+  if (value.is_structured()) return detail::text_field(dump(value, -1));
+  return value.is_null() ? "" : value.dump();
+}
+
+}  // namespace
+
+Json describe_inspection(const std::string& path, const Trace& trace, std::span<const Diagnosis> diagnoses) {
+  const Breakdown breakdown = breakdown_of(trace);
+  Json json = describe(path, trace);
+  json.update({{"peak_event", breakdown.peak_event},
+               {"by_size", describe_each(breakdown.sizes)},
+               {"by_lifetime", describe_each(breakdown.lifetimes)},
+               {"by_stream", describe_each(breakdown.streams)},
+               {"by_call_site", describe_each(breakdown.sites)},
+               {"out_of_memory", describe_each(diagnoses)}});
+  return json;
+}
+
+Json describe_replay(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
+                     const ReplayResult& result, const std::optional<Diagnosis>& diagnosis) {
+  Json json = describe(path, trace, setup, raw);
+  json.update(describe(result));
+  json["out_of_memory"] = diagnosis ? Json::array({describe(*diagnosis)}) : Json::array();
+  return json;
+}
+
+Json describe_fit(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
+                  std::optional<std::size_t> least) {
+  Json json = describe(path, trace, setup, raw);
+  json["least_capacity_bytes"] = or_null(least);
+  return json;
+}
+
+Json describe_comparison(const std::string& path, const Trace& trace, const Comparison& comparison,
+                         std::optional<std::size_t> capacity) {
+  Json json = describe(path, trace);
+  const Setup& any = comparison.contenders.front().given;
+  json.update({{"backend", any.backend_spec()},
+               {"simulated", !any.backend().holds_bytes},
+               {"like_cuda", any.backend().has_costly_pages},
+               {"capacity_bytes", or_null(capacity)}});
+  for (const Contender& contender : comparison.contenders) {
+    Json entry{{"policy", contender.label(capacity.has_value())},
+               {"ran_as", to_string(contender.ran_as.policy())},
+               {"needs_handles", contender.needs_handles},
+               {"least_capacity_bytes", or_null(contender.least_capacity_bytes)},
+               {"completed", contender.completed()}};
+    if (contender.run) entry.update(describe(*contender.run));
+    entry["failure"] = contender.shortfall ? describe(*contender.shortfall) : Json(nullptr);
+    entry["by_capacity"] = describe_each(contender.steps);
+    json["policies"].push_back(std::move(entry));
+  }
+  json["out_of_memory"] = describe_each(comparison.diagnoses);
+  Summary alone(capacity);
+  alone.add(path, trace, comparison);
+  json.update(describe(advise(alone)));
+  return json;
+}
+
+Json describe_summary(const Summary& summary) {
+  Json json{{"traces", summary.traces},
+            {"peak_live_bytes", summary.peak_live_bytes},
+            {"largest_trace", summary.largest_trace}};
+  for (const Standing& standing : summary.standings) {
+    const auto if_it_fits = [&](double ratio) {
+      return standing.least_capacity_bytes ? Json(ratio) : Json(nullptr);
+    };
+    Json entry{{"policy", standing.label},
+               {"needs_handles", standing.needs_handles},
+               {"completed_traces", standing.completed},
+               {"least_capacity_bytes", or_null(standing.least_capacity_bytes)},
+               {"mean_ratio", if_it_fits(summary.mean_ratio(standing))},
+               {"worst_ratio", if_it_fits(standing.worst_ratio)}};
+    entry.update(describe(standing.traffic));
+    json["policies"].push_back(std::move(entry));
+  }
+  json.update(describe(advise(summary)));
+  return json;
+}
+
+std::string to_text(const Json& json) { return dump(json, 2) + '\n'; }
+
+std::string to_csv(const Json& answers) {
+  std::vector<Json> rows;
+  Json columns = Json::object();
+  for (Json answer : answers) {
+    const Json policies = answer.value("policies", Json::array({Json::object()}));
+    answer.erase("policies");
+    for (const Json& policy : policies) {
+      Json& row = rows.emplace_back(Json{{"trace", nullptr}});
+      row.update(policy);
+      row.update(answer);
+      columns.update(row);
+    }
+  }
+  std::string text;
+  const auto add_line = [&](const auto& field_of) {
+    for (const auto& column : columns.items()) text.append(field_of(column.key())).push_back(',');
+    if (!text.empty()) text.back() = '\n';
+  };
+  add_line([](const std::string& key) { return key; });
+  for (const Json& row : rows)
+    add_line([&](const std::string& key) { return csv_field(row.value(key, Json())); });
+  return text;
+}
+
+Json describe_plan(const Plan& plan) {
+  return {{"buffers", plan.offsets.size()},
+          {"capacity_bytes", plan.capacity_bytes},
+          {"lower_bound_bytes", plan.lower_bound_bytes},
+          {"outcome", to_string(plan.outcome)},
+          {"fits", is_within_capacity(plan)}};
+}
+
+}  // namespace berth::bench

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <optional>
+#include <span>
+
+#include <berth/plan.hpp>
+
+#include "bench/trace/trace.hpp"
+#include "tools/explain/comparison.hpp"
+#include "tools/explain/summary.hpp"
+
+// Output for programs. A key, once released, keeps its name and meaning.
+
+namespace berth::bench {
+
+using Json = nlohmann::ordered_json;
+
+template <class T>
+[[nodiscard]] Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json(nullptr);
+}
+
+/// Each of these is the whole answer of one command for one trace.
+[[nodiscard]] Json describe_inspection(const std::string& path, const Trace& trace,
+                                       std::span<const Diagnosis> diagnoses);
+[[nodiscard]] Json describe_replay(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
+                                   const ReplayResult& result, const std::optional<Diagnosis>& diagnosis);
+[[nodiscard]] Json describe_fit(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
+                                std::optional<std::size_t> least);
+[[nodiscard]] Json describe_comparison(const std::string& path, const Trace& trace,
+                                       const Comparison& comparison, std::optional<std::size_t> capacity);
+
+[[nodiscard]] Json describe_summary(const Summary& summary);
+
+[[nodiscard]] std::string to_text(const Json& json);
+
+/// A row for each answer, or for each policy in one. A list or an object goes in its cell as JSON.
+[[nodiscard]] std::string to_csv(const Json& answers);
+[[nodiscard]] Json describe_plan(const Plan& plan);
+
+}  // namespace berth::bench

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tools/explain/comparison.hpp"
+
+namespace berth::bench {
+
+/// How one policy does on all of the traces.
+struct Standing {
+  Setup setup;
+  std::string label;
+  bool needs_handles = false;
+  std::size_t completed = 0;  ///< Traces.
+  /// What serves every trace, as each rank's device must. None if no capacity does.
+  std::optional<std::size_t> least_capacity_bytes = 0;
+  double sum_of_ratios = 0;  ///< Least capacity over peak live bytes, as in the next.
+  double worst_ratio = 0;
+  Traffic traffic{};                  ///< In the capacity given, or else in each trace's least.
+  std::vector<CapacityStep> steps{};  ///< Those of the trace, if there is only one.
+};
+
+/// The comparisons of one or more traces, with the same setups, added up.
+struct Summary {
+  explicit Summary(std::optional<std::size_t> shared_capacity) noexcept : capacity(shared_capacity) {}
+
+  void add(const std::string& path, const Trace& trace, const Comparison& comparison);
+  [[nodiscard]] double mean_ratio(const Standing& standing) const noexcept {
+    return standing.sum_of_ratios / static_cast<double>(traces);
+  }
+
+  std::optional<std::size_t> capacity;
+  std::vector<Standing> standings;
+  std::size_t traces = 0;
+  std::uint64_t allocated_bytes = 0;
+  std::size_t peak_live_bytes = 0;  ///< The largest, and whose it is.
+  std::string largest_trace;
+  bool has_expandable_segments = false;        ///< In a recorded run.
+  std::optional<std::size_t> failed_in_bytes;  ///< The most that a run had, which ended out of memory.
+  std::string backend;  ///< The one that a program with this workload is likely to want.
+};
+
+}  // namespace berth::bench

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include <berth/berth.hpp>
+
+#include "tools/python/native/gil.hpp"
+
+// What the parts of the module `berth._native` share.
+
+namespace berth::python {
+
+namespace nb = nanobind;
+using nb::literals::operator""_a;
+
+/// Addresses and streams are ints in Python.
+using Address = std::uintptr_t;
+
+[[nodiscard]] inline void* pointer_at(Address address) noexcept { return reinterpret_cast<void*>(address); }
+[[nodiscard]] inline Address address_of(const void* pointer) noexcept {
+  return reinterpret_cast<Address>(pointer);
+}
+[[nodiscard]] inline std::optional<Stream> stream_of(std::optional<Address> stream) noexcept {
+  return stream ? std::optional(Stream(pointer_at(*stream))) : std::nullopt;
+}
+
+/// The built-in policies and backends, the baselines, the plugins, and the policies written in Python.
+[[nodiscard]] Registry& registry();
+[[nodiscard]] bool is_python_policy(const std::string& spec);
+
+struct PythonAllocator {
+  PythonAllocator(const std::string& backend_spec, const std::string& policy_spec);
+  PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec, std::string policy_spec);
+
+  [[nodiscard]] AllocatorInterface* operator->() const noexcept { return memory.get(); }
+
+  std::shared_ptr<AllocatorInterface> memory;
+  std::string backend;
+  std::string policy;
+};
+
+/// A call that has dropped the GIL keeps a copy of `handle`, so another thread may reset it meanwhile.
+struct PythonHandle {
+  PythonHandle(Handle own, const PythonAllocator& allocator)
+      : size(own.size()), handle(share(std::move(own))), backend(allocator->backend()) {}
+
+  void require_not_changing() const {
+    if (is_changing)
+      throw Error(ErrorCode::block_pinned, "another thread is unbinding or migrating this Handle");
+  }
+
+  /// For a call that needs the Handle to itself, and may drop the GIL.
+  template <class Call>
+  auto change(Call call) {
+    require_not_changing();
+    if (handle.use_count() > 1) throw Error(ErrorCode::block_pinned, "another thread is using this Handle");
+    is_changing = true;
+    const std::unique_ptr<bool, void (*)(bool*)> at_exit(&is_changing, [](bool* flag) { *flag = false; });
+    return call(*handle);
+  }
+
+  std::size_t size;
+  bool is_changing = false;
+  std::shared_ptr<Handle> handle;  ///< Null once it is reset.
+  std::shared_ptr<Backend> backend;
+};
+
+void bind_errors(nb::module_& module);
+void bind_handles(nb::module_& module);
+void bind_allocators(nb::module_& module);
+void bind_policies(nb::module_& module);
+void bind_traces(nb::module_& module);
+void bind_host_hooks(nb::module_& module);
+void bind_numpy_handler(nb::module_& module);
+void bind_cuda_hooks(nb::module_& module);
+
+}  // namespace berth::python
