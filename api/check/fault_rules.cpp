@@ -3,7 +3,7 @@
 #include "api/check/faulty_backend.hpp"
 #include "api/check/model.hpp"
 #include "api/check/rules.hpp"
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth::detail {
 namespace {
@@ -89,7 +89,7 @@ class FaultRound {
   }
 
   static bool has_lost_device(const AllocatorInterface& memory, const Fault& fault) {
-    const bool is_lost = !HandleAccess::engine(memory).store().device.is_usable();
+    const bool is_lost = !has_usable_device(memory);
     if (fault.kind() == Fault::Kind::device_lost) {
       require(is_lost, "the allocator did not notice");
     } else {

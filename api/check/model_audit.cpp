@@ -1,14 +1,13 @@
 #include "api/check/model.hpp"
 #include "api/check/trial.hpp"
-#include "core/src/engine/engine.hpp"
-#include "core/src/engine/inspection.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth::detail {
 
 void Model::audit() {
   const Snapshot snapshot = memory_.snapshot();
   audit_layout(snapshot);
-  verify_records(HandleAccess::engine(memory_).store());
+  verify_records(memory_);
   require_equal(snapshot.stats.live_bytes, live_bytes_, "live_bytes");
   require_equal(snapshot.stats.peak_live_bytes, peak_live_bytes_, "peak_live_bytes");
   require_equal(snapshot.stats.misuses, misuses_, "the count of misuses");

@@ -1,6 +1,7 @@
 #include <berth/allocator_interface.hpp>
 #include <berth/forwarding_allocator.hpp>
 
+#include "core/internal/allocator_access.hpp"
 #include "core/src/engine/engine.hpp"
 #include "core/src/engine/inspection.hpp"
 
@@ -206,6 +207,14 @@ void AllocatorInterface::throw_out_of_memory(std::size_t bytes) const {
 
 void detail::report_current_exception(const AllocatorInterface& allocator) noexcept {
   HandleAccess::engine(allocator).reporter().report_current_exception();
+}
+
+void detail::verify_records(const AllocatorInterface& allocator) {
+  verify_records(HandleAccess::engine(allocator).store());
+}
+
+bool detail::has_usable_device(const AllocatorInterface& allocator) noexcept {
+  return HandleAccess::engine(allocator).store().device.is_usable();
 }
 
 }  // namespace berth
