@@ -35,6 +35,8 @@ add_library(berth::berth ALIAS berth)
 berth_target_defaults(berth)
 set_target_properties(berth PROPERTIES POSITION_INDEPENDENT_CODE ON VERSION ${PROJECT_VERSION}
                                        SOVERSION ${PROJECT_VERSION_MAJOR})
+set_target_properties(berth PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+target_compile_definitions(berth PRIVATE BERTH_BUILDING_LIBRARY)
 # Fields that were just written one by one must not be read back as a vector: the load stalls.
 set(no_store_stalls -fno-tree-slp-vectorize)
 target_compile_options(berth PRIVATE ${no_store_stalls} $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)

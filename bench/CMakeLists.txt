@@ -37,6 +37,11 @@ berth_target_defaults(berth_bench)
 set_target_properties(berth_bench PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(berth_bench SYSTEM PRIVATE ${BERTH_RAPIDJSON_HEADERS})
 target_link_libraries(berth_bench PUBLIC berth::check PRIVATE ZLIB::ZLIB Threads::Threads)
+if(BUILD_SHARED_LIBS)
+  # The tools use internals that a shared library hides, so each program has a copy of its own.
+  target_sources(berth_bench INTERFACE $<TARGET_OBJECTS:berth>)
+  target_link_libraries(berth_bench PRIVATE ${CMAKE_DL_LIBS})
+endif()
 
 if(BERTH_BUILD_BENCHMARKS)
   add_subdirectory(suites)

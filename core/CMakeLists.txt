@@ -2,49 +2,55 @@ berth_public_headers(berth include)
 target_sources(
   berth
   PRIVATE
-    src/blocks/heap.cpp
+    src/blocks/block_table.cpp
     src/blocks/placement_guard.cpp
+    src/blocks/pool.cpp
     src/config/options.cpp
     src/config/registry.cpp
     src/config/size.cpp
     src/config/spec.cpp
+    src/engine/allocator_access.cpp
     src/engine/allocator_interface.cpp
     src/engine/assembly.cpp
+    src/engine/block_supply.cpp
+    src/engine/bound_blocks.cpp
+    src/engine/default_allocators.cpp
     src/engine/engine.cpp
-    src/engine/engine_blocks.cpp
-    src/engine/engine_handles.cpp
-    src/engine/engine_runtimes.cpp
-    src/engine/engine_tiers.cpp
-    src/engine/engine_watch.cpp
-    src/engine/fork_guard.cpp
+    src/engine/engine_lifetime.cpp
     src/engine/forwarding_allocator.cpp
     src/engine/handle.cpp
     src/engine/handle_reference.cpp
-    src/engine/inspection.cpp
-    src/engine/ladder.cpp
+    src/engine/inspector.cpp
+    src/engine/migrations.cpp
+    src/engine/oom_recovery.cpp
     src/engine/pin_all.cpp
-    src/engine/succession.cpp
-    src/engine/trails.cpp
+    src/engine/pins.cpp
+    src/engine/raw_blocks.cpp
+    src/freeing/reclaimer.cpp
+    src/moving/brief_holds.cpp
     src/moving/copier.cpp
     src/moving/move_batch.cpp
+    src/moving/mover.cpp
     src/moving/rebalancer.cpp
-    src/moving/transits.cpp
     src/segments/backend.cpp
+    src/segments/return_queue.cpp
     src/segments/segment_pages.cpp
     src/segments/segment_table.cpp
     src/segments/staging.cpp
     src/streams/block_uses.cpp
     src/streams/stream_order.cpp
     src/streams/stream_pools.cpp
+    src/support/allocator_lock.cpp
     src/support/error.cpp
-    src/support/process_lock.cpp
-    src/support/reporter.cpp
+    src/support/error_reporter.cpp
+    src/support/fork_guard.cpp
     src/support/spin_lock.cpp
     src/support/text.cpp
     src/tiering/fetcher.cpp
     src/tiering/prefetcher.cpp
-    src/tiering/residences.cpp
     src/tiering/spiller.cpp
+    src/tiering/tiering.cpp
+    src/tiering/tracked_blocks.cpp
     src/tiering/victims.cpp
     src/transfer/completion.cpp
     src/transfer/copy.cpp

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "core/internal/failure_note.hpp"
 #include "core/internal/text.hpp"
-#include "core/src/support/reporter.hpp"
 
 namespace berth::detail {
 namespace {

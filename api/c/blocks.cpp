@@ -1,5 +1,5 @@
 #include "api/c/boundary.hpp"
-#include "core/src/support/reporter.hpp"
+#include "core/internal/failure_note.hpp"
 
 namespace berth::detail::c {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <berth/berth.hpp>
 
-#include "core/src/support/reporter.hpp"
+#include "core/internal/failure_note.hpp"
 
 namespace berth::detail::c {
 

@@ -8,7 +8,7 @@
 #include <berth/berth.h>
 
 #include "api/abi/sized_struct.hpp"
-#include "core/src/blocks/block.hpp"
+#include "core/internal/handle_access.hpp"
 
 // What every function of the C API does on the way in and out.
 

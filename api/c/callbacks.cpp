@@ -1,5 +1,5 @@
 #include "api/c/boundary.hpp"
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth::detail::c {
 namespace {
@@ -55,9 +55,7 @@ class CObserver final : public Observer {
 /// The one that stands for this function and context, or null.
 std::shared_ptr<Observer> find_observer(const AllocatorInterface& memory, berth_observer function,
                                         void* context) {
-  const Store& store = HandleAccess::engine(memory).store();
-  const std::lock_guard guard(store.lock);
-  for (const std::shared_ptr<Observer>& observer : store.observers.list()) {
+  for (const std::shared_ptr<Observer>& observer : observers_of(memory)) {
     const auto* const found = dynamic_cast<const CObserver*>(observer.get());
     if (found != nullptr && found->is(function, context)) return observer;
   }

@@ -148,7 +148,7 @@ void berth_unpin(berth_pin* pin) {
   if (!is_whole(pin) || pin->address == nullptr) return;
   pin->address = nullptr;
   pin->size = 0;
-  HandleAccess::adopt(*static_cast<Binding*>(pin->internal[0]), static_cast<ForeignUse*>(pin->internal[1]))
+  HandleAccess::adopt(*static_cast<Binding*>(pin->internal[0]), static_cast<FencedUse*>(pin->internal[1]))
       .reset();
 }
 

@@ -7,7 +7,7 @@ namespace berth::detail {
 void Model::audit() {
   const Snapshot snapshot = memory_.snapshot();
   audit_layout(snapshot);
-  verify_records(memory_);
+  verify_bookkeeping(memory_);
   require_equal(snapshot.stats.live_bytes, live_bytes_, "live_bytes");
   require_equal(snapshot.stats.peak_live_bytes, peak_live_bytes_, "peak_live_bytes");
   require_equal(snapshot.stats.misuses, misuses_, "the count of misuses");

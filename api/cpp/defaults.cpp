@@ -3,8 +3,8 @@
 #include <berth/berth.hpp>
 
 #include "api/cpp/environment.hpp"
+#include "core/internal/default_allocators.hpp"
 #include "core/internal/process_lock.hpp"
-#include "core/internal/succession.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth {
@@ -43,7 +43,7 @@ Spec full_spec(std::string_view spelling) {
 }
 
 DefaultSlot& slot_for(std::string_view spelling) {
-  detail::Lock lock(detail::process_lock());
+  std::unique_lock lock(detail::process_lock());
   static auto* const slots = new DefaultSlots;
   if (const auto known = slots->by_spelling.find(spelling); known != slots->by_spelling.end())
     return *known->second;
@@ -89,9 +89,9 @@ std::shared_ptr<AllocatorInterface> default_allocator(std::string_view backend) 
   const detail::ForkDelay delay;
   const std::lock_guard making(slot.making);
   if (std::shared_ptr<AllocatorInterface> allocator = allocator_in(slot)) return allocator;
-  detail::Succession::prune();  // The one before may be holding the memory that this one needs.
+  detail::DefaultAllocators::prune();  // The one before may be holding the memory that this one needs.
   const std::shared_ptr<AllocatorInterface> made =
-      detail::Succession::add(make_from_environment(slot.backend));
+      detail::DefaultAllocators::add(make_from_environment(slot.backend));
   const std::lock_guard guard(detail::process_lock());
   if (slot.allocator == nullptr) slot.allocator = made;
   return slot.allocator;
@@ -108,12 +108,12 @@ std::shared_ptr<AllocatorInterface> set_default_allocator(std::string_view backe
   DefaultSlot& slot = slot_for(backend);
   if (allocator != nullptr) {
     require_same_memory(slot.backend, allocator->backend()->traits());
-    allocator = detail::Succession::add(allocator);
+    allocator = detail::DefaultAllocators::add(allocator);
   }
-  detail::Lock lock(detail::process_lock());
+  std::unique_lock lock(detail::process_lock());
   slot.allocator.swap(allocator);
   lock.unlock();
-  return detail::Succession::prune_after(std::move(allocator));
+  return detail::DefaultAllocators::prune_after(std::move(allocator));
 }
 
 }  // namespace berth

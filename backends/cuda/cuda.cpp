@@ -3,7 +3,7 @@
 #include <berth/cuda.hpp>
 
 #include "backends/cuda/memory.hpp"
-#include "core/src/transfer/held_operand.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth {
 namespace {
@@ -58,8 +58,9 @@ void detail::prefetch_operand(const Operand& operand, cuda::Side side, Stream st
   auto* const backend = dynamic_cast<cu::CudaBackend*>(device_of(operand));
   if (backend == nullptr || backend->kind() != cu::Kind::managed)
     throw Error(ErrorCode::unsupported, "only the memory of a backend 'cuda:kind=managed' can be prefetched");
-  const HeldOperand held(operand, stream);
-  backend->prefetch(held.location(), operand.bytes, side == cuda::Side::host, stream);
+  with_held_operand(operand, stream, [&](Location start) {
+    backend->prefetch(start, operand.bytes, side == cuda::Side::host, stream);
+  });
 }
 
 }  // namespace berth

@@ -4,8 +4,8 @@
 #include <bit>
 
 #include "bench/baselines/torch_pools.hpp"
+#include "core/internal/core_source.hpp"
 #include "core/internal/page_set.hpp"
-#include "core/internal/piece_source.hpp"
 
 namespace berth::bench {
 namespace {
@@ -93,7 +93,7 @@ class ExpandablePolicy final : public Policy {
 
   /// Each of PyTorch's pages is one piece of the driver's memory.
   [[nodiscard]] bool map(const Pages& pages, std::size_t page) {
-    detail::PieceSource* const pieces = detail::PieceSource::of(source_);
+    detail::CoreSource* const pieces = detail::CoreSource::of(source_);
     return pieces != nullptr && pieces->has_costly_pages() ? pieces->map_pieces(pages, page)
                                                            : source_.map(pages);
   }

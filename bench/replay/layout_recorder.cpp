@@ -3,7 +3,7 @@
 #include <exception>
 
 #include "backends/support/address_ranges.hpp"
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth::bench {
 namespace {
@@ -13,17 +13,10 @@ constexpr std::uintptr_t first_address = 0x7f00'0000'0000;
 
 class LayoutRecorder final : public Observer, detail::SegmentListener {
  public:
-  LayoutRecorder(const Trace& trace, detail::Store& store) : trace_(trace), store_(store) {
+  LayoutRecorder(const Trace& trace, const AllocatorInterface& allocator)
+      : trace_(trace), allocator_(allocator) {
     layout_.addresses.assign(trace.block_sites.size(), Layout::nowhere);
-    const std::lock_guard guard(store.lock);
-    for (const detail::SegmentTable::Entry& entry : store.segments.entries()) {
-      if (entry.base == nullptr) continue;
-      on_acquire(entry.segment);
-      store.segments.for_each_mapped(entry.segment, [&](std::size_t offset, std::size_t bytes) {
-        on_map({entry.segment.id, offset, bytes});
-      });
-    }
-    next_ = store.segments.set_listener(this);
+    detail::listen_to_segments(allocator, this);
   }
 
   void before_event(std::size_t index) {
@@ -37,8 +30,7 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   void stop() noexcept {
-    const std::lock_guard guard(store_.lock);
-    store_.segments.set_listener(next_);
+    detail::listen_to_segments(allocator_, nullptr);
     is_stopped_ = true;
   }
 
@@ -56,7 +48,7 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   [[nodiscard]] std::uint64_t address_of(BlockId block) const {
-    const Placement& placement = store_.heap.records()->find(block)->placement;
+    const Placement placement = detail::placement_of(allocator_, block);
     return placement.size != 0 ? segments_[placement.segment].address + placement.offset : Layout::nowhere;
   }
 
@@ -76,7 +68,6 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   void on_acquire(const Segment& segment) noexcept override {
-    if (next_ != nullptr) next_->on_acquire(segment);
     note([&] {
       if (segments_.size() <= segment.id) segments_.resize(segment.id + 1);
       segments_[segment.id] = {reinterpret_cast<std::uintptr_t>(addresses_.take(segment.size, 1)),
@@ -85,17 +76,14 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   void on_release(const Segment& segment) noexcept override {
-    if (next_ != nullptr) next_->on_release(segment);
     note([&] { addresses_.give_back(reinterpret_cast<void*>(segments_[segment.id].address), segment.size); });
   }
 
   void on_map(const Pages& part) noexcept override {
-    if (next_ != nullptr) next_->on_map(part);
     note([&] { add_change(part, true); });
   }
 
   void on_unmap(const Pages& part) noexcept override {
-    if (next_ != nullptr) next_->on_unmap(part);
     note([&] { add_change(part, false); });
   }
 
@@ -108,8 +96,7 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   const Trace& trace_;
-  detail::Store& store_;
-  SegmentListener* next_ = nullptr;
+  const AllocatorInterface& allocator_;
   detail::AddressRanges addresses_{first_address, 1ULL << 56U};
   std::vector<SegmentChange> segments_;              ///< By id.
   std::vector<std::optional<std::size_t>> numbers_;  ///< By the allocator's id for a block.
@@ -132,8 +119,7 @@ LaidOutRun lay_out(const Trace& trace, const Setup& setup, bool raw, const Progr
   } catch (const OutOfMemory& error) {
     return {failure_to_start(trace, error), {}};
   }
-  const auto recorder =
-      std::make_shared<LayoutRecorder>(trace, detail::HandleAccess::engine(*allocator).store());
+  const auto recorder = std::make_shared<LayoutRecorder>(trace, *allocator);
   allocator->add_observer(recorder);
   const auto tell = [&](std::size_t event) { recorder->before_event(event); };
   try {

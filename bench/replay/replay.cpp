@@ -5,16 +5,15 @@
 
 #include "api/check/pattern.hpp"
 #include "bench/replay/replay_streams.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "core/internal/text.hpp"
-#include "core/src/engine/engine.hpp"
 
 namespace berth::bench {
 namespace {
 
 /// A policy that moves blocks is replayed with Handles, which no runtime's rule for streams covers.
 bool follows_a_runtime(const AllocatorInterface& allocator, const ReplayOptions& options) {
-  detail::Engine& engine = detail::HandleAccess::engine(allocator);
-  return engine.store().stream_pools != nullptr && (options.raw || !engine.moves_blocks());
+  return detail::keeps_memory_with_streams(allocator) && (options.raw || !detail::moves_blocks(allocator));
 }
 
 class Replayer {
@@ -115,8 +114,7 @@ class Replayer {
   [[nodiscard]] void* allocate_raw(const Event& event) {
     if (!has_stream_pools_ || event.alignment() != 0)
       return allocator_.allocate(event.bytes, options_of(event));
-    return detail::HandleAccess::engine(allocator_)
-        .allocate_for_runtime(event.bytes, backend_.resolve(stream_of(event)));
+    return detail::allocate_for_runtime(allocator_, event.bytes, backend_.resolve(stream_of(event)));
   }
 
   void fill(Slot& slot, std::size_t bytes) {
@@ -185,7 +183,7 @@ class Replayer {
     if (event.op == Event::Op::rebalance) allocator_.rebalance({event.bytes, stream_of(event)});
     if (event.op == Event::Op::mark) allocator_.mark_step();
     if (event.op == Event::Op::trim) allocator_.trim({event.bytes});
-    if (event.op == Event::Op::flush) detail::HandleAccess::engine(allocator_).flush_cache();
+    if (event.op == Event::Op::flush) detail::flush_cache(allocator_);
     // Before it failed, the request emptied caches and moved blocks. In another capacity it might not fail.
     if (event.op == Event::Op::shortage && has_recorded_capacity_)
       allocator_.deallocate(allocator_.try_allocate(event.bytes, options_of(event)));

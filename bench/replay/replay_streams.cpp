@@ -1,6 +1,6 @@
 #include "bench/replay/replay_streams.hpp"
 
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth::bench {
 namespace {
@@ -32,7 +32,7 @@ ReplayStreams::~ReplayStreams() {
     try {
       allocator_.detach_stream(stream.get());
     } catch (...) {
-      detail::HandleAccess::engine(allocator_).give_up_on_device();
+      detail::give_up_on_device(allocator_);
     }
   }
 }

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "bench/baselines/baselines.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "core/internal/text.hpp"
-#include "core/src/engine/engine.hpp"
 
 namespace berth::bench {
 namespace {
@@ -91,7 +91,7 @@ Setup Setup::with_fatal_request() const {
 std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {
   std::shared_ptr<AllocatorInterface> allocator =
       registry_->make_allocator(registry_->make_backend(suited_backend_spec_), to_string(policy_));
-  if (keeps_memory_with_streams_) detail::HandleAccess::engine(*allocator).keep_memory_with_streams(*info_);
+  if (keeps_memory_with_streams_) detail::keep_memory_with_streams(*allocator, *info_);
   return allocator;
 }
 

@@ -1,11 +1,56 @@
 #pragma once
 
-#include <berth/allocator_interface.hpp>
+#include <functional>
+
+#include <berth/detail/operand.hpp>
+#include <berth/registry.hpp>
+
+#include "core/internal/segment_listener.hpp"
+
+// What the rest of Berth may ask of an allocator beyond its public members. All of it is thread-safe.
 
 namespace berth::detail {
 
-/// Throws if the core's records or the policy's contradict themselves. No other call may be running.
-void verify_records(const AllocatorInterface& allocator);
+[[nodiscard]] AllocatorInterface& allocator_of(const Pin& pin) noexcept;
+[[nodiscard]] std::vector<std::shared_ptr<Observer>> observers_of(const AllocatorInterface& allocator);
+/// Throws the misuse that `deallocate` would only report.
+void require_raw_block(const AllocatorInterface& allocator, const void* pointer);
 [[nodiscard]] bool has_usable_device(const AllocatorInterface& allocator) noexcept;
+/// For a failure that no caller can be told of, and that may have left wrong bytes. Call it while handling
+/// the exception.
+void give_up_on_device(const AllocatorInterface& allocator) noexcept;
+/// Throws if the core's bookkeeping or the policy's contradicts itself. No other call may be running.
+void verify_bookkeeping(const AllocatorInterface& allocator);
+
+/// The operand's backend, or null if it is ordinary host memory.
+[[nodiscard]] Backend* device_of(const Operand& operand) noexcept;
+/// Holds the operand still while `enqueue` gives `stream` work on it.
+void with_held_operand(const Operand& operand, Stream stream, const std::function<void(Location)>& enqueue);
+
+// For replays.
+
+[[nodiscard]] bool moves_blocks(const AllocatorInterface& allocator) noexcept;
+/// Gives the cached blocks back to the policy, as a replay must where a recorded run did.
+void flush_cache(const AllocatorInterface& allocator);
+[[nodiscard]] Placement placement_of(const AllocatorInterface& allocator, BlockId block);
+/// The listener first hears of the segments that are held already. Null removes it.
+void listen_to_segments(const AllocatorInterface& allocator, SegmentListener* listener) noexcept;
+
+// For PyTorch and CuPy, which keep memory with the stream that it was allocated on.
+
+/// Makes `allocate_for_runtime` work. Call it first, with the allocator's own policy.
+void keep_memory_with_streams(const AllocatorInterface& allocator, const PolicyInfo& policy);
+[[nodiscard]] bool keeps_memory_with_streams(const AllocatorInterface& allocator) noexcept;
+[[nodiscard]] ResolvedStream resolve_stream(const AllocatorInterface& allocator, Stream stream);
+[[nodiscard]] bool is_unattached(const AllocatorInterface& allocator, Stream stream);
+/// A raw block that no other stream gets after its free, short of a wait for the device. `stream` need not
+/// outlast the call. Throws `OutOfMemory`.
+[[nodiscard]] void* allocate_for_runtime(const AllocatorInterface& allocator, std::size_t bytes,
+                                         const ResolvedStream& stream);
+/// As `record_stream`, for a stream of `owner`, which is another device's backend and outlasts the block.
+void record_far_stream(const AllocatorInterface& allocator, const void* pointer, Backend& owner,
+                       Stream stream);
+/// Waits for the device, before a pin ends that was used on a stream which may be gone.
+void end_unfenced_use(const Pin& pin) noexcept;
 
 }  // namespace berth::detail

@@ -18,8 +18,4 @@ class ForkDelay {
   ~ForkDelay();
 };
 
-// For `ForkGuard`'s handlers.
-void lock_process_for_fork() noexcept;
-void unlock_process_after_fork() noexcept;
-
 }  // namespace berth::detail

@@ -101,8 +101,7 @@ std::size_t PageSupply::room() const noexcept {
 }
 
 std::size_t PageSupply::likely_room() {
-  return piece_source_ != nullptr ? std::min(room(), align_down(piece_source_->device_room(), page_))
-                                  : room();
+  return core_source_ != nullptr ? std::min(room(), align_down(core_source_->device_room(), page_)) : room();
 }
 
 std::size_t PageSupply::idle_bytes() {
@@ -141,8 +140,8 @@ void PageSupply::take_new(Pages& wanted, std::size_t bytes, std::size_t piece) {
   bytes = std::min(bytes, room());
   if (bytes == 0) return;
   const Pages pages{wanted.segment, wanted.offset, bytes};
-  const bool joins = piece > page_ && piece_source_ != nullptr && piece_source_->has_costly_pages();
-  if (!(joins ? piece_source_->map_pieces(pages, piece) : source_.map(pages))) return;
+  const bool joins = piece > page_ && core_source_ != nullptr && core_source_->has_costly_pages();
+  if (!(joins ? core_source_->map_pieces(pages, piece) : source_.map(pages))) return;
   has_had_pieces_ = has_had_pieces_ || joins;
   for (std::size_t at = 0; joins && at + page_ < bytes; at += piece)
     segments_[pages.segment].joined.assign(pages.offset + at + page_, std::min(piece, bytes - at) - page_,

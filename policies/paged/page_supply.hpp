@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "core/internal/core_source.hpp"
 #include "core/internal/page_set.hpp"
-#include "core/internal/piece_source.hpp"
 #include "policies/support/space.hpp"
 
 namespace berth::detail {
@@ -26,7 +26,7 @@ class PageSupply {
   };
 
   PageSupply(SegmentSource& source, std::span<Space> spaces, std::size_t page) noexcept
-      : source_(source), piece_source_(PieceSource::of(source)), spaces_(spaces), page_(page) {}
+      : source_(source), core_source_(CoreSource::of(source)), spaces_(spaces), page_(page) {}
 
   /// Gives a space more addresses, of which `least_bytes` in a row will do. Returns false if there are none.
   [[nodiscard]] bool extend(Space& space, std::size_t least_bytes, std::size_t preferred_bytes);
@@ -77,7 +77,7 @@ class PageSupply {
   void unmap(const Pages& pages);
 
   SegmentSource& source_;
-  PieceSource* piece_source_;  ///< Null if there can be no pieces.
+  CoreSource* core_source_;  ///< Null if there can be no pieces.
   std::span<Space> spaces_;
   std::size_t page_;
   std::vector<SegmentPages> segments_;  ///< By id.

@@ -48,7 +48,7 @@ std::size_t page_for(const Options& options, const SegmentSource& source) {
 }
 
 bool has_costly_pages(SegmentSource& source) noexcept {
-  const PieceSource* const pieces = PieceSource::of(source);
+  const CoreSource* const pieces = CoreSource::of(source);
   return pieces != nullptr && pieces->has_costly_pages();
 }
 

@@ -1,6 +1,7 @@
 #include "policies/planned/learner.hpp"
 
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 #include <numeric>
 #include <span>
@@ -12,6 +13,7 @@
 namespace berth::detail {
 namespace {
 
+/// Bounds the memory and the time of learning. It holds several steps of the largest models.
 constexpr std::size_t longest_history = 1U << 19U;
 /// A look takes a pass over the history, so one is made each time that has grown by this share.
 constexpr std::size_t look_share = 64;
@@ -53,6 +55,13 @@ void Learner::note_end_of_step() noexcept {
 }
 
 std::optional<Lesson> Learner::learn(std::size_t least_run) {
+  if (core_ == nullptr) return look_for_lesson(least_run);
+  std::optional<Lesson> lesson;
+  core_->run_slow_work([&] { lesson = look_for_lesson(least_run); });
+  return lesson;
+}
+
+std::optional<Lesson> Learner::look_for_lesson(std::size_t least_run) {
   next_look_ = requests_.size() + requests_.size() / look_share + 1;
   // A step that no plan serves well must not be planned over and over.
   if (requests_.size() < planned_at_ + planned_at_ / 4) return std::nullopt;
@@ -131,6 +140,7 @@ Script Learner::plan_for(const std::vector<std::size_t>& lifetimes, std::size_t 
   for (std::size_t index = 0; index < period; ++index) {
     if (lifetimes[index] == 0) buffers.push_back({0, period, step[index].size, step[index].alignment});
   }
+  assert(core_ == nullptr || core_->may_block());
   int turns = 0;
   const Plan plan = make_plan(
       buffers, {.time_limit = std::chrono::duration<double>(INFINITY),

@@ -7,6 +7,7 @@
 
 #include <berth/placement.hpp>
 
+#include "core/internal/core_source.hpp"
 #include "policies/planned/script.hpp"
 
 namespace berth::detail {
@@ -20,7 +21,7 @@ struct Lesson {
 /// `std::bad_alloc` leaves it fit only to be reset.
 class Learner {
  public:
-  explicit Learner(std::size_t alignment) noexcept : alignment_(alignment) {}
+  explicit Learner(SegmentSource& source) noexcept : Learner(CoreSource::of(source), source.alignment()) {}
 
   void note_request(const Request& request);
   void note_free(BlockId block) noexcept;
@@ -33,7 +34,7 @@ class Learner {
   [[nodiscard]] bool has_seen_shapes_vary() const noexcept { return changed_steps_ > 3; }
 
   [[nodiscard]] std::size_t history() const noexcept { return requests_.size(); }
-  void reset() noexcept { *this = Learner(alignment_); }
+  void reset() noexcept { *this = Learner(core_, alignment_); }
 
  private:
   struct Noted {
@@ -48,6 +49,9 @@ class Learner {
     std::size_t run = 0;
   };
 
+  Learner(CoreSource* core, std::size_t alignment) noexcept : core_(core), alignment_(alignment) {}
+
+  [[nodiscard]] std::optional<Lesson> look_for_lesson(std::size_t least_run);
   [[nodiscard]] Repeat found_repeat() const;
   /// For each request of the step. 0 for a block that outlives the next step's like.
   [[nodiscard]] std::vector<std::size_t> lifetimes_in(std::size_t period) const;
@@ -55,6 +59,7 @@ class Learner {
   [[nodiscard]] std::vector<std::size_t> bytes_living_on(const std::vector<std::size_t>& lifetimes) const;
   [[nodiscard]] Script plan_for(const std::vector<std::size_t>& lifetimes, std::size_t cut) const;
 
+  CoreSource* core_;  ///< Takes the search off the spin lock. It may be null.
   std::size_t alignment_;
   std::vector<Noted> requests_;
   std::vector<std::uint32_t> numbers_;  ///< By block: one more than its index in `requests_`, or 0.

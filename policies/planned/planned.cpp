@@ -26,7 +26,7 @@ class PlannedPolicy final : public Policy {
   PlannedPolicy(const Options& options, SegmentSource& source, PlanReader read_plan)
       : source_(source),
         pool_(make_pool(source)),
-        learner_(source.alignment()),
+        learner_(source),
         may_learn_(!options.has("plan")),
         is_learning_(may_learn_),
         heeds_marks_(options.flag("marks")) {

@@ -1,4 +1,4 @@
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "tests/support/fake_device.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -135,7 +135,12 @@ TEST(LostDevice, EndsWithoutTheAttachedStreamThatItCouldNotDetach) {
   const Stream stream = device->create_stream();
   memory->attach_stream(stream);
   memory->deallocate(memory->allocate(1_MiB, {.stream = stream}));
-  detail::HandleAccess::engine(*memory).store().device.mark_lost();
+  memory->set_error_handler([](const Error& /*error*/) {});
+  try {
+    throw Error(ErrorCode::backend_failure, "a copy failed");
+  } catch (const Error&) {
+    detail::give_up_on_device(*memory);
+  }
   EXPECT_EQ(code_of([&] { memory->detach_stream(stream); }), ErrorCode::device_lost);
   device->destroy_stream(stream);  // The device fails the test if it is named again.
 }

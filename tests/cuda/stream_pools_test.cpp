@@ -2,7 +2,7 @@
 #include <random>
 #include <set>
 
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "tests/cuda/cuda_fixture.hpp"
 
 // The rule for streams that holds under PyTorch and CuPy.
@@ -15,7 +15,7 @@ class Runtime {
  public:
   Runtime(const std::shared_ptr<Backend>& backend, const std::string& spec)
       : memory_(make_allocator(backend, spec)), errors_(*memory_) {
-    engine().keep_memory_with_streams(default_registry().policy(*backend, Spec::parse(spec).name));
+    detail::keep_memory_with_streams(*memory_, default_registry().policy(*backend, Spec::parse(spec).name));
   }
   Runtime(const Runtime&) = delete;
   Runtime& operator=(const Runtime&) = delete;
@@ -25,9 +25,11 @@ class Runtime {
   }
 
   [[nodiscard]] void* allocate(std::size_t bytes, Stream stream) const {
-    return engine().allocate_for_runtime(bytes, memory_->backend()->resolve(stream));
+    return detail::allocate_for_runtime(*memory_, bytes, memory_->backend()->resolve(stream));
   }
-  [[nodiscard]] detail::Engine& engine() const { return detail::HandleAccess::engine(*memory_); }
+  void record_far_stream(const void* block, Backend& owner) const {
+    detail::record_far_stream(*memory_, block, owner, {});
+  }
   [[nodiscard]] AllocatorInterface& operator*() const { return *memory_; }
   [[nodiscard]] AllocatorInterface* operator->() const { return memory_.get(); }
 
@@ -143,7 +145,7 @@ TEST_P(StreamPools, ARecordedStreamOfAnotherDeviceIsWaitedFor) {
     backend->fill({block}, std::byte{1}, 12_MiB, own);
     backend->synchronize(own);
     far->copy_between(*far, {*copy}, *backend, {block}, 12_MiB, {});
-    memory.engine().record_far_stream(block, *far, {});
+    memory.record_far_stream(block, *far);
     memory->deallocate(block);
 
     void* const next = memory.allocate(12_MiB, own);

@@ -4,8 +4,7 @@
 #include <atomic>
 #include <string_view>
 
-#include "core/src/engine/engine.hpp"
-#include "core/src/engine/inspection.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "tests/conformance/grounds.hpp"
 #include "tests/races/scheduler.hpp"
 #include "tests/support/helpers.hpp"
@@ -76,7 +75,7 @@ class Contest {
     }
     handle_.reset();
     EXPECT_EQ(memory_->stats().live_blocks + elsewhere_->stats().live_blocks, 0U);
-    detail::verify_records(detail::HandleAccess::engine(*memory_).store());
+    detail::verify_bookkeeping(*memory_);
     EXPECT_NO_THROW(memory_->make_handle(3 * block_bytes).reset()) << "a freed block's room was lost";
     memory_->detach_stream(players_[0].stream.get());
     EXPECT_THAT(errors_.take(), IsEmpty());
@@ -121,7 +120,7 @@ class Contest {
 
   void use(const Pin& pin, std::size_t number) {
     if (!pin) return;
-    const bool is_here = detail::HandleAccess::block(pin)->engine == &detail::HandleAccess::engine(*memory_);
+    const bool is_here = detail::allocator_of(pin).backend() == memory_->backend();
     Backend& backend = is_here ? *backend_ : *elsewhere_->backend();
     const Stream stream = players_.at(number).stream.get();
     void* const address = pin.get();

@@ -18,7 +18,7 @@ std::set<int> sums_of_two_increments(std::size_t preemptions, bool is_locked) {
     detail::SpinLock lock;
     detail::Atomic<int> counter{0};
     const std::function<void()> increment = [&] {
-      const detail::Lock guard = is_locked ? detail::Lock(lock) : detail::Lock();
+      const auto guard = is_locked ? std::unique_lock(lock) : std::unique_lock<detail::SpinLock>();
       counter.store(counter.load() + 1);
     };
     scheduler.run(std::vector{increment, increment});

@@ -4,8 +4,7 @@
 
 #include <berth/berth.h>
 
-#include "core/src/engine/engine.hpp"
-#include "core/src/engine/inspection.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "tests/support/fake_device.hpp"
 #include "tests/support/test_device.hpp"
 #include "tests/tiers/tiers.hpp"
@@ -200,7 +199,7 @@ TEST_F(Tiered, ThreadsThatEachNeedMostOfTheCapacityAllGetTheirTurns) {
                   std::async(std::launch::async, count_up, 6)};
   for (std::future<void>& run : runs) run.get();
   for (const Handle& handle : row) EXPECT_EQ(*static_cast<int*>(*handle), 40);
-  detail::verify_records(detail::HandleAccess::engine(*memory).store());
+  detail::verify_bookkeeping(*memory);
 }
 
 TEST_F(Tiered, APinThatAnotherThreadNeverDropsEndsTheWaitWithAnError) {

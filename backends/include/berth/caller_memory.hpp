@@ -10,6 +10,7 @@
 
 // Backends over memory that the caller supplies.
 
+BERTH_BEGIN_API
 namespace berth {
 
 struct Region {
@@ -36,9 +37,9 @@ struct MemoryOptions {
 using AllocateFunction = std::function<void*(std::size_t bytes, std::size_t alignment)>;
 using FreeFunction = std::function<void(void* pointer, std::size_t bytes)>;
 
-/// A backend over a pair of functions. They are called one at a time, under an allocator's lock, so they
-/// must not call that allocator. If `allocate` ignores the alignment, as `malloc` does, it is asked for
-/// that many bytes more. Throws `Error` with `invalid_argument` or `bad_alignment`.
+/// A backend over a pair of functions. They are called one at a time. They must not call their allocator,
+/// but may wait for a thread that frees a block. If `allocate` ignores the alignment, as `malloc` does, it is
+/// asked for that many bytes more. Throws `Error` with `invalid_argument` or `bad_alignment`.
 [[nodiscard]] std::shared_ptr<Backend> make_backend(AllocateFunction allocate, FreeFunction free,
                                                     const MemoryOptions& options = {});
 
@@ -65,3 +66,4 @@ requires std::invocable<Allocate&, std::size_t> || std::invocable<Free&, void*>
 }
 
 }  // namespace berth
+BERTH_END_API

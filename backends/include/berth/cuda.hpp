@@ -10,6 +10,7 @@
 // A block is a device pointer, or for pinned memory a host pointer. A `Stream` is a `cudaStream_t` or a
 // `CUstream` of the device's primary context; the default is the legacy default stream.
 
+BERTH_BEGIN_API
 namespace berth::cuda {
 
 /// A backend over the caller's host memory, which is page-locked and mapped to devices until the backend
@@ -47,3 +48,4 @@ inline void prefetch(const Handle& handle, Side side = Side::device, Stream stre
 }
 
 }  // namespace berth::cuda
+BERTH_END_API

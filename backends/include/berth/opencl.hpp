@@ -17,6 +17,7 @@ struct _cl_device_id;
 struct _cl_mem;
 // NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)
 
+BERTH_BEGIN_API
 namespace berth::opencl {
 
 enum class Kind {
@@ -47,3 +48,4 @@ enum class Ownership {
 [[nodiscard]] _cl_command_queue* queue(const Backend& backend);
 
 }  // namespace berth::opencl
+BERTH_END_API

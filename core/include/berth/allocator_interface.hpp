@@ -12,10 +12,11 @@
 #include <berth/snapshot.hpp>
 #include <berth/stats.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 namespace detail {
-class Engine;
+class BERTH_HIDDEN Engine;
 struct HandleAccess;
 }  // namespace detail
 
@@ -167,3 +168,4 @@ void report_current_exception(const AllocatorInterface& allocator) noexcept;
 }  // namespace detail
 
 }  // namespace berth
+BERTH_END_API

@@ -10,10 +10,11 @@
 #include <berth/scalar_type.hpp>
 #include <berth/stream.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 namespace detail {
-class Staging;
+class BERTH_HIDDEN Staging;
 }
 
 /// What one backend can do with another's memory. With none of these, bytes go by way of the host.
@@ -69,8 +70,9 @@ class PagedRange {
 /// Where bytes come from, and how they are copied and ordered. For host memory, override `allocate` and
 /// `deallocate` only. A device also needs the members under "Bytes" and "Streams"; the rest add speed.
 ///
-/// Every member must be thread-safe, and none may call the allocator that it serves, whose lock may be
-/// held. A failure is an `Error` with `backend_failure`, or `device_lost` if the device is gone for good.
+/// Every member must be thread-safe, and none may call the allocator that it serves. One may wait for another
+/// thread that frees a block there. A failure is an `Error` with `backend_failure`, or `device_lost` if the
+/// device is gone for good.
 class Backend {
  public:
   /// Throws `Error` with `invalid_argument` if an alignment is not a power of two.
@@ -171,3 +173,4 @@ class Backend {
 };
 
 }  // namespace berth
+BERTH_END_API

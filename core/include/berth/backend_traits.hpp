@@ -6,6 +6,7 @@
 
 #include <berth/size.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// Something that only some backends can do, and that a policy may need.
@@ -43,3 +44,4 @@ struct BackendTraits {
 };
 
 }  // namespace berth
+BERTH_END_API

@@ -10,6 +10,7 @@
 #include <berth/span.hpp>
 #include <berth/view.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// An array on any backend, held by a Handle, so that a rebalance may move it. Move-only.
@@ -110,3 +111,4 @@ class Buffer {
 };
 
 }  // namespace berth
+BERTH_END_API

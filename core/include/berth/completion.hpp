@@ -7,11 +7,12 @@
 #include <berth/detail/hold.hpp>
 #include <berth/stream.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 namespace detail {
-class Engine;
-class Route;
+class BERTH_HIDDEN Engine;
+class BERTH_HIDDEN Route;
 }  // namespace detail
 
 /// How long the source of a copy must live.
@@ -71,3 +72,4 @@ class Completion {
 };
 
 }  // namespace berth
+BERTH_END_API

@@ -9,6 +9,7 @@
 #include <berth/detail/conversion.hpp>
 #include <berth/span.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 namespace detail {
@@ -91,3 +92,4 @@ requires(!std::is_pointer_v<std::remove_cvref_t<Source>>) Completion
 }
 
 }  // namespace berth
+BERTH_END_API

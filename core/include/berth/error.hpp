@@ -8,6 +8,9 @@
 #include <string>
 #include <string_view>
 
+#include <berth/detail/api.hpp>
+
+BERTH_BEGIN_API
 namespace berth {
 
 /// Why a call failed. The numbers never change.
@@ -110,3 +113,4 @@ class OutOfMemory : public std::bad_alloc {
 using ErrorHandler = std::function<void(const Error&)>;
 
 }  // namespace berth
+BERTH_END_API

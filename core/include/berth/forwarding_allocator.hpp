@@ -5,6 +5,7 @@
 
 #include <berth/allocator_interface.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// The base for wrapping a whole allocator, to count, log or limit what it does. Override the `do_` members
@@ -48,3 +49,4 @@ class ForwardingAllocator : public AllocatorInterface,
 };
 
 }  // namespace berth
+BERTH_END_API

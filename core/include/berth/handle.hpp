@@ -6,6 +6,7 @@
 
 #include <berth/pin.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 class AllocatorInterface;
@@ -59,7 +60,7 @@ class Handle {
   /// False while its bytes are in a tier.
   [[nodiscard]] bool is_resident() const noexcept {
     return binding_ == nullptr ||
-           (binding_->state.load(std::memory_order_acquire) & detail::Binding::spilled) == 0;
+           (binding_->word.load(std::memory_order_acquire) & detail::Binding::spilled) == 0;
   }
   /// Starts to bring a spilled block back, beside the caller's work, and keeps it until its next pin if
   /// others can go first. Unpinned blocks may move from here on, so hold no address without a pin. If it
@@ -82,7 +83,7 @@ class Handle {
     if (binding == nullptr) return;
     // The bit is known to be clear, and an add is one instruction where an or is a loop.
     constexpr std::uint64_t released = detail::Binding::released;
-    const std::uint64_t after = binding->state.fetch_add(released, std::memory_order_acq_rel) + released;
+    const std::uint64_t after = binding->word.fetch_add(released, std::memory_order_acq_rel) + released;
     if (detail::Binding::is_abandoned(after)) detail::free_abandoned(*binding);
   }
 
@@ -90,7 +91,7 @@ class Handle {
   friend struct detail::HandleAccess;
 
   [[nodiscard]] std::uint64_t add_pin() const noexcept {
-    return binding_->state.fetch_add(1, std::memory_order_acquire);
+    return binding_->word.fetch_add(1, std::memory_order_acquire);
   }
 
   detail::Binding* binding_ = nullptr;
@@ -99,3 +100,4 @@ class Handle {
 static_assert(sizeof(Handle) == sizeof(void*));
 
 }  // namespace berth
+BERTH_END_API

@@ -5,10 +5,11 @@
 
 #include <berth/handle.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 namespace detail {
-class Trails;
+class BERTH_HIDDEN Migrations;
 }
 
 /// A weak, copyable view of a Handle's block, which follows it when it migrates. It expires for good when the
@@ -34,15 +35,15 @@ class HandleReference {
   [[nodiscard]] void* operator*() const { return pin().get(); }
 
  private:
-  friend class detail::Trails;
+  friend class detail::Migrations;
 
-  /// A pin that is counted, and the state that it was added to. If there is no binding, `word` says why.
+  /// A pin that is counted, and the word that it was added to. With no binding there is no pin.
   struct Count {
     detail::Binding* binding = nullptr;
     std::uint64_t word = 0;
+    bool is_leaving = false;  ///< For another allocator, so the pin must be tried again.
   };
 
-  [[nodiscard]] bool is_current(std::uint64_t word) const noexcept;
   [[nodiscard]] bool is_current() const noexcept;
   [[nodiscard]] Count try_add_pin() const noexcept;
   [[nodiscard]] Count add_pin() const noexcept;
@@ -52,3 +53,4 @@ class HandleReference {
 };
 
 }  // namespace berth
+BERTH_END_API

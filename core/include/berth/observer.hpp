@@ -6,6 +6,7 @@
 #include <berth/error.hpp>
 #include <berth/placement.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 struct BlockEvent {
@@ -40,3 +41,4 @@ class Observer {
 };
 
 }  // namespace berth
+BERTH_END_API

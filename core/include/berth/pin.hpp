@@ -8,6 +8,7 @@
 #include <berth/detail/binding.hpp>
 #include <berth/location.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// Holds a bound block still, and keeps it and its allocator alive. Pins nest.
@@ -38,8 +39,8 @@ class [[nodiscard]] Pin {
   void reset() noexcept {
     detail::Binding* const binding = std::exchange(binding_, nullptr);
     if (binding == nullptr) return;
-    if (use_ != nullptr) detail::end_foreign_use(*binding, *std::exchange(use_, nullptr));
-    const std::uint64_t after = binding->state.fetch_sub(1, std::memory_order_acq_rel) - 1;
+    if (use_ != nullptr) detail::end_fenced_use(*binding, *std::exchange(use_, nullptr));
+    const std::uint64_t after = binding->word.fetch_sub(1, std::memory_order_acq_rel) - 1;
     if (detail::Binding::is_abandoned(after)) detail::free_abandoned(*binding);
   }
 
@@ -48,20 +49,18 @@ class [[nodiscard]] Pin {
   friend class HandleReference;
   friend struct detail::HandleAccess;
 
-  static constexpr std::uint64_t needs_finishing =
-      detail::Binding::moving | detail::Binding::supervised | detail::Binding::tracked;
-
   // These adopt a pin that is already counted; `word` is the state that the count was added to.
   explicit Pin(detail::Binding& binding) noexcept : binding_(&binding) {}
   Pin(detail::Binding& binding, std::uint64_t word, Access access) : Pin(binding) {
-    if ((word & needs_finishing) != 0) use_ = detail::finish_host_pin(binding, access);
+    if ((word & detail::Binding::slow_pins) != 0) use_ = detail::finish_host_pin(binding, access);
   }
   Pin(detail::Binding& binding, std::uint64_t word, Stream stream, Access access) : Pin(binding) {
-    if ((word & needs_finishing) != 0) use_ = detail::finish_pin(binding, stream, access);
+    if ((word & detail::Binding::slow_pins) != 0) use_ = detail::finish_pin(binding, stream, access);
   }
 
   detail::Binding* binding_ = nullptr;
-  detail::ForeignUse* use_ = nullptr;
+  detail::FencedUse* use_ = nullptr;
 };
 
 }  // namespace berth
+BERTH_END_API

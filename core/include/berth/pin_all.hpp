@@ -5,6 +5,7 @@
 
 #include <berth/handle.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// A Handle to be pinned.
@@ -26,3 +27,4 @@ struct PinRequest {
                                        std::optional<Stream> stream = std::nullopt);
 
 }  // namespace berth
+BERTH_END_API

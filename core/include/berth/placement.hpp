@@ -11,6 +11,7 @@
 
 // The plain numbers that the core and a `Policy` exchange.
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// Small numbers, fit to index a vector. Each is used again after its segment or block is gone.
@@ -94,7 +95,7 @@ class SegmentSource {
   /// Returns none if the capacity or the backend refuses. `alignment` 0 means `segment_alignment()`.
   [[nodiscard]] virtual std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) = 0;
   [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes) { return acquire(bytes, 0); }
-  /// Gives back a segment that holds no block. It is gone even if the backend throws, so call this last.
+  /// Gives back a segment that holds no block. The backend gets it after the policy has returned.
   virtual void release(SegmentId segment) = 0;
 
   /// The most that the policy may hold in all, or `unlimited`.
@@ -117,7 +118,7 @@ class SegmentSource {
   [[nodiscard]] virtual std::optional<Segment> reserve(std::size_t bytes, std::size_t page) = 0;
   /// Gives memory to pages that have none: to all of them, or to none if the capacity or the backend refuses.
   [[nodiscard]] virtual bool map(const Pages& pages) = 0;
-  /// Takes the memory from pages that hold no block. It is gone even if the backend throws.
+  /// Takes the memory from pages that hold no block. The backend gets it after the policy has returned.
   virtual void unmap(const Pages& pages) = 0;
   /// As `unmap` and `map`, with the same memory and so at far less cost. If it throws, both are unmapped.
   virtual void remap(const Pages& to, const Pages& from) = 0;
@@ -127,3 +128,4 @@ class SegmentSource {
 };
 
 }  // namespace berth
+BERTH_END_API

@@ -6,6 +6,7 @@
 
 #include <berth/placement.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// What a policy asks of the core.
@@ -27,9 +28,9 @@ struct PlanCounts {
 
 /// Decides where blocks go, and nothing else. Only `place` and `release` must be written.
 ///
-/// The core calls one member at a time, under its lock, so a policy needs no synchronisation and must not
-/// call its allocator. Handles, pins, stream order, copying and statistics are the core's work. A member
-/// that throws must leave the policy as it was.
+/// The core calls one member at a time, even while one waits for the backend, so a policy needs no
+/// synchronisation and must not call its allocator. Handles, pins, stream order, copying and statistics are
+/// the core's work. A member that throws must leave the policy as it was.
 class Policy {
  public:
   Policy() = default;
@@ -86,3 +87,4 @@ class Policy {
 };
 
 }  // namespace berth
+BERTH_END_API

@@ -12,12 +12,13 @@
 #include <berth/policy.hpp>
 #include <berth/spec.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 class Registry;
 
 namespace detail {
-class Tier;
+class BERTH_HIDDEN Tier;
 using Tiers = std::vector<std::shared_ptr<Tier>>;
 using TierFactory = std::function<Tiers(const Options&, Backend& device, const Registry&)>;
 }  // namespace detail
@@ -111,3 +112,4 @@ class Registry {
 };
 
 }  // namespace berth
+BERTH_END_API

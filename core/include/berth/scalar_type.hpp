@@ -5,6 +5,9 @@
 #include <limits>
 #include <type_traits>
 
+#include <berth/detail/api.hpp>
+
+BERTH_BEGIN_API
 namespace berth {
 
 /// The arithmetic types that kernels convert between. The numbers never change.
@@ -68,5 +71,5 @@ template <Scalar T>
   return type == ScalarType::boolean ? 1 : std::size_t{1} << (static_cast<unsigned>(type) - 1) / 2;
 }
 
-}  // namespace detail
-}  // namespace berth
+}  // namespace berth::detail
+BERTH_END_API

@@ -5,6 +5,9 @@
 #include <string>
 #include <string_view>
 
+#include <berth/detail/api.hpp>
+
+BERTH_BEGIN_API
 namespace berth {
 
 static_assert(sizeof(std::size_t) == 8, "Berth's sizes are 64-bit");
@@ -36,3 +39,4 @@ constexpr std::size_t operator""_GiB(unsigned long long count) noexcept { return
 }  // namespace literals
 
 }  // namespace berth
+BERTH_END_API

@@ -8,6 +8,7 @@
 #include <berth/placement.hpp>
 #include <berth/stats.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 struct BlockSnapshot {
@@ -56,3 +57,4 @@ std::ostream& operator<<(std::ostream& out, const Snapshot& snapshot);
 [[nodiscard]] std::string to_json(const Snapshot& snapshot);
 
 }  // namespace berth
+BERTH_END_API

@@ -8,6 +8,7 @@
 
 #include <berth/detail/operand.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 namespace detail {
@@ -97,3 +98,4 @@ template <detail::HostContainer Container>
 Span(Container&) -> Span<detail::ContainerElement<Container>>;
 
 }  // namespace berth
+BERTH_END_API

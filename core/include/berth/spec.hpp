@@ -11,6 +11,7 @@
 
 #include <berth/error.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// `name[:key=value,...]`, which names a policy or a backend. `cuda:1` is short for `cuda:device=1`.
@@ -105,3 +106,4 @@ class Options {
 };
 
 }  // namespace berth
+BERTH_END_API

@@ -3,6 +3,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include <berth/detail/api.hpp>
+
+BERTH_BEGIN_API
 namespace berth {
 
 /// An allocator's figures at one instant. They are exact, not sampled.
@@ -44,3 +47,4 @@ struct RebalanceResult {
 };
 
 }  // namespace berth
+BERTH_END_API

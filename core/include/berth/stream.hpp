@@ -2,6 +2,9 @@
 
 #include <cstdint>
 
+#include <berth/detail/api.hpp>
+
+BERTH_BEGIN_API
 namespace berth {
 
 /// A queue of device work, by the backend's own handle: a `CUstream`, `cudaStream_t` or
@@ -51,3 +54,4 @@ class Fence {
 };
 
 }  // namespace berth
+BERTH_END_API

@@ -6,6 +6,7 @@
 #include <berth/detail/untyped_buffer.hpp>
 #include <berth/span.hpp>
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// A `Buffer`'s elements, held still where the host or some backend can use them: in place if it reaches
@@ -41,3 +42,4 @@ class [[nodiscard]] View {
 };
 
 }  // namespace berth
+BERTH_END_API

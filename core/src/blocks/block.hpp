@@ -2,137 +2,254 @@
 
 #include <boost/intrusive/slist_hook.hpp>
 
+#include <algorithm>
 #include <atomic>
-#include <bit>
+#include <cassert>
 #include <cstdint>
-#include <list>
+#include <initializer_list>
 #include <memory>
-#include <utility>
+#include <optional>
 
-#include <berth/allocator_interface.hpp>
-#include <berth/detail/binding.hpp>
 #include <berth/placement.hpp>
+
+#include "core/internal/handle_access.hpp"
+#include "core/src/blocks/fenced_use.hpp"
 
 namespace berth::detail {
 
-/// The number of the default stream (0) or of an attached one.
-using Lane = std::uint8_t;
-inline constexpr Lane default_lane = 0;
-inline constexpr Lane no_lane = 0xff;
-/// The numbers from here up to `no_lane` are those of `StreamPools`.
-inline constexpr Lane first_pool_lane = 64;
-
-/// A block's use on a stream that is not attached, and so may be destroyed once the use has ended.
-struct ForeignUse {
-  StreamId id = 0;
-  Stream stream;                 ///< Valid only while the use is open.
-  std::shared_ptr<Fence> fence;  ///< Where the last use ended; null if the host has waited for it.
-  std::size_t pins = 0;
-  bool raw = false;              ///< Open until the block is freed or bound.
-  Backend* far_owner = nullptr;  ///< Set if the stream is another device's.
-
-  [[nodiscard]] bool is_open() const noexcept { return raw || pins != 0; }
-};
-
-struct ForeignUses {
-  std::list<ForeignUse> uses;      ///< A list, because Pins point into it.
-  StreamId origin = 0;             ///< The unattached stream that the block was allocated on, if it was.
-  std::shared_ptr<Fence> arrival;  ///< The point in that stream from which others may use the block.
-};
+using PoolId = std::uint8_t;
+inline constexpr PoolId main_pool = 0;
 
 using BlockHook =
     boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
 
-/// The core's record of one block. All but `Binding` and the atomics is guarded by the allocator's lock.
-/// What a cached allocation and its free touch is in the first cache line.
-struct alignas(64) Block : Binding {
-  enum class Kind : std::uint8_t {
-    spare,    ///< The record is not in use.
-    raw,      ///< Live and unbound.
-    bound,    ///< Live, and owned by a Handle or by Pins that outlived it.
-    vacant,   ///< Spilled, and on its way through a wrapper to be freed.
-    cached,   ///< Freed, and in the `BlockCache`.
-    pending,  ///< Freed, but a stream or a move is still using it.
+/// All that the core knows of one block, and the only code that changes its state.
+///
+/// A block is in one `State`, which changes under the allocator's lock. It may also have flags, which share
+/// an atomic word with its count of pins. To add a state, give it a name, a transition and a line in
+/// `mobility`. To add a flag, take a free bit below and give it members to set and to test it.
+class alignas(64) Block : public Binding {
+ public:
+  enum class State : std::uint8_t {
+    spare,        ///< It stands for no memory.
+    taken,        ///< It has a place, and is about to be handed out.
+    raw,          ///< Live and unbound.
+    bound,        ///< Live, and owned by a Handle or by Pins that outlived it.
+    raw_spilled,  ///< Live, in a tier, and on its way through a wrapper to be freed.
+    freed,        ///< Its free has begun, and may be queued; see `Reclaimer`.
+    held,         ///< Free, but kept from the policy while a stream may be using it.
+    cached,       ///< Free, and kept by its pool for reuse.
   };
 
   explicit Block(BlockId index) noexcept : id(index) {}
+  [[nodiscard]] static Block* of(const Handle& handle) noexcept {
+    return static_cast<Block*>(HandleAccess::binding(handle));
+  }
+  [[nodiscard]] static Block* of(const Pin& pin) noexcept {
+    return static_cast<Block*>(HandleAccess::binding(pin));
+  }
 
-  [[nodiscard]] bool is_live() const noexcept { return kind >= Kind::raw && kind <= Kind::vacant; }
-  /// False for a spilled block. Its `address` is then that of this record, by which a wrapper can free it.
+  [[nodiscard]] bool is(State state) const noexcept { return state_.load(relaxed) == state; }
+  [[nodiscard]] bool is_live() const noexcept {
+    return is(State::raw) || is(State::bound) || is(State::raw_spilled);
+  }
+  /// Whether its place is closed to other blocks, even after the caches are flushed.
+  [[nodiscard]] bool blocks_its_place() const noexcept { return !is(State::spare) && !is(State::cached); }
+  /// False for a spilled block. Its `address` is then that of this object, by which a wrapper can free it.
   [[nodiscard]] bool is_placed() const noexcept { return placement.size != 0; }
-  [[nodiscard]] bool has(std::uint64_t flag) const noexcept {
-    return (state.load(std::memory_order_acquire) & flag) != 0;
-  }
-  [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2; }
-  void set_alignment(std::size_t alignment) noexcept {
-    alignment_log2 = static_cast<std::uint8_t>(__builtin_ctzll(alignment));
-  }
-  [[nodiscard]] std::size_t pins() const noexcept { return state.load(std::memory_order_relaxed) & pin_mask; }
-  [[nodiscard]] bool is_moving() const noexcept { return has(moving); }
-  [[nodiscard]] bool is_in_stream_pool() const noexcept {
-    const Lane lane = origin.load(std::memory_order_relaxed);
-    return lane >= first_pool_lane && lane != no_lane;
+
+  /// What a policy is told.
+  [[nodiscard]] Mobility mobility() const noexcept {
+    // clang-format off
+    switch (state_.load(relaxed)) {
+      case State::bound: return pins() == 0 ? Mobility::movable : Mobility::pinned;
+      case State::freed: return Mobility::pinned;  // A free may come in the middle of a plan, as a pin may.
+      case State::cached: return Mobility::cached;
+      case State::spare: case State::taken: case State::raw: case State::raw_spilled: case State::held: break;
+    }
+    // clang-format on
+    return Mobility::fixed;
   }
 
+  // The transitions, in the order of a block's life.
+
+  void take() noexcept { change({State::spare, State::cached, State::held}, State::taken); }
+  void hand_out(std::size_t bytes) noexcept {
+    assert(bytes != 0 && is_placed() && wrapper == nullptr);
+    change({State::taken}, State::raw);
+    size = bytes;
+  }
+  /// `number` counts the allocator's bindings. The pins of a block that `is_supervised` ask the allocator.
+  void bind(Engine& owner, std::uint64_t number, bool is_supervised) noexcept {
+    assert(pool == main_pool && (word.load() & (pin_mask | claimed | tracked)) == 0);
+    change({State::raw}, State::bound);
+    engine = &owner;
+    generation_.store(number, std::memory_order_release);
+    word.store(number << generation_shift | (is_supervised ? supervised : 0), std::memory_order_release);
+  }
+  /// Takes the Handle's ownership and the caller's pin out of the word, unless there is another pin.
+  [[nodiscard]] bool try_disown() noexcept {
+    return update_if([](std::uint64_t now) { return (now & pin_mask) == 1; }, released - 1).has_value();
+  }
+  void unbind() noexcept {
+    assert(is_abandoned(word.load()) && !is_claimed());
+    change({State::bound}, is_placed() ? State::raw : State::raw_spilled);
+  }
+  void free() noexcept {
+    assert(is_abandoned(word.load()) && wrapper == nullptr);
+    change({State::raw, State::bound, State::raw_spilled}, State::freed);
+  }
+  void hold() noexcept { change({State::freed, State::taken, State::held}, State::held); }
+  void cache() noexcept {
+    assert(is_placed() && !has(claimed | tracked | borrowed));
+    change({State::freed, State::taken, State::held}, State::cached);
+  }
+  /// A raw block is dropped only as a leak, when its allocator ends.
+  void drop() noexcept {
+    assert(!is_claimed());
+    change({State::freed, State::taken, State::held, State::cached, State::raw, State::raw_spilled},
+           State::spare);
+  }
+
+  // Pins. These need no lock.
+
+  [[nodiscard]] std::size_t pins() const noexcept { return word.load(relaxed) & pin_mask; }
+  void add_pin() noexcept { word.fetch_add(1, std::memory_order_acquire); }
+  /// Adds a pin unless the block is claimed, and returns the word that it was added to.
+  [[nodiscard]] std::optional<std::uint64_t> try_add_pin() noexcept {
+    return update_if([](std::uint64_t now) { return (now & claimed) == 0; }, 1);
+  }
+  /// The same for a `HandleReference`, unless that binding is over or the block is leaving.
+  [[nodiscard]] std::optional<std::uint64_t> try_add_pin_to(std::uint64_t binding) noexcept {
+    return update_if([&](std::uint64_t now) { return is_binding(binding, now) && (now & leaving) == 0; }, 1);
+  }
+  /// Which of the allocator's bindings this is or was, so that a reference knows its own from a later one.
+  [[nodiscard]] std::uint64_t generation() const noexcept {
+    return generation_.load(std::memory_order_acquire);
+  }
+  [[nodiscard]] bool has_handle_of(std::uint64_t binding) const noexcept {
+    return is_binding(binding, word.load(std::memory_order_acquire));
+  }
+  void supervise() noexcept { word.fetch_or(supervised); }
+
+  // The flags. Testing one needs no lock.
+
+  [[nodiscard]] bool is_claimed() const noexcept { return has(claimed); }
+  /// Pins keep a block from being claimed, unless it is spilled: they are then waiting for its return.
+  [[nodiscard]] bool try_claim() noexcept {
+    assert(is(State::bound));
+    const std::uint64_t obstacles = is_placed() ? claimed | pin_mask : claimed;
+    return update_if([&](std::uint64_t now) { return (now & obstacles) == 0; }, claimed).has_value();
+  }
+  void end_claim() noexcept { clear(claimed); }
+
+  [[nodiscard]] bool is_tracked() const noexcept { return has(tracked); }
+  void track() noexcept { set(tracked); }
+  /// Only a block that is about to be dropped may be spilled here.
+  void untrack() noexcept { word.fetch_and(~(tracked | spilled), relaxed); }
+
+  [[nodiscard]] bool is_spilled() const noexcept { return has(spilled); }
+  void mark_spilled() noexcept {
+    assert(is_claimed() && is_tracked());
+    set(spilled);
+  }
+  void mark_returned() noexcept {
+    assert(is_claimed() && is_placed());
+    clear(spilled);
+  }
+
+  /// From here on no reference can pin the block. It fails if there are pins beside the caller's own.
+  [[nodiscard]] bool try_leave(std::size_t own_pins) noexcept {
+    return update_if([&](std::uint64_t now) { return (now & pin_mask) == own_pins; }, leaving).has_value();
+  }
+  void stay() noexcept { clear(leaving); }
+  [[nodiscard]] bool has_migrated() const noexcept { return has(migrated); }
+  void mark_migrated() noexcept { set(migrated); }
+
+  [[nodiscard]] bool is_borrowed() const noexcept { return has(borrowed); }
+  void lend_to(PoolId borrower) noexcept {
+    set(borrowed);
+    pool = borrower;
+  }
+  void end_loan() noexcept {
+    clear(borrowed);
+    pool = main_pool;
+  }
+
+  /// Whether a free can give it straight to the main pool, as far as the block goes.
+  [[nodiscard]] bool is_easy_to_free() const noexcept { return pool == main_pool && !has(claimed | tracked); }
+
+  [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2_; }
+  void set_alignment(std::size_t alignment) noexcept {
+    alignment_log2_ = static_cast<std::uint8_t>(__builtin_ctzll(alignment));
+  }
+
+  // What a cached allocation and its free touch is in the first cache line.
   BlockHook index_hook;
-  BlockHook cache_hook;
+  BlockHook list_hook;       ///< For the cache, or the queue of frees.
   Engine* engine = nullptr;  ///< Set while bound.
   const BlockId id;
-  Kind kind = Kind::spare;
-  std::uint8_t alignment_log2 = 0;
+  PoolId pool = main_pool;
   std::atomic<Lane> origin{default_lane};  ///< The lane in whose order the block arrived; see `BlockUses`.
-  /// It has a wrapper, has migrated, or is borrowed by a stream's pool. Spares the common free a look at
-  /// each.
-  bool is_unusual = false;
-  Placement placement;
 
-  /// Which of the allocator's bindings this is, so that a `HandleReference` knows its own from a later one.
-  Atomic<std::uint64_t> generation{0};
+ private:
+  std::atomic<State> state_{State::spare};
+  std::uint8_t alignment_log2_ = 0;
+
+ public:
+  Placement placement;
   std::shared_ptr<AllocatorInterface> wrapper;  ///< The outermost wrapper that the block was bound through.
   Atomic<std::uint64_t> users{0};               ///< A bit for each lane that has used it; see `BlockUses`.
-  std::unique_ptr<ForeignUses> foreign;
+  std::unique_ptr<FencedUses> fenced;           ///< Its uses on streams that have no lane.
+
+ private:
+  using Binding::word;
+  static constexpr std::memory_order relaxed = std::memory_order_relaxed;
+
+  // A flag among bits 28 to 31 sends pins through the allocator. Bits 31 and 37 to 39 are free.
+  static constexpr std::uint64_t claimed = 1ULL << 28U;     ///< Its bytes are being copied; see `Claim`.
+  static constexpr std::uint64_t supervised = 1ULL << 29U;  ///< For streams, a recording or a lost device.
+  static constexpr std::uint64_t tracked = 1ULL << 30U;     ///< Its pins are noted; see `TrackedBlocks`.
+  static constexpr std::uint64_t leaving = 1ULL << 34U;     ///< For another allocator; references wait.
+  static constexpr std::uint64_t migrated = 1ULL << 35U;    ///< It came from another; see `Migrations`.
+  static constexpr std::uint64_t borrowed = 1ULL
+                                            << 36U;  ///< Its place is the main pool's, not its own pool's.
+  /// Above this are the generation's low bits, so that a rebinding makes a stale exchange fail.
+  static constexpr unsigned generation_shift = 40;
+  static_assert(((claimed | supervised | tracked) & ~slow_pins) == 0);
+
+  void change([[maybe_unused]] std::initializer_list<State> from, State to) noexcept {
+    assert(std::find(from.begin(), from.end(), state_.load()) != from.end());
+    state_.store(to, relaxed);
+  }
+
+  [[nodiscard]] bool has(std::uint64_t flags) const noexcept {
+    return (word.load(std::memory_order_acquire) & flags) != 0;
+  }
+  void set(std::uint64_t flag) noexcept {
+    assert(!has(flag));
+    word.fetch_add(flag, std::memory_order_release);
+  }
+  void clear(std::uint64_t flag) noexcept {
+    assert(has(flag));
+    word.fetch_sub(flag, std::memory_order_release);
+  }
+  /// Adds to the word if `condition` holds for it, and returns what it was.
+  template <class Condition>
+  [[nodiscard]] std::optional<std::uint64_t> update_if(Condition condition, std::uint64_t addend) noexcept {
+    std::uint64_t now = word.load(std::memory_order_acquire);
+    do {
+      if (!condition(now)) return std::nullopt;
+    } while (!word.compare_exchange_weak(now, now + addend, std::memory_order_acq_rel));
+    return now;
+  }
+  [[nodiscard]] bool is_binding(std::uint64_t binding, std::uint64_t now) const noexcept {
+    return (now & released) == 0 && generation() == binding;
+  }
+
+  Atomic<std::uint64_t> generation_{0};
 };
 
 static_assert(sizeof(Block) == 128);
-
-/// The core's way into a Handle, a Pin or an allocator.
-struct HandleAccess {
-  [[nodiscard]] static Block* block(const Handle& handle) noexcept {
-    return static_cast<Block*>(handle.binding_);
-  }
-
-  [[nodiscard]] static Block* block(const Pin& pin) noexcept { return static_cast<Block*>(pin.binding_); }
-  [[nodiscard]] static Engine& engine(const AllocatorInterface& allocator) noexcept {
-    return allocator.engine_;
-  }
-
-  /// As `deallocate`, but it says how large the block was: 0 if there was none to free here.
-  static std::size_t deallocate(AllocatorInterface& allocator, void* pointer) noexcept {
-    return allocator.do_deallocate(pointer);
-  }
-
-  /// Another pin on a block that a Handle or a Pin holds.
-  [[nodiscard]] static Pin pin(Block& block, Stream stream, Access access) {
-    return {block, block.state.fetch_add(1, std::memory_order_acquire), stream, access};
-  }
-
-  // These take a Handle or a Pin apart, and put it together again.
-
-  static Binding* release(Handle& handle) noexcept { return std::exchange(handle.binding_, nullptr); }
-  [[nodiscard]] static Handle adopt(Binding* binding) noexcept {
-    Handle handle;
-    handle.binding_ = binding;
-    return handle;
-  }
-
-  static std::pair<Binding*, ForeignUse*> release(Pin& pin) noexcept {
-    return {std::exchange(pin.binding_, nullptr), std::exchange(pin.use_, nullptr)};
-  }
-  [[nodiscard]] static Pin adopt(Binding& binding, ForeignUse* use) noexcept {
-    Pin pin(binding);
-    pin.use_ = use;
-    return pin;
-  }
-};
 
 }  // namespace berth::detail

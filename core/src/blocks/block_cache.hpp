@@ -30,17 +30,13 @@ class BlockCache {
     lists_.resize(up_to_ >> shift_);
   }
 
-  void configure_like(const BlockCache& other) {
-    shift_ = other.shift_;
-    byte_limit_ = other.byte_limit_;
-    up_to_ = other.up_to_;
-    lists_.resize(other.lists_.size());
-  }
-
   [[nodiscard]] bool is_empty() const noexcept { return weight_ == 0; }
   [[nodiscard]] bool is_full() const noexcept { return weight_ >= byte_limit_; }
   /// Whether requests of `bytes` are cached; never those of 0.
   [[nodiscard]] bool covers(std::size_t bytes) const noexcept { return bytes - 1 < up_to_; }
+  [[nodiscard]] bool has_room_for(const Block& block) const noexcept {
+    return covers(block.size) && !is_full();
+  }
 
   /// Whether a request is so large, and memory so tight, that it should see the holes merged.
   [[nodiscard]] bool obstructs(std::size_t bytes, std::size_t live_bytes) const noexcept {
@@ -49,11 +45,14 @@ class BlockCache {
 
   [[nodiscard]] Block* take(std::size_t bytes) noexcept {
     List& list = list_for(bytes);
-    return list.empty() ? nullptr : &pop(list);
+    if (list.empty()) return nullptr;
+    list.front().take();
+    return &pop(list);
   }
 
   void put(Block& block) noexcept {
-    block.kind = Block::Kind::cached;
+    block.cache();
+    block.set_alignment(std::size_t{1} << shift_);
     list_for(block.size).push_front(block);
     weight_ += weight(block);
   }
@@ -73,7 +72,7 @@ class BlockCache {
 
  private:
   using List =
-      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::cache_hook>,
+      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
                               boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
 
   static constexpr std::size_t most_bytes = 8_MiB;

@@ -2,6 +2,7 @@
 
 #include <boost/intrusive/slist.hpp>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>

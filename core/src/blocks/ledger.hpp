@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 
@@ -18,6 +19,7 @@ struct Ledger {
   }
 
   void remove(const Block& block) noexcept {
+    assert(frees < allocations && block.size <= live_bytes && block.placement.size <= placed_bytes);
     ++frees;
     live_bytes -= block.size;
     placed_bytes -= block.placement.size;
@@ -35,6 +37,7 @@ struct Ledger {
   std::uint64_t moved_bytes = 0;
   std::uint64_t spilled_bytes = 0;
   std::uint64_t restored_bytes = 0;
+  std::size_t nonresident_bytes = 0;
   std::uint64_t passages = 0;  ///< Of blocks, to a tier or back.
 };
 

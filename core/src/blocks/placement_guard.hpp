@@ -15,7 +15,7 @@ namespace berth::detail {
 /// Stands on both sides of a policy that is not trusted, and checks all that it does against a map of its
 /// own. A wrong answer, or an exception of the policy's, becomes an `Error` with `policy_failure` before
 /// any live block is harmed.
-class PlacementGuard final : public Policy, private PieceSource {
+class PlacementGuard final : public Policy, private CoreSource {
  public:
   PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments);
   ~PlacementGuard() override;
@@ -63,6 +63,8 @@ class PlacementGuard final : public Policy, private PieceSource {
   [[nodiscard]] bool map_pieces(const Pages& pages, std::size_t piece) override {
     return segments_.map_pieces(pages, piece);
   }
+  void run_slow_work(const std::function<void()>& work) override { segments_.run_slow_work(work); }
+  [[nodiscard]] bool may_block() const noexcept override { return segments_.may_block(); }
 
   template <class Call>
   auto ask(Call call) const;

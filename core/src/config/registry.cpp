@@ -180,13 +180,21 @@ std::shared_ptr<Backend> Registry::make_backend(std::string_view spec) const {
                                               " The backends are: " + detail::join(known) + ".");
 }
 
-std::shared_ptr<AllocatorInterface> Registry::make_allocator(std::shared_ptr<Backend> backend,
-                                                             std::string_view policy_spec) const {
-  if (backend == nullptr)
-    throw Error(ErrorCode::invalid_argument, "an allocator needs a backend, and got null");
-  Spec spec = Spec::parse(policy_spec);
-  const PolicyInfo& info = policy(*backend, spec.name);
-  return detail::assemble(*this, std::move(backend), info, std::move(spec), info.trusted);
+void detail::add_common_options(std::vector<OptionInfo>& options) {
+  const OptionInfo capacity{.name = "capacity",
+                            .type = OptionType::size,
+                            .help = "the most to hold from the backend",
+                            .minimum = 1};
+  const OptionInfo record{.name = "record", .help = "write a trace to this file; %p is the process id"};
+  const OptionInfo check{.name = "check",
+                         .type = OptionType::flag,
+                         .help = "guard and poison blocks, to find overruns and writes after a free"};
+  // A copy of a registered policy has them already.
+  for (const OptionInfo* const common : {&capacity, &record, &check}) std::erase(options, *common);
+  options.insert(options.begin(), capacity);
+  options.insert(options.end(), {record, check});
 }
+
+bool detail::is_watch_option(std::string_view name) noexcept { return name == "record" || name == "check"; }
 
 }  // namespace berth

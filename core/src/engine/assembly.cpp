@@ -5,23 +5,6 @@
 
 namespace berth::detail {
 
-void add_common_options(std::vector<OptionInfo>& options) {
-  const OptionInfo capacity{.name = "capacity",
-                            .type = OptionType::size,
-                            .help = "the most to hold from the backend",
-                            .minimum = 1};
-  const OptionInfo record{.name = "record", .help = "write a trace to this file; %p is the process id"};
-  const OptionInfo check{.name = "check",
-                         .type = OptionType::flag,
-                         .help = "guard and poison blocks, to find overruns and writes after a free"};
-  // A copy of a registered policy has them already.
-  for (const OptionInfo* const common : {&capacity, &record, &check}) std::erase(options, *common);
-  options.insert(options.begin(), capacity);
-  options.insert(options.end(), {record, check});
-}
-
-bool is_watch_option(std::string_view name) noexcept { return name == "record" || name == "check"; }
-
 std::shared_ptr<AllocatorInterface> assemble(const Registry& registry, std::shared_ptr<Backend> backend,
                                              const PolicyInfo& policy, Spec spec, bool is_trusted) {
   if (spec.find("capacity") == nullptr && backend->traits().is_region) {
@@ -40,3 +23,16 @@ std::shared_ptr<AllocatorInterface> assemble(const Registry& registry, std::shar
 }
 
 }  // namespace berth::detail
+
+namespace berth {
+
+std::shared_ptr<AllocatorInterface> Registry::make_allocator(std::shared_ptr<Backend> backend,
+                                                             std::string_view policy_spec) const {
+  if (backend == nullptr)
+    throw Error(ErrorCode::invalid_argument, "an allocator needs a backend, and got null");
+  Spec spec = Spec::parse(policy_spec);
+  const PolicyInfo& info = policy(*backend, spec.name);
+  return detail::assemble(*this, std::move(backend), info, std::move(spec), info.trusted);
+}
+
+}  // namespace berth

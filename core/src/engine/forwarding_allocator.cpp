@@ -27,10 +27,7 @@ std::size_t ForwardingAllocator::do_deallocate(void* pointer) noexcept {
 bool ForwardingAllocator::do_resize(void* /*pointer*/, std::size_t /*bytes*/) { return false; }
 
 bool ForwardingAllocator::has_bytes(const void* pointer) const noexcept {
-  const detail::Store& store = detail::HandleAccess::engine(*this).store();
-  const std::lock_guard guard(store.lock);
-  const detail::Block* const block = store.heap.find(pointer);
-  return block != nullptr && block->is_placed();
+  return detail::HandleAccess::engine(*this).raw_blocks().has_bytes(pointer);
 }
 
 bool ForwardingAllocator::resize_upstream(void* pointer, std::size_t bytes) {
@@ -48,7 +45,7 @@ RebalanceResult ForwardingAllocator::do_rebalance(const RebalanceOptions& option
 std::size_t ForwardingAllocator::do_trim(const TrimOptions& options) { return upstream_->do_trim(options); }
 
 Handle ForwardingAllocator::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
-  const detail::Transits::Scope transit(engine_.store().transits);
+  const detail::BriefHolds::Scope hold(engine_.brief_holds());
   // No address leaves this call, so there is nothing for the host to wait for.
   AllocateOptions on_stream = options;
   on_stream.stream = options.stream.value_or(Stream());

@@ -2,84 +2,87 @@
 #include <berth/handle.hpp>
 #include <berth/pin_all.hpp>
 
+#include "core/internal/process_lock.hpp"
 #include "core/internal/text.hpp"
 #include "core/src/engine/engine.hpp"
-#include "core/src/engine/trails.hpp"
+#include "core/src/engine/migrations.hpp"
 
 namespace berth {
 namespace {
 
-using detail::Binding;
 using detail::Block;
-
-/// Adds a pin unless the block is being moved, and returns the state that it was added to.
-std::optional<std::uint64_t> add_pin_at_rest(Binding* binding) noexcept {
-  if (binding == nullptr) return std::nullopt;
-  std::uint64_t word = binding->state.load(std::memory_order_acquire);
-  do {
-    if ((word & Binding::moving) != 0) return std::nullopt;
-  } while (!binding->state.compare_exchange_weak(word, word + 1, std::memory_order_acquire));
-  return word;
-}
 
 AllocatorInterface& allocator_of(const Block& block) noexcept {
   return block.wrapper != nullptr ? *block.wrapper : *block.engine;
 }
 
-void require_unpinned(const Block& block, std::uint64_t word, std::size_t own_pins = 0) {
-  if ((word & Binding::pin_mask) == own_pins) return;
+[[noreturn]] void throw_pinned(const Block& block) {
   block.engine->reporter().throw_misuse(ErrorCode::block_pinned, "a block cannot migrate while it has a pin");
-}
-
-/// From here on no reference can pin the block, and so none can write what would be left behind.
-void mark_leaving(Block& block, std::size_t own_pins) {
-  std::uint64_t word = block.state.load(std::memory_order_relaxed);
-  do {
-    require_unpinned(block, word, own_pins);
-  } while (!block.state.compare_exchange_weak(word, word | Binding::leaving, std::memory_order_acquire));
 }
 
 }  // namespace
 
+detail::FencedUse* detail::finish_pin(Binding& binding, Stream stream, Access access) {
+  auto& block = static_cast<Block&>(binding);
+  return block.engine->pins().finish_pin(block, stream, access);
+}
+
+detail::FencedUse* detail::finish_host_pin(Binding& binding, Access access) {
+  auto& block = static_cast<Block&>(binding);
+  return block.engine->pins().finish_host_pin(block, access);
+}
+
+void detail::end_fenced_use(Binding& binding, FencedUse& use) noexcept {
+  auto& block = static_cast<Block&>(binding);
+  block.engine->pins().end_fenced_use(block, use);
+}
+
+void detail::free_abandoned(Binding& binding) noexcept {
+  auto& block = static_cast<Block&>(binding);
+  Engine& engine = *block.engine;
+  engine.end_if(engine.bound_blocks().free(block));
+}
+
 Location Pin::region() const noexcept {
   if (binding_ == nullptr) return {};
-  const auto& block = static_cast<const Block&>(*binding_);
-  const detail::Store& store = block.engine->store();
-  const std::lock_guard guard(store.lock);
-  return store.segments.locate(block.placement);
+  const Block& block = *Block::of(*this);
+  const detail::Lock lock(block.engine->lock());
+  return block.engine->segments().locate(block.placement);
 }
 
 Pin Handle::try_pin(Stream stream, Access access) const {
-  const std::optional<std::uint64_t> word = add_pin_at_rest(binding_);
+  const std::optional<std::uint64_t> word =
+      binding_ != nullptr ? Block::of(*this)->try_add_pin() : std::nullopt;
   return word ? Pin(*binding_, *word, stream, access) : Pin();
 }
 
 Pin Handle::try_pin(Access access) const {
-  const std::optional<std::uint64_t> word = add_pin_at_rest(binding_);
+  const std::optional<std::uint64_t> word =
+      binding_ != nullptr ? Block::of(*this)->try_add_pin() : std::nullopt;
   return word ? Pin(*binding_, *word, access) : Pin();
 }
 
 void Handle::prefetch() const {
-  if (Block* const block = detail::HandleAccess::block(*this)) block->engine->prefetch(*block);
+  if (Block* const block = Block::of(*this)) block->engine->pins().prefetch(*block);
 }
 
 void Handle::hint(Hint hint) const {
-  if (Block* const block = detail::HandleAccess::block(*this)) block->engine->hint(*block, hint);
+  if (Block* const block = Block::of(*this)) block->engine->pins().hint(*block, hint);
 }
 
 Handle Handle::deep_copy(Stream stream) const {
-  const Block* const block = detail::HandleAccess::block(*this);
+  const Block* const block = Block::of(*this);
   if (block == nullptr) return {};
   // The source is pinned only afterwards: making room for the copy may have to move it.
   Handle copy = allocator_of(*block).make_handle(size(), {.alignment = block->alignment(), .stream = stream});
-  const detail::Transits::Scope transit(block->engine->store().transits);
+  const detail::BriefHolds::Scope hold(block->engine->brief_holds());
   const std::vector<Pin> pins = pin_all({copy, {*this, Access::read}}, stream);
-  block->engine->copy_block(pins[0].get(), pins[1].get(), size(), stream);
+  block->engine->raw_blocks().copy(pins[0].get(), pins[1].get(), size(), stream);
   return copy;
 }
 
 void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
-  Block* const block = detail::HandleAccess::block(*this);
+  Block* const block = Block::of(*this);
   if (block == nullptr || &allocator_of(*block) == &allocator) return;
   const BackendTraits& from = block->engine->backend()->traits();
   const BackendTraits& to = allocator.backend()->traits();
@@ -87,7 +90,7 @@ void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
     throw Error(ErrorCode::unsupported,
                 "backend " + detail::quote(to.kind) + " has no bytes to keep a block's contents in");
   }
-  require_unpinned(*block, block->state.load(std::memory_order_relaxed));
+  if (block->pins() != 0) throw_pinned(*block);
   // A backend of objects may be unable to give the old backend's own alignment, which no one asked for.
   const std::size_t alignment =
       to.addressable || block->alignment() > from.alignment ? block->alignment() : 0;
@@ -96,18 +99,20 @@ void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
   // Bringing it back may call observers and the pressure callback, whose pins would wait for good once it is
   // leaving.
   std::vector<Pin> holds;
-  if (block->engine->spills_blocks()) holds = block->engine->gather([&] { return std::vector{block}; }, {});
+  if (block->engine->pins().spills_blocks())
+    holds = block->engine->pins().gather([&] { return std::vector{block}; }, {});
   const detail::ForkDelay delay;
-  mark_leaving(*block, holds.size());
+  // No reference may write what would be left behind.
+  if (!block->try_leave(holds.size())) throw_pinned(*block);
   try {
     if (from.holds_bytes) {
       detail::copy_elements({.binding = arrival.binding_, .bytes = size(), .stream = stream},
                             {.binding = binding_, .bytes = size(), .after_all_uses = true}, size(), {}, {})
           .wait();
     }
-    detail::Trails::extend(*this, arrival);
+    detail::Migrations::extend(*this, arrival);
   } catch (...) {
-    block->state.fetch_and(~Binding::leaving, std::memory_order_release);
+    block->stay();
     throw;
   }
   holds.clear();

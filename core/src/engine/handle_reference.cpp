@@ -1,26 +1,27 @@
 #include <berth/handle_reference.hpp>
 
 #include "core/src/engine/engine.hpp"
-#include "core/src/engine/trails.hpp"
+#include "core/src/engine/migrations.hpp"
 
 namespace berth {
 
 HandleReference::HandleReference(const Handle& handle) noexcept {
-  detail::Block* const block = detail::HandleAccess::block(handle);
+  detail::Block* const block = detail::Block::of(handle);
   if (block == nullptr) return;
-  if ((block->state.load(std::memory_order_relaxed) & detail::Binding::migrated) != 0) {
-    *this = detail::Trails::first_of(*block);
+  if (block->has_migrated()) {
+    *this = detail::Migrations::first_of(*block);
     return;
   }
-  binding_ = {block->engine->store().heap.records(), block};
-  generation_ = block->generation.load(std::memory_order_relaxed);
+  binding_ = {block->engine->blocks().slab(), block};
+  generation_ = block->generation();
 }
 
 bool HandleReference::expired() const noexcept {
   if (binding_ == nullptr) return true;
   bool is_live = is_current();
   if (!is_live)
-    detail::Trails::with_latest(*this, [&](const HandleReference& latest) { is_live = latest.is_current(); });
+    detail::Migrations::with_latest(*this,
+                                    [&](const HandleReference& latest) { is_live = latest.is_current(); });
   return !is_live;
 }
 
@@ -34,34 +35,24 @@ Pin HandleReference::pin(Access access) const {
   return count.binding != nullptr ? Pin(*count.binding, count.word, access) : Pin();
 }
 
-bool HandleReference::is_current(std::uint64_t word) const noexcept {
-  // The word holds the generation's low bits too, so a rebinding after this check fails the pin's exchange.
-  return (word & detail::Binding::released) == 0 &&
-         static_cast<const detail::Block&>(*binding_).generation.load(std::memory_order_acquire) ==
-             generation_;
-}
-
 bool HandleReference::is_current() const noexcept {
-  return is_current(binding_->state.load(std::memory_order_acquire));
+  return static_cast<const detail::Block&>(*binding_).has_handle_of(generation_);
 }
 
 HandleReference::Count HandleReference::try_add_pin() const noexcept {
-  std::uint64_t word = binding_->state.load(std::memory_order_acquire);
-  do {
-    if (!is_current(word)) return {nullptr, detail::Binding::released};
-    if ((word & detail::Binding::leaving) != 0) return {nullptr, detail::Binding::leaving};
-  } while (!binding_->state.compare_exchange_weak(word, word + 1, std::memory_order_acquire));
-  return {binding_.get(), word};
+  const std::optional<std::uint64_t> word =
+      static_cast<detail::Block&>(*binding_).try_add_pin_to(generation_);
+  return word ? Count{binding_.get(), *word} : Count{.is_leaving = is_current()};
 }
 
 HandleReference::Count HandleReference::add_pin() const noexcept {
   if (binding_ == nullptr) return {};
   for (detail::Backoff backoff;; backoff.pause()) {
     Count count = try_add_pin();
-    if (count.binding == nullptr && count.word == detail::Binding::released)
-      detail::Trails::with_latest(*this,
-                                  [&](const HandleReference& latest) { count = latest.try_add_pin(); });
-    if (count.binding != nullptr || count.word == detail::Binding::released) return count;
+    if (count.binding == nullptr && !count.is_leaving)
+      detail::Migrations::with_latest(*this,
+                                      [&](const HandleReference& latest) { count = latest.try_add_pin(); });
+    if (!count.is_leaving) return count;
   }
 }
 

@@ -10,8 +10,8 @@ std::vector<Pin> pin_all(const std::vector<PinRequest>& requests, std::optional<
   using detail::Block;
   std::vector<detail::Engine*> engines;
   for (const PinRequest& request : requests) {
-    const Block* const block = detail::HandleAccess::block(*request.handle);
-    if (block != nullptr && block->engine->spills_blocks()) engines.push_back(block->engine);
+    const Block* const block = Block::of(*request.handle);
+    if (block != nullptr && block->engine->pins().spills_blocks()) engines.push_back(block->engine);
   }
   // Every thread meets allocators in the same order, so none waits for another that waits for it.
   std::sort(engines.begin(), engines.end(), std::less());
@@ -22,14 +22,14 @@ std::vector<Pin> pin_all(const std::vector<PinRequest>& requests, std::optional<
     const auto its_blocks = [&] {
       std::vector<Block*> blocks;
       for (const PinRequest& request : requests) {
-        Block* const block = detail::HandleAccess::block(*request.handle);
+        Block* const block = Block::of(*request.handle);
         if (block != nullptr && block->engine == engine &&
             std::find(blocks.begin(), blocks.end(), block) == blocks.end())
           blocks.push_back(block);
       }
       return blocks;
     };
-    holds.push_back(engine->gather(its_blocks, stream.value_or(Stream())));
+    holds.push_back(engine->pins().gather(its_blocks, stream.value_or(Stream())));
   }
   std::vector<Pin> pins;
   pins.reserve(requests.size());

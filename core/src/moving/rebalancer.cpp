@@ -12,28 +12,34 @@ constexpr std::size_t most_plans_per_block = 8;
 
 }  // namespace
 
-RebalanceResult Rebalancer::compact(Lock& lock, std::size_t max_bytes, const KnownStream& stream) {
+template <class Plan>
+MovePlan Rebalancer::plan_as_slow_work(Plan plan) {
+  const SlowWork slow(lock_);
+  return plan();
+}
+
+RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& stream) {
   Run run{.max_bytes = max_bytes};
-  if (planned_version_ != store_.ledger.version()) adopt({});
-  carry_out(lock, stream, run);
-  std::size_t plans_left = most_vain_plans + most_plans_per_block * store_.ledger.live_blocks();
+  if (planned_version_ != ledger_.version()) adopt({});
+  carry_out(stream, run);
+  std::size_t plans_left = most_vain_plans + most_plans_per_block * ledger_.live_blocks();
   for (std::size_t vain = 0;
        vain < most_vain_plans && plans_left != 0 && !has_moves() && !run.result.complete; --plans_left) {
     const std::size_t moved_blocks = run.result.moved_blocks;
-    store_.gather_free_space();
-    Policy& policy = store_.heap.policy();
+    reclaimer_.gather_free_space();
+    Policy& policy = pool_.policy();
     policy.trim(unlimited);
-    MovePlan plan = policy.plan_compaction(store_.heap);
+    MovePlan plan = plan_as_slow_work([&] { return policy.plan_compaction(pool_); });
     run.pinned.insert(run.pinned.end(), plan.pinned.begin(), plan.pinned.end());
     run.result.complete = plan.moves.empty();
     adopt(std::move(plan));
-    carry_out(lock, stream, run);
-    if (run.result.moved_blocks == moved_blocks || planned_version_ != store_.ledger.version()) ++vain;
+    carry_out(stream, run);
+    if (run.result.moved_blocks == moved_blocks || planned_version_ != ledger_.version()) ++vain;
   }
   if (max_bytes == 0) {
     // The plan was only a question, so a segment that the policy took for it goes back.
     adopt({});
-    store_.heap.policy().trim(unlimited);
+    pool_.policy().trim(unlimited);
   }
   std::sort(run.pinned.begin(), run.pinned.end());
   run.pinned.erase(std::unique(run.pinned.begin(), run.pinned.end()), run.pinned.end());
@@ -41,11 +47,11 @@ RebalanceResult Rebalancer::compact(Lock& lock, std::size_t max_bytes, const Kno
   return run.result;
 }
 
-bool Rebalancer::open_hole(Lock& lock, const Request& request, const KnownStream& stream) {
-  adopt(store_.heap.policy().plan_hole(request, store_.heap));
+bool Rebalancer::open_hole(const Request& request, const KnownStream& stream) {
+  adopt(plan_as_slow_work([&] { return pool_.policy().plan_hole(request, pool_); }));
   if (!has_moves()) return false;
   Run run{.stop_at_failure = true};
-  carry_out(lock, stream, run);
+  carry_out(stream, run);
   adopt({});
   return true;
 }
@@ -53,34 +59,35 @@ bool Rebalancer::open_hole(Lock& lock, const Request& request, const KnownStream
 void Rebalancer::adopt(MovePlan plan) noexcept {
   moves_ = std::move(plan.moves);
   next_ = 0;
-  planned_version_ = store_.ledger.version();
+  planned_version_ = ledger_.version();
 }
 
-void Rebalancer::carry_out(Lock& lock, const KnownStream& stream, Run& run) try {
-  if (has_moves()) store_.require_open(stream);
+void Rebalancer::carry_out(const KnownStream& stream, Run& run) try {
+  if (has_moves()) mover_.require_open(stream);
   RebalanceResult& result = run.result;
   for (; has_moves(); ++next_) {
     const Move& move = moves_[next_];
-    if (!batch_.has_room_for(move)) batch_.run(lock, stream);
+    if (!batch_.has_room_for(move)) batch_.run(stream);
 
     Block* const block = batch_.subject(move);
     const bool is_first = result.moved_blocks == 0 && run.max_bytes != 0;
     if (block != nullptr && !is_first && result.moved_bytes + block->size > run.max_bytes) break;
 
-    const MoveBatch::Claim claim = block != nullptr ? batch_.claim(*block, move) : MoveBatch::Claim::obsolete;
-    if (claim == MoveBatch::Claim::claimed) {
+    const MoveBatch::Outcome outcome =
+        block != nullptr ? batch_.add(*block, move) : MoveBatch::Outcome::obsolete;
+    if (outcome == MoveBatch::Outcome::added) {
       result.moved_bytes += block->size;
       ++result.moved_blocks;
       continue;
     }
     if (run.stop_at_failure) break;
-    if (claim == MoveBatch::Claim::pinned) {
-      batch_.run(lock, stream);  // No claim may be open across a heap call that can throw.
+    if (outcome == MoveBatch::Outcome::pinned) {
+      batch_.run(stream);  // No claim may be open while `pinned` grows, which can throw.
       ++result.cancelled_moves;
       run.pinned.push_back(move.block);
     }
   }
-  batch_.run(lock, stream);
+  batch_.run(stream);
 } catch (...) {
   adopt({});  // Or the next call would run into the same move.
   throw;

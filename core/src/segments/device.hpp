@@ -1,7 +1,7 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
-#include <cstdint>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -9,25 +9,31 @@
 #include <berth/backend.hpp>
 #include <berth/error.hpp>
 
+#include "core/internal/at_exit.hpp"
+#include "core/internal/driver_cost.hpp"
+#include "core/src/support/allocator_lock.hpp"
+
 namespace berth::detail {
 
-/// One allocator's way to its backend, which remembers whether that can still be used. Thread-safe.
+/// One allocator's way to its backend. It keeps the backend's calls off the spin lock, and remembers whether
+/// the backend can still be used. Thread-safe.
 class Device {
  public:
   /// `on_loss` must not throw. It may be called with the allocator's lock held, or without.
-  Device(std::shared_ptr<Backend> backend, std::function<void()> on_loss)
-      : backend_(std::move(backend)), on_loss_(std::move(on_loss)), health_(unwatched()) {}
+  Device(std::shared_ptr<Backend> backend, AllocatorLock& lock, std::function<void()> on_loss)
+      : backend_(std::move(backend)), mode_(unwatched()), lock_(lock), on_loss_(std::move(on_loss)) {}
 
   [[nodiscard]] const std::shared_ptr<Backend>& backend() const noexcept { return backend_; }
   [[nodiscard]] const BackendTraits& traits() const noexcept { return backend_->traits(); }
 
-  /// Usable, synchronous and unwatched: all that the fast paths need to know, in one load.
-  [[nodiscard]] bool is_plain() const noexcept { return health() == Health::plain; }
-  [[nodiscard]] bool is_streaming() const noexcept { return health() == Health::streaming; }
-  [[nodiscard]] bool is_unwatched() const noexcept { return health() <= Health::streaming; }
-  [[nodiscard]] bool is_watched() const noexcept { return health() == Health::watched; }
-  [[nodiscard]] bool is_usable() const noexcept { return health() <= Health::watched; }
-  [[nodiscard]] bool is_forked() const noexcept { return health() == Health::forked; }
+  /// Usable, unwatched and synchronous: all that the fast paths need to know, in one load.
+  [[nodiscard]] bool allows_fast_path() const noexcept { return mode() == Mode::synchronous; }
+  /// The same, but asynchronous.
+  [[nodiscard]] bool allows_stream_path() const noexcept { return mode() == Mode::asynchronous; }
+  [[nodiscard]] bool allows_either_path() const noexcept { return mode() <= Mode::asynchronous; }
+  [[nodiscard]] bool is_watched() const noexcept { return mode() == Mode::watched; }
+  [[nodiscard]] bool is_usable() const noexcept { return mode() <= Mode::watched; }
+  [[nodiscard]] bool is_forked() const noexcept { return mode() == Mode::forked; }
 
   void require_usable() const {
     if (is_usable()) return;
@@ -38,21 +44,22 @@ class Device {
   }
 
   void mark_lost() noexcept {
-    health_.store(Health::lost);
+    mode_.store(Mode::lost);
     on_loss_();
   }
 
   /// Turns the fast paths off, or on again. They need no test of their own for it.
   void set_watched(bool is_watched) noexcept {
-    Health expected = is_watched ? unwatched() : Health::watched;
-    health_.compare_exchange_strong(expected, is_watched ? Health::watched : unwatched());
+    Mode expected = is_watched ? unwatched() : Mode::watched;
+    mode_.compare_exchange_strong(expected, is_watched ? Mode::watched : unwatched());
   }
 
-  void mark_forked() noexcept { health_.store(Health::forked); }
+  void mark_forked() noexcept { mode_.store(Mode::forked); }
 
   /// Runs calls of the backend or of its fences, and notices if they say that the device is lost.
   template <class Calls>
   decltype(auto) call(Calls calls) {
+    assert(lock_.may_block());
     try {
       return calls(*backend_);
     } catch (const Error& error) {
@@ -61,18 +68,37 @@ class Device {
     }
   }
 
- private:
-  enum class Health : std::uint8_t { plain, streaming, watched, lost, forked };
-
-  [[nodiscard]] Health unwatched() const noexcept {
-    return traits().asynchronous ? Health::streaming : Health::plain;
+  /// The same for a caller that holds the lock.
+  template <class Calls>
+  decltype(auto) call_as_slow_work(Calls calls) {
+    const SlowWork slow(lock_);
+    return call(calls);
   }
 
-  [[nodiscard]] Health health() const noexcept { return health_.load(std::memory_order_relaxed); }
+  /// Adds what the backend reports within a scope to `cost`, and at least `least_calls`.
+  [[nodiscard]] auto meter(std::uint64_t least_calls = 1) noexcept {
+    return AtExit([this, least_calls, before = driver_cost_of_this_thread()] {
+      const DriverCost& now = driver_cost_of_this_thread();
+      driver_calls_ += std::max(now.calls - before.calls, least_calls);
+      if (now.host_waits != before.host_waits) host_waits_ += now.host_waits - before.host_waits;
+    });
+  }
+  [[nodiscard]] DriverCost cost() const noexcept { return {driver_calls_, host_waits_}; }
+
+ private:
+  enum class Mode : std::uint8_t { synchronous, asynchronous, watched, lost, forked };
+
+  [[nodiscard]] Mode unwatched() const noexcept {
+    return traits().asynchronous ? Mode::asynchronous : Mode::synchronous;
+  }
+  [[nodiscard]] Mode mode() const noexcept { return mode_.load(std::memory_order_relaxed); }
 
   std::shared_ptr<Backend> backend_;
+  std::atomic<Mode> mode_;
+  AllocatorLock& lock_;
   std::function<void()> on_loss_;
-  std::atomic<Health> health_;
+  std::atomic<std::uint64_t> driver_calls_{0};
+  std::atomic<std::uint64_t> host_waits_{0};
 };
 
 }  // namespace berth::detail

@@ -1,5 +1,4 @@
 #include <bit>
-#include <exception>
 #include <string>
 
 #include "core/src/segments/segment_table.hpp"
@@ -17,104 +16,87 @@ std::optional<Segment> SegmentTable::reserve(std::size_t bytes, std::size_t page
                                                " bytes of addresses in pages of " + std::to_string(page));
   }
   stock_id();
-  if (pagings_.size() < entries_.size()) pagings_.resize(entries_.size());
-  ++backend_calls_;
-  std::unique_ptr<PagedRange> range =
-      device_.call([&](Backend& backend) { return backend.reserve(bytes, page); });
-  backend_refused_ = range == nullptr;
+  if (page_tables_.size() < entries_.size()) page_tables_.resize(entries_.size());
+  std::unique_ptr<PageTable> pages = ask_backend(
+      [&](Backend& backend) {
+        std::unique_ptr<PagedRange> range = backend.reserve(bytes, page);
+        return range != nullptr ? std::make_unique<PageTable>(std::move(range), bytes, page) : nullptr;
+      },
+      0);
+  backend_refused_ = pages == nullptr;
   if (backend_refused_) return std::nullopt;
-  PageSet mapped(bytes, page);
-  const Segment segment = enter(range->base(), bytes);
-  pagings_[segment.id] = {std::move(range), std::move(mapped)};
+  const Segment segment = enter(pages->range()->base(), bytes);
+  page_tables_[segment.id] = std::move(pages);
   return segment;
 }
 
 bool SegmentTable::map(const Pages& pages) { return map_pieces(pages, 0); }
 
 bool SegmentTable::map_pieces(const Pages& pages, std::size_t piece) {
-  const Paging& paging = require_pages(pages, false);
+  const PageTable& table = require_pages(pages, PageState::absent);
   backend_refused_ = false;
   if (pages.size > room()) return false;
-  ++backend_calls_;
-  const Meter meter(*this);
-  backend_refused_ = !device_.call([&](Backend& /*backend*/) {
-    return piece > paging.mapped.page() ? paging.range->map_pieces(pages.offset, pages.size, piece)
-                                        : paging.range->map(pages.offset, pages.size);
+  backend_refused_ = !ask_backend([&](Backend& /*backend*/) {
+    return piece > table.page() ? table.range()->map_pieces(pages.offset, pages.size, piece)
+                                : table.range()->map(pages.offset, pages.size);
   });
   if (backend_refused_) return false;
-  note_mapped(pages);
-  has_pieces_ = has_pieces_ || std::min(piece, pages.size) > paging.mapped.page();
+  set_state(pages, PageState::resident);
+  has_pieces_ = has_pieces_ || std::min(piece, pages.size) > table.page();
   return true;
 }
 
 std::size_t SegmentTable::device_room() {
+  returns_.wait_until_sent();
   const std::size_t total = device_.traits().total_bytes;
-  return std::min(device_.call([](Backend& backend) { return backend.device_room(); }),
-                  total == unlimited ? total : total - std::min(total, reserved_bytes_));
+  return std::min(device_.call_as_slow_work([](Backend& backend) { return backend.device_room(); }),
+                  total == unlimited ? total : total - std::min(total, reserved_bytes()));
 }
 
 void SegmentTable::unmap(const Pages& pages) {
-  PagedRange& range = *require_pages(pages, true).range;
-  note_unmapped(pages);
+  const PageTable& table = require_pages(pages, PageState::resident);
+  set_state(pages, PageState::absent);
   ++backend_calls_;
-  const Meter meter(*this);
-  device_.call([&](Backend& /*backend*/) { range.unmap(pages.offset, pages.size, last_user()); });
+  give_back({nullptr, pages.offset}, pages.size, table.range());
 }
 
 void SegmentTable::remap(const Pages& to, const Pages& from) {
-  const Paging& target = require_pages(to, false);
-  const Paging& source = require_pages(from, true);
-  if (to.size != from.size || target.mapped.page() != source.mapped.page())
+  const PageTable& target = require_pages(to, PageState::absent);
+  const PageTable& source = require_pages(from, PageState::resident);
+  if (to.size != from.size || target.page() != source.page())
     throw Error(ErrorCode::policy_failure, "the policy asked to remap pages to others of another size");
-  note_unmapped(from);
-  ++backend_calls_;
-  const Meter meter(*this);
-  device_.call([&](Backend& /*backend*/) {
-    target.range->remap(to.offset, *source.range, from.offset, to.size, last_user());
+  set_state(from, PageState::absent);
+  ask_backend([&](Backend& /*backend*/) {
+    target.range()->remap(to.offset, *source.range(), from.offset, to.size, last_user());
   });
-  note_mapped(to);
+  set_state(to, PageState::resident);
   remapped_bytes_ += to.size;
 }
 
 std::size_t SegmentTable::page() const noexcept {
   std::size_t largest = 0;
-  for (const Paging& paging : pagings_)
-    largest = std::max(largest, paging.range != nullptr ? paging.mapped.page() : 0);
+  for (const std::unique_ptr<PageTable>& table : page_tables_)
+    largest = std::max(largest, table != nullptr ? table->page() : 0);
   return largest;
 }
 
-SegmentTable::Paging& SegmentTable::require_pages(const Pages& pages, bool are_mapped) {
-  const Paging* const paging = paging_of(pages.segment);
-  const std::size_t size = paging != nullptr ? entries_[pages.segment].segment.size : 0;
+PageTable& SegmentTable::require_pages(const Pages& pages, PageState state) const {
+  PageTable* const table = pages_of(pages.segment);
+  const std::size_t size = table != nullptr ? entries_[pages.segment].segment.size : 0;
   const char* fault = nullptr;
   if (pages.size == 0 || pages.offset >= size || pages.size > size - pages.offset) {
     fault = "are not inside a paged segment";
-  } else if ((pages.offset | pages.size) % paging->mapped.page() != 0) {
+  } else if ((pages.offset | pages.size) % table->page() != 0) {
     fault = "are not whole pages";
-  } else if (are_mapped ? !paging->mapped.covers(pages.offset, pages.size)
-                        : paging->mapped.meets(pages.offset, pages.size)) {
-    fault = are_mapped ? "are not all mapped" : "are mapped already";
+  } else if (!table->are_all(state, pages.offset, pages.size)) {
+    fault = state == PageState::resident ? "are not all mapped" : "are mapped already";
   } else {
-    return pagings_[pages.segment];
+    return *table;
   }
   throw Error(ErrorCode::policy_failure, "the policy named " + std::to_string(pages.size) +
                                              " bytes at offset " + std::to_string(pages.offset) +
                                              " of segment " + std::to_string(pages.segment) + ", which " +
                                              fault);
-}
-
-void SegmentTable::release_paged(Segment segment) {
-  std::exception_ptr failure;
-  for_each_mapped(segment, [&](std::size_t offset, std::size_t bytes) {
-    try {
-      unmap({segment.id, offset, bytes});
-    } catch (...) {
-      failure = std::current_exception();
-    }
-  });
-  remove(segment);
-  pagings_[segment.id] = {};
-  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace berth::detail

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::size_t most_scratch = 4_MiB;
 constexpr std::size_t scratch_share = 512;
+/// Only to name a double free. Beyond these it is called a foreign pointer, and refused all the same.
 constexpr std::size_t freed_spans_kept = 1024;
 
 }  // namespace
@@ -18,15 +19,22 @@ DriverCost& driver_cost_of_this_thread() noexcept {
   return cost;
 }
 
-SegmentTable::Meter::~Meter() {
-  const DriverCost& now = driver_cost_of_this_thread();
-  total_.calls += std::max(now.calls - before_.calls, least_calls_);
-  total_.host_waits += now.host_waits - before_.host_waits;
+void SegmentTable::wait_for_device() {
+  const auto meter = device_.meter(0);
+  device_.call_as_slow_work([](Backend& backend) { backend.synchronize_device(); });
 }
 
-void SegmentTable::wait_for_device() {
-  const Meter meter(*this, 0);
-  device_.call([](Backend& backend) { backend.synchronize_device(); });
+void SegmentTable::run_slow_work(const std::function<void()>& work) {
+  const SlowWork slow(lock_);
+  work();
+}
+
+template <class Event>
+void SegmentTable::tell(void (SegmentListener::*member)(const Event&) noexcept,
+                        const Event& event) const noexcept {
+  for (SegmentListener* const listener : listeners_) {
+    if (listener != nullptr) (listener->*member)(event);
+  }
 }
 
 std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alignment) {
@@ -39,10 +47,8 @@ std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alig
   if (bytes > room()) return std::nullopt;
 
   stock_id();
-  ++backend_calls_;
   alignment = std::max(alignment, this->alignment());
-  void* const base = device_.call([&](Backend& backend) {
-    const Meter meter(*this);
+  void* const base = ask_backend([&](Backend& backend) {
     return is_pooled() ? pool_->allocate(bytes, alignment, stream_) : backend.allocate(bytes, alignment);
   });
   if (base == nullptr) {
@@ -50,22 +56,30 @@ std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alig
     return std::nullopt;
   }
   if (device_.traits().addressable && reinterpret_cast<std::uintptr_t>(base) % this->alignment() != 0) {
-    give_back(base, bytes);
+    give_back({base}, bytes);
     throw Error(ErrorCode::backend_failure, "the backend gave a segment that lacks its own alignment");
   }
   const Segment segment = enter(base, bytes);
-  note_mapped({segment.id, 0, bytes});
+  set_state({segment.id, 0, bytes}, PageState::resident);
   return segment;
 }
 
 void SegmentTable::release(SegmentId segment) {
   const Entry entry = entries_[segment];
-  if (paging_of(segment) != nullptr) return release_paged(entry.segment);
-  note_unmapped({segment, 0, entry.segment.size});
+  assert(entry.base != nullptr);
+  if (const PageTable* const pages = pages_of(segment)) {
+    pages->for_each_run(PageState::resident, [&](std::size_t offset, std::size_t bytes) {
+      unmap({segment, offset, bytes});
+    });
+    remove(entry.segment);
+    std::shared_ptr<PagedRange> range = std::exchange(page_tables_[segment], nullptr)->range();
+    return give_back({}, 0, std::move(range));
+  }
+  set_state({segment, 0, entry.segment.size}, PageState::absent);
   remove(entry.segment);
   idle_objects_.drain([&](SegmentId id) { return id == segment; },
                       [&](void* object) { destroy_object(object); });
-  give_back(entry.base, entry.segment.size);
+  give_back({entry.base}, entry.segment.size);
 }
 
 void SegmentTable::stock_id() {
@@ -80,58 +94,54 @@ Segment SegmentTable::enter(void* base, std::size_t bytes) noexcept {
   const Segment segment{spare_ids_.back(), bytes, skew};
   spare_ids_.pop_back();
   entries_[segment.id] = {base, segment};
-  if (listener_ != nullptr) listener_->on_acquire(segment);
+  tell(&SegmentListener::on_acquire, segment);
   return segment;
 }
 
 void SegmentTable::remove(Segment segment) noexcept {
-  if (listener_ != nullptr && find(segment.id) != nullptr) listener_->on_release(segment);
+  if (find(segment.id) != nullptr) tell(&SegmentListener::on_release, segment);
   const Entry entry = std::exchange(entries_[segment.id], {});
   spare_ids_.push_back(segment.id);
   ++backend_calls_;
   if (device_.traits().addressable) remember_freed(entry.base, segment.size);
 }
 
-void SegmentTable::note_mapped(const Pages& part) noexcept {
-  if (paging_of(part.segment) != nullptr) pagings_[part.segment].mapped.assign(part.offset, part.size, true);
-  reserved_bytes_ += part.size;
-  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes_);
-  if (listener_ != nullptr) listener_->on_map(part);
+void SegmentTable::set_state(const Pages& part, PageState state) noexcept {
+  const bool is_resident = state == PageState::resident;
+  assert(is_resident ? part.size <= capacity_ - reserved_bytes() : part.size <= reserved_bytes());
+  if (PageTable* const pages = pages_of(part.segment)) pages->set(part, state);
+  reserved_bytes_.store(is_resident ? reserved_bytes() + part.size : reserved_bytes() - part.size,
+                        std::memory_order_relaxed);
+  peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes());
+  tell(is_resident ? &SegmentListener::on_map : &SegmentListener::on_unmap, part);
 }
 
-void SegmentTable::note_unmapped(const Pages& part) noexcept {
-  if (listener_ != nullptr) listener_->on_unmap(part);
-  if (paging_of(part.segment) != nullptr) pagings_[part.segment].mapped.assign(part.offset, part.size, false);
-  reserved_bytes_ -= part.size;
-}
-
-void SegmentTable::give_back(void* base, std::size_t bytes) {
-  const Meter meter(*this);
-  device_.call([&](Backend& backend) {
-    is_pooled() ? pool_->deallocate(base, stream_) : backend.deallocate(base, bytes, last_user());
-  });
+void SegmentTable::give_back(Location start, std::size_t bytes, std::shared_ptr<PagedRange> range) noexcept {
+  returns_.add({start, bytes, is_pooled() ? stream_ : last_user(), pool_.get(), std::move(range)});
+  // An unattached stream may be gone once this call ends, so no other thread can be left to name it.
+  if (is_pooled() || (scoped_stream_ && *scoped_stream_ != whole_device())) returns_.wait_until_sent();
 }
 
 void SegmentTable::use_pool() {
-  pool_ = device_.call([](Backend& backend) { return backend.make_pool(); });
+  pool_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_pool(); });
 }
 
 void* SegmentTable::make_object(const Placement& placement) {
-  return device_.call(
+  return device_.call_as_slow_work(
       [&](Backend& backend) { return backend.open_block(locate(placement), placement.size); });
 }
 
 void SegmentTable::destroy_object(void* object) noexcept {
   if (device_.is_forked()) return;
   remember_freed(object, 1);
-  device_.backend()->close_block(object);
+  device_.call_as_slow_work([&](Backend& backend) { backend.close_block(object); });
 }
 
 void SegmentTable::shed() {
   idle_objects_.drain([](SegmentId /*id*/) { return true; }, [&](void* object) { destroy_object(object); });
   if (!is_pooled()) return;
-  const Meter meter(*this);
-  device_.call([&](Backend& /*backend*/) { pool_->trim(); });
+  const auto meter = device_.meter();
+  device_.call_as_slow_work([&](Backend& /*backend*/) { pool_->trim(); });
 }
 
 std::size_t SegmentTable::capacity() const noexcept {
@@ -139,7 +149,7 @@ std::size_t SegmentTable::capacity() const noexcept {
 }
 
 std::size_t SegmentTable::room() const noexcept {
-  return std::min(capacity_ - reserved_bytes_, device_.traits().max_segment_bytes);
+  return std::min(capacity_ - reserved_bytes(), device_.traits().max_segment_bytes);
 }
 
 void SegmentTable::reserve_scratch() {
@@ -168,12 +178,12 @@ const SegmentTable::Entry* SegmentTable::find(SegmentId segment) const noexcept 
 
 bool SegmentTable::admits(const Placement& placement, std::size_t alignment) const noexcept {
   const Entry* const entry = find(placement.segment);
-  const Paging* const paging = paging_of(placement.segment);
+  const PageTable* const pages = pages_of(placement.segment);
   return entry != nullptr && placement.offset <= entry->segment.size &&
          placement.size <= entry->segment.size - placement.offset &&
          entry->segment.aligned(placement.offset, alignment) == placement.offset &&
-         (paging == nullptr ||
-          (placement.size != 0 && paging->mapped.covers(placement.offset, placement.size)));
+         (pages == nullptr ||
+          (placement.size != 0 && pages->are_all(PageState::resident, placement.offset, placement.size)));
 }
 
 void SegmentTable::remember_freed(const void* begin, std::size_t bytes) noexcept {

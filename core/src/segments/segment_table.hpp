@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -9,30 +10,18 @@
 
 #include <berth/placement.hpp>
 
-#include "core/internal/driver_cost.hpp"
-#include "core/internal/page_set.hpp"
-#include "core/internal/piece_source.hpp"
+#include "core/internal/core_source.hpp"
+#include "core/internal/segment_listener.hpp"
 #include "core/internal/whole_device.hpp"
-#include "core/src/segments/device.hpp"
 #include "core/src/segments/idle_objects.hpp"
+#include "core/src/segments/page_table.hpp"
+#include "core/src/segments/return_queue.hpp"
 
 namespace berth::detail {
 
-/// Hears of each of the policy's segments while the table holds it, and of each part while that has memory.
-class SegmentListener {
- public:
-  virtual void on_acquire(const Segment& segment) noexcept = 0;
-  virtual void on_map(const Pages& part) noexcept = 0;
-  virtual void on_unmap(const Pages& part) noexcept = 0;
-  virtual void on_release(const Segment& segment) noexcept = 0;
-
- protected:
-  ~SegmentListener() = default;
-};
-
-/// All that an allocator holds from its backend, within its capacity. The caller holds the lock.
+/// All that an allocator holds from its backend, within its capacity. The caller owns the lock.
 /// The members for paged segments are in `segment_pages.cpp`.
-class SegmentTable final : public PieceSource {
+class SegmentTable final : public CoreSource {
  public:
   struct Entry {
     void* base = nullptr;  ///< Null if the id is not in use.
@@ -53,7 +42,8 @@ class SegmentTable final : public PieceSource {
     std::optional<Stream> outer_;
   };
 
-  SegmentTable(Device& device, std::size_t capacity) noexcept : device_(device), capacity_(capacity) {}
+  SegmentTable(AllocatorLock& lock, Device& device, std::size_t capacity) noexcept
+      : lock_(lock), device_(device), returns_(lock, device), capacity_(capacity) {}
   SegmentTable(const SegmentTable&) = delete;
   SegmentTable& operator=(const SegmentTable&) = delete;
   ~SegmentTable() = default;
@@ -62,7 +52,10 @@ class SegmentTable final : public PieceSource {
   [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) override;
   void release(SegmentId segment) override;
   [[nodiscard]] std::size_t capacity() const noexcept override;
-  [[nodiscard]] std::size_t reserved_bytes() const noexcept override { return reserved_bytes_; }
+  /// A guest may ask this too.
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept override {
+    return reserved_bytes_.load(std::memory_order_relaxed);
+  }
   [[nodiscard]] std::size_t room() const noexcept override;
   [[nodiscard]] std::size_t alignment() const noexcept override { return device_.traits().alignment; }
   [[nodiscard]] std::size_t segment_alignment() const noexcept override {
@@ -77,12 +70,17 @@ class SegmentTable final : public PieceSource {
   [[nodiscard]] bool has_costly_pages() const noexcept override { return device_.traits().has_costly_pages; }
   [[nodiscard]] std::size_t device_room() override;
   [[nodiscard]] bool map_pieces(const Pages& pages, std::size_t piece) override;
+  void run_slow_work(const std::function<void()>& work) override;
+  [[nodiscard]] bool may_block() const noexcept override { return lock_.may_block(); }
+
+  [[nodiscard]] const BackendTraits& traits() const noexcept { return device_.traits(); }
+  [[nodiscard]] ReturnQueue& returns() noexcept { return returns_; }
 
   /// Calls `visit(offset, bytes)` for each part of a segment that has memory.
   template <class Visitor>
   void for_each_mapped(const Segment& segment, Visitor visit) const {
-    if (const Paging* const paging = paging_of(segment.id))
-      return paging->mapped.for_each_run(true, 0, segment.size, visit);
+    if (const PageTable* const pages = pages_of(segment.id))
+      return pages->for_each_run(PageState::resident, visit);
     visit(std::size_t{0}, segment.size);
   }
 
@@ -93,9 +91,9 @@ class SegmentTable final : public PieceSource {
   void regain_scratch();
   [[nodiscard]] const Entry& scratch() const noexcept { return scratch_; }
 
-  /// Returns the one before.
-  SegmentListener* set_listener(SegmentListener* listener) noexcept {
-    return std::exchange(listener_, listener);
+  enum class Listener : std::uint8_t { checker, replay };
+  void set_listener(Listener which, SegmentListener* listener) noexcept {
+    listeners_[static_cast<std::size_t>(which)] = listener;
   }
 
   /// The policy's segment of this id, or null.
@@ -135,14 +133,14 @@ class SegmentTable final : public PieceSource {
   [[nodiscard]] std::size_t total_capacity() const noexcept { return capacity_; }
   [[nodiscard]] std::size_t peak_reserved_bytes() const noexcept { return peak_reserved_bytes_; }
   [[nodiscard]] std::uint64_t backend_calls() const noexcept { return backend_calls_; }
-  [[nodiscard]] const DriverCost& driver_cost() const noexcept { return driver_cost_; }
+  [[nodiscard]] DriverCost driver_cost() const noexcept { return device_.cost(); }
   [[nodiscard]] std::uint64_t remapped_bytes() const noexcept { return remapped_bytes_; }
   /// The page of the paged segments, or 0 if there are none.
   [[nodiscard]] std::size_t page() const noexcept;
   [[nodiscard]] bool has_pieces() const noexcept { return has_pieces_; }
   /// Whether the backend, not the capacity, turned the last request down.
   [[nodiscard]] bool backend_refused() const noexcept { return backend_refused_; }
-  void reset_peak() noexcept { peak_reserved_bytes_ = reserved_bytes_; }
+  void reset_peak() noexcept { peak_reserved_bytes_ = reserved_bytes(); }
 
  private:
   struct Span {
@@ -150,63 +148,54 @@ class SegmentTable final : public PieceSource {
     std::size_t size = 0;
   };
 
-  struct Paging {
-    std::unique_ptr<PagedRange> range;  ///< Null unless the segment is paged.
-    PageSet mapped;
-  };
-
-  /// Adds what the backend reports within a scope to the table's cost, and at least `least_calls`.
-  class Meter {
-   public:
-    explicit Meter(SegmentTable& table, std::uint64_t least_calls = 1) noexcept
-        : total_(table.driver_cost_), before_(driver_cost_of_this_thread()), least_calls_(least_calls) {}
-    Meter(const Meter&) = delete;
-    Meter& operator=(const Meter&) = delete;
-    ~Meter();
-
-   private:
-    DriverCost& total_;
-    DriverCost before_;
-    std::uint64_t least_calls_;
-  };
-
-  [[nodiscard]] const Paging* paging_of(SegmentId segment) const noexcept {
-    return segment < pagings_.size() && pagings_[segment].range != nullptr ? &pagings_[segment] : nullptr;
+  [[nodiscard]] PageTable* pages_of(SegmentId segment) const noexcept {
+    return segment < page_tables_.size() ? page_tables_[segment].get() : nullptr;
   }
-  /// Throws unless these are whole pages of a paged segment, and are all mapped or all unmapped.
-  [[nodiscard]] Paging& require_pages(const Pages& pages, bool are_mapped);
-  void release_paged(Segment segment);
+  /// Throws unless these are whole pages of a paged segment, and all have the state.
+  [[nodiscard]] PageTable& require_pages(const Pages& pages, PageState state) const;
+
+  /// Runs a call of the backend that takes memory or addresses, once it has all that was released.
+  template <class Call>
+  decltype(auto) ask_backend(Call call, std::uint64_t least_driver_calls = 1) {
+    returns_.wait_until_sent();
+    ++backend_calls_;
+    const auto meter = device_.meter(least_driver_calls);
+    return device_.call_as_slow_work(call);
+  }
 
   /// The bookkeeping gets its memory first, so that a segment is never lost to a failed heap call.
   void stock_id();
   Segment enter(void* base, std::size_t bytes) noexcept;
   void remove(Segment segment) noexcept;
-  void note_mapped(const Pages& part) noexcept;
-  void note_unmapped(const Pages& part) noexcept;
+  void set_state(const Pages& part, PageState state) noexcept;
+  template <class Event>
+  void tell(void (SegmentListener::*member)(const Event&) noexcept, const Event& event) const noexcept;
 
-  void give_back(void* base, std::size_t bytes);
+  /// With a `range`, these are some of its pages. Otherwise they are a whole segment.
+  void give_back(Location start, std::size_t bytes, std::shared_ptr<PagedRange> range = nullptr) noexcept;
   [[nodiscard]] void* make_object(const Placement& placement);
   void destroy_object(void* object) noexcept;
   /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
   void remember_freed(const void* begin, std::size_t bytes) noexcept;
 
-  Device& device_;
   std::vector<Entry> entries_;
-  std::vector<Paging> pagings_;  ///< By id, as far as any is paged.
+  AllocatorLock& lock_;
+  Device& device_;
+  std::vector<std::unique_ptr<PageTable>> page_tables_;  ///< By id, and null unless the segment is paged.
   std::vector<SegmentId> spare_ids_;
   Entry scratch_;
   std::vector<Span> freed_;  ///< A ring.
   std::size_t freed_count_ = 0;
   IdleObjects idle_objects_;
   std::unique_ptr<StreamOrderedPool> pool_;
-  SegmentListener* listener_ = nullptr;
+  ReturnQueue returns_;
+  std::array<SegmentListener*, 2> listeners_{};
   Stream stream_;
   std::optional<Stream> scoped_stream_;
   std::size_t capacity_;
-  std::size_t reserved_bytes_ = 0;
+  std::atomic<std::size_t> reserved_bytes_{0};
   std::size_t peak_reserved_bytes_ = 0;
   std::uint64_t backend_calls_ = 0;
-  DriverCost driver_cost_;
   std::uint64_t remapped_bytes_ = 0;
   bool backend_refused_ = false;
   bool has_pieces_ = false;  ///< Or has had.

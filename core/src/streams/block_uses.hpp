@@ -12,16 +12,17 @@ namespace berth::detail {
 /// Keeps, in each block, which streams have used it, and makes other work wait for them.
 ///
 /// A block *arrives* in the order of one stream, by allocation or by a move. Any other stream is ordered
-/// after the arrival before its first use. The caller holds the lock, except where it says otherwise.
+/// after the arrival before its first use. The caller owns the lock, except where it says otherwise.
 class BlockUses {
  public:
-  BlockUses(Device& device, Lanes& lanes) noexcept : device_(device), lanes_(lanes) {}
+  BlockUses(AllocatorLock& lock, Device& device, Lanes& lanes) noexcept
+      : lock_(lock), device_(device), lanes_(lanes) {}
 
   /// Forgets all uses: the block has arrived in the order of `lane`.
   static void arrive(Block& block, Lane lane) noexcept {
     block.origin.store(lane, std::memory_order_relaxed);
     block.users.store(0, std::memory_order_relaxed);
-    block.foreign.reset();
+    block.fenced.reset();
   }
   /// The same for a new raw block, which `stream` is using.
   static void arrive_raw(Block& block, Lane lane) noexcept {
@@ -34,12 +35,15 @@ class BlockUses {
   static void add_far_use(Block& block, Backend& owner, Stream stream);
   /// Marks the end of the raw uses, as the block is freed or bound. If it throws, they are still open.
   void end_raw_uses(Block& block);
+  /// The same, but with no fence to be had it waits on the host. A guest may call it for a block that it
+  /// frees.
+  void end_raw_uses_or_wait(Block& block);
 
   /// Notes a pin if no fence is needed for it. Takes no lock; the caller has the block pinned.
   [[nodiscard]] static bool try_add_pin(Block& block, const KnownStream& stream) noexcept;
   /// Returns what `end_pin` must be given later, if anything.
-  [[nodiscard]] ForeignUse* add_pin(Block& block, const KnownStream& stream);
-  void end_pin(ForeignUse& use);
+  [[nodiscard]] FencedUse* add_pin(Block& block, const KnownStream& stream);
+  void end_pin(FencedUse& use);
 
   /// Whether the host has seen the block arrive. These two take no lock; the caller has it pinned.
   [[nodiscard]] static bool is_settled(const Block& block) noexcept;
@@ -51,13 +55,13 @@ class BlockUses {
   [[nodiscard]] static std::uint64_t lanes_of(const Block& block) noexcept {
     const std::uint64_t lanes = block.users.load(std::memory_order_relaxed) & Lanes::all;
     // Any use comes after the arrival, so the origin matters only if there was none.
-    const bool is_unused = lanes == 0 && (block.foreign == nullptr || block.foreign->uses.empty());
+    const bool is_unused = lanes == 0 && (block.fenced == nullptr || block.fenced->uses.empty());
     return is_unused ? Lanes::bit(block.origin.load(std::memory_order_relaxed)) : lanes;
   }
   /// Makes `waiter` wait for the work so far on `lanes`.
   void wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes);
   /// Makes `waiter` wait for the block's uses on unattached streams.
-  void wait_for_foreign_uses(const KnownStream& waiter, const Block& block);
+  void wait_for_fenced_uses(const KnownStream& waiter, const Block& block);
   void wait_for_all_uses(const KnownStream& waiter, const Block& block);
   /// A stream that has used the block and is sure to exist still, or else the default one.
   [[nodiscard]] KnownStream lasting_user(const Block& block) const noexcept;
@@ -73,15 +77,16 @@ class BlockUses {
   /// Drops the uses on a stream that the host has waited for, and that may now be destroyed.
   static void forget(Block& block, const KnownStream& stream) noexcept;
 
-  [[nodiscard]] std::shared_ptr<Fence> record(Stream stream);
+  [[nodiscard]] std::shared_ptr<Fence> fence_on(Stream stream);
   void hold_back(Stream waiter, Fence& fence);
 
  private:
-  [[nodiscard]] static ForeignUse* find_use(const Block& block, StreamId stream) noexcept;
-  static ForeignUse& use_for(Block& block, const KnownStream& stream);
-  [[nodiscard]] bool is_reached(const ForeignUse& use);
-  [[nodiscard]] std::shared_ptr<Fence> record(const ForeignUse& use);
+  [[nodiscard]] static FencedUse* find_use(const Block& block, StreamId stream) noexcept;
+  static FencedUse& use_for(Block& block, const KnownStream& stream);
+  [[nodiscard]] bool is_reached(const FencedUse& use);
+  [[nodiscard]] std::shared_ptr<Fence> fence_on(const FencedUse& use);
 
+  AllocatorLock& lock_;
   Device& device_;
   Lanes& lanes_;
 };

@@ -16,13 +16,13 @@ struct KnownStream {
   StreamId id = 0;
   Lane lane = default_lane;
 
-  [[nodiscard]] bool is_foreign() const noexcept { return lane == no_lane; }
+  [[nodiscard]] bool is_unattached() const noexcept { return lane == no_lane; }
 };
 
 /// Numbers the streams that are known to last: the default one and the attached ones. Their work can be
 /// fenced at any later time, so a use of one is noted with a bit in place of an event.
 ///
-/// `resolve` takes no lock; for the rest the caller holds it.
+/// `resolve` takes no lock; for the rest the caller owns it.
 class Lanes {
  public:
   static constexpr Lane count = 63;

@@ -6,7 +6,7 @@
 #include <memory>
 #include <utility>
 
-#include "core/src/blocks/heap.hpp"
+#include "core/src/blocks/pool.hpp"
 #include "core/src/streams/block_uses.hpp"
 #include "core/src/streams/lanes.hpp"
 
@@ -14,53 +14,68 @@ namespace berth::detail {
 
 /// Makes the reuse of memory safe on an asynchronous backend, for a policy that knows nothing of streams.
 ///
-/// It keeps one invariant: *all free space is safe to use in the order of the home lane*. So the home lane,
-/// which is the one that does most of the freeing, frees straight into the heap and allocates straight from
-/// it. A block freed on another stream is held, for that stream to reuse, until its work has finished or
-/// home has been made to wait for it. Such a stream waits for home when it takes from the heap.
+/// It keeps one invariant: *all free space is safe to use in the order of the main lane*. So the main lane,
+/// which is the one that does most of the freeing, frees straight into the main pool and allocates straight
+/// from it. A block freed on another stream is held, for that stream to reuse, until its work has finished or
+/// the main lane has been made to wait for it. Such a stream waits for the main lane when it takes free
+/// space.
 ///
 /// Over a backend's stream-ordered pool there is no free space here. Each block comes and goes on a stream
-/// that uses it, and the driver does the rest.
+/// that uses it, and the driver does the rest. On a synchronous backend every stream is the default lane, and
+/// so nothing here waits.
 ///
-/// The caller holds the lock, except for `resolve`.
+/// The caller owns the lock, except for `resolve`, `attach` and `detach`.
 class StreamOrder {
  public:
-  StreamOrder(Device& device, SegmentTable& segments, Heap& heap) noexcept
-      : device_(device), segments_(segments), heap_(heap), uses_(device, lanes_) {}
+  StreamOrder(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks,
+              Pool& pool) noexcept
+      : is_asynchronous_(device.traits().asynchronous),
+        lock_(lock),
+        device_(device),
+        segments_(segments),
+        blocks_(blocks),
+        pool_(pool),
+        uses_(lock, device, lanes_) {}
 
-  [[nodiscard]] KnownStream resolve(Stream stream) const { return lanes_.resolve(stream, device_); }
+  [[nodiscard]] bool is_asynchronous() const noexcept { return is_asynchronous_; }
+  /// Looks a caller's stream up. It may call the backend, so call it unlocked. Throws if the device is
+  /// unusable.
+  [[nodiscard]] KnownStream resolve(Stream stream) const {
+    device_.require_usable();
+    if (is_asynchronous_) return lanes_.resolve(stream, device_);
+    return {stream, reinterpret_cast<std::uintptr_t>(stream.native())};
+  }
+  /// Throws if a stream cannot take work just now, as when it is being captured.
+  void require_open(const KnownStream& stream);
   [[nodiscard]] BlockUses& uses() noexcept { return uses_; }
 
-  void attach(const KnownStream& stream) noexcept { lanes_.attach(stream); }
-  void detach(const KnownStream& stream);
+  void attach(Stream stream);
+  void detach(Stream stream);
 
   /// A block that `stream` freed and that suits the request, or null.
   [[nodiscard]] Block* take_held(const KnownStream& stream, const Request& request) noexcept;
   /// Orders `stream` after the last users of all free space.
   void wait_for_free_space(const KnownStream& stream);
-  /// Orders the free space after the work so far on `stream`.
-  void add_to_free_space(const KnownStream& stream);
-  [[nodiscard]] Lane home() const noexcept { return home_; }
-  [[nodiscard]] StreamId home_id() const noexcept { return home_id_; }
+  /// Orders the free space after the work so far on `stream`. If that cannot be done, the device is lost.
+  void add_to_free_space(const KnownStream& stream) noexcept;
+  [[nodiscard]] Lane main_lane() const noexcept { return main_lane_; }
+  [[nodiscard]] StreamId main_id() const noexcept { return main_id_; }
 
   /// Changes whenever the free space, or the backend's pool, gains a part that unfinished work may still
   /// touch.
   [[nodiscard]] std::uint64_t version() const noexcept { return epoch_ + returns_to_pool_; }
 
-  /// Whether `stream` is home, and so can take from the heap at once.
-  [[nodiscard]] bool is_home(Stream stream) const noexcept { return stream == home_stream_; }
+  /// Whether `stream` is the main lane's, and so can take free space at once.
+  [[nodiscard]] bool is_main(Stream stream) const noexcept { return stream == main_stream_; }
 
   /// Takes a freed block, which streams may still be using.
   void retire(Block& block) {
-    if (!frees_at_once(block)) return retire_slowly(block);
-    heap_.give_back(block);
-  }
-  /// Notes a free that needs no more than that: the block was used at home alone. Otherwise returns false.
-  [[nodiscard]] bool frees_at_once(const Block& block) noexcept {
-    if (BlockUses::lanes_of(block) != home_alone_ || block.foreign != nullptr) return false;
-    ++epoch_;
-    rival_ = no_lane;
-    return true;
+    if (is_asynchronous_) {
+      if (BlockUses::lanes_of(block) != main_alone_ || block.fenced != nullptr) return retire_slowly(block);
+      ++epoch_;
+      rival_ = no_lane;
+    }
+    pool_.give_back(block);
   }
   /// Releases the held blocks whose work has finished. Returns whether there were any.
   bool collect();
@@ -71,37 +86,41 @@ class StreamOrder {
   /// Held blocks, by the one stream that may reuse them and by size.
   using Held = std::multimap<std::pair<StreamId, std::size_t>, Block*>;
 
+  void forget(const KnownStream& stream);
   void retire_slowly(Block& block);
   void return_to_pool(Block& block);
   [[nodiscard]] bool try_hold(Block& block);
-  [[nodiscard]] bool frees_at_home(Lane lane) noexcept;
+  [[nodiscard]] bool frees_on_main_lane(Lane lane) noexcept;
   [[nodiscard]] StreamId sole_user(const Block& block) const noexcept;
-  void set_home(Lane lane) noexcept;
+  void set_main_lane(Lane lane) noexcept;
   Held::iterator release(Held::iterator held);
 
   static constexpr std::uint64_t unclaimed = ~std::uint64_t{0};
 
+  bool is_asynchronous_;
+  AllocatorLock& lock_;
   Device& device_;
   SegmentTable& segments_;
-  Heap& heap_;
+  BlockTable& blocks_;
+  Pool& pool_;
   Lanes lanes_;
   BlockUses uses_;
   Held held_;
 
-  Lane home_ = default_lane;
-  Stream home_stream_;
-  StreamId home_id_ = 0;
-  /// The lanes of a block that only home has used. Until home has freed one, it matches none.
-  std::uint64_t home_alone_ = unclaimed;
+  Lane main_lane_ = default_lane;
+  Stream main_stream_;
+  StreamId main_id_ = 0;
+  /// The lanes of a block that only the main lane has used. Until that has freed one, it matches none.
+  std::uint64_t main_alone_ = unclaimed;
   Lane rival_ = no_lane;  ///< The lane of the latest frees, and how many there were in a row.
   unsigned rival_frees_ = 0;
 
   std::uint64_t returns_to_pool_ = 0;
   std::uint64_t epoch_ = 0;  ///< Counts additions to the free space that unfinished work may still touch.
-  std::array<std::uint64_t, Lanes::count> seen_{};   ///< The epoch that each lane is ordered after.
-  std::pair<StreamId, std::uint64_t> foreign_seen_;  ///< The same for the latest unattached stream.
-  std::shared_ptr<Fence> home_fence_;
-  std::uint64_t home_fence_epoch_ = 0;
+  std::array<std::uint64_t, Lanes::count> seen_{};      ///< The epoch that each lane is ordered after.
+  std::pair<StreamId, std::uint64_t> unattached_seen_;  ///< The same for the latest unattached stream.
+  std::shared_ptr<Fence> main_fence_;
+  std::uint64_t main_fence_epoch_ = 0;
 };
 
 }  // namespace berth::detail

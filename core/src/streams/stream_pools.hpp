@@ -7,139 +7,127 @@
 #include <utility>
 #include <vector>
 
-#include "core/src/blocks/heap.hpp"
-#include "core/src/blocks/ledger.hpp"
 #include "core/src/streams/stream_order.hpp"
 
 namespace berth::detail {
+
+/// The pool that one of a runtime's streams allocates from.
+struct StreamPool {
+  Pool* pool = nullptr;
+  ResolvedStream owner{};
+  std::size_t blocks_in_use = 0;
+  bool is_orphan = false;   ///< Its stream is known to be gone.
+  bool is_settled = false;  ///< It has had no block in use since before the last wait for the device.
+};
 
 /// Keeps memory with the stream that it was allocated on, as PyTorch and CuPy promise. Their programs may
 /// read a block on a second stream and order only the first after that, so no fence on the first makes the
 /// block safe for a third. Only a wait for the whole device does.
 ///
-/// The default stream uses the heap. Every other has a pool with a policy and a cache of its own, and needs
-/// no event and no wait. A stream may be destroyed at any time, so it is used only while it is allocating.
+/// The default stream uses the main pool. Every other has a pool of its own, and needs no event and no wait.
+/// A stream may be destroyed at any time, so it is used only while it is allocating.
 ///
-/// A pool *borrows* a block from the heap if it cannot grow, or if the policy cannot have a second instance.
-/// That takes a wait, unless nothing was freed to the heap since the last one.
+/// A stream's pool *borrows* a block from the main pool if it cannot grow, or if the policy cannot have a
+/// second instance. That takes a wait, unless nothing was freed to the main pool since the last one.
 ///
-/// The caller holds the lock.
+/// The caller owns the lock.
 class StreamPools {
  public:
-  /// Empty if there can be only the heap's policy.
+  /// Empty if there can be only the main pool's policy.
   using MakePolicy = std::function<std::unique_ptr<Policy>()>;
 
-  struct Pool {
-    ResolvedStream owner;
-    Lane lane = 0;  ///< The `origin` of its blocks.
-    BlockCache cache;
-    std::unique_ptr<Policy> policy;
-    std::size_t blocks_in_use = 0;
-    bool is_orphan = false;   ///< Its stream is known to be gone.
-    bool is_settled = false;  ///< It has had no block in use since before the last wait for the device.
-  };
+  StreamPools(SegmentTable& segments, const Ledger& ledger, Pools& pools, StreamOrder& order) noexcept
+      : segments_(segments), ledger_(ledger), all_pools_(pools), order_(order) {}
 
-  /// `order` is null for a synchronous backend.
-  StreamPools(Heap& heap, SegmentTable& segments, StreamOrder* order, const Ledger& ledger,
-              MakePolicy make_policy) noexcept
-      : heap_(heap),
-        segments_(segments),
-        order_(order),
-        ledger_(ledger),
-        make_policy_(std::move(make_policy)) {}
+  void turn_on(MakePolicy make_policy) noexcept {
+    assert(!is_on_ && ledger_.allocations == 0 && segments_.traits().addressable);
+    make_policy_ = std::move(make_policy);
+    is_on_ = true;
+  }
+  [[nodiscard]] bool is_on() const noexcept { return is_on_; }
 
-  [[nodiscard]] bool has_any() const noexcept { return !pools_.empty(); }
-  [[nodiscard]] Pool* find(StreamId stream) noexcept {
+  [[nodiscard]] StreamPool* find(StreamId stream) noexcept {
     return latest_ != nullptr && latest_->owner.id == stream ? latest_ : search(stream);
   }
   /// Finds the stream's pool, or gives it one.
-  [[nodiscard]] Pool& open(const ResolvedStream& stream);
+  [[nodiscard]] StreamPool& open(const ResolvedStream& stream);
   [[nodiscard]] bool is_from(const Block& block, StreamId stream) const noexcept {
-    return block.is_in_stream_pool() && pool_of(block).owner.id == stream;
+    return block.pool != main_pool && pool_of(block).owner.id == stream;
   }
 
   // These return a block for the pool's stream, or null.
 
   /// From what the pool has ready.
-  [[nodiscard]] Block* take(Pool& pool, std::size_t bytes, const Request& request) {
-    Block* block = pool.cache.covers(bytes) ? pool.cache.take(bytes) : nullptr;
-    if (block == nullptr && pool.policy != nullptr) {
-      const SegmentTable::InOrderOf own(segments_, pool.owner.stream);
-      block = heap_.place_by(*pool.policy, request);
+  [[nodiscard]] Block* take(StreamPool& own, std::size_t bytes, const Request& request) {
+    Block* block = own.pool->cache().covers(bytes) ? own.pool->cache().take(bytes) : nullptr;
+    if (block == nullptr && own.pool->has_policy()) {
+      const SegmentTable::InOrderOf its_stream(segments_, own.owner.stream);
+      block = own.pool->place(request);
     }
-    if (block == nullptr && !borrowed_.empty()) block = take_borrowed(pool, request.size);
-    return hand_out(pool, block);
+    if (block == nullptr && !borrowed_.empty()) block = take_borrowed(own.pool->id(), request.size);
+    return count_use(own, block);
   }
   /// From all of the pool's free space, or else from new memory. The pool must have a policy.
-  [[nodiscard]] Block* grow(Pool& pool, std::size_t bytes, const Request& request);
-  /// Makes a block of the heap's the stream's. If it throws, the heap has the block back.
+  [[nodiscard]] Block* grow(StreamPool& own, std::size_t bytes, const Request& request);
+  /// Makes a block of the main pool the stream's. If it throws, that pool has the block back.
   [[nodiscard]] Block* borrow(const ResolvedStream& stream, Block& block);
 
   /// Takes a freed block.
   void retire(Block& block) {
     ++frees_;
-    const bool has_other_users = block.users.load(std::memory_order_relaxed) != 0 || block.foreign != nullptr;
+    const bool has_other_users = block.users.load(std::memory_order_relaxed) != 0 || block.fenced != nullptr;
     has_other_users ? retire_behind_fences(block) : put_back(block);
   }
 
-  /// Waits for the blocks that other streams still use, and gives the heap the borrowed ones that are free.
+  /// Waits for the blocks that other streams still use, and gives back the borrowed ones that are free.
   /// Returns whether there was any of either.
   bool reclaim();
   /// The same, where free borrowed blocks have outgrown the live ones. Only their own sizes can reuse them.
   void limit_borrowed();
   /// As `Policy::trim`, while the pool's stream is allocating.
-  void trim_own(Pool& pool, std::size_t bytes);
-  /// Releases idle memory until no more than `keep_bytes` is reserved. The caller sets the table's stream.
-  void trim_all_but(const Pool* spared, std::size_t keep_bytes);
-
-  template <class Visitor>
-  void for_each_policy(Visitor visit) const {
-    for (const std::unique_ptr<Pool>& pool : pools_) {
-      if (pool->policy != nullptr) visit(*pool->policy);
-    }
-  }
+  void trim_own(StreamPool& own, std::size_t bytes);
+  /// Releases idle memory until no more than `keep_bytes` is reserved.
+  void trim_all_but(const StreamPool* spared, std::size_t keep_bytes);
 
  private:
-  [[nodiscard]] Pool& pool_of(const Block& block) const noexcept {
-    return *pools_[block.origin.load(std::memory_order_relaxed) - first_pool_lane];
-  }
-  [[nodiscard]] static Block* hand_out(Pool& pool, Block* block) noexcept {
+  [[nodiscard]] StreamPool& pool_of(const Block& block) const noexcept { return *pools_[block.pool - 1U]; }
+  [[nodiscard]] static Block* count_use(StreamPool& own, Block* block) noexcept {
     if (block == nullptr) return nullptr;
-    BlockUses::arrive(*block, pool.lane);
-    ++pool.blocks_in_use;
-    pool.is_settled = false;
+    BlockUses::arrive(*block, runtime_lane);
+    ++own.blocks_in_use;
+    own.is_settled = false;
     return block;
   }
 
-  [[nodiscard]] Pool* search(StreamId stream) noexcept;
+  [[nodiscard]] StreamPool* search(StreamId stream) noexcept;
   /// A pool that a new stream may take over, or null if it is better off with a new one.
-  [[nodiscard]] Pool* find_spare();
-  [[nodiscard]] Pool& add_pool(bool has_policy);
-  [[nodiscard]] Block* take_borrowed(const Pool& pool, std::size_t size) noexcept;
+  [[nodiscard]] StreamPool* find_spare();
+  [[nodiscard]] StreamPool& add_pool(bool has_policy);
+  [[nodiscard]] Block* take_borrowed(PoolId pool, std::size_t size) noexcept;
   void retire_behind_fences(Block& block);
   /// For a block that only its pool's stream may still be using.
   void put_back(Block& block);
-  void keep_borrowed(const Pool& pool, Block& block);
-  void release(Pool& pool, Block& block);
-  void return_to_heap(Block& block);
+  void keep_borrowed(Block& block);
+  void end_loan(Block& block);
   void flush_cache(Pool& pool);
   void collect(bool waits);
   void wait_for_device();
-  /// Changes whenever the heap gets free space that unfinished work may still touch.
-  [[nodiscard]] std::uint64_t heap_version() const noexcept {
-    return order_ != nullptr ? order_->version() : ledger_.frees - frees_;
+  /// Changes whenever the main pool gets free space that unfinished work may still touch.
+  [[nodiscard]] std::uint64_t main_version() const noexcept {
+    return order_.is_asynchronous() ? order_.version() : ledger_.frees - frees_;
   }
 
-  Heap& heap_;
   SegmentTable& segments_;
-  StreamOrder* order_;
   const Ledger& ledger_;
+  Pools& all_pools_;
+  StreamOrder& order_;
   MakePolicy make_policy_;
+  bool is_on_ = false;
 
-  std::vector<std::unique_ptr<Pool>> pools_;  ///< By lane.
-  Pool* latest_ = nullptr;
+  std::vector<std::unique_ptr<StreamPool>> pools_;  ///< By id, from 1.
+  StreamPool* latest_ = nullptr;
   std::vector<Block*> fenced_;  ///< Freed, while a stream given to `record_stream` may be using them.
-  std::multimap<std::pair<Lane, std::size_t>, Block*> borrowed_;  ///< The free ones, by pool and size.
+  std::multimap<std::pair<PoolId, std::size_t>, Block*> borrowed_;  ///< The free ones, by pool and size.
   std::size_t borrowed_bytes_ = 0;
   std::uint64_t frees_ = 0;
   std::uint64_t waited_version_ = 0;

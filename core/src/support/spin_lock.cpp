@@ -7,8 +7,6 @@ namespace berth::detail {
 namespace {
 
 constexpr unsigned first_spin = 64;
-constexpr unsigned spinning_rounds = 4;
-constexpr unsigned yielding_rounds = 2;
 constexpr std::chrono::microseconds nap{50};
 
 void relax() noexcept {
@@ -27,7 +25,7 @@ void Backoff::pause() noexcept {
   if (offer_turn(Turn::wait)) return;
   if (round_ < spinning_rounds) {
     for (unsigned spin = first_spin << round_; spin != 0; --spin) relax();
-  } else if (round_ < spinning_rounds + yielding_rounds) {
+  } else if (!is_napping()) {
     std::this_thread::yield();
   } else {
     std::this_thread::sleep_for(nap);
@@ -36,19 +34,12 @@ void Backoff::pause() noexcept {
   ++round_;
 }
 
-void SpinLock::lock_after_failing() noexcept {
-  Backoff backoff;
-  do {
-    backoff.pause();
-  } while (held_.load(std::memory_order_relaxed) || held_.exchange(true, std::memory_order_acquire));
-}
-
-void Turnstile::lock() noexcept {
+void FairLock::lock() noexcept {
   const std::uint64_t ticket = next_ticket_.fetch_add(1, std::memory_order_relaxed);
   for (Backoff backoff; serving_.load(std::memory_order_acquire) != ticket;) backoff.pause();
 }
 
-bool Turnstile::try_lock() noexcept {
+bool FairLock::try_lock() noexcept {
   std::uint64_t ticket = serving_.load(std::memory_order_acquire);
   return next_ticket_.compare_exchange_strong(ticket, ticket + 1, std::memory_order_relaxed);
 }

@@ -4,30 +4,30 @@
 
 namespace berth::detail {
 
-Prefetcher::~Prefetcher() {
-  {
-    const std::lock_guard guard(store_.lock);
-    forget_parents_thread();
-    jobs_.clear();
-  }
-  if (worker_.joinable()) worker_.join();
+void Prefetcher::stop() noexcept {
+  Lock lock(lock_);
+  jobs_.clear();
+  std::thread worker = std::move(worker_);
+  lock.unlock();
+  if (worker.joinable()) worker.join();
+  stream_.reset();
 }
 
-void Prefetcher::request(Lock& lock, Block& block) {
-  store_.device.require_usable();
-  Residence& residence = store_.residences->track(block);
-  residence.outlook.store(Residence::Outlook::expected, std::memory_order_relaxed);
-  if (!block.has(Binding::spilled)) return;
+void Prefetcher::request(Block& block) {
+  device_.require_usable();
+  Tracking& tracking = tracked_.track(block);
+  tracking.outlook.store(Tracking::Outlook::expected, std::memory_order_relaxed);
+  if (!block.is_spilled()) return;
   if (stream_ == nullptr)
-    stream_ = store_.device.call([](Backend& backend) { return backend.make_stream(); });
+    stream_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_stream(); });
 
-  const Job job{&block, block.generation.load(std::memory_order_relaxed)};
-  if (residence.copy->loads_at_once()) return run(lock, job);
-  forget_parents_thread();
+  const Job job{&block, block.generation()};
+  if (tracking.copy->loads_at_once()) return run(job);
   jobs_.push_back(job);
   if (is_working_) return;
-  if (worker_.joinable()) worker_.join();  // It has let go of the lock for the last time.
   try {
+    const SlowWork slow(lock_);
+    if (worker_.joinable()) worker_.join();  // It has let go of the lock for the last time.
     worker_ = std::thread([this] { work(); });
     is_working_ = true;
   } catch (const std::system_error&) {
@@ -36,40 +36,31 @@ void Prefetcher::request(Lock& lock, Block& block) {
 }
 
 void Prefetcher::work() noexcept {
-  Lock lock(store_.lock);
-  while (!jobs_.empty()) {
+  for (lock_.lock(); !jobs_.empty();) {
     const Job job = jobs_.front();
     jobs_.pop_front();
-    run(lock, job);
+    run(job);
   }
   is_working_ = false;
+  lock_.unlock_at_once();  // With no chore, so that this thread ends without waiting for the one that joins
+                           // it.
 }
 
-void Prefetcher::run(Lock& lock, const Job& job) noexcept {
-  lock.unlock();
-  const std::lock_guard turn(store_.rebalancing);
-  lock.lock();
-  Block& block = *job.block;
-  const bool is_wanted = block.kind == Block::Kind::bound && !block.is_placed() &&
-                         block.generation.load(std::memory_order_relaxed) == job.generation;
-  if (!is_wanted) return;
-  // Nothing holds the block, so it is claimed as for a move, which puts a free off.
-  block.state.fetch_or(Binding::moving, std::memory_order_acquire);
+void Prefetcher::run(const Job& job) noexcept {
+  const Unlocked unlocked(lock_);
   try {
-    static_cast<void>(fetcher_.restore(lock, block, store_.resolve(stream_.get())));
+    const KnownStream stream = order_.resolve(stream_.get());
+    const std::lock_guard turn(mover_.turn());
+    const Lock lock(lock_);
+    Block& block = *job.block;
+    if (block.is(Block::State::bound) && !block.is_placed() && block.generation() == job.generation)
+      static_cast<void>(fetcher_.restore(block, stream));
   } catch (...) {
     // The block is still in its tier.
-  }
-  block.state.fetch_sub(Binding::moving, std::memory_order_release);
-  try {
-    if (block.kind == Block::Kind::pending) store_.dispose(block);
-  } catch (...) {
-    store_.reporter.defer_current_exception();
   }
 }
 
 void Prefetcher::forget_parents_thread() noexcept {
-  if (std::exchange(lineage_, store_.residences->lineage()) == store_.residences->lineage()) return;
   std::construct_at(&worker_);  // It can be neither joined nor detached, since it is not in this process.
   is_working_ = false;
 }

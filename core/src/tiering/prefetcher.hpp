@@ -14,14 +14,18 @@ namespace berth::detail {
 /// meet.
 class Prefetcher {
  public:
-  Prefetcher(Store& store, Fetcher& fetcher) : store_(store), fetcher_(fetcher) {}
+  Prefetcher(AllocatorLock& lock, Device& device, const StreamOrder& order, TrackedBlocks& tracked,
+             Mover& mover, Fetcher& fetcher)
+      : lock_(lock), device_(device), order_(order), tracked_(tracked), mover_(mover), fetcher_(fetcher) {}
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
-  /// Call it unlocked.
-  ~Prefetcher();
+  ~Prefetcher() { assert(!worker_.joinable()); }
 
-  /// The caller holds the lock, which this may drop, and the block.
-  void request(Lock& lock, Block& block);
+  /// The caller holds the block and owns the lock, which this may drop.
+  void request(Block& block);
+  /// Call it unlocked, before the allocator ends.
+  void stop() noexcept;
+  void forget_parents_thread() noexcept;
 
  private:
   struct Job {
@@ -29,18 +33,20 @@ class Prefetcher {
     std::uint64_t generation;
   };
 
-  void run(Lock& lock, const Job& job) noexcept;
+  void run(const Job& job) noexcept;
   void work() noexcept;
-  void forget_parents_thread() noexcept;
 
-  // The allocator's lock guards all of these.
-  Store& store_;
+  AllocatorLock& lock_;
+  Device& device_;
+  const StreamOrder& order_;
+  TrackedBlocks& tracked_;
+  Mover& mover_;
   Fetcher& fetcher_;
+  // The lock guards the rest.
   std::shared_ptr<void> stream_;
   std::deque<Job> jobs_;
   std::thread worker_;
   bool is_working_ = false;
-  unsigned lineage_ = 0;
 };
 
 }  // namespace berth::detail

@@ -2,34 +2,47 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 
-#include "core/src/engine/store.hpp"
+#include <berth/registry.hpp>
+
+#include "core/src/moving/mover.hpp"
 #include "core/src/tiering/victims.hpp"
 
 namespace berth::detail {
 
-/// Takes blocks to the tiers, one at a time: claim under the lock, copy unlocked, commit. If it throws, the
-/// block is where it was. The caller holds `Store::rebalancing` and the lock, except for `trim_tiers`.
+/// Takes blocks to the tiers, one at a time. If it throws, the block is where it was. The caller has the
+/// `Mover`'s turn and owns the lock.
 class Spiller {
  public:
-  explicit Spiller(Store& store) noexcept : store_(store) {}
+  Spiller(const Tiers& tiers, Device& device, const SegmentTable& segments, BlockTable& blocks,
+          TrackedBlocks& tracked, Mover& mover) noexcept
+      : tiers_(tiers),
+        device_(device),
+        segments_(segments),
+        blocks_(blocks),
+        tracked_(tracked),
+        mover_(mover) {}
 
-  /// Returns whether any block has gone.
-  [[nodiscard]] bool make_room(Lock& lock, const Request& request, const KnownStream& stream);
+  /// Returns whether any block has gone. Gather the free space first.
+  [[nodiscard]] bool make_room(const Request& request, const KnownStream& stream);
   /// Returns the bytes that have gone. Throws `OutOfMemory` if the tiers are why those are too few.
-  [[nodiscard]] std::size_t spill_coldest(Lock& lock, std::size_t bytes, const KnownStream& stream);
-  void trim_tiers();
+  [[nodiscard]] std::size_t spill_coldest(std::size_t bytes, const KnownStream& stream);
+  /// Why the latest search for room could not spill a block.
+  [[nodiscard]] const std::optional<OutOfMemory>& refusal() const noexcept { return refusal_; }
 
  private:
-  [[nodiscard]] std::size_t carry_out(Lock& lock, const SpillPlan& plan, const KnownStream& stream);
-  [[nodiscard]] bool claim(const Victim& victim) const noexcept;
-  /// Returns false if no tier takes it.
-  [[nodiscard]] bool spill(Lock& lock, Block& block, const KnownStream& stream);
-  [[nodiscard]] bool copy_out(Lock& lock, Block& block, const KnownStream& stream);
-  [[nodiscard]] std::unique_ptr<TierCopy> store_in_first_with_room(Lock& lock, const DeviceBytes& bytes);
-  void end_claim(Block& block);
+  [[nodiscard]] std::size_t carry_out(const SpillPlan& plan, const KnownStream& stream);
+  /// Returns false if no tier takes the block.
+  [[nodiscard]] bool copy_out(const Claim& claim, const KnownStream& stream);
 
-  Store& store_;
+  const Tiers& tiers_;
+  Device& device_;
+  const SegmentTable& segments_;
+  BlockTable& blocks_;
+  TrackedBlocks& tracked_;
+  Mover& mover_;
+  std::optional<OutOfMemory> refusal_;
 };
 
 }  // namespace berth::detail

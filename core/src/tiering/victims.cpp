@@ -17,22 +17,20 @@ struct Survey {
   std::vector<Placement> stayers;   ///< Those that can only be moved.
 };
 
-Survey survey(Store& store) {
-  Residences& residences = *store.residences;
-  residences.note_shortage();
-  const std::uint64_t now = residences.now();
+Survey survey(const BlockTable& blocks, TrackedBlocks& tracked) {
+  tracked.note_shortage();
+  const std::uint64_t now = tracked.now();
   Survey found;
-  store.heap.records()->for_each([&](Block& block) {
-    if (block.kind == Block::Kind::spare || !block.is_placed()) return;
-    if (block.kind != Block::Kind::bound) return found.barriers.push_back(block.placement);
-    const Residence& residence = residences.track(block);
+  blocks.for_each([&](Block& block) {
+    if (block.is(Block::State::spare) || !block.is_placed()) return;
+    if (!block.is(Block::State::bound)) return found.barriers.push_back(block.placement);
+    const Tracking& tracking = tracked.track(block);
     if (block.pins() != 0) return found.barriers.push_back(block.placement);
-    if (residence.is_kept || residence.is_gathered) return found.stayers.push_back(block.placement);
-    const Residence::Outlook outlook = residence.outlook.load(std::memory_order_relaxed);
-    std::uint64_t time = outlook == Residence::Outlook::cold ? UINT64_MAX : 0;
-    if (outlook == Residence::Outlook::usual) time = residence.history.time_to_next_use(now) + 1;
-    found.victims.push_back(
-        {&block, block.generation.load(std::memory_order_relaxed), time, block.placement});
+    if (tracking.is_kept || tracking.is_gathered) return found.stayers.push_back(block.placement);
+    const Tracking::Outlook outlook = tracking.outlook.load(std::memory_order_relaxed);
+    std::uint64_t time = outlook == Tracking::Outlook::cold ? UINT64_MAX : 0;
+    if (outlook == Tracking::Outlook::usual) time = tracking.history.time_to_next_use(now) + 1;
+    found.victims.push_back({&block, block.generation(), time, block.placement});
   });
   std::sort(found.victims.begin(), found.victims.end(), [](const Victim& one, const Victim& other) {
     return std::tie(other.time_to_next_use, one.generation) <
@@ -46,14 +44,15 @@ bool lies_in(const Placement& block, const Placement& stretch) noexcept {
 }
 
 /// The longest stretch with no barrier, from where the request's alignment lets it begin.
-Placement longest_stretch(const Store& store, std::vector<Placement>& barriers, std::size_t alignment) {
+Placement longest_stretch(const SegmentTable& segments, std::vector<Placement>& barriers,
+                          std::size_t alignment) {
   std::sort(barriers.begin(), barriers.end(), [](const Placement& one, const Placement& other) {
     return std::tie(one.segment, one.offset) < std::tie(other.segment, other.offset);
   });
   Placement longest;
   auto barrier = barriers.begin();
-  for (SegmentId id = 0; id < store.segments.entries().size(); ++id) {
-    const SegmentTable::Entry* const entry = store.segments.find(id);
+  for (SegmentId id = 0; id < segments.entries().size(); ++id) {
+    const SegmentTable::Entry* const entry = segments.find(id);
     if (entry == nullptr) continue;
     const auto consider = [&](std::size_t begin, std::size_t end) {
       const std::size_t usable = end - std::min(end, entry->segment.aligned(begin, alignment));
@@ -95,16 +94,19 @@ std::size_t sum_of_small_first(std::span<const Victim> victims, std::size_t most
 
 }  // namespace
 
-SpillPlan plan_spilling(Store& store, std::size_t bytes) { return {survey(store).victims, bytes}; }
+SpillPlan plan_spilling(const BlockTable& blocks, TrackedBlocks& tracked, std::size_t bytes) {
+  return {survey(blocks, tracked).victims, bytes};
+}
 
-SpillPlan plan_room_for(Store& store, const Request& request) {
-  if (request.size > store.device.traits().max_segment_bytes) return {};
-  Survey found = survey(store);
-  std::size_t missing = request.size - std::min(request.size, store.available());
+SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, TrackedBlocks& tracked,
+                        const Request& request) {
+  if (request.size > segments.traits().max_segment_bytes) return {};
+  Survey found = survey(blocks, tracked);
+  std::size_t missing = request.size - std::min(request.size, blocks.available());
   // With no capacity, segments come and go, so their present layout says nothing.
-  const bool is_bounded = store.segments.capacity() != unlimited;
+  const bool is_bounded = segments.capacity() != unlimited;
   if (is_bounded) {
-    const Placement stretch = longest_stretch(store, found.barriers, request.alignment);
+    const Placement stretch = longest_stretch(segments, found.barriers, request.alignment);
     if (stretch.size < request.size) return {};
     if (missing == 0) {
       // The bytes are there, but no move can join them. So those in the way go.
@@ -119,9 +121,9 @@ SpillPlan plan_room_for(Store& store, const Request& request) {
   } else if (missing == 0) {
     missing = request.size;
   }
-  const std::size_t batch = is_bounded ? sum_of_small_first(found.victims, store.limit() / batch_share) : 0;
+  const std::size_t batch = is_bounded ? sum_of_small_first(found.victims, blocks.limit() / batch_share) : 0;
   if (batch >= missing) return {std::move(found.victims), batch};
-  if (put_needed_first(found.victims, missing) < missing && request.size > store.available()) return {};
+  if (put_needed_first(found.victims, missing) < missing && request.size > blocks.available()) return {};
   return {std::move(found.victims), missing};
 }
 

@@ -4,15 +4,15 @@
 #include <cstdint>
 #include <vector>
 
-#include "core/src/engine/store.hpp"
+#include "core/src/tiering/tracked_blocks.hpp"
 
-// Which blocks to spill. Each function is O(n log n) in the resident blocks, and the caller holds the lock.
+// Which blocks to spill. Each function is O(n log n) in the resident blocks, and the caller owns the lock.
 
 namespace berth::detail {
 
 struct Victim {
   Block* block;
-  std::uint64_t generation;  ///< The record may have another block by the time that its turn comes.
+  std::uint64_t generation;  ///< The block may have another Handle by the time that its turn comes.
   std::uint64_t time_to_next_use;
   Placement placement;
 };
@@ -23,8 +23,9 @@ struct SpillPlan {
   std::size_t bytes = 0;
 };
 
-[[nodiscard]] SpillPlan plan_spilling(Store& store, std::size_t bytes);
+[[nodiscard]] SpillPlan plan_spilling(const BlockTable& blocks, TrackedBlocks& tracked, std::size_t bytes);
 /// It has no victims if spilling cannot help.
-[[nodiscard]] SpillPlan plan_room_for(Store& store, const Request& request);
+[[nodiscard]] SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks,
+                                      TrackedBlocks& tracked, const Request& request);
 
 }  // namespace berth::detail

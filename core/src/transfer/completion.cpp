@@ -2,6 +2,7 @@
 
 #include <berth/completion.hpp>
 
+#include "core/internal/allocator_access.hpp"
 #include "core/src/engine/engine.hpp"
 
 namespace berth {
@@ -19,12 +20,14 @@ void wait_for_end(Fence& fence) {
 
 }  // namespace
 
-void Completion::DropEngine::operator()(detail::Engine* engine) const noexcept { engine->drop_bound_block(); }
+void Completion::DropEngine::operator()(detail::Engine* engine) const noexcept {
+  engine->end_if(engine->bound_blocks().drop_hold());
+}
 
 template <class Call>
 decltype(auto) Completion::call(Call fence_call) {
   if (engine_ == nullptr) return fence_call();
-  return engine_->store().device.call([&](Backend& /*backend*/) { return fence_call(); });
+  return engine_->device().call([&](Backend& /*backend*/) { return fence_call(); });
 }
 
 Completion& Completion::operator=(Completion&& other) noexcept {
@@ -41,7 +44,7 @@ Completion::~Completion() {
   try {
     if (destructor_waits()) wait_for_end(*fence_);
   } catch (const std::exception& error) {
-    engine_ != nullptr ? engine_->give_up_on_device()
+    engine_ != nullptr ? detail::give_up_on_device(*engine_)
                        : void(std::fprintf(stderr, "berth: a copy failed: %s\n", error.what()));
   }
 }

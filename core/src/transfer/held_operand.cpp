@@ -18,14 +18,18 @@ Engine* engine_of(const Operand& operand) noexcept {
 
 }  // namespace
 
-bool is_plain_host(const Backend& backend) noexcept {
+bool is_ordinary_host(const Backend& backend) noexcept {
   return host_can_address(backend.traits()) && !backend.traits().asynchronous;
 }
 
 Backend* device_of(const Operand& operand) noexcept {
   const Engine* const engine = engine_of(operand);
   Backend* const backend = engine != nullptr ? engine->backend().get() : operand.backend;
-  return backend != nullptr && !is_plain_host(*backend) ? backend : nullptr;
+  return backend != nullptr && !is_ordinary_host(*backend) ? backend : nullptr;
+}
+
+void with_held_operand(const Operand& operand, Stream stream, const std::function<void(Location)>& enqueue) {
+  enqueue(HeldOperand(operand, stream).location());
 }
 
 HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream, Access access)
@@ -36,7 +40,7 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream, A
       wrapped_(operand.wrapped) {
   const bool after_all_uses = !stream || operand.after_all_uses;
   if (wrapped_ != nullptr) {
-    if (engine_ != nullptr) engine_->store().device.require_usable();
+    if (engine_ != nullptr) engine_->device().require_usable();
     hold_.wrapped = wrapped_->use(stream_, after_all_uses);
   } else if (engine_ != nullptr) {
     hold_block(operand, after_all_uses, access);
@@ -50,27 +54,27 @@ HeldOperand::HeldOperand(const Operand& operand, std::optional<Stream> stream, A
 }
 
 void HeldOperand::hold_block(const Operand& operand, bool after_all_uses, Access access) {
-  Store& store = engine_->store();
   if (operand.binding != nullptr) {
     block_ = static_cast<Block*>(operand.binding);
-    transit_.emplace(store.transits);
+    brief_hold_.emplace(engine_->brief_holds());
     hold_.pin = HandleAccess::pin(*block_, stream_, access);
     location_.segment = hold_.pin.get();
   } else {
     hold_raw(operand);
   }
-  if (store.order == nullptr || !after_all_uses) return;
-  const KnownStream known = store.resolve(stream_);
-  const std::lock_guard guard(store.lock);
-  store.order->uses().wait_for_all_uses(known, *block_);
+  StreamOrder& order = engine_->order();
+  if (!order.is_asynchronous() || !after_all_uses) return;
+  const KnownStream known = order.resolve(stream_);
+  const Lock lock(engine_->lock());
+  order.uses().wait_for_all_uses(known, *block_);
 }
 
 template <class Use>
 void HeldOperand::with_running_copies(Use use) {
   if (wrapped_ != nullptr) return wrapped_->with_running_copies(use);
   if (block_ == nullptr) return;
-  const std::lock_guard guard(engine_->store().lock);
-  use(engine_->store().running_copies);
+  const Lock lock(engine_->lock());
+  use(engine_->running_copies());
 }
 
 void HeldOperand::lend_until(const std::shared_ptr<Fence>& end) {
@@ -84,15 +88,15 @@ void HeldOperand::wait_for_running_copies() {
 }
 
 void HeldOperand::hold_raw(const Operand& operand) {
-  Store& store = engine_->store();
-  const KnownStream known = store.resolve(stream_);
-  Lock lock(store.lock);
-  block_ = &engine_->raw_block(operand.location.segment);
+  StreamOrder& order = engine_->order();
+  const KnownStream known = order.resolve(stream_);
+  Lock lock(engine_->lock());
+  block_ = &engine_->blocks().raw_block(operand.location.segment);
   // As a pin and not as `record_stream`, which would oblige the stream to last until the block is freed.
-  ForeignUse* const use = store.order != nullptr ? store.order->uses().add_pin(*block_, known) : nullptr;
+  FencedUse* const use = order.is_asynchronous() ? order.uses().add_pin(*block_, known) : nullptr;
   lock.unlock();
   if (use != nullptr)
-    raw_use_ = {use, [this](ForeignUse* ended) { engine_->end_foreign_use(*block_, *ended); }};
+    raw_use_ = {use, [this](FencedUse* ended) { engine_->pins().end_fenced_use(*block_, *ended); }};
 }
 
 bool HeldOperand::is_host_accessible() const noexcept {

@@ -6,14 +6,13 @@
 #include <berth/detail/hold.hpp>
 #include <berth/detail/operand.hpp>
 
+#include "core/internal/allocator_access.hpp"
 #include "core/src/engine/engine.hpp"
 
 namespace berth::detail {
 
 /// Whether its memory is the host's own: reached by address, with no stream to wait for.
-[[nodiscard]] bool is_plain_host(const Backend& backend) noexcept;
-/// The operand's backend, or null if it is plain host memory.
-[[nodiscard]] Backend* device_of(const Operand& operand) noexcept;
+[[nodiscard]] bool is_ordinary_host(const Backend& backend) noexcept;
 
 /// An operand, held still for work on one stream. When this ends, its allocator knows of that work.
 class HeldOperand {
@@ -24,7 +23,7 @@ class HeldOperand {
   HeldOperand& operator=(const HeldOperand&) = delete;
   ~HeldOperand() = default;
 
-  /// Null for plain host memory.
+  /// Null for ordinary host memory.
   [[nodiscard]] Backend* device() const noexcept { return device_; }
   [[nodiscard]] Location location() const noexcept { return location_; }
   [[nodiscard]] Stream stream() const noexcept { return stream_; }
@@ -54,9 +53,9 @@ class HeldOperand {
   Engine* engine_ = nullptr;
   Block* block_ = nullptr;
   OutsideMemory* wrapped_;
-  std::optional<Transits::Scope> transit_;
+  std::optional<BriefHolds::Scope> brief_hold_;
   Hold hold_;
-  std::shared_ptr<ForeignUse> raw_use_;
+  std::shared_ptr<FencedUse> raw_use_;
 };
 
 }  // namespace berth::detail

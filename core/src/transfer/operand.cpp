@@ -1,15 +1,15 @@
 #include <berth/detail/operand.hpp>
 
-#include "core/src/blocks/block.hpp"
+#include "core/internal/handle_access.hpp"
 
 namespace berth::detail {
 
 Operand Operand::of(const Handle& handle) noexcept {
-  return {.binding = HandleAccess::block(handle), .bytes = handle.size()};
+  return {.binding = HandleAccess::binding(handle), .bytes = handle.size()};
 }
 
 Operand Operand::of(const Pin& pin) noexcept {
-  return {.binding = HandleAccess::block(pin), .bytes = pin.size()};
+  return {.binding = HandleAccess::binding(pin), .bytes = pin.size()};
 }
 
 Operand Operand::part(std::size_t first, std::size_t count, std::size_t element_size) const {

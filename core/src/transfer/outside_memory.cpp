@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 
 namespace berth::detail {
 
 OutsideMemory::~OutsideMemory() {
   try {
-    for (const ForeignUse& use : uses_) {
+    for (const FencedUse& use : uses_) {
       if (use.fence != nullptr) use.fence->wait();
     }
   } catch (...) {
-    HandleAccess::engine(*allocator_).give_up_on_device();
+    give_up_on_device(*allocator_);
   }
   if (deleter_ && address_ != nullptr) deleter_(address_);
 }
@@ -22,23 +22,23 @@ std::shared_ptr<void> OutsideMemory::use(Stream stream, bool after_all_uses) {
   Backend& backend = *allocator_->backend();
   const ResolvedStream resolved = backend.resolve(stream);
   std::unique_lock lock(mutex_);
-  uses_.remove_if([&](const ForeignUse& use) {
+  uses_.remove_if([&](const FencedUse& use) {
     return use.id != resolved.id && !use.is_open() && (use.fence == nullptr || use.fence->is_reached());
   });
-  for (const ForeignUse& use : uses_) {
+  for (const FencedUse& use : uses_) {
     if (after_all_uses && use.id != resolved.id)
       (use.is_open() ? backend.record(use.stream) : use.fence)->hold_back(stream);
   }
   const auto found =
-      std::find_if(uses_.begin(), uses_.end(), [&](const ForeignUse& use) { return use.id == resolved.id; });
-  ForeignUse& use =
-      found != uses_.end() ? *found : uses_.emplace_back(ForeignUse{resolved.id, resolved.stream, nullptr});
+      std::find_if(uses_.begin(), uses_.end(), [&](const FencedUse& use) { return use.id == resolved.id; });
+  FencedUse& use =
+      found != uses_.end() ? *found : uses_.emplace_back(FencedUse{resolved.id, resolved.stream, nullptr});
   ++use.pins;
   lock.unlock();
-  return {&use, [self = shared_from_this()](ForeignUse* ended) { self->end_use(*ended); }};
+  return {&use, [self = shared_from_this()](FencedUse* ended) { self->end_use(*ended); }};
 }
 
-void OutsideMemory::end_use(ForeignUse& use) noexcept {
+void OutsideMemory::end_use(FencedUse& use) noexcept {
   try {
     const std::lock_guard guard(mutex_);
     --use.pins;
@@ -48,7 +48,7 @@ void OutsideMemory::end_use(ForeignUse& use) noexcept {
       allocator_->backend()->synchronize(use.stream);
     }
   } catch (...) {
-    HandleAccess::engine(*allocator_).reporter().report_current_exception();
+    report_current_exception(*allocator_);
   }
 }
 

@@ -7,12 +7,12 @@
 
 #include <berth/allocator_interface.hpp>
 
-#include "core/src/blocks/block.hpp"
-#include "core/src/engine/running_copies.hpp"
+#include "core/src/blocks/fenced_use.hpp"
+#include "core/src/streams/running_copies.hpp"
 
 namespace berth::detail {
 
-/// Memory that a `Buffer` wraps. No allocator has a record of it, so this keeps which streams have used it,
+/// Memory that a `Buffer` wraps. No allocator knows of it, so this keeps which streams have used it,
 /// and waits for them before it ends. Thread-safe.
 class OutsideMemory : public std::enable_shared_from_this<OutsideMemory> {
  public:
@@ -38,13 +38,13 @@ class OutsideMemory : public std::enable_shared_from_this<OutsideMemory> {
   }
 
  private:
-  void end_use(ForeignUse& use) noexcept;
+  void end_use(FencedUse& use) noexcept;
 
   std::shared_ptr<AllocatorInterface> allocator_;
   void* address_;
   std::function<void(void*)> deleter_;
   std::mutex mutex_;
-  std::list<ForeignUse> uses_;
+  std::list<FencedUse> uses_;
   RunningCopies running_copies_;
 };
 

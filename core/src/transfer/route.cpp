@@ -20,7 +20,7 @@ void drain(const HeldOperand& end) noexcept {
   if (end.device() == nullptr) return;
   const auto synchronize = [&](Backend& backend) { backend.synchronize(end.stream()); };
   try {
-    end.engine() != nullptr ? end.engine()->store().device.call(synchronize) : synchronize(*end.device());
+    end.engine() != nullptr ? end.engine()->device().call(synchronize) : synchronize(*end.device());
   } catch (...) {
     return;  // The first failure is the one to tell.
   }
@@ -31,9 +31,9 @@ std::vector<Pin> gather_ends(const Operand& to, const Operand& from, Stream stre
   auto* const target = static_cast<Block*>(to.binding);
   auto* const source = static_cast<Block*>(from.binding);
   if (target == nullptr || source == nullptr || target == source || target->engine != source->engine ||
-      !target->engine->spills_blocks())
+      !target->engine->pins().spills_blocks())
     return {};
-  return target->engine->gather([&] { return std::vector{target, source}; }, stream);
+  return target->engine->pins().gather([&] { return std::vector{target, source}; }, stream);
 }
 
 }  // namespace
@@ -130,7 +130,7 @@ Completion Route::enqueue() {
       done.waits_ = true;
   }
   if (Engine* const engine = runner().engine()) {
-    engine->retain();
+    engine->bound_blocks().add_hold();
     done.engine_.reset(engine);
   }
   return done;

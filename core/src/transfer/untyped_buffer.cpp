@@ -74,7 +74,7 @@ UntypedBuffer::UntypedBuffer(std::shared_ptr<AllocatorInterface> allocator, Hand
     HandleAccess::engine(*allocator_)
         .reporter()
         .throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
-  if (handle) alignment_ = HandleAccess::block(handle)->alignment();
+  if (handle) alignment_ = Block::of(handle)->alignment();
   handle_ = std::move(handle);
 }
 
@@ -94,11 +94,11 @@ Operand UntypedBuffer::operand() const {
                 "the Buffer cannot be used until the view from its edit() ends: close that first");
   if (wrapped_ != nullptr)
     return {.wrapped = wrapped_.get(), .location = {wrapped_->address()}, .bytes = bytes_};
-  return {.binding = HandleAccess::block(handle_), .bytes = bytes_};
+  return {.binding = Block::of(handle_), .bytes = bytes_};
 }
 
 void UntypedBuffer::resize(std::size_t bytes, const AllocateOptions& options) {
-  const bool is_aligned = !handle_ || options.alignment <= HandleAccess::block(handle_)->alignment();
+  const bool is_aligned = !handle_ || options.alignment <= Block::of(handle_)->alignment();
   if (bytes > capacity() || !is_aligned) return rehouse(allocator_, bytes, options);
   Operand resized = operand();
   resized.bytes = bytes;
@@ -112,7 +112,7 @@ void UntypedBuffer::resize(std::size_t bytes, const AllocateOptions& options) {
 
 void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
                             const AllocateOptions& options) {
-  HandleAccess::engine(require(allocator)).check_request(bytes, options.alignment);
+  HandleAccess::engine(require(allocator)).supply().check_request(bytes, options.alignment);
   Operand from = operand();
   from.after_all_uses = true;
   UntypedBuffer fresh(std::move(allocator), bytes, {std::max(options.alignment, alignment_), options.stream});

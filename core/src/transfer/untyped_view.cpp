@@ -28,7 +28,7 @@ class Viewer {
 
   [[nodiscard]] UntypedView open(std::size_t alignment) {
     if (operand_.bytes == 0) return {};
-    const bool is_for_host = where_ == nullptr || is_plain_host(*where_->backend());
+    const bool is_for_host = where_ == nullptr || is_ordinary_host(*where_->backend());
     if (!(is_for_host ? show_to_host() : show_to_device())) show_copy(alignment);
     if (is_for_host) {
       view_.operand_ = {.location = {view_.address_}, .bytes = operand_.bytes};
@@ -151,7 +151,7 @@ UntypedView::~UntypedView() {
   try {
     ending_->finish();
   } catch (...) {
-    HandleAccess::engine(*ending_->allocator).reporter().report_current_exception();
+    report_current_exception(*ending_->allocator);
   }
 }
 

@@ -45,19 +45,22 @@ std::vector<Placement> vacated_by(std::span<const Move> moves, std::size_t copie
 
 }  // namespace
 
-Checker::Ways Checker::ways_for(std::optional<bool> option, const BackendTraits& backend) {
+void Checker::start(std::optional<bool> option) {
+  const BackendTraits& backend = device_.traits();
   const bool patterns = option.value_or(false);
   if (patterns && !backend.has(Feature::copy))
     throw Error(ErrorCode::unsupported, "check=on needs a backend that can read and fill its memory");
   // On a stream, a driver may still be copying from a block that is free already.
   const bool can_mark =
       backend.holds_bytes && backend.host_accessible && backend.addressable && !backend.asynchronous;
-  return {patterns, option.value_or(true) && can_mark && asan::is_running()};
+  has_patterns_ = patterns;
+  has_marks_ = option.value_or(true) && can_mark && asan::is_running();
+  if (is_on()) segments_.set_listener(SegmentTable::Listener::checker, this);
 }
 
 void Checker::admit(const Block& block, std::size_t bytes, Stream stream) {
   allow(block.placement);
-  if (ways_.patterns) {
+  if (has_patterns_) {
     reclaim(block.placement);
     fill(part_of(block.placement, 0, bytes), fresh_byte, stream);
     fill(guard_of(block.placement, bytes), guard_byte, stream);
@@ -69,7 +72,7 @@ void Checker::admit(const Block& block, std::size_t bytes, Stream stream) {
 void Checker::resize(const Block& block, const Placement& placement, std::size_t bytes) {
   allow(part_of(block.placement, block.size));
   allow(placement);
-  if (ways_.patterns) {
+  if (has_patterns_) {
     check_guard(block);
     fill(guard_of(placement, bytes), guard_byte, {});
     finish({});
@@ -78,7 +81,7 @@ void Checker::resize(const Block& block, const Placement& placement, std::size_t
 }
 
 void Checker::retire(const Block& block) noexcept {
-  if (ways_.patterns) {
+  if (has_patterns_) {
     allow(block.placement);
     try {
       check_guard(block);
@@ -91,6 +94,7 @@ void Checker::retire(const Block& block) noexcept {
 }
 
 void Checker::before_moves(std::span<const Move> moves) {
+  if (!is_on()) return;
   for (const Move& move : moves) {
     allow(move.from);
     allow(move.to);
@@ -99,10 +103,11 @@ void Checker::before_moves(std::span<const Move> moves) {
 }
 
 void Checker::after_moves(std::span<const Move> moves, std::size_t copied, Stream stream) noexcept {
+  if (!is_on()) return;
   try {
     for (const Placement& range : vacated_by(moves, copied)) {
       allow(range);
-      if (ways_.patterns && device_.is_usable()) poison(range, stream);
+      if (has_patterns_ && device_.is_usable()) poison(range, stream);
       forbid(range);
     }
   } catch (...) {
@@ -123,13 +128,13 @@ void Checker::check_free_memory() noexcept {
 }
 
 void Checker::on_acquire(const Segment& segment) noexcept {
-  if (ways_.marks) asan::add_root(segments_.locate({.segment = segment.id}).segment, segment.size);
+  if (has_marks_) asan::add_root(segments_.locate({.segment = segment.id}).segment, segment.size);
 }
 
 void Checker::on_map(const Pages& part) noexcept { forbid({part.size, part.offset, part.segment}); }
 
 void Checker::on_unmap(const Pages& part) noexcept {
-  // Poison that goes on beyond the part is forgotten too: to split its record would need the heap.
+  // Poison that goes on beyond the part is forgotten too: to split its entry would need the heap.
   const auto first = poisoned_.lower_bound({part.segment, part.offset});
   if (first != poisoned_.begin()) {
     auto& [start, size] = *std::prev(first);
@@ -140,32 +145,33 @@ void Checker::on_unmap(const Pages& part) noexcept {
 }
 
 void Checker::on_release(const Segment& segment) noexcept {
-  if (ways_.marks) asan::remove_root(segments_.locate({.segment = segment.id}).segment, segment.size);
+  if (has_marks_) asan::remove_root(segments_.locate({.segment = segment.id}).segment, segment.size);
 }
 
 void Checker::allow(const Placement& range) const noexcept {
-  if (ways_.marks)
+  if (has_marks_)
     asan::allow(static_cast<std::byte*>(segments_.locate(range).segment) + range.offset, range.size);
 }
 
 void Checker::forbid(const Placement& range) const noexcept {
-  if (ways_.marks)
+  if (has_marks_)
     asan::forbid(static_cast<std::byte*>(segments_.locate(range).segment) + range.offset, range.size);
 }
 
 void Checker::fill(const Placement& range, std::byte value, Stream stream) {
   if (range.size == 0) return;
-  device_.call([&](Backend& backend) { backend.fill(segments_.locate(range), value, range.size, stream); });
+  device_.call_as_slow_work(
+      [&](Backend& backend) { backend.fill(segments_.locate(range), value, range.size, stream); });
 }
 
 void Checker::finish(Stream stream) {
-  device_.call([&](Backend& backend) { backend.synchronize(stream); });
+  if (has_patterns_) device_.call_as_slow_work([&](Backend& backend) { backend.synchronize(stream); });
 }
 
 std::optional<std::size_t> Checker::find_damage(const Placement& range, std::byte value) {
   if (range.size == 0 || !device_.traits().holds_bytes) return std::nullopt;
   std::vector<std::byte> found(range.size);
-  device_.call(
+  device_.call_as_slow_work(
       [&](Backend& backend) { backend.read(found.data(), segments_.locate(range), range.size, {}); });
   const auto damage = std::find_if(found.begin(), found.end(), [&](std::byte byte) { return byte != value; });
   if (damage == found.end()) return std::nullopt;
@@ -174,7 +180,7 @@ std::optional<std::size_t> Checker::find_damage(const Placement& range, std::byt
 
 void Checker::check_guard(const Block& block) {
   if (segments_.last_user() == whole_device()) segments_.wait_for_device();
-  if (order_ != nullptr) order_->uses().wait_on_host(block);
+  if (device_.traits().asynchronous) uses_.wait_on_host(block);
   const std::optional<std::size_t> damage = find_damage(guard_of(block.placement, block.size), guard_byte);
   if (!damage) return;
   report(ErrorCode::overrun, "the block of " + std::to_string(block.size) + " bytes at " +

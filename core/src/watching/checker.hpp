@@ -6,38 +6,37 @@
 #include <span>
 #include <utility>
 
-#include "core/src/streams/stream_order.hpp"
-#include "core/src/support/reporter.hpp"
+#include "core/src/segments/segment_table.hpp"
+#include "core/src/streams/block_uses.hpp"
+#include "core/src/support/error_reporter.hpp"
 
 namespace berth::detail {
 
 /// Keeps a pool from hiding a program's memory errors, in two ways that work apart or together.
 ///
-/// With `patterns`, bytes that the program may not write hold a known value, which is checked before they
-/// are used again. With `marks`, AddressSanitizer is told of them, and stops the access itself.
+/// With *patterns*, bytes that the program may not write hold a known value, which is checked before they
+/// are used again. With *marks*, AddressSanitizer is told of them, and stops the access itself.
 ///
-/// The caller holds the lock. Patterns make it wait for the device, so that they need no stream order.
+/// The caller owns the lock. Patterns make it wait for the device, so that they need no stream order.
 /// What is found goes to the reporter, deferred, and the call goes on.
 class Checker final : public SegmentListener {
  public:
-  struct Ways {
-    bool patterns = false;
-    bool marks = false;
-  };
+  Checker(Device& device, SegmentTable& segments, BlockUses& uses, ErrorReporter& reporter) noexcept
+      : device_(device), segments_(segments), uses_(uses), reporter_(reporter) {}
 
-  /// What the option `check` means on this backend. Throws `Error` with `unsupported`.
-  [[nodiscard]] static Ways ways_for(std::optional<bool> option, const BackendTraits& backend);
-
-  Checker(Ways ways, Device& device, SegmentTable& segments, StreamOrder* order, Reporter& reporter) noexcept
-      : ways_(ways), device_(device), segments_(segments), order_(order), reporter_(reporter) {}
+  /// Does what the option `check` means on this backend. Throws `Error` with `unsupported`.
+  void start(std::optional<bool> option);
+  [[nodiscard]] bool is_on() const noexcept { return has_patterns_ || has_marks_; }
 
   /// The least room that a block needs after its last byte.
-  [[nodiscard]] std::size_t guard_bytes() const noexcept { return ways_.patterns ? 32 : 0; }
+  [[nodiscard]] std::size_t guard_bytes() const noexcept { return has_patterns_ ? 32 : 0; }
 
   /// `block` is about to hold `bytes`, first for `stream`.
   void admit(const Block& block, std::size_t bytes, Stream stream);
   /// A raw block is about to have this place and size, where it stands.
   void resize(const Block& block, const Placement& placement, std::size_t bytes);
+  /// Waits for the work on `stream`, before `retire` writes over what it reads.
+  void finish(Stream stream);
   void retire(const Block& block) noexcept;
   void before_moves(std::span<const Move> moves);
   /// The first `copied` were made, on `stream`.
@@ -55,7 +54,6 @@ class Checker final : public SegmentListener {
   void allow(const Placement& range) const noexcept;
   void forbid(const Placement& range) const noexcept;
   void fill(const Placement& range, std::byte value, Stream stream);
-  void finish(Stream stream);
   /// How far into `range` the first byte with another value is.
   [[nodiscard]] std::optional<std::size_t> find_damage(const Placement& range, std::byte value);
 
@@ -66,11 +64,12 @@ class Checker final : public SegmentListener {
   void check_poison(const Placement& range);
   void report(ErrorCode code, const std::string& message) noexcept;
 
-  Ways ways_;
+  bool has_patterns_ = false;
+  bool has_marks_ = false;
   Device& device_;
   SegmentTable& segments_;
-  StreamOrder* order_;
-  Reporter& reporter_;
+  BlockUses& uses_;
+  ErrorReporter& reporter_;
   std::map<std::pair<SegmentId, std::size_t>, std::size_t> poisoned_;  ///< Sizes, by start.
 };
 

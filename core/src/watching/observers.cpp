@@ -9,7 +9,7 @@ void Observers::call_each(Call call) noexcept {
   const ReentryGuard guard(this);
   if (is_empty() || guard.is_nested()) return;
   std::shared_ptr<const List> held = list_;
-  const Unlocked unlocked(lock_);
+  const Unlocked unlocked(lock_, Unlocked::Return::as_owner_or_guest);
   // One that is removed meanwhile must end while we are still unlocked.
   const std::shared_ptr<const List> list = std::move(held);
   for (const std::shared_ptr<Observer>& observer : *list) {

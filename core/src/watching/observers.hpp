@@ -9,16 +9,18 @@
 #include "core/src/blocks/block.hpp"
 #include "core/src/blocks/ledger.hpp"
 #include "core/src/segments/segment_table.hpp"
-#include "core/src/support/reporter.hpp"
+#include "core/src/support/error_reporter.hpp"
 
 namespace berth::detail {
 
 /// An allocator's observers. The caller holds the lock, which the `tell` members drop while they call them.
+/// The caller may be a guest, before or after.
 class Observers {
  public:
   using List = std::vector<std::shared_ptr<Observer>>;
 
-  Observers(SpinLock& lock, const Ledger& ledger, const SegmentTable& segments, Reporter& reporter) noexcept
+  Observers(AllocatorLock& lock, const Ledger& ledger, const SegmentTable& segments,
+            ErrorReporter& reporter) noexcept
       : lock_(lock), ledger_(ledger), segments_(segments), reporter_(reporter) {}
 
   [[nodiscard]] bool is_empty() const noexcept { return list_ == nullptr; }
@@ -39,10 +41,10 @@ class Observers {
   template <class Call>
   void call_each(Call call) noexcept;
 
-  SpinLock& lock_;
+  AllocatorLock& lock_;
   const Ledger& ledger_;
   const SegmentTable& segments_;
-  Reporter& reporter_;
+  ErrorReporter& reporter_;
   std::shared_ptr<const List> list_;  ///< Null if there are none.
   std::vector<BlockEvent> moves_;
   std::uint64_t sequence_ = 0;

@@ -7,18 +7,29 @@
 
 namespace berth::detail {
 
-Recorder::Recorder(const std::string& pattern, const Origin& origin, const Heap& heap, Reporter& reporter)
-    : file_(pattern), heap_(heap), reporter_(reporter) {
+void Recorder::start(const std::string& pattern, const Origin& origin) {
   heading_ = "# berth-recording 1\n# backend " + printable(origin.backend.kind) + "\n# alignment " +
              std::to_string(origin.backend.alignment) + "\n# policy " + printable(origin.policy) + "\n";
   if (origin.capacity != unlimited) heading_ += "# capacity " + std::to_string(origin.capacity) + "\n";
   heading_ +=
       std::string("# moves ") + (origin.moves_blocks ? "on" : "off") + "\nop,id,bytes,stream,alignment\n";
-  file_.open();
+  assert(lock_.may_block());
+  file_.emplace(pattern).open();
+  begin();
+  lock_.add_chore();
+}
+
+void Recorder::write_rows() noexcept {
+  if (rows_.empty() || !file_) return;
+  rows_in_writing_.clear();
+  rows_in_writing_.swap(rows_);
   try {
-    begin();
+    const SlowWork slow(lock_);
+    assert(lock_.may_block());
+    if (!file_->is_open()) file_->open();
+    file_->append(rows_in_writing_);
   } catch (...) {
-    reporter_.defer_current_exception();  // A full disk is no reason to have no allocator.
+    give_up();  // A full disk is no reason to have no allocator.
   }
 }
 
@@ -28,7 +39,7 @@ void Recorder::allocate(const Block& block, std::size_t bytes, StreamId stream) 
 
 void Recorder::pin(const Block& block, StreamId stream) noexcept {
   // A new child's first rows have this pin among those that it finds.
-  add(is_new_child_ ? Row{} : Row{"pin", block.id, unlimited, stream});
+  add(phase_ == Phase::new_child ? Row{} : Row{"pin", block.id, unlimited, stream});
 }
 
 void Recorder::shortage(std::size_t bytes, const Request& request) noexcept {
@@ -36,24 +47,28 @@ void Recorder::shortage(std::size_t bytes, const Request& request) noexcept {
 }
 
 void Recorder::after_fork_in_child() noexcept {
-  is_new_child_ = is_new_child_ || file_.is_open();
-  file_.close();
+  if (phase_ != Phase::off) phase_ = Phase::new_child;
+  rows_.clear();
+  if (file_) file_->close();
 }
 
-void Recorder::add(const Row& row) noexcept {
+void Recorder::add_while_on(const Row& row) noexcept {
   try {
-    if (std::exchange(is_new_child_, false)) {
-      file_.open();
-      begin();
-    }
-    if (file_.is_open() && !row.op.empty()) write(row);
+    if (phase_ == Phase::new_child) begin();
+    if (!row.op.empty()) append(row);
+    lock_.add_chore();
   } catch (...) {
-    file_.close();
-    reporter_.defer_current_exception();
+    give_up();
   }
 }
 
-void Recorder::write(const Row& row) {
+void Recorder::give_up() noexcept {
+  phase_ = Phase::off;
+  rows_.clear();
+  reporter_.defer_current_exception();
+}
+
+void Recorder::append(const Row& row) {
   constexpr std::size_t most_digits = 20;
   std::array<char, 128> text{};
   char* end = text.data() + row.op.copy(text.data(), row.op.size());
@@ -64,19 +79,20 @@ void Recorder::write(const Row& row) {
   add_field(row.id.has_value(), row.id.value_or(0));
   add_field(row.bytes != unlimited, row.bytes);
   add_field(true, row.stream);
-  add_field(row.alignment > heap_.default_alignment(), row.alignment);
+  add_field(row.alignment > blocks_.default_alignment(), row.alignment);
   *end++ = '\n';
-  file_.append({text.data(), end});
+  rows_.append(text.data(), end);
 }
 
 void Recorder::begin() {
-  file_.append(heading_);
-  heap_.records()->for_each([&](const Block& block) {
+  phase_ = Phase::on;
+  rows_ = heading_;
+  blocks_.for_each([&](const Block& block) {
     if (!block.is_live()) return;
-    write({"alloc", block.id, block.size, 0, block.alignment()});
-    if (block.kind != Block::Kind::bound) return;
-    write({"bind", block.id});
-    for (std::size_t pins = block.pins(); pins != 0; --pins) write({"pin", block.id});
+    append({"alloc", block.id, block.size, 0, block.alignment()});
+    if (!block.is(Block::State::bound)) return;
+    append({"bind", block.id});
+    for (std::size_t pins = block.pins(); pins != 0; --pins) append({"pin", block.id});
   });
 }
 

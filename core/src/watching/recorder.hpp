@@ -6,16 +6,17 @@
 #include <string>
 #include <string_view>
 
-#include "core/src/blocks/heap.hpp"
-#include "core/src/support/reporter.hpp"
+#include "core/src/blocks/block_table.hpp"
+#include "core/src/support/error_reporter.hpp"
 #include "core/src/watching/record_file.hpp"
 
 namespace berth::detail {
 
 /// Writes all that steers an allocator as rows of a trace; docs/traces.md has the format.
 ///
-/// The caller holds the lock, so the rows are in the order in which the policy saw them. It calls before it
-/// changes the block. A failure to write goes to the reporter, deferred, and ends the recording.
+/// The caller holds the lock, which puts the rows in order, and calls before it changes the block. Writing
+/// them is a chore, so they are in the file before the lock's owner returns. A failure to write goes to the
+/// reporter, deferred, and ends the recording.
 class Recorder {
  public:
   /// What a replay needs to know of the recorded allocator.
@@ -26,15 +27,22 @@ class Recorder {
     bool moves_blocks;
   };
 
+  Recorder(AllocatorLock& lock, const BlockTable& blocks, ErrorReporter& reporter) noexcept
+      : lock_(lock), blocks_(blocks), reporter_(reporter) {}
+
   /// Throws as `RecordFile` does if the file cannot be made.
-  Recorder(const std::string& pattern, const Origin& origin, const Heap& heap, Reporter& reporter);
+  void start(const std::string& pattern, const Origin& origin);
+  /// It needs no lock.
+  [[nodiscard]] bool is_started() const noexcept { return file_.has_value(); }
+  /// The chore.
+  void write_rows() noexcept;
 
   void allocate(const Block& block, std::size_t bytes, StreamId stream) noexcept;
   void deallocate(const Block& block) noexcept { add({"free", block.id, block.size}); }
   void resize(const Block& block, std::size_t bytes) noexcept { add({"resize", block.id, bytes}); }
   void bind(const Block& block) noexcept { add({"bind", block.id}); }
   void unbind(const Block& block) noexcept { add({"unbind", block.id}); }
-  /// The block's state already counts this pin.
+  /// The block already counts this pin.
   void pin(const Block& block, StreamId stream) noexcept;
   void unpin(const Block& block) noexcept { add({"unpin", block.id}); }
   void shortage(std::size_t bytes, const Request& request) noexcept;
@@ -57,16 +65,26 @@ class Recorder {
     std::size_t alignment = 0;  ///< Left empty if it is no more than the backend's.
   };
 
-  void add(const Row& row) noexcept;
-  void write(const Row& row);
-  /// Writes the heading, and the blocks that are live already.
-  void begin();
+  enum class Phase : std::uint8_t { off, on, new_child };
 
-  RecordFile file_;
+  void add(const Row& row) noexcept {
+    if (phase_ != Phase::off) add_while_on(row);
+  }
+  void add_while_on(const Row& row) noexcept;
+  void append(const Row& row);
+  /// Appends the heading, and the blocks that are live already.
+  void begin();
+  /// Call it while handling the exception.
+  void give_up() noexcept;
+
+  Phase phase_ = Phase::off;
+  AllocatorLock& lock_;
+  const BlockTable& blocks_;
+  ErrorReporter& reporter_;
+  std::optional<RecordFile> file_;
   std::string heading_;
-  const Heap& heap_;
-  Reporter& reporter_;
-  bool is_new_child_ = false;
+  std::string rows_;
+  std::string rows_in_writing_;  ///< Kept for its capacity.
 };
 
 }  // namespace berth::detail

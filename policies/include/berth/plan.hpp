@@ -9,8 +9,11 @@
 #include <string_view>
 #include <vector>
 
+#include <berth/detail/api.hpp>
+
 // Solves offsets ahead of time, for buffers whose lifetimes are known.
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// A buffer that lives from `lower` up to, but not including, `upper`. Times are in any unit.
@@ -62,3 +65,4 @@ struct Plan {
 [[nodiscard]] Plan make_plan(std::span<const PlanBuffer> buffers, const PlanOptions& options = {});
 
 }  // namespace berth
+BERTH_END_API

@@ -1,4 +1,4 @@
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "tools/python/native/bindings.hpp"
 
 namespace berth::python {
@@ -46,11 +46,7 @@ void bind_figures(nb::module_& module) {
 /// Unlike C++'s, it raises the misuse.
 void deallocate(Self self, Address address) {
   if (address == 0) return;
-  detail::Engine& engine = detail::HandleAccess::engine(*self.memory);
-  {
-    const std::lock_guard guard(engine.store().lock);
-    static_cast<void>(engine.raw_block(pointer_at(address)));
-  }
+  detail::require_raw_block(*self.memory, pointer_at(address));
   self->deallocate(pointer_at(address));
 }
 

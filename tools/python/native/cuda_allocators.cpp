@@ -4,7 +4,7 @@
 
 #include "backends/cuda/memory.hpp"
 #include "backends/cuda/streams.hpp"
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
 #include "tools/python/native/host_hooks.hpp"
 
 namespace berth::python {
@@ -14,10 +14,6 @@ namespace cu = detail::cu;
 
 /// Both runtimes give this much, and kernels written for them count on it.
 constexpr std::size_t runtimes_alignment = 512;
-
-detail::Engine& engine_of(const PythonAllocator& allocator) noexcept {
-  return detail::HandleAccess::engine(*allocator.memory);
-}
 
 const cu::Context& context_of(const PythonAllocator& allocator) noexcept {
   return *static_cast<const cu::CudaBackend&>(*allocator->backend()).context();
@@ -46,7 +42,7 @@ const PythonAllocator& CudaAllocators::make(int device) {
       cu::make_driver_backend(cu::Context::of(index), cu::Kind::device, runtimes_alignment);
   auto allocator =
       std::make_unique<PythonAllocator>(backend, "cuda:" + std::to_string(device), spec_for(device));
-  engine_of(*allocator).keep_memory_with_streams(registry().policy(*backend, policy_.name));
+  detail::keep_memory_with_streams(*allocator->memory, registry().policy(*backend, policy_.name));
   owned_[index] = std::move(allocator);
   has_several_ = first_ != nullptr;
   if (!has_several_) first_ = owned_[index].get();
@@ -65,20 +61,19 @@ std::string CudaAllocators::spec_for(int device) const {
 }
 
 void* CudaAllocators::allocate(int device, std::size_t bytes, Stream stream) {
-  detail::Engine& engine = engine_of(at(device));
-  const detail::KnownStream known = engine.store().resolve(stream);
-  return engine.allocate_for_runtime(bytes, {known.stream, known.id});
+  const AllocatorInterface& memory = *at(device).memory;
+  return detail::allocate_for_runtime(memory, bytes, detail::resolve_stream(memory, stream));
 }
 
 void* CudaAllocators::allocate_trusting_stream(int device, std::size_t bytes, Stream stream, bool lasts) {
-  detail::Engine& engine = engine_of(at(device));
-  if (stream.is_default()) return engine.allocate_for_runtime(bytes, {});
+  const AllocatorInterface& memory = *at(device).memory;
+  if (stream.is_default()) return detail::allocate_for_runtime(memory, bytes, {});
   static thread_local ResolvedStream lasting;
-  if (stream == lasting.stream) return engine.allocate_for_runtime(bytes, lasting);
+  if (stream == lasting.stream) return detail::allocate_for_runtime(memory, bytes, lasting);
   const std::optional<ResolvedStream> known = cu::identify_stream(stream);
   if (!known) return allocate(device, bytes, stream);
   if (lasts) lasting = *known;
-  return engine.allocate_for_runtime(bytes, *known);
+  return detail::allocate_for_runtime(memory, bytes, *known);
 }
 
 void CudaAllocators::deallocate(void* block) const noexcept {
@@ -101,8 +96,8 @@ void CudaAllocators::record_stream(const void* block, Stream stream) {
   if (home == nullptr) return;
   const auto record_on = [&](int /*device*/, const PythonAllocator& owner) {
     if (&owner == home) return (*home)->record_stream(block, stream);
-    engine_of(*home).record_far_stream(block, *owner->backend(),
-                                       engine_of(owner).store().resolve(stream).stream);
+    detail::record_far_stream(*home->memory, block, *owner->backend(),
+                              detail::resolve_stream(*owner.memory, stream).stream);
   };
   // Every device's default stream has the same handle, and PyTorch does not say whose it means.
   const std::optional<cu::Device> device = cu::device_of_stream(context_of(*home), stream);

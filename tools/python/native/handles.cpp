@@ -3,7 +3,8 @@
 
 #include <array>
 
-#include "core/src/engine/engine.hpp"
+#include "core/internal/allocator_access.hpp"
+#include "core/internal/handle_access.hpp"
 #include "tools/python/native/bindings.hpp"
 
 namespace berth::python {
@@ -173,20 +174,20 @@ struct Loan {
   Loan(const Loan&) = delete;
   Loan& operator=(const Loan&) = delete;
   ~Loan() {
-    if (waits_at_end != nullptr) waits_at_end->end_unfenced_use(*detail::HandleAccess::block(*pin));
+    if (waits_at_end) detail::end_unfenced_use(*pin);
   }
 
   std::shared_ptr<Pin> pin;
   std::shared_ptr<Pin> on_borrowers_stream;
   /// Set if the borrower's stream may be destroyed before its tensor is, and so cannot be fenced.
-  detail::Engine* waits_at_end = nullptr;
+  bool waits_at_end = false;
 };
 
 nb::object export_dlpack(const PythonPin& self, std::optional<std::int64_t> stream,
                          const nb::kwargs& options) {
   auto loan = std::make_unique<Loan>(self.held());
   const std::pair device = dlpack_device(self);
-  if (detail::Block* const block = detail::HandleAccess::block(*loan->pin);
+  if (detail::Binding* const block = detail::HandleAccess::binding(*loan->pin);
       block != nullptr && self.backend->traits().asynchronous) {
     // The borrower's stream follows this pin's work, and later moves follow the borrower's. -1 asks for
     // neither.
@@ -194,11 +195,11 @@ nb::object export_dlpack(const PythonPin& self, std::optional<std::int64_t> stre
     const WithoutGil unlocked;
     if (stream != -1) self.backend->synchronize(self.stream.value_or(Stream()));
     // OpenCL's backend keeps a queue alive for itself.
-    const bool may_go =
-        self.backend->traits().kind == "cuda" && block->engine->store().resolve(theirs).is_foreign();
+    const bool may_go = self.backend->traits().kind == "cuda" &&
+                        detail::is_unattached(detail::allocator_of(*loan->pin), theirs);
     loan->on_borrowers_stream = share(detail::HandleAccess::pin(
         *block, may_go ? Stream() : theirs, self.readonly ? Access::read : Access::read_write));
-    if (may_go) loan->waits_at_end = block->engine;
+    loan->waits_at_end = may_go;
   }
   const Pin& pin = *loan->pin;
   const nb::capsule owner(loan.release(), [](void* ended) noexcept { delete static_cast<Loan*>(ended); });

@@ -28,6 +28,7 @@ extern "C" {
 #define BERTH_STRUCT(type) \
   { .struct_size = sizeof(type) }
 #endif
+#pragma GCC visibility push(default)
 
 /* ---- Failures ---- */
 
@@ -379,6 +380,7 @@ berth_status berth_add_observer(berth_allocator* allocator, berth_observer obser
                                 berth_context_release release);
 berth_status berth_remove_observer(berth_allocator* allocator, berth_observer observer, void* context);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

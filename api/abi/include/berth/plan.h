@@ -9,6 +9,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default)
 
 typedef struct berth_plan_buffer {
   size_t struct_size;
@@ -52,6 +53,7 @@ typedef struct berth_plan_result {
 berth_status berth_make_plan(const berth_plan_buffer* buffers, size_t count,
                              const berth_plan_options* options, size_t* offsets, berth_plan_result* result);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

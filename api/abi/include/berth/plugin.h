@@ -246,7 +246,7 @@ struct berth_plugin {
 __attribute__((visibility("default"))) const berth_plugin* berth_plugin_entry(void);
 
 /* Adds a program's own tables to the default registry, as if they were a plugin's. */
-berth_status berth_add_plugin(const berth_plugin* plugin);
+__attribute__((visibility("default"))) berth_status berth_add_plugin(const berth_plugin* plugin);
 
 #ifdef __cplusplus
 }

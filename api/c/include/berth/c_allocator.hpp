@@ -7,6 +7,7 @@
 
 // Passes an allocator between a program's C++ and C parts. Null stays null.
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// A new reference, for `berth_allocator_release`.
@@ -14,3 +15,4 @@ namespace berth {
 [[nodiscard]] std::shared_ptr<AllocatorInterface> from_c(const berth_allocator* allocator) noexcept;
 
 }  // namespace berth
+BERTH_END_API

@@ -28,6 +28,7 @@
 // All of Berth's C++ API but the adapters and the headers for plugins and checks. Every function here is
 // thread-safe.
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// Such as "1.2.3".
@@ -58,3 +59,4 @@ void load_plugin(const std::string& path, Registry& registry = default_registry(
                                                                  std::string_view policy_spec);
 
 }  // namespace berth
+BERTH_END_API

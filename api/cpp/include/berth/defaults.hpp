@@ -7,6 +7,7 @@
 
 // The process's shared allocators: one for each backend spec, however that is spelt. All is thread-safe.
 
+BERTH_BEGIN_API
 namespace berth {
 
 /// It is made at first use, with the policy in `BERTH_POLICY`, or else `caching`. Pinned memory
@@ -27,3 +28,4 @@ std::shared_ptr<AllocatorInterface> set_default_allocator(std::string_view backe
                                                           std::shared_ptr<AllocatorInterface> allocator);
 
 }  // namespace berth
+BERTH_END_API

@@ -4,6 +4,7 @@
 
 #include <berth/pin.hpp>
 
+BERTH_BEGIN_API
 namespace berth::detail {
 
 /// Keeps a bound block, or memory that a `Buffer` wraps, alive and still.
@@ -15,3 +16,4 @@ struct Hold {
 };
 
 }  // namespace berth::detail
+BERTH_END_API

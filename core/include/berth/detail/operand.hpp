@@ -5,9 +5,10 @@
 
 #include <berth/allocator_interface.hpp>
 
+BERTH_BEGIN_API
 namespace berth::detail {
 
-class OutsideMemory;
+class BERTH_HIDDEN OutsideMemory;
 
 /// A `Span` without its type. At most one of the first four is set; with none it is the host's own memory.
 struct Operand {
@@ -30,3 +31,4 @@ struct Operand {
 [[nodiscard]] std::size_t checked_bytes(std::size_t count, std::size_t element_size);
 
 }  // namespace berth::detail
+BERTH_END_API

@@ -10,6 +10,7 @@
 
 // `Buffer` and `View` without their type, so that their code is compiled once.
 
+BERTH_BEGIN_API
 namespace berth::detail {
 
 class UntypedView {
@@ -92,3 +93,4 @@ class UntypedBuffer {
 };
 
 }  // namespace berth::detail
+BERTH_END_API

@@ -8,6 +8,7 @@
 
 #include <berth/allocator_interface.hpp>
 
+BERTH_BEGIN_API
 namespace berth::detail {
 
 /// What the adapters share: an allocator whose blocks are pointers, and the habits of `operator new`.
@@ -82,3 +83,4 @@ class PointerSource {
 };
 
 }  // namespace berth::detail
+BERTH_END_API

@@ -1,0 +1,81 @@
+#include "core/src/blocks/block_table.hpp"
+
+#include "core/internal/text.hpp"
+
+namespace berth::detail {
+
+void BlockTable::set_max_blocks(std::size_t count) {
+  max_blocks_ = count;
+  if (count == unlimited) return;
+  slab_->preallocate(count);
+  index_.reserve(count);
+}
+
+bool BlockTable::add_spare() {
+  if (slab_->size() >= max_blocks_) return false;
+  index_.reserve(slab_->size() + 1);
+  slab_->reserve(1);
+  return true;
+}
+
+void BlockTable::relocate(Block& block, const Placement& placement, void* address) noexcept {
+  assert(block.is_claimed());
+  // A claimed block may be freed at any time, and the ledger has then let go of it.
+  if (block.is_live()) ledger_.placed_bytes += placement.size - block.placement.size;
+  if (block.is_placed() != (placement.size != 0)) ++ledger_.passages;
+  index_.erase(block);
+  const Placement old_placement = std::exchange(block.placement, placement);
+  void* const old_address = std::exchange(block.address, address);
+  index_.insert(block);
+  if (old_placement.size != 0) close(old_placement, old_address);
+}
+
+std::size_t BlockTable::limit() const noexcept {
+  const std::size_t total = segments_.traits().total_bytes;
+  return std::min(segments_.capacity(),
+                  total == unlimited ? total : total - segments_.scratch().segment.size);
+}
+
+std::size_t BlockTable::available() const noexcept {
+  return limit() == unlimited ? unlimited : limit() - std::min(limit(), ledger_.placed_bytes);
+}
+
+std::size_t BlockTable::rounded(std::size_t bytes) const noexcept {
+  const std::size_t size = align_up(bytes + guard_bytes_, alignment_);
+  return bytes <= limit() ? std::min(size, limit()) : size;
+}
+
+Block& BlockTable::live_block(const void* pointer) const {
+  Block* const block = find(pointer);
+  if (block == nullptr || !block->is_live()) throw_bad_pointer(pointer);
+  return *block;
+}
+
+Block& BlockTable::raw_block(const void* pointer) const {
+  Block* const block = find(pointer);
+  if (block == nullptr || !block->is(Block::State::raw)) throw_bad_pointer(pointer);
+  return *block;
+}
+
+[[gnu::cold, gnu::noinline]] void BlockTable::throw_bad_pointer(const void* pointer) const {
+  const std::string name = format_pointer(pointer);
+  const Block* const exact = find(pointer);
+  if (exact != nullptr && exact->is(Block::State::bound))
+    reporter_.throw_misuse(ErrorCode::bound_pointer,
+                           name + " is bound to a Handle: reset the Handle, or unbind it first");
+  if (exact == nullptr && is_addressable_) {
+    for_each([&](const Block& block) {
+      const std::size_t depth =
+          reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(block.address);
+      if (!block.is_live() || depth >= block.placement.size) return;
+      reporter_.throw_misuse(ErrorCode::interior_pointer, name + " is " + std::to_string(depth) +
+                                                              " bytes into the block at " +
+                                                              format_pointer(block.address));
+    });
+  }
+  if (exact != nullptr || segments_.has_held(pointer))
+    reporter_.throw_misuse(ErrorCode::already_free, name + " is already free");
+  reporter_.throw_misuse(ErrorCode::foreign_pointer, name + " did not come from this allocator");
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,51 @@
+#include "core/src/blocks/pool.hpp"
+
+namespace berth::detail {
+
+void Pool::start(std::unique_ptr<Policy> policy, bool is_addressable) {
+  traits_ = policy->traits();
+  // The cache sorts blocks by their size alone, and guard bytes would put one in the wrong list.
+  if (blocks_.guard_bytes() != 0) traits_.cache_up_to = 0;
+  cache_.configure(traits_.cache_up_to, alignment_, blocks_.limit());
+  keeps_last_freed_ = !is_addressable && traits_.cache_up_to == unlimited;
+  policy_ = std::move(policy);
+}
+
+bool Pool::flush_cache() {
+  if (cache_.is_empty() && last_freed_ == nullptr) return false;
+  keep_as_last_freed(nullptr);
+  cache_.drain([this](Block& block) { release(block); });
+  return true;
+}
+
+void Pool::displace(Block& block) {
+  const Placement old = block.placement;
+  blocks_.relocate(block, {}, &block);
+  policy_->release(old);
+}
+
+Block* Pool::readmit(Request request, Block& block, Ask member) {
+  assert(!block.is_placed());
+  request.block = block.id;
+  const std::optional<Placement> placement = ((*policy_).*member)(request);
+  if (!placement) return nullptr;
+  blocks_.relocate(block, *placement, open_or_release(*placement));
+  return &block;
+}
+
+Mobility Pool::mobility(BlockId block) const {
+  const Block* const found = blocks_.by_id(block);
+  return found != nullptr ? found->mobility() : Mobility::fixed;
+}
+
+std::size_t Pool::alignment(BlockId block) const {
+  const Block* const found = blocks_.by_id(block);
+  return found != nullptr ? found->alignment() : alignment_;
+}
+
+void Pool::for_each_cached(const std::function<void(const Placement&)>& visit) const {
+  cache_.for_each([&](const Block& block) { visit(block.placement); });
+  if (last_freed_ != nullptr) visit(last_freed_->placement);
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,161 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <berth/policy.hpp>
+
+#include "core/src/blocks/block_cache.hpp"
+#include "core/src/blocks/block_table.hpp"
+
+namespace berth::detail {
+
+/// One policy with its cache. It turns the policy's placements into blocks, and back, and knows nothing of
+/// streams or Handles. The blocks that it returns are `taken`. The caller owns the lock.
+class Pool final : public BlockView {
+ public:
+  Pool(BlockTable& blocks, PoolId id) noexcept
+      : blocks_(blocks), alignment_(blocks.default_alignment()), id_(id) {}
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() = default;
+
+  void start(std::unique_ptr<Policy> policy, bool is_addressable);
+  /// Destroys the policy. Blocks that are left can only be dropped.
+  void stop() noexcept { policy_.reset(); }
+  [[nodiscard]] PoolId id() const noexcept { return id_; }
+  [[nodiscard]] bool has_policy() const noexcept { return policy_ != nullptr; }
+  [[nodiscard]] Policy& policy() const noexcept { return *policy_; }
+  [[nodiscard]] const PolicyTraits& traits() const noexcept { return traits_; }
+
+  /// A block with the default alignment, from the cache or from the segments that the policy holds.
+  [[nodiscard]] Block* take(std::size_t bytes, StreamId stream) {
+    if (cache_.covers(bytes)) {
+      if (Block* const block = cache_.take(bytes)) return block;
+    } else if (last_freed_ != nullptr && last_freed_->size == bytes) {
+      last_freed_->take();
+      return std::exchange(last_freed_, nullptr);
+    } else if (cache_.obstructs(bytes, blocks_.ledger().live_bytes)) {
+      flush_cache();
+    }
+    keep_as_last_freed(nullptr);
+    return admit<&Policy::place>({align_up(bytes, alignment_), alignment_, stream});
+  }
+  [[nodiscard]] BlockCache& cache() noexcept { return cache_; }
+
+  /// These return null if the policy has no place. They place a new block, or one that is `returning` from a
+  /// tier.
+  [[nodiscard]] Block* place(const Request& request, Block* returning = nullptr) {
+    return returning != nullptr ? readmit(request, *returning, &Policy::place)
+                                : admit<&Policy::place>(request);
+  }
+  [[nodiscard]] Block* grow(const Request& request, Block* returning = nullptr) {
+    return returning != nullptr ? readmit(request, *returning, &Policy::grow) : admit<&Policy::grow>(request);
+  }
+
+  /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
+  void give_back(Block& block) {
+    if (cache_.has_room_for(block)) return cache_.put(block);
+    const bool found_cache_full = cache_.covers(block.size);
+    if (!found_cache_full && keeps_last_freed_) return keep_as_last_freed(&block);
+    release(block);
+    // What fills it may be sizes that will never come again.
+    if (found_cache_full) flush_cache();
+  }
+  /// As `give_back`, past the cache.
+  void release(Block& block) {
+    assert(block.pool == id_ && block.is_placed());
+    blocks_.drop(block);
+    policy_->release(block.placement);
+  }
+  /// Takes a claimed block's place back. The block has none even if the policy throws.
+  void displace(Block& block);
+  /// Returns whether there was anything to flush.
+  bool flush_cache();
+
+  [[nodiscard]] Mobility mobility(BlockId block) const override;
+  [[nodiscard]] std::size_t alignment(BlockId block) const override;
+  void for_each_cached(const std::function<void(const Placement&)>& visit) const override;
+
+ private:
+  using Ask = std::optional<Placement> (Policy::*)(const Request&);
+
+  template <Ask Member>
+  [[nodiscard]] Block* admit(Request request) {
+    // The block stays spare until nothing more can fail.
+    Block* const block = blocks_.next_spare();
+    if (block == nullptr) return nullptr;
+    request.block = block->id;
+    const std::optional<Placement> placement = ((*policy_).*Member)(request);
+    if (!placement) return nullptr;
+    blocks_.enter(*block, *placement, open_or_release(*placement));
+    block->pool = id_;
+    block->set_alignment(request.alignment);
+    return block;
+  }
+  [[nodiscard]] Block* readmit(Request request, Block& block, Ask member);
+
+  [[nodiscard]] void* open_or_release(const Placement& placement) try {
+    return blocks_.open(placement);
+  } catch (...) {
+    policy_->release(placement);
+    throw;
+  }
+
+  /// Releases the block that was kept before.
+  void keep_as_last_freed(Block* block) {
+    if (block != nullptr) {
+      block->cache();
+      block->set_alignment(alignment_);
+    }
+    if (last_freed_ == block) return;
+    if (Block* const before = std::exchange(last_freed_, block)) release(*before);
+  }
+
+  BlockCache cache_;
+  BlockTable& blocks_;
+  std::unique_ptr<Policy> policy_;
+  /// Where blocks are objects, the latest large one is cached too, until any other is placed. In training
+  /// traces a third of large requests are for its size.
+  Block* last_freed_ = nullptr;
+  std::size_t alignment_;
+  PoolId id_;
+  bool keeps_last_freed_ = false;
+  PolicyTraits traits_;
+};
+
+/// An allocator's pools, which share its capacity and its `BlockTable`. The caller owns the lock.
+class Pools {
+ public:
+  explicit Pools(BlockTable& blocks) noexcept : main_(blocks, main_pool), blocks_(blocks) {}
+
+  /// The one that serves a request unless another is named. Only its blocks can be bound.
+  [[nodiscard]] Pool& main() noexcept { return main_; }
+  [[nodiscard]] const Pool& main() const noexcept { return main_; }
+  /// A new pool, which is not started yet.
+  [[nodiscard]] Pool& add() {
+    return *others_.emplace_back(std::make_unique<Pool>(blocks_, static_cast<PoolId>(others_.size() + 1)));
+  }
+  [[nodiscard]] bool has_others() const noexcept { return !others_.empty(); }
+
+  template <class Visitor>
+  void for_each_policy(Visitor visit) const {
+    visit(main_.policy());
+    for (const std::unique_ptr<Pool>& pool : others_) {
+      if (pool->has_policy()) visit(pool->policy());
+    }
+  }
+  void stop() noexcept {
+    main_.stop();
+    others_.clear();
+  }
+
+ private:
+  Pool main_;
+  BlockTable& blocks_;
+  std::vector<std::unique_ptr<Pool>> others_;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/src/engine/inspector.hpp"
+#include "core/src/engine/oom_recovery.hpp"
+
+namespace berth::detail {
+
+/// Serves a request with a live raw block: at once if it can, and otherwise by way of `OomRecovery`.
+class BlockSupply {
+ public:
+  BlockSupply(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks,
+              Pool& pool, StreamOrder& order, StreamPools& stream_pools, Watchers& watchers,
+              Reclaimer& reclaimer, OomRecovery& recovery, const Inspector& inspector,
+              ErrorReporter& reporter) noexcept
+      : lock_(lock),
+        device_(device),
+        blocks_(blocks),
+        pool_(pool),
+        watchers_(watchers),
+        segments_(segments),
+        order_(order),
+        stream_pools_(stream_pools),
+        reclaimer_(reclaimer),
+        recovery_(recovery),
+        inspector_(inspector),
+        reporter_(reporter) {}
+
+  /// Whether any block of the right size will do.
+  [[nodiscard]] static bool is_simple(const AllocateOptions& options,
+                                      std::size_t default_alignment) noexcept {
+    const bool is_aligned = options.alignment == 0 || (options.alignment <= default_alignment &&
+                                                       (options.alignment & (options.alignment - 1)) == 0);
+    return is_aligned && !options.zeroed;
+  }
+  /// Throws the misuse, if the request is one.
+  void check_request(std::size_t bytes, std::size_t alignment) const;
+
+  /// For a simple request that the cache or the policy can serve, with no fence. Otherwise null. The caller
+  /// owns the lock.
+  [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options) {
+    if (bytes - 1 >= largest_size || !is_simple(options, blocks_.default_alignment())) return nullptr;
+    Block* const block =
+        device_.allows_fast_path()
+            ? pool_.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native()))
+            : take_on_main_lane(bytes, options);
+    if (block != nullptr) blocks_.count_in(*block, bytes);
+    return block;
+  }
+  /// For any request. It takes `lock` unless `bytes` is 0, and returns null if there is no memory.
+  [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
+  /// Tells the observers that a request has failed. The caller owns the lock, and may be a guest afterwards.
+  void tell_shortage(std::size_t bytes);
+
+  // Call these unlocked. The first two return null if there is no memory.
+
+  [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
+  /// See `StreamPools`.
+  [[nodiscard]] void* allocate_for_runtime(std::size_t bytes, const ResolvedStream& stream);
+  /// Waits for the default stream, if the caller named no stream and may touch its block at once.
+  void wait_if_for_host(const AllocateOptions& options);
+
+ private:
+  static constexpr std::size_t largest_size = PTRDIFF_MAX;
+
+  [[nodiscard]] Block* take_on_main_lane(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Block* take_for_stream(const Pressure& pressure, const Request& request,
+                                       const KnownStream& stream);
+  [[nodiscard]] Block* take_for_runtime(std::size_t bytes, const ResolvedStream& stream);
+  [[nodiscard]] void* allocate_for_runtime_slowly(std::size_t bytes, Stream native);
+  /// Makes the block live and tells the watchers, or with null tells them of the shortage.
+  Block* hand_out(Block* block, std::size_t bytes, const KnownStream& stream);
+
+  AllocatorLock& lock_;
+  Device& device_;
+  BlockTable& blocks_;
+  Pool& pool_;
+  Watchers& watchers_;
+  const SegmentTable& segments_;
+  StreamOrder& order_;
+  StreamPools& stream_pools_;
+  Reclaimer& reclaimer_;
+  OomRecovery& recovery_;
+  const Inspector& inspector_;
+  ErrorReporter& reporter_;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,135 @@
+#include "core/src/engine/bound_blocks.hpp"
+
+#include "core/internal/text.hpp"
+#include "core/src/engine/migrations.hpp"
+
+namespace berth::detail {
+
+Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& options) {
+  {
+    const std::lock_guard guard(lock_);
+    if (Block* const block = supply_.take_at_once(bytes, options)) [[likely]] {
+      block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
+      Handle handle = attach(*block);
+      if (lock_.has_chores()) watchers_.tell_what_is_left();
+      return handle;
+    }
+  }
+  return make_handle_slowly(bytes, options);
+}
+
+[[gnu::noinline]] Handle BoundBlocks::make_handle_slowly(std::size_t bytes, const AllocateOptions& options) {
+  std::optional<BriefHolds::Scope> hold;
+  if (options.zeroed || device_.is_watched()) hold.emplace(brief_holds_);
+  Lock lock(lock_, std::defer_lock);
+  Block* const block = supply_.take_slowly(lock, bytes, options);
+  if (block == nullptr) return {};
+  try {
+    uses_.end_raw_uses(*block);
+  } catch (...) {
+    reclaimer_.free(*block);
+    throw;
+  }
+  watchers_.recorder().bind(*block);
+  block->users.store(0, std::memory_order_relaxed);
+  return attach(*block);
+}
+
+void BoundBlocks::bind(void* pointer, Handle& handle) {
+  if (handle)
+    reporter_.throw_misuse(ErrorCode::handle_not_empty, "the Handle already holds a block: reset it first");
+  if (pointer == nullptr) return;
+  const Lock lock(lock_);
+  device_.require_usable();
+  Block& block = blocks_.live_block(pointer);
+  if (!block.is(Block::State::raw))
+    reporter_.throw_misuse(ErrorCode::already_bound,
+                           format_pointer(pointer) + " is already bound to a Handle");
+  if (block.pool != main_pool)
+    reporter_.throw_misuse(ErrorCode::foreign_pointer,
+                           format_pointer(pointer) + " belongs to a runtime's stream, and cannot be bound");
+  uses_.end_raw_uses(block);
+  reclaimer_.untrack(block);  // A wrapper may have kept it from an earlier Handle.
+  watchers_.recorder().bind(block);
+  handle = attach(block);
+}
+
+Handle BoundBlocks::attach(Block& block) noexcept {
+  ++holders_;
+  blocks_.bind(block, engine_, are_pins_supervised_);
+  return HandleAccess::adopt(&block);
+}
+
+void* BoundBlocks::unbind(Handle& handle) {
+  Block* const block = Block::of(handle);
+  if (block == nullptr) return nullptr;
+
+  std::shared_ptr<AllocatorInterface> wrapper;  // Declared first, so that it ends unlocked.
+  Pin own = handle.pin();                       // Waits for any move, and keeps the next one away.
+  Lock lock(lock_);
+  if (!block->try_disown()) {
+    reporter_.throw_misuse(ErrorCode::block_pinned, "the block at " + format_pointer(block->address) +
+                                                        " cannot be unbound while it has a pin");
+  }
+  HandleAccess::release(handle);
+  HandleAccess::release(own);
+  watchers_.recorder().unpin(*block);
+  watchers_.recorder().unbind(*block);
+  reclaimer_.untrack(*block);
+  block->unbind();
+  wrapper = std::move(block->wrapper);
+  assert(holders_ > 1);  // The caller has the allocator.
+  --holders_;
+  lock.unlock();
+  Migrations::end(*block);
+  return block->address;
+}
+
+bool BoundBlocks::free(Block& block) noexcept {
+  if (block.has_migrated()) [[unlikely]] {
+    Migrations::end(block);
+  }
+  if (block.wrapper != nullptr) [[unlikely]] {
+    return free_through_wrapper(block);
+  }
+  const Lock lock = lock_or_visit(lock_);
+  reclaimer_.free(block);
+  return drop_holder();
+}
+
+[[gnu::noinline]] bool BoundBlocks::free_through_wrapper(Block& block) noexcept {
+  // Leaving this to the rebalance would call the wrapper from a thread that may be inside it.
+  Lock lock = lock_or_visit(lock_);
+  for (Backoff backoff; block.is_claimed();) {
+    const Unlocked unlocked(lock_, Unlocked::Return::as_owner_or_guest);
+    backoff.pause();
+  }
+  block.unbind();
+  std::shared_ptr<AllocatorInterface> wrapper = std::move(block.wrapper);
+  {
+    const BriefHolds::Scope hold(brief_holds_);
+    lock.unlock();
+    wrapper->deallocate(block.address);
+  }
+  wrapper.reset();
+  return drop_hold();
+}
+
+void BoundBlocks::add_hold() noexcept {
+  const Lock lock = lock_or_visit(lock_);
+  ++holders_;
+}
+
+bool BoundBlocks::drop_hold() noexcept {
+  const Lock lock = lock_or_visit(lock_);
+  return drop_holder();
+}
+
+bool BoundBlocks::drop_holder() noexcept {
+  // A chore may drop the lock, and another thread could then end the engine under this one.
+  if (lock_.has_chores()) lock_.catch_up();
+  assert(holders_ != 0);
+  return --holders_ == 0;
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/src/engine/block_supply.hpp"
+
+namespace berth::detail {
+
+/// Binds, unbinds and frees the blocks that Handles own, and counts them: the engine lasts while there is
+/// one. That count, under the lock, spares each Handle a `shared_ptr`. Each member takes the lock.
+class BoundBlocks {
+ public:
+  BoundBlocks(Engine& engine, AllocatorLock& lock, const Device& device, BlockTable& blocks, BlockUses& uses,
+              Watchers& watchers, Reclaimer& reclaimer, BlockSupply& supply, BriefHolds& brief_holds,
+              ErrorReporter& reporter) noexcept
+      : engine_(engine),
+        lock_(lock),
+        blocks_(blocks),
+        reclaimer_(reclaimer),
+        supply_(supply),
+        watchers_(watchers),
+        device_(device),
+        uses_(uses),
+        brief_holds_(brief_holds),
+        reporter_(reporter) {}
+
+  /// From here on, the pins of each new binding go through the allocator.
+  void supervise_pins() noexcept { are_pins_supervised_ = true; }
+
+  /// Empty for zero bytes, and if there is no memory.
+  [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options);
+  void bind(void* pointer, Handle& handle);
+  [[nodiscard]] void* unbind(Handle& handle);
+
+  /// Keeps the engine alive as a bound block does, until `drop_hold`.
+  void add_hold() noexcept;
+
+  // These return whether that was the engine's last holder, and the caller must end it.
+
+  /// For a block whose Handle and pins are all gone.
+  [[nodiscard]] bool free(Block& block) noexcept;
+  [[nodiscard]] bool drop_hold() noexcept;
+
+ private:
+  [[nodiscard]] Handle make_handle_slowly(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Handle attach(Block& block) noexcept;
+  [[nodiscard]] bool free_through_wrapper(Block& block) noexcept;
+  [[nodiscard]] bool drop_holder() noexcept;
+
+  std::size_t holders_ = 1;  ///< The bound blocks, the holds, and one for all the `shared_ptr`s.
+  bool are_pins_supervised_ = false;
+  Engine& engine_;
+  AllocatorLock& lock_;
+  BlockTable& blocks_;
+  Reclaimer& reclaimer_;
+  BlockSupply& supply_;
+  Watchers& watchers_;
+  const Device& device_;
+  BlockUses& uses_;
+  BriefHolds& brief_holds_;
+  ErrorReporter& reporter_;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,170 @@
+#include "core/internal/default_allocators.hpp"
+#include "core/internal/process_lock.hpp"
+#include "core/src/blocks/placement_guard.hpp"
+#include "core/src/engine/engine.hpp"
+
+// How an engine begins, passes through a fork, and ends.
+
+namespace berth::detail {
+namespace {
+
+std::unique_ptr<Policy> make_policy(const PolicyInfo& info, const Options& options, bool is_trusted,
+                                    SegmentTable& segments) {
+  if (is_trusted) return info.make(options, segments);
+  return std::make_unique<PlacementGuard>(info, options, segments);
+}
+
+}  // namespace
+
+std::shared_ptr<AllocatorInterface> Engine::create(Recipe recipe) {
+  // The policy may make an allocator of its own, which would wait for a fork that waits for this one.
+  const ForkDelay delay;
+  const auto let_go = [](Engine* engine) {
+    // The callback may own Handles, which would keep the engine, and so the callback, alive for good.
+    engine->recovery_.set_pressure_callback(nullptr);
+    if (engine->raw_blocks_.was_default()) DefaultAllocators::prune();
+    engine->end_if(engine->bound_blocks_.drop_hold());
+  };
+  return {new Engine(std::move(recipe)), let_go};
+}
+
+Engine::Engine(Recipe recipe)
+    : AllocatorInterface(*this),
+      lock_([this] { do_chores(); }),
+      // Every later pin then asks the allocator, and so learns that the device is lost.
+      device_(std::move(recipe.backend), lock_,
+              [this] { blocks_.for_each([](Block& block) { block.supervise(); }); }),
+      segments_(lock_, device_, recipe.capacity),
+      inspector_(segments_, blocks_, pools_, stream_pools_, tiering_, reporter_, recipe.policy.moves_blocks),
+      spec_(std::move(recipe.spec)) {
+  try {
+    const Lock lock(lock_);
+    const SlowWork slow(lock_);
+    if (order_.is_asynchronous() || !device_.traits().survives_fork) bound_blocks_.supervise_pins();
+    if (recipe.policy.uses_backend_pool) segments_.use_pool();
+    start_moving(recipe);
+    start_main_pool(recipe);
+    start_recording(recipe);  // Last, so that a spec which fails leaves an old file as it is.
+    watchers_.update();
+  } catch (...) {
+    release_segments();
+    throw;
+  }
+}
+
+void Engine::start_moving(Recipe& recipe) {
+  if (recipe.policy.moves_blocks) {
+    if (!device_.traits().overlapping_copies) segments_.reserve_scratch();
+    rebalancer_ = std::make_unique<Rebalancer>(
+        lock_, blocks_.ledger(), pools_.main(), reclaimer_, mover_,
+        MoveBatch(device_, segments_, blocks_, pools_.main(), mover_, watchers_.checker()));
+    recovery_.allow_moving(*rebalancer_);
+  }
+  if (!recipe.policy.spills_blocks()) return;
+  const std::chrono::milliseconds patience(
+      std::min<std::uint64_t>(recipe.options.count("wait_ms"), INT32_MAX));
+  const auto place_again = [this](Block& block, const KnownStream& stream) {
+    return recovery_.place_again(block, stream);
+  };
+  tiering_ = std::make_unique<Tiering>(std::move(recipe.tiers), patience, place_again, lock_, device_,
+                                       segments_, blocks_, order_, mover_);
+  reclaimer_.set_untracker([this](Block& block) { tiering_->tracked().forget(block); });
+  recovery_.allow_spilling(tiering_->spiller());
+  pins_.allow_spilling(*tiering_);
+}
+
+void Engine::start_main_pool(const Recipe& recipe) {
+  const Options& options = recipe.options;
+  watchers_.checker().start(options.has("check") ? std::optional(options.flag("check")) : std::nullopt);
+  blocks_.set_guard_bytes(watchers_.checker().guard_bytes());
+  Pool& pool = pools_.main();
+  pool.start(make_policy(recipe.policy, options, recipe.is_trusted, segments_), device_.traits().addressable);
+  blocks_.set_max_blocks(pool.traits().max_blocks);
+  if (pool.traits().allows_reuse && !device_.traits().addressable) segments_.keep_objects();
+}
+
+void Engine::start_recording(const Recipe& recipe) {
+  if (!recipe.options.has("record")) return;
+  Spec spec = Spec::parse(spec_);
+  std::erase_if(spec.options, [](const auto& option) { return option.first == "record"; });
+  watchers_.recorder().start(recipe.options.text("record"),
+                             {device_.traits(), to_string(spec), recipe.capacity, moves_blocks()});
+  bound_blocks_.supervise_pins();
+}
+
+void Engine::keep_memory_with_streams(const PolicyInfo& policy) {
+  const Lock lock(lock_);
+  const bool wants_all_memory =
+      policy.needs_capacity || policy.moves_blocks || segments_.reserved_bytes() != 0;
+  if (wants_all_memory || policy.uses_backend_pool) return stream_pools_.turn_on(nullptr);
+  stream_pools_.turn_on([this, policy, options = Options(Spec::parse(spec_), policy.options)] {
+    const SlowWork slow(lock_);
+    return make_policy(policy, options, policy.trusted, segments_);
+  });
+}
+
+void Engine::before_fork() noexcept {
+  mover_.turn().lock();
+  lock_.lock();
+  segments_.returns().wait_until_sent();  // The child must not find the backend in the middle of a call.
+}
+
+void Engine::after_fork(bool is_child) noexcept {
+  if (tiering_ != nullptr) tiering_->after_fork(is_child);
+  if (is_child) {
+    if (!device_.traits().survives_fork) device_.mark_forked();
+    watchers_.recorder().after_fork_in_child();
+    brief_holds_.forget_all();
+  }
+  lock_.unlock_at_once();  // Other allocators are still locked, and a chore might call one.
+  is_child ? mover_.turn().unlock_and_forget_queue() : mover_.turn().unlock();
+}
+
+Engine::~Engine() {
+  if (tiering_ != nullptr) tiering_->prefetcher().stop();
+  try {
+    if (const std::size_t leaked = blocks_.ledger().live_blocks(); leaked != 0) {
+      reporter_.throw_misuse(ErrorCode::leak, "the allocator ended with " + std::to_string(leaked) +
+                                                  (leaked == 1 ? " raw block of " : " raw blocks of ") +
+                                                  format_size(blocks_.ledger().live_bytes) + " still live");
+    }
+  } catch (...) {
+    reporter_.report_current_exception();
+  }
+  try {
+    const Lock lock(lock_);
+    if (device_.is_usable()) watchers_.checker().check_free_memory();
+    watchers_.tell_what_is_left();
+    if (device_.is_usable()) order_.take_all();
+    if (pools_.has_others() && device_.is_usable() && !stream_pools_.reclaim()) segments_.wait_for_device();
+  } catch (...) {
+    // At exit a driver may have gone first, and has then freed everything.
+    if (device_.is_usable()) reporter_.report_current_exception();
+  }
+  release_segments();
+}
+
+void Engine::release_segments() noexcept {
+  try {
+    const Lock lock(lock_);
+    // HandleReferences may keep the blocks, so they must hold nothing of the backend's.
+    blocks_.for_each([&](Block& block) {
+      block.fenced.reset();
+      if (!block.is(Block::State::spare)) blocks_.drop(block);
+    });
+    {
+      const SlowWork slow(lock_);
+      pools_.stop();
+    }
+    // A pool's last stream may be gone by now. So may an attached one, which a lost device could not detach.
+    if (segments_.is_pooled() || !device_.is_usable()) segments_.set_stream({});
+    for (const auto& [base, segment] : segments_.entries()) {
+      if (base != nullptr) segments_.release(segment.id);
+    }
+    segments_.returns().send();
+  } catch (...) {
+    if (device_.is_usable()) reporter_.report_current_exception();
+  }
+}
+
+}  // namespace berth::detail

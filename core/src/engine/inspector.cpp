@@ -1,0 +1,226 @@
+#include "core/src/engine/inspector.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <tuple>
+
+namespace berth::detail {
+namespace {
+
+/// The blocks for which `wanted` holds, by segment and offset.
+template <class Predicate>
+std::vector<const Block*> sorted_blocks(const BlockTable& table, Predicate wanted) {
+  std::vector<const Block*> blocks;
+  table.for_each([&](const Block& block) {
+    if (wanted(block) && block.is_placed()) blocks.push_back(&block);
+  });
+  std::sort(blocks.begin(), blocks.end(), [](const Block* one, const Block* other) {
+    return std::tie(one->placement.segment, one->placement.offset) <
+           std::tie(other->placement.segment, other->placement.offset);
+  });
+  return blocks;
+}
+
+bool starts_before(const Block& block, SegmentId segment, std::size_t end) {
+  return block.placement.segment == segment && block.placement.offset < end;
+}
+
+}  // namespace
+
+std::size_t Inspector::largest_free() const {
+  if (!pools_.has_others()) {
+    if (const std::optional<std::size_t> known = pools_.main().policy().largest_free(pools_.main()))
+      return *known;
+  }
+  const std::vector<const Block*> blocks =
+      sorted_blocks(blocks_, [](const Block& block) { return block.blocks_its_place(); });
+  std::size_t largest = 0;
+  auto block = blocks.begin();
+  for (SegmentId id = 0; id < segments_.entries().size(); ++id) {
+    const SegmentTable::Entry* const entry = segments_.find(id);
+    if (entry == nullptr) continue;
+    segments_.for_each_mapped(entry->segment, [&](std::size_t offset, std::size_t bytes) {
+      std::size_t end = offset;
+      for (; block != blocks.end() && starts_before(**block, id, offset + bytes); ++block) {
+        largest = std::max(largest, (*block)->placement.offset - end);
+        end = (*block)->placement.offset + (*block)->placement.size;
+      }
+      largest = std::max(largest, offset + bytes - end);
+    });
+  }
+  return largest;
+}
+
+std::string Inspector::advice_with_tiers(std::size_t bytes) const {
+  if (bytes > blocks_.limit())
+    return "What is pinned at once must fit the capacity: pin less at a time, or raise the capacity.";
+  if (const std::optional<OutOfMemory>& refusal = tiering_->spiller().refusal())
+    return std::string("No more can be spilled: ") + refusal->what() + ".";
+  if (segments_.backend_refused() && segments_.reserved_bytes() < bytes)
+    return "The backend has no more: free memory wherever else it is in use.";
+  return "Pinned, raw and keep_resident blocks cannot be spilled, and fill or split the room: drop pins, "
+         "take them together with pin_all, bind raw blocks, or raise the capacity.";
+}
+
+std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) const {
+  const std::size_t bytes = shortage.requested_bytes;
+  if (blocks_.ledger().live_blocks() >= blocks_.max_blocks()) {
+    return "All " + std::to_string(blocks_.max_blocks()) + " blocks are in use: raise max_blocks.";
+  }
+  if (bytes > segments_.traits().max_segment_bytes) {
+    return "The backend gives at most " + format_size(segments_.traits().max_segment_bytes) +
+           " in one piece.";
+  }
+  const std::size_t rounded = align_up(bytes, blocks_.default_alignment());
+  if (tiering_ != nullptr) return advice_with_tiers(rounded);
+  if (rounded > blocks_.available()) {
+    const std::string missing = format_size(rounded - blocks_.available());
+    return "The bytes are not there: free " + missing +
+           (blocks_.limit() == segments_.capacity() ? ", or raise the capacity by as much." : ".");
+  }
+  if (segments_.backend_refused() && moves_blocks_ && blocks_.available() != unlimited) {
+    return "The free bytes are split between segments: set a capacity, so that there is only one.";
+  }
+  // More than the odd ends of pages would explain.
+  const std::size_t stranded = shortage.reserved_bytes - blocks_.ledger().placed_bytes;
+  if (segments_.has_pieces() && stranded >= std::max(rounded / 4, shortage.reserved_bytes / 16)) {
+    return format_size(stranded) +
+           " is free inside large pieces that live blocks keep: give the policy a page, as in page=2MiB.";
+  }
+  if (segments_.backend_refused())
+    return "The backend has no more: free blocks, here or wherever else its memory is in use.";
+  if (shortage.largest_free_bytes >= rounded && pools_.has_others())
+    return "A hole is large enough, but another stream's live blocks keep it: use fewer streams, or raise "
+           "the capacity.";
+  if (shortage.largest_free_bytes >= rounded) {
+    return "A hole is large enough, but its alignment, the policy's rules or a wrapper ruled it out.";
+  }
+  if (const std::size_t page = segments_.page(); page != 0) {
+    return "The free bytes are only parts of pages of " + format_size(page) +
+           ": choose a smaller page, or raise the capacity.";
+  }
+  if (blocks_.limit() - std::min(blocks_.limit(), shortage.reserved_bytes) >= rounded)
+    return "There is room, but the policy made no segment of it, and may need a larger one: raise the "
+           "capacity.";
+  if (stream_pools_.is_on())
+    return "The free bytes are split: use the 'paged' policy, or raise the capacity.";
+  if (!moves_blocks_)
+    return "The free bytes are split: use Handles with the 'compacting' policy, or raise the capacity.";
+  if (shortage.pinned_bytes + raw_bytes == 0)
+    return "The free bytes are split: call rebalance, or raise the capacity.";
+  return std::string("Blocks that cannot move split the free bytes: ") +
+         (shortage.pinned_bytes != 0 ? "drop pins, " : "") +
+         (raw_bytes != 0 ? "bind the " + format_size(raw_bytes) + " of raw blocks, " : "") +
+         "or raise the capacity.";
+}
+
+Stats Inspector::stats() const {
+  PlanCounts plans;
+  pools_.for_each_policy([&](const Policy& policy) {
+    plans.planned += policy.plan_counts().planned;
+    plans.unplanned += policy.plan_counts().unplanned;
+  });
+  return {.live_bytes = blocks_.ledger().live_bytes,
+          .reserved_bytes = segments_.reserved_bytes(),
+          .live_blocks = blocks_.ledger().live_blocks(),
+          .peak_live_bytes = blocks_.ledger().peak_live_bytes,
+          .peak_reserved_bytes = segments_.peak_reserved_bytes(),
+          .largest_free_bytes = largest_free(),
+          .moved_bytes = blocks_.ledger().moved_bytes,
+          .backend_calls = segments_.backend_calls(),
+          .misuses = reporter_.misuses(),
+          .remapped_bytes = segments_.remapped_bytes(),
+          .spilled_bytes = blocks_.ledger().spilled_bytes,
+          .restored_bytes = blocks_.ledger().restored_bytes,
+          .nonresident_bytes = blocks_.ledger().nonresident_bytes,
+          .planned_allocations = plans.planned,
+          .unplanned_allocations = plans.unplanned,
+          .driver_calls = segments_.driver_cost().calls,
+          .host_waits = segments_.driver_cost().host_waits};
+}
+
+Snapshot Inspector::snapshot(const std::string& spec) const {
+  return {segments_.traits().kind,
+          spec,
+          segments_.total_capacity(),
+          stats(),
+          describe_segments(),
+          tiering_ != nullptr ? tiering_->describe_tiers() : std::vector<TierSnapshot>()};
+}
+
+std::vector<SegmentSnapshot> Inspector::describe_segments() const {
+  const std::vector<const Block*> blocks =
+      sorted_blocks(blocks_, [](const Block& block) { return block.is_live(); });
+  std::vector<SegmentSnapshot> segments;
+  auto next = blocks.begin();
+  for (const SegmentTable::Entry& entry : segments_.entries()) {
+    if (entry.base == nullptr) continue;
+    segments_.for_each_mapped(entry.segment, [&](std::size_t offset, std::size_t bytes) {
+      segments.push_back({entry.segment.id,
+                          static_cast<std::byte*>(entry.base) + offset,
+                          bytes,
+                          entry.base == segments_.scratch().base,
+                          {}});
+      for (; next != blocks.end() && starts_before(**next, entry.segment.id, offset + bytes); ++next) {
+        const Block& block = **next;
+        segments.back().blocks.push_back({block.address, block.placement.offset - offset, block.size,
+                                          block.placement.size, block.alignment(),
+                                          block.is(Block::State::bound), block.pins(), block.id});
+      }
+    });
+  }
+  return segments;
+}
+
+void Inspector::verify() const {
+  const auto require = [](bool holds, const char* otherwise) {
+    if (!holds) throw std::logic_error(std::string("the core's bookkeeping is wrong: ") + otherwise);
+  };
+  std::vector<Placement> held;
+  std::size_t placed_bytes = 0;
+  std::size_t placed_blocks = 0;
+  for (const Block* const block :
+       sorted_blocks(blocks_, [](const Block& any) { return !any.is(Block::State::spare); })) {
+    require(blocks_.find(block->address) == block, "a block is not found by its address");
+    require(segments_.admits(block->placement, 1), "a block stands where there is no memory");
+    require(!block->is_claimed(), "a block is still claimed by a move");
+    placed_bytes += block->is_live() ? block->placement.size : 0;
+    ++placed_blocks;
+    if (block->pool == main_pool || block->is_borrowed()) held.push_back(block->placement);
+  }
+  require(placed_bytes == blocks_.ledger().placed_bytes, "the ledger does not match the blocks");
+  std::size_t spilled_blocks = 0;
+  blocks_.for_each([&](const Block& block) {
+    if (block.is(Block::State::spare)) return;
+    require(block.is_placed() != block.is_spilled(), "a block is in two places, or in none");
+    require(block.is_placed() || tiering_->tracked().of(block).copy != nullptr,
+            "a spilled block is in no tier");
+    spilled_blocks += block.is_placed() ? 0U : 1U;
+  });
+  require(placed_blocks + spilled_blocks + blocks_.slab()->spare() == blocks_.slab()->size(),
+          "a block was lost");
+  pools_.main().policy().verify(held);
+}
+
+OutOfMemory Inspector::explain_shortage(std::size_t bytes) const {
+  Shortage shortage{.requested_bytes = bytes,
+                    .live_bytes = blocks_.ledger().live_bytes,
+                    .reserved_bytes = segments_.reserved_bytes(),
+                    .largest_free_bytes = largest_free()};
+  std::size_t raw_bytes = 0;
+  blocks_.for_each([&](const Block& block) {
+    if (block.is(Block::State::raw)) raw_bytes += block.size;
+    if (block.is(Block::State::bound) && block.is_placed() && block.pins() != 0)
+      shortage.pinned_bytes += block.size;
+  });
+  const std::size_t capacity = segments_.total_capacity();
+  return OutOfMemory("out of memory: asked for " + format_size(bytes) + " with " +
+                         format_size(shortage.live_bytes) + " live (" + format_size(shortage.pinned_bytes) +
+                         " pinned) and " + format_size(shortage.reserved_bytes) + " reserved" +
+                         (capacity == unlimited ? "" : " of a capacity of " + format_size(capacity)) +
+                         "; the largest hole is " + format_size(shortage.largest_free_bytes) + ". " +
+                         advice(shortage, raw_bytes),
+                     shortage);
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <berth/error.hpp>
+#include <berth/snapshot.hpp>
+
+#include "core/src/streams/stream_pools.hpp"
+#include "core/src/tiering/tiering.hpp"
+
+namespace berth::detail {
+
+/// Describes an allocator without changing it. The caller owns the lock.
+class Inspector {
+ public:
+  /// `tiering` is null unless the policy spills blocks.
+  Inspector(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,
+            const StreamPools& stream_pools, const std::unique_ptr<Tiering>& tiering,
+            const ErrorReporter& reporter, bool moves_blocks) noexcept
+      : segments_(segments),
+        blocks_(blocks),
+        pools_(pools),
+        stream_pools_(stream_pools),
+        tiering_(tiering),
+        reporter_(reporter),
+        moves_blocks_(moves_blocks) {}
+
+  [[nodiscard]] Stats stats() const;
+  [[nodiscard]] Snapshot snapshot(const std::string& spec) const;
+  /// Says why a request failed and what would help.
+  [[nodiscard]] OutOfMemory explain_shortage(std::size_t bytes) const;
+  /// Throws if the core's bookkeeping or the policy's contradicts itself. No other call may be running.
+  void verify() const;
+
+ private:
+  [[nodiscard]] std::size_t largest_free() const;
+  [[nodiscard]] std::vector<SegmentSnapshot> describe_segments() const;
+  [[nodiscard]] std::string advice(const Shortage& shortage, std::size_t raw_bytes) const;
+  [[nodiscard]] std::string advice_with_tiers(std::size_t bytes) const;
+
+  const SegmentTable& segments_;
+  const BlockTable& blocks_;
+  const Pools& pools_;
+  const StreamPools& stream_pools_;
+  const std::unique_ptr<Tiering>& tiering_;
+  const ErrorReporter& reporter_;
+  bool moves_blocks_;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "core/src/freeing/reclaimer.hpp"
+
+namespace berth::detail {
+
+/// What can be done to a block by its pointer. Each member takes the lock, but for the first, and throws the
+/// misuse if there is no such block.
+class RawBlocks {
+ public:
+  RawBlocks(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks, Pool& pool,
+            StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers, Reclaimer& reclaimer,
+            ErrorReporter& reporter) noexcept
+      : lock_(lock),
+        reclaimer_(reclaimer),
+        device_(device),
+        segments_(segments),
+        blocks_(blocks),
+        pool_(pool),
+        order_(order),
+        stream_pools_(stream_pools),
+        watchers_(watchers),
+        reporter_(reporter) {}
+
+  /// `block` is what the table has at `pointer`. Returns its size, or reports the misuse and returns 0. The
+  /// caller holds the lock, as its owner or a guest, and this unlocks it.
+  std::size_t free_and_unlock(void* pointer, Block* block) noexcept {
+    if (block == nullptr || !(block->is(Block::State::raw) || block->is(Block::State::raw_spilled)))
+        [[unlikely]] {
+      return refuse_and_unlock(pointer);
+    }
+    const std::size_t bytes = block->size;
+    reclaimer_.free(*block);
+    lock_.unlock();
+    return bytes;
+  }
+
+  /// From here on, a block that another default allocator made is passed to that one; see
+  /// `DefaultAllocators`.
+  void note_being_a_default() noexcept { was_default_.store(true, std::memory_order_relaxed); }
+  [[nodiscard]] bool was_default() const noexcept { return was_default_.load(std::memory_order_relaxed); }
+  /// That other allocator, if `pointer` is such a block.
+  [[nodiscard]] std::shared_ptr<AllocatorInterface> other_owner_of(const void* pointer) const;
+
+  // These three serve a free, and so wait for no slow work. The first two throw nothing.
+  [[nodiscard]] bool owns(const void* pointer) const noexcept;
+  [[nodiscard]] bool has_bytes(const void* pointer) const noexcept;
+  [[nodiscard]] std::size_t size_of(const void* pointer) const;
+
+  /// A raw block's size and alignment do not change but by its user's own calls.
+  [[nodiscard]] const Block& require_raw(const void* pointer) const;
+  [[nodiscard]] bool resize_in_place(void* pointer, std::size_t bytes);
+  /// Lowers a block's size, and leaves its place as large as it is.
+  void truncate(const void* pointer, std::size_t bytes);
+  /// Copies between two live blocks, after every raw use of `from`.
+  void copy(const void* to, const void* from, std::size_t bytes, Stream stream);
+  /// Zeroes a block from `offset` to its end.
+  void zero(const void* pointer, std::size_t offset, Stream stream);
+  void add_use(const void* pointer, Stream stream);
+  void add_far_use(const void* pointer, Backend& owner, Stream stream);
+
+ private:
+  std::size_t refuse_and_unlock(void* pointer) noexcept;
+  void change_size(Block& block, const Placement& placement, std::size_t bytes);
+
+  AllocatorLock& lock_;
+  Reclaimer& reclaimer_;
+  Device& device_;
+  const SegmentTable& segments_;
+  BlockTable& blocks_;
+  Pool& pool_;
+  StreamOrder& order_;
+  const StreamPools& stream_pools_;
+  Watchers& watchers_;
+  ErrorReporter& reporter_;
+  std::atomic<bool> was_default_{false};
+};
+
+}  // namespace berth::detail

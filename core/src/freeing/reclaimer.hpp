@@ -1,0 +1,89 @@
+#pragma once
+
+#include <boost/intrusive/slist.hpp>
+
+#include <functional>
+
+#include "core/src/streams/stream_pools.hpp"
+#include "core/src/watching/watchers.hpp"
+
+namespace berth::detail {
+
+/// Takes a freed block back to its policy, and idle memory back to the backend.
+///
+/// A free waits for nothing. If it comes during another thread's slow work, or its block is claimed, it is
+/// counted and told at once, and the rest of it is queued as a chore. The caller owns the lock, but for
+/// `free`.
+class Reclaimer {
+ public:
+  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pool& pool,
+            StreamOrder& order, StreamPools& stream_pools, Watchers& watchers,
+            ErrorReporter& reporter) noexcept
+      : lock_(lock),
+        device_(device),
+        blocks_(blocks),
+        pool_(pool),
+        segments_(segments),
+        order_(order),
+        stream_pools_(stream_pools),
+        watchers_(watchers),
+        reporter_(reporter) {}
+
+  /// Sets what stops the tracking of a freed block.
+  void set_untracker(std::function<void(Block&)> untrack) noexcept { untrack_ = std::move(untrack); }
+  void untrack(Block& block) noexcept {
+    if (block.is_tracked()) untrack_(block);
+  }
+
+  /// Frees a live block, and tells the error handler of any failure. The caller may be a guest, before or
+  /// after.
+  void free(Block& block) noexcept {
+    try {
+      if (!device_.allows_fast_path() || lock_.is_guest() || !block.is_easy_to_free()) [[unlikely]] {
+        free_slowly(block);
+      } else {
+        blocks_.count_out(block);
+        pool_.give_back(block);
+        if (!lock_.has_chores()) return;
+      }
+    } catch (...) {
+      reporter_.defer_failed_free();
+    }
+    watchers_.tell_what_is_left();
+  }
+  /// Returns whether there were any whose block is not claimed.
+  bool finish_queued_frees() noexcept;
+  /// Takes back a block that was never handed out.
+  void take_back(Block& block, std::size_t bytes);
+
+  /// Gives the main policy every block that has been freed, so that it sees all the free space.
+  void gather_free_space();
+  /// Releases what is idle until no more than `keep_bytes` is reserved, and returns how many bytes.
+  [[nodiscard]] std::size_t trim(std::size_t keep_bytes);
+  /// Has all pools but one release their idle memory. `asking` is that one, or null for the main pool.
+  /// Returns whether they had any.
+  bool trim_other_pools(const StreamPool* asking);
+
+ private:
+  using Queue =
+      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
+                              boost::intrusive::cache_last<true>>;
+
+  void free_slowly(Block& block);
+  void dispose(Block& block);
+  void trim_main_pool(std::size_t keep_bytes);
+
+  AllocatorLock& lock_;
+  Device& device_;
+  BlockTable& blocks_;
+  Pool& pool_;
+  SegmentTable& segments_;
+  StreamOrder& order_;
+  StreamPools& stream_pools_;
+  Watchers& watchers_;
+  ErrorReporter& reporter_;
+  std::function<void(Block&)> untrack_;
+  Queue queue_;
+};
+
+}  // namespace berth::detail

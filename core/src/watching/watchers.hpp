@@ -1,0 +1,65 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/src/watching/checker.hpp"
+#include "core/src/watching/observers.hpp"
+#include "core/src/watching/recorder.hpp"
+
+namespace berth::detail {
+
+/// The three that watch an allocator. Each does nothing until it is started, and while any is on, the fast
+/// paths are off. The caller holds the lock.
+class Watchers {
+ public:
+  Watchers(AllocatorLock& lock, Device& device, SegmentTable& segments, const BlockTable& blocks,
+           BlockUses& uses, ErrorReporter& reporter) noexcept
+      : lock_(lock),
+        device_(device),
+        reporter_(reporter),
+        observers_(lock, blocks.ledger(), segments, reporter),
+        recorder_(lock, blocks, reporter),
+        checker_(device, segments, uses, reporter) {}
+
+  [[nodiscard]] bool has_any() const noexcept { return has_any_; }
+  [[nodiscard]] Observers& observers() noexcept { return observers_; }
+  [[nodiscard]] Recorder& recorder() noexcept { return recorder_; }
+  [[nodiscard]] Checker& checker() noexcept { return checker_; }
+
+  /// Call it whenever one of them has been started or stopped.
+  void update() noexcept {
+    has_any_ = checker_.is_on() || recorder_.is_started() || !observers_.is_empty();
+    device_.set_watched(has_any_);
+  }
+
+  /// Adds an observer, or removes it. Call it unlocked.
+  void set_observing(const std::shared_ptr<Observer>& observer, bool is_observing) {
+    std::shared_ptr<const Observers::List> old;  // Declared first, so that it ends unlocked.
+    const Lock lock(lock_);
+    Observers::List list = observers_.list();
+    std::erase(list, observer);
+    if (is_observing) list.push_back(observer);
+    old = observers_.replace(std::move(list));
+    update();
+  }
+
+  /// Ends a call: does the chores, and tells of the moves and the errors that had to wait. That may drop the
+  /// lock, and the caller may then be a guest.
+  void tell_what_is_left() noexcept {
+    if (lock_.has_chores()) lock_.catch_up();
+    if (has_any_) observers_.tell_moves();
+    if (reporter_.has_deferred()) reporter_.report_deferred();
+  }
+
+ private:
+  bool has_any_ = false;
+  AllocatorLock& lock_;
+  Device& device_;
+  ErrorReporter& reporter_;
+  Observers observers_;
+  Recorder recorder_;
+  Checker checker_;
+};
+
+}  // namespace berth::detail
