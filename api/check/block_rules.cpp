@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include <berth/berth.hpp>
@@ -39,15 +40,33 @@ void zero_bytes_give_nothing(Trial& trial) {
   require(memory.stats() == before, "the stats changed");
 }
 
+void require_aligned(const Trial& trial, const Handle& block, std::size_t alignment) {
+  const Pin pin = block.pin();
+  const std::size_t position =
+      trial.backend().addressable ? reinterpret_cast<std::uintptr_t>(pin.get()) : pin.region().offset;
+  if (position % std::max(alignment, trial.backend().alignment) != 0)
+    fail_rule("a block lacks its alignment of " + std::to_string(alignment));
+}
+
 void blocks_are_aligned(Trial& trial) {
-  const BackendTraits& backend = trial.backend();
-  std::vector<Handle> blocks;
-  for (const std::size_t alignment : {0_KiB, std::size_t{1}, std::size_t{512}, 4_KiB, 0_KiB, 64_KiB, 2_MiB}) {
-    const Pin pin = blocks.emplace_back(trial.memory().make_handle(100, {.alignment = alignment})).pin();
-    const std::size_t position =
-        backend.addressable ? reinterpret_cast<std::uintptr_t>(pin.get()) : pin.region().offset;
-    if (position % std::max(alignment, backend.alignment) != 0)
-      fail_rule("a block lacks its alignment of " + std::to_string(alignment));
+  AllocatorInterface& memory = trial.memory();
+  // It takes the start of the first segment, where any alignment is easy.
+  const Pin first = memory.make_handle(100).pin();
+  for (const std::size_t alignment :
+       {0_KiB, std::size_t{1}, 1_KiB / 2, 4_KiB, 64_KiB, 2_MiB, 4_MiB, 8_MiB, 16_MiB, 32_MiB, 1_GiB}) {
+    // One block may be aligned by chance.
+    std::array<Handle, 2> blocks;
+    try {
+      for (Handle& block : blocks) {
+        block = memory.make_handle(100, {.alignment = alignment});
+        require_aligned(trial, block, alignment);
+      }
+    } catch (const OutOfMemory&) {
+      if (alignment <= 2_MiB) throw;  // A larger one may be refused, but not ignored.
+    }
+    blocks[0].reset();
+    memory.rebalance();
+    require_aligned(trial, blocks[1], alignment);
   }
 }
 

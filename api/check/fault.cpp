@@ -1,6 +1,5 @@
 #include "api/check/fault.hpp"
 
-#include <array>
 #include <utility>
 
 #include <berth/error.hpp>
@@ -57,10 +56,11 @@ bool Fault::strikes(std::string_view call) noexcept {
 }
 
 std::string Fault::describe() const {
-  constexpr std::array effects{"fails once",       "keeps failing", "finds no memory",
-                               "loses the device", "fails once",    "keeps failing"};
+  const char* effect = strikes_ == 1 ? "fails once" : "keeps failing";
+  if (kind_ == Kind::refusal) effect = "finds no memory";
+  if (kind_ == Kind::device_lost) effect = "loses the device";
   return (kind_ >= Kind::heap_once ? "heap call " : "backend call ") + std::to_string(position_ + 1) + " (" +
-         std::string(struck_call_) + ") " + effects.at(static_cast<std::size_t>(kind_));
+         std::string(struck_call_) + ") " + effect;
 }
 
 }  // namespace berth::detail

@@ -1,5 +1,3 @@
-#include "api/check/fault_rules.hpp"
-
 #include "api/check/faulty_backend.hpp"
 #include "api/check/model.hpp"
 #include "api/check/rules.hpp"
@@ -18,12 +16,10 @@ constexpr std::size_t crowded_capacity = 512_KiB;
 /// One sequence, on a fresh allocator for each fault.
 class FaultRound {
  public:
-  FaultRound(check::Subject subject, std::uint64_t seed)
-      : subject_(std::move(subject)),
-        backend_(std::make_shared<FaultyBackend>(backend_of(subject_))),
+  FaultRound(const check::Subject& subject, std::uint64_t seed)
+      : given_(subject),
         seed_(seed),
         steps_(generate_steps(seed, steps_with_faults, largest_faulty_block, slots_with_faults)) {
-    subject_.make_backend = [backend = backend_] { return backend; };
     if (seed % 2 == 0 && takes_capacity(subject_, crowded_capacity)) capacity_ = crowded_capacity;
     Trial probe(subject_, capacity_);
     probe.drop_allocator();  // A region has room for one.
@@ -31,25 +27,32 @@ class FaultRound {
   }
 
   void run(Fault::Kind kind) {
+    using Kind = Fault::Kind;
     for (std::size_t position = 0;; ++position) {
-      Fault fault(kind, position);
-      taken_.clear();
-      check::Verdict verdict = verdict_of([&] {
-        live_through(fault);
-        require_equal(backend_->open_objects(), 0,
-                      "the number of the backend's objects that were never given back");
-      });
-      if (verdict.outcome == check::Outcome::failed) {
-        verdict.message = "when " + fault.describe() + ": " + verdict.message + " (seed " +
-                          std::to_string(seed_) + ", capacity " + std::to_string(capacity_) + ")";
-        verdict.sequence = describe_steps(taken_);
-        throw RuleEnded(verdict);
-      }
-      if (fault.strikes() == 0) return;
+      const std::size_t strikes = run({kind, position});
+      if (strikes == 0) return;
+      // If a lasting fault struck only once, the other run would be the same.
+      if (strikes > 1 && kind == Kind::backend_lasting) run({Kind::backend_once, position});
+      if (strikes > 1 && kind == Kind::heap_lasting) run({Kind::heap_once, position});
     }
   }
 
  private:
+  /// Returns how often the fault struck.
+  std::size_t run(Fault fault) {
+    taken_.clear();
+    check::Verdict verdict = verdict_of([&] {
+      live_through(fault);
+      require_equal(account_->objects + account_->bytes, 0,
+                    "the number of the backend's objects that were never given back");
+    });
+    if (verdict.outcome != check::Outcome::failed) return fault.strikes();
+    verdict.message = "when " + fault.describe() + ": " + verdict.message + " (seed " +
+                      std::to_string(seed_) + ", capacity " + std::to_string(capacity_) + ")";
+    verdict.sequence = describe_steps(taken_, given_, capacity_);
+    throw RuleEnded(verdict);
+  }
+
   void live_through(Fault& fault) {
     std::optional<Trial> trial;
     try {
@@ -74,8 +77,7 @@ class FaultRound {
     std::size_t steps_left = steps_after_a_fault;
     for (const Step& step : steps_) {
       const std::size_t strikes = fault.strikes();
-      if (!model.take(taken_.emplace_back(step))) taken_.pop_back();
-      if (fault.strikes() == 0) continue;
+      if (!model.take(step, &taken_) || fault.strikes() == 0) continue;
       if (has_lost_device(trial.memory(), fault)) {
         model.require_loss();
         return false;
@@ -98,8 +100,9 @@ class FaultRound {
     return is_lost;
   }
 
-  check::Subject subject_;
-  std::shared_ptr<FaultyBackend> backend_;
+  const check::Subject& given_;
+  check::Subject subject_ = given_;
+  std::shared_ptr<BackendAccount> account_ = make_backend_faulty(subject_);
   std::uint64_t seed_;
   std::vector<Step> steps_;
   std::vector<Step> taken_;
@@ -110,8 +113,7 @@ class FaultRound {
 void any_backend_call_may_fail(Trial& trial) {
   using Kind = Fault::Kind;
   trial.drop_allocator();
-  fail_each_call_in_turn(trial.subject(),
-                         {Kind::backend_once, Kind::backend_lasting, Kind::refusal, Kind::device_lost});
+  fail_each_call_in_turn(trial.subject(), {Kind::backend_lasting, Kind::refusal, Kind::device_lost});
 }
 
 }  // namespace

@@ -1,29 +1,20 @@
 #include "api/check/faulty_backend.hpp"
 
 #include <algorithm>
-#include <atomic>
 
-#include "api/check/fault.hpp"
+#include "api/check/trial.hpp"
 
 namespace berth::detail {
-
-struct FaultyBackend::Account {
-  /// Whether the limit leaves room for these bytes.
-  [[nodiscard]] bool allows(std::size_t more) {
-    if (more <= limit - std::min<std::size_t>(limit, bytes)) return true;
-    if (refusals_left-- != 0) return false;
-    throw Error(ErrorCode::backend_failure, "the allocator goes on asking a backend that has no more");
-  }
-
-  std::atomic<std::size_t> objects{0};
-  std::atomic<std::size_t> bytes{0};  ///< Of segments and pages, but for a pool's.
-  std::size_t limit = unlimited;
-  std::size_t refusals_left = unlimited;
-};
-
 namespace {
 
-using SharedAccount = std::shared_ptr<FaultyBackend::Account>;
+/// Shared with the fences, which may outlive the backend.
+using SharedAccount = std::shared_ptr<BackendAccount>;
+
+bool has_room(BackendAccount& account, std::size_t bytes) {
+  if (bytes <= account.limit - std::min<std::size_t>(account.limit, account.bytes)) return true;
+  if (account.refusals_left-- != 0) return false;
+  throw Error(ErrorCode::backend_failure, "the allocator goes on asking a backend that has no more");
+}
 
 template <class Call>
 auto unless_struck(std::string_view name, Call call) {
@@ -100,17 +91,18 @@ class FaultyPool final : public StreamOrderedPool {
   SharedAccount account_;
 };
 
-/// It counts itself, and each byte that is mapped.
 class FaultyRange final : public PagedRange {
  public:
-  FaultyRange(std::unique_ptr<PagedRange> real, SharedAccount account) noexcept
-      : real_(std::move(real)), account_(std::move(account)) {
+  FaultyRange(std::unique_ptr<PagedRange> real, std::size_t size, SharedAccount account) noexcept
+      : real_(std::move(real)), size_(size), account_(std::move(account)) {
     ++account_->objects;
+    account_->addresses += size_;
   }
   ~FaultyRange() override {
     const Fault::InBackend inside;
     real_.reset();
     --account_->objects;
+    account_->addresses -= size_;
   }
 
   [[nodiscard]] void* base() const noexcept override { return real_->base(); }
@@ -118,7 +110,6 @@ class FaultyRange final : public PagedRange {
   bool map(std::size_t offset, std::size_t bytes) override {
     return take(bytes, [&] { return real_->map(offset, bytes); });
   }
-
   bool map_pieces(std::size_t offset, std::size_t bytes, std::size_t piece) override {
     return take(bytes, [&] { return real_->map_pieces(offset, bytes, piece); });
   }
@@ -144,7 +135,7 @@ class FaultyRange final : public PagedRange {
  private:
   template <class Call>
   bool take(std::size_t bytes, Call call) {
-    if (!account_->allows(bytes) || Fault::strikes_segment() || !unless_struck("map", call)) return false;
+    if (!has_room(*account_, bytes) || Fault::strikes_segment() || !unless_struck("map", call)) return false;
     account_->bytes += bytes;
     return true;
   }
@@ -156,105 +147,110 @@ class FaultyRange final : public PagedRange {
   }
 
   std::unique_ptr<PagedRange> real_;
+  std::size_t size_;
+  SharedAccount account_;
+};
+
+class FaultyBackend final : public Backend {
+ public:
+  FaultyBackend(std::shared_ptr<Backend> real, SharedAccount account)
+      : Backend(real->traits()), real_(std::move(real)), account_(std::move(account)) {}
+
+  void* allocate(std::size_t bytes, std::size_t alignment) override {
+    if (!has_room(*account_, bytes)) return nullptr;
+    void* const segment = take_segment(account_, [&] { return real_->allocate(bytes, alignment); });
+    if (segment != nullptr) account_->bytes += bytes;
+    return segment;
+  }
+
+  /// A driver that fails to free cannot be asked again, so the segment is gone even then.
+  void deallocate(void* segment, std::size_t bytes, Stream stream) override {
+    account_->bytes -= bytes;
+    free_segment(account_, [&] { real_->deallocate(segment, bytes, stream); });
+  }
+
+  void copy(Location to, Location from, std::size_t bytes, Stream stream) override {
+    unless_struck("copy", [&] { real_->copy(to, from, bytes, stream); });
+  }
+  void fill(Location to, std::byte value, std::size_t bytes, Stream stream) override {
+    unless_struck("fill", [&] { real_->fill(to, value, bytes, stream); });
+  }
+  void write(Location to, const void* from, std::size_t bytes, Stream stream) override {
+    unless_struck("write", [&] { real_->write(to, from, bytes, stream); });
+  }
+  void read(void* to, Location from, std::size_t bytes, Stream stream) override {
+    unless_struck("read", [&] { real_->read(to, from, bytes, stream); });
+  }
+
+  // A lost device does no more work, but the real one would go on to touch host memory that has been freed.
+  void upload(Location to, const void* from, std::size_t bytes, Stream stream) override {
+    if (Fault::plans_a_loss()) return write(to, from, bytes, stream);
+    unless_struck("upload", [&] { real_->upload(to, from, bytes, stream); });
+  }
+  void download(void* to, Location from, std::size_t bytes, Stream stream) override {
+    if (Fault::plans_a_loss()) return read(to, from, bytes, stream);
+    unless_struck("download", [&] { real_->download(to, from, bytes, stream); });
+  }
+
+  bool copy_batch(std::span<const Transfer> transfers, Stream stream) override {
+    return unless_struck("copy_batch", [&] { return real_->copy_batch(transfers, stream); });
+  }
+
+  ResolvedStream resolve(Stream stream) override {
+    return unless_struck("resolve", [&] { return real_->resolve(stream); });
+  }
+  void synchronize(Stream stream) override {
+    unless_struck("synchronize", [&] { real_->synchronize(stream); });
+  }
+  void synchronize_device() override {
+    unless_struck("synchronize", [&] { real_->synchronize_device(); });
+  }
+
+  std::unique_ptr<Fence> record(Stream stream) override {
+    return unless_struck("record",
+                         [&] { return std::make_unique<FaultyFence>(real_->record(stream), account_); });
+  }
+
+  void* open_block(Location location, std::size_t bytes) override {
+    void* const block = unless_struck("open_block", [&] { return real_->open_block(location, bytes); });
+    ++account_->objects;
+    return block;
+  }
+  void close_block(void* block) noexcept override {
+    const Fault::InBackend inside;
+    real_->close_block(block);
+    --account_->objects;
+  }
+
+  std::unique_ptr<StreamOrderedPool> make_pool() override {
+    return unless_struck("make_pool",
+                         [&] { return std::make_unique<FaultyPool>(real_->make_pool(), account_); });
+  }
+
+  std::unique_ptr<PagedRange> reserve(std::size_t bytes, std::size_t page) override {
+    if (Fault::strikes_segment()) return nullptr;
+    return unless_struck("reserve", [&]() -> std::unique_ptr<PagedRange> {
+      std::unique_ptr<PagedRange> range = real_->reserve(bytes, page);
+      return range != nullptr ? std::make_unique<FaultyRange>(std::move(range), bytes, account_) : nullptr;
+    });
+  }
+
+  std::size_t device_room() override { return real_->device_room(); }
+  std::shared_ptr<void> make_stream() override { return real_->make_stream(); }
+
+ private:
+  std::shared_ptr<Backend> real_;
   SharedAccount account_;
 };
 
 }  // namespace
 
-FaultyBackend::FaultyBackend(std::shared_ptr<Backend> real)
-    : Backend(real->traits()), real_(std::move(real)), account_(std::make_shared<Account>()) {}
-
-std::size_t FaultyBackend::open_objects() const noexcept { return account_->objects + account_->bytes; }
-
-void FaultyBackend::refuse_beyond(std::size_t bytes, std::size_t most_refusals) noexcept {
-  account_->limit = bytes;
-  account_->refusals_left = most_refusals;
-}
-
-void* FaultyBackend::allocate(std::size_t bytes, std::size_t alignment) {
-  if (!account_->allows(bytes)) return nullptr;
-  void* const segment = take_segment(account_, [&] { return real_->allocate(bytes, alignment); });
-  if (segment != nullptr) account_->bytes += bytes;
-  return segment;
-}
-
-void FaultyBackend::deallocate(void* segment, std::size_t bytes, Stream stream) {
-  account_->bytes -= bytes;
-  free_segment(account_, [&] { real_->deallocate(segment, bytes, stream); });
-}
-
-void FaultyBackend::copy(Location to, Location from, std::size_t bytes, Stream stream) {
-  unless_struck("copy", [&] { real_->copy(to, from, bytes, stream); });
-}
-
-void FaultyBackend::fill(Location to, std::byte value, std::size_t bytes, Stream stream) {
-  unless_struck("fill", [&] { real_->fill(to, value, bytes, stream); });
-}
-
-void FaultyBackend::write(Location to, const void* from, std::size_t bytes, Stream stream) {
-  unless_struck("write", [&] { real_->write(to, from, bytes, stream); });
-}
-
-void FaultyBackend::read(void* to, Location from, std::size_t bytes, Stream stream) {
-  unless_struck("read", [&] { real_->read(to, from, bytes, stream); });
-}
-
-// A lost device does no more work, but the real one would go on to touch host memory that has been freed.
-
-void FaultyBackend::upload(Location to, const void* from, std::size_t bytes, Stream stream) {
-  if (Fault::plans_a_loss()) return write(to, from, bytes, stream);
-  unless_struck("upload", [&] { real_->upload(to, from, bytes, stream); });
-}
-
-void FaultyBackend::download(void* to, Location from, std::size_t bytes, Stream stream) {
-  if (Fault::plans_a_loss()) return read(to, from, bytes, stream);
-  unless_struck("download", [&] { real_->download(to, from, bytes, stream); });
-}
-
-bool FaultyBackend::copy_batch(std::span<const Transfer> transfers, Stream stream) {
-  return unless_struck("copy_batch", [&] { return real_->copy_batch(transfers, stream); });
-}
-
-ResolvedStream FaultyBackend::resolve(Stream stream) {
-  return unless_struck("resolve", [&] { return real_->resolve(stream); });
-}
-
-void FaultyBackend::synchronize(Stream stream) {
-  unless_struck("synchronize", [&] { real_->synchronize(stream); });
-}
-
-void FaultyBackend::synchronize_device() {
-  unless_struck("synchronize", [&] { real_->synchronize_device(); });
-}
-
-std::unique_ptr<Fence> FaultyBackend::record(Stream stream) {
-  return unless_struck("record",
-                       [&] { return std::make_unique<FaultyFence>(real_->record(stream), account_); });
-}
-
-void* FaultyBackend::open_block(Location location, std::size_t bytes) {
-  void* const block = unless_struck("open_block", [&] { return real_->open_block(location, bytes); });
-  ++account_->objects;
-  return block;
-}
-
-void FaultyBackend::close_block(void* block) noexcept {
-  const Fault::InBackend inside;
-  real_->close_block(block);
-  --account_->objects;
-}
-
-std::unique_ptr<StreamOrderedPool> FaultyBackend::make_pool() {
-  return unless_struck("make_pool",
-                       [&] { return std::make_unique<FaultyPool>(real_->make_pool(), account_); });
-}
-
-std::unique_ptr<PagedRange> FaultyBackend::reserve(std::size_t bytes, std::size_t page) {
-  if (Fault::strikes_segment()) return nullptr;
-  return unless_struck("reserve", [&]() -> std::unique_ptr<PagedRange> {
-    std::unique_ptr<PagedRange> range = real_->reserve(bytes, page);
-    return range != nullptr ? std::make_unique<FaultyRange>(std::move(range), account_) : nullptr;
-  });
+std::shared_ptr<BackendAccount> make_backend_faulty(check::Subject& subject) {
+  auto account = std::make_shared<BackendAccount>();
+  subject.make_backend = [backend = std::make_shared<FaultyBackend>(backend_of(subject), account)] {
+    return backend;
+  };
+  return account;
 }
 
 }  // namespace berth::detail

@@ -49,10 +49,10 @@ bool Marks::are_in(Backend& backend, void* block, Stream stream, std::size_t lim
                      [&](std::byte one) { return one == tail_value_of(*this); });
 }
 
-bool Marks::end_in(Backend& backend, void* block) const {
+bool Marks::end_in(Backend& backend, Location block) const {
   if (!backend.traits().holds_bytes) return true;
   std::byte found{};
-  backend.read(&found, {block, bytes - 1}, 1, {});
+  backend.read(&found, block + (bytes - 1), 1, {});
   return found == tail_value_of(*this);
 }
 

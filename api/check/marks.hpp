@@ -20,7 +20,7 @@ struct Marks {
   [[nodiscard]] bool are_in(Backend& backend, void* block, Stream stream,
                             std::size_t limit = unlimited) const;
   /// A glance at the last byte, which is the first to go to a neighbour or a short copy.
-  [[nodiscard]] bool end_in(Backend& backend, void* block) const;
+  [[nodiscard]] bool end_in(Backend& backend, Location block) const;
 };
 
 }  // namespace berth::detail

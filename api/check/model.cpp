@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <berth/pin_all.hpp>
+
 #include "api/check/trial.hpp"
 
 // How a step is chosen and judged. model_calls.cpp makes the calls, and model_audit.cpp looks at the result.
@@ -32,36 +34,37 @@ Model::~Model() {
   }));
 }
 
-bool Model::take(const Step& step) {
+bool Model::take(Step step, std::vector<Step>* log) {
   Item& item = items_.at(step.slot);
-  if (!suits(step.call, item)) return false;
+  if (!suits(step, item)) return false;
+  fit(step, item);
+  Step& taken = log != nullptr ? log->emplace_back(step) : step;
+  taken.has_thrown = false;
   if (step.call < Step::Call::rebalance) verify_if_resident(item);
-  current_ = &item;
   strikes_before_step_ = strikes();
-  bool has_failed = false;
   try {
     call(step, item);
   } catch (...) {
     excuse_failure();
-    has_failed = true;
-    if (strikes() == strikes_before_step_) verify_if_resident(item);
+    taken.has_thrown = true;
+    if (!was_struck()) verify_if_resident(item);
   }
   // A block may have been live for a moment, as a copy is whose source finds no room to come back.
-  if (strikes() != strikes_before_step_ || (has_failed && !item.handle.is_resident()))
+  if (was_struck() || (taken.has_thrown && !item.handle.is_resident()))
     peak_live_bytes_ = std::max(peak_live_bytes_, memory_.stats().peak_live_bytes);
   return true;
 }
 
 void Model::excuse_failure() const {
-  const bool was_struck = strikes() != strikes_before_step_;
   try {
     throw;
   } catch (const OutOfMemory&) {
     return;
   } catch (const std::bad_alloc&) {
-    if (!was_struck) throw;
+    if (!was_struck()) throw;
   } catch (const Error& error) {
-    if (!was_struck || (error.code() != ErrorCode::backend_failure && error.code() != ErrorCode::device_lost))
+    if (!was_struck() ||
+        (error.code() != ErrorCode::backend_failure && error.code() != ErrorCode::device_lost))
       throw;
   }
 }
@@ -86,17 +89,41 @@ void Model::require_loss() {
     if (!item.handle) continue;
     require_error(ErrorCode::device_lost, [&] { return item.handle.pin(); });
     require_error(ErrorCode::device_lost, [&] { return item.reference.pin(item.stream); });
+    require_error(ErrorCode::device_lost, [&] { return berth::pin_all({item.handle}); });
   }
 }
 
-bool Model::suits(Step::Call call, const Item& item) noexcept {
+bool Model::suits(const Step& step, const Item& item) const noexcept {
   using Call = Step::Call;
+  const Call call = step.call;
+  if (call == Call::reallocate && has_pressure_callback_ && step.slot % 2 == 1)
+    return false;  // It may free it.
+  if (call == Call::copy && !backend_.traits().holds_bytes) return false;
   if (call < Call::deallocate) return item.marks.bytes == 0;
   if (call < Call::reset) return item.raw != nullptr;
   if (call == Call::unbind || (call >= Call::deep_copy && call <= Call::copy))
     return item.handle && item.pins.empty();
   if (call < Call::unpin) return static_cast<bool>(item.handle);
-  return call != Call::unpin || !item.pins.empty();
+  if (call == Call::unpin) return !item.pins.empty();
+  if (call == Call::add_observer || call == Call::remove_observer)
+    return (tally_ == nullptr) == (call == Call::add_observer);
+  if (call == Call::reset_peaks || call >= Call::set_pressure_callback) return is_alone_;
+  const auto is_pinned_there = [&](const Item& any) {
+    return any.stream == stream_of(step) && !any.pins.empty();
+  };
+  return call != Call::detach_stream ||
+         (!stream_of(step).is_default() && std::none_of(items_.begin(), items_.end(), is_pinned_there));
+}
+
+void Model::fit(Step& step, const Item& item) const noexcept {
+  using Call = Step::Call;
+  if (step.call == Call::copy || step.call == Call::prefetch)
+    step = {step.call, step.slot, step.stream, item.marks.bytes, item.alignment};
+  // A pinned block stays with its stream.
+  if ((step.call >= Call::pin && step.call <= Call::migrate) ||
+      (step.call == Call::use_handle && !item.pins.empty())) {
+    for (step.stream = 0; stream_of(step) != item.stream;) ++step.stream;
+  }
 }
 
 void Model::call(const Step& step, Item& item) {
@@ -113,16 +140,24 @@ void Model::call(const Step& step, Item& item) {
     case Call::use_raw: case Call::use_handle: return use_on(stream, item);
     case Call::use_on_host: return use_on_host(item);
     case Call::pin: case Call::try_pin: case Call::pin_reference: return add_pin(step.call, item);
-    case Call::deep_copy: return deep_copy(item);
-    case Call::copy: return copy(stream, item);
+    case Call::pin_all: return pin_all(step, item);
+    case Call::prefetch: return prefetch(step, item);
+    case Call::hint_cold: return spill_as_cold(stream, item);
+    case Call::hint_keep_resident: return hint(item, Hint::keep_resident);
+    case Call::hint_none: return hint(item, Hint::none);
+    case Call::deep_copy: return replace(item, armed([&] { return item.handle.deep_copy(stream); }));
+    case Call::copy: return copy(step, item);
     case Call::migrate: return migrate(item);
     case Call::rebalance: return rebalance(step);
     case Call::trim: armed([&] { return memory_.trim({step.bytes}); }); return;
     case Call::attach_stream: return armed([&] { memory_.attach_stream(stream); });
     case Call::detach_stream: return detach(stream);
-    case Call::reset_peaks: if (is_alone_) memory_.reset_peaks(); peak_live_bytes_ = live_bytes_; return;
-    case Call::toggle_observer: return toggle_observer();
-    case Call::toggle_pressure_callback: return toggle_pressure_callback();
+    case Call::reset_peaks: memory_.reset_peaks(); peak_live_bytes_ = live_bytes_; return;
+    case Call::mark_step: return armed([&] { memory_.mark_step(); });
+    case Call::add_observer: return observe(std::make_shared<Tally>());
+    case Call::remove_observer: return observe(nullptr);
+    case Call::set_pressure_callback: return set_pressure_callback([this](const Pressure&) { return free_a_raw_block(); });
+    case Call::remove_pressure_callback: return set_pressure_callback(nullptr);
   }
   // clang-format on
 }
@@ -142,7 +177,8 @@ void Model::verify(const Item& item) {
       [&](void* block) {
         require(memory_.owns(block) && memory_.size_of(block) == item.marks.bytes,
                 "owns or size_of is wrong");
-        require(memory_.is_bound(block, item.handle) == static_cast<bool>(item.handle), "is_bound is wrong");
+        require(item.handle ? memory_.is_bound(block, item.handle) : !memory_.is_bound(item.handle),
+                "is_bound is wrong");
         require(item.pins.empty() || block == item.seen_at, "a pinned block moved");
         require(!backend_.traits().addressable || item.alignment == 0 ||
                     reinterpret_cast<std::uintptr_t>(block) % item.alignment == 0,

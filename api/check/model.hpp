@@ -26,8 +26,8 @@ class Model {
   Model& operator=(const Model&) = delete;
   ~Model();
 
-  /// Returns false if the step does not suit its block's state.
-  bool take(const Step& step);
+  /// Returns false if the step does not suit its block's state. Otherwise `log` gets it as it was taken.
+  bool take(Step step, std::vector<Step>* log = nullptr);
   /// Compares the allocator's layout and stats with this account, and looks at every block.
   void audit();
   /// Checks and frees what is left.
@@ -45,6 +45,8 @@ class Model {
     HandleReference reference;
     std::vector<Pin> pins;
     void* seen_at = nullptr;  ///< Where it stood at the last look.
+    Hint hint = Hint::none;
+    bool must_stay = false;  ///< It has been seen resident under `keep_resident`.
   };
 
   /// Keeps its own count of the live bytes, from the events alone.
@@ -54,7 +56,9 @@ class Model {
     std::atomic<std::size_t> live_bytes{0};
   };
 
-  [[nodiscard]] static bool suits(Step::Call call, const Item& item) noexcept;
+  [[nodiscard]] bool suits(const Step& step, const Item& item) const noexcept;
+  /// Gives a step the stream, size and alignment of its block, where the call must use those.
+  void fit(Step& step, const Item& item) const noexcept;
   [[nodiscard]] Stream stream_of(const Step& step) const noexcept { return streams_.at(step.stream).get(); }
   void call(const Step& step, Item& item);
   template <class Call>
@@ -63,17 +67,24 @@ class Model {
     return library_call();
   }
   [[nodiscard]] std::size_t strikes() const noexcept { return fault_ != nullptr ? fault_->strikes() : 0; }
+  [[nodiscard]] bool was_struck() const noexcept { return strikes() != strikes_before_step_; }
   /// Throws the exception that is being handled again, unless a lack of room or this step's fault explains
   /// it.
   void excuse_failure() const;
 
+  [[nodiscard]] AllocateOptions options_of(const Step& step) const noexcept {
+    return {step.alignment, stream_of(step), step.zeroed};
+  }
   void create(const Step& step, Item& item);
   void reallocate(const Step& step, Item& item);
   void bind(Item& item);
   void unbind(Item& item);
   void add_pin(Step::Call call, Item& item);
-  void deep_copy(Item& item);
-  void copy(Stream stream, Item& item);
+  void pin_all(const Step& step, Item& item);
+  void prefetch(const Step& step, Item& item);
+  void hint(Item& item, Hint hint);
+  void spill_as_cold(Stream stream, Item& item);
+  void copy(const Step& step, Item& item);
   void replace(Item& item, Handle copy);
   void bind_again(Item& item);
   void migrate(Item& item);
@@ -82,8 +93,8 @@ class Model {
   void let_go(Step::Call call, Item& item);
   void rebalance(const Step& step);
   void detach(Stream stream);
-  void toggle_observer();
-  void toggle_pressure_callback();
+  void observe(const std::shared_ptr<Tally>& next);
+  void set_pressure_callback(const PressureCallback& callback);
   bool free_a_raw_block();
 
   /// Calls `action` with the block's address, held still for its stream.
@@ -106,7 +117,6 @@ class Model {
   bool is_alone_;
   Fault* fault_;
   std::size_t strikes_before_step_ = 0;
-  const Item* current_ = nullptr;
   std::shared_ptr<Tally> tally_;
   bool has_pressure_callback_ = false;
   std::size_t misuses_ = 0;

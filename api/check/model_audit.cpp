@@ -14,6 +14,15 @@ void Model::audit() {
   if (tally_ != nullptr)
     require_equal(tally_->live_bytes, live_bytes_, "the live bytes by an observer's count");
   require(snapshot.stats.peak_reserved_bytes <= snapshot.capacity, "more than the capacity was reserved");
+  require(snapshot.capacity == unlimited ||
+              memory_.available() <= snapshot.capacity - (live_bytes_ - snapshot.stats.nonresident_bytes),
+          "available counts live bytes");
+  for (Item& item : items_) {
+    const bool is_kept = item.hint == Hint::keep_resident;
+    require(!is_kept || !item.must_stay || item.handle.is_resident(),
+            "a block was spilled despite keep_resident");
+    item.must_stay = is_kept && item.handle.is_resident();
+  }
 
   // Reading a device's blocks would wait for its streams, and so hide a missing fence.
   if (backend_.traits().asynchronous) return;
@@ -22,7 +31,7 @@ void Model::audit() {
     void* const address = item.raw != nullptr ? item.raw
                           : item.handle       ? item.handle.pin(Access::read).get()
                                               : item.pins.front().get();
-    if (address != item.seen_at || !item.marks.end_in(backend_, address)) verify(item);
+    if (address != item.seen_at || !item.marks.end_in(backend_, {address})) verify(item);
     item.seen_at = address;
   }
 }

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <chrono>
+#include <thread>
 
 #include <berth/berth.hpp>
 
@@ -11,7 +13,7 @@
 namespace berth::detail {
 
 void Model::create(const Step& step, Item& item) {
-  const AllocateOptions options{step.alignment, stream_of(step), step.zeroed};
+  const AllocateOptions options = options_of(step);
   if (step.call == Step::Call::make_handle) {
     item.reference = item.handle = armed([&] { return memory_.make_handle(step.bytes, options); });
   } else {
@@ -32,9 +34,7 @@ void Model::create(const Step& step, Item& item) {
 
 void Model::reallocate(const Step& step, Item& item) {
   void* const old = item.raw;
-  item.raw = armed([&] {
-    return memory_.reallocate(old, step.bytes, {step.alignment, stream_of(step), step.zeroed});
-  });
+  item.raw = armed([&] { return memory_.reallocate(old, step.bytes, options_of(step)); });
   item.stream = stream_of(step);
   item.alignment = std::max(item.alignment, step.alignment);
   item.raw != old ? note_peak(step.bytes) : memory_.record_stream(item.raw, item.stream);
@@ -56,12 +56,15 @@ void Model::bind_again(Item& item) {
   Handle second;
   with_address(item, [&](void* block) {
     require_error(ErrorCode::already_bound, [&] { memory_.bind(block, second); });
+    require(*item.handle == block && *item.reference == block,
+            "a Handle or its reference has another address");
   });
   ++misuses_;
 }
 
 void Model::unbind(Item& item) {
   item.raw = armed([&] { return memory_.unbind(item.handle); });
+  item.hint = Hint::none;
   memory_.record_stream(item.raw, item.stream);
   require(item.reference.expired(), "a reference outlived unbind");
 }
@@ -77,14 +80,56 @@ void Model::add_pin(Step::Call call, Item& item) {
   item.pins.push_back(std::move(pin));
 }
 
-void Model::deep_copy(Item& item) {
-  replace(item, armed([&] { return item.handle.deep_copy(item.stream); }));
+void Model::pin_all(const Step& step, Item& item) {
+  const Item& partner = items_.at(step.partner());
+  verify_if_resident(partner);
+  const std::vector<PinRequest> requests{item.handle, {partner.handle, Access::read}, item.handle};
+  const std::vector<Pin> pins = armed([&] { return berth::pin_all(requests, stream_of(step)); });
+  require(pins.size() == 3 && pins[0].get() == pins[2].get() && pins[1].size() == partner.handle.size(),
+          "pin_all gave the wrong pins");
+  require(item.marks.are_in(backend_, pins[0].get(), stream_of(step)) &&
+              (!partner.handle || partner.marks.are_in(backend_, pins[1].get(), stream_of(step))),
+          "a block had not arrived when pin_all returned");
 }
 
-void Model::copy(Stream stream, Item& item) {
-  if (!backend_.traits().holds_bytes) return;
-  const std::size_t bytes = item.marks.bytes;
-  Handle target = memory_.make_handle(bytes, {item.alignment, item.stream});
+void Model::prefetch(const Step& step, Item& item) {
+  if (!is_alone_ || item.handle.is_resident()) return armed([&] { item.handle.prefetch(); });
+  // An audit must wait for the work that this starts, and only the block's arrival shows that it has ended.
+  // So it must be sure to succeed: there is room, and no fault has left an earlier prefetch undone.
+  if (strikes() != 0) return;
+  memory_.make_handle(step.bytes, options_of(step)).reset();
+  note_peak(step.bytes);
+  armed([&] { item.handle.prefetch(); });
+  if (was_struck()) return;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::seconds(30);
+  for (; !item.handle.is_resident(); std::this_thread::sleep_for(std::chrono::microseconds(20)))
+    require(std::chrono::steady_clock::now() < deadline,
+            "a prefetch did not bring back a block that had room");
+  verify(item);
+}
+
+void Model::hint(Item& item, Hint hint) {
+  armed([&] { item.handle.hint(hint); });
+  item.hint = hint;
+}
+
+void Model::spill_as_cold(Stream stream, Item& item) {
+  hint(item, Hint::cold);
+  const bool has_spilled = armed([&] { return memory_.rebalance({0, stream, 1}); }).freed_bytes != 0;
+  if (!item.handle.is_resident()) item.hint = Hint::none;
+  if (!has_spilled || !item.handle.is_resident() || !is_alone_ || was_struck()) return;
+  // Another block went first, which is right only if that was cold too, or the tiers may have refused this
+  // one.
+  const auto is_cold = [](const Item& any) { return any.hint == Hint::cold; };
+  require(std::count_if(items_.begin(), items_.end(), is_cold) > 1 ||
+              memory_.snapshot().tiers.back().limit != unlimited,
+          "another block was spilled before the cold one");
+}
+
+void Model::copy(const Step& step, Item& item) {
+  const std::size_t bytes = step.bytes;
+  const Stream stream = stream_of(step);
+  Handle target = memory_.make_handle(bytes, options_of(step));
   note_peak(bytes);
   armed([&] {
     Completion done = berth::copy<char, char>(target, item.handle, bytes, stream);
@@ -99,12 +144,14 @@ void Model::replace(Item& item, Handle copy) {
   armed([&] { item.handle = std::move(copy); });
   require(item.reference.expired(), "a reference outlived its Handle");
   item.reference = item.handle;
+  item.hint = Hint::none;
 }
 
 void Model::migrate(Item& item) {
   if (elsewhere_ == nullptr)
     elsewhere_ = make_allocator(backend_.traits().holds_bytes ? "host" : "sim", "caching");
   armed([&] { item.handle.migrate(*elsewhere_); });
+  item.hint = Hint::none;
   live_bytes_ -= item.marks.bytes;
   try {
     armed([&] { item.handle.migrate(memory_, item.stream); });
@@ -118,7 +165,6 @@ void Model::migrate(Item& item) {
 }
 
 void Model::use_on(Stream stream, Item& item) {
-  if (!item.pins.empty()) stream = item.stream;
   const bool is_unchecked = !item.handle.is_resident();
   const Pin pin = armed([&] {
     memory_.record_stream(item.raw, stream);
@@ -133,6 +179,11 @@ void Model::use_on(Stream stream, Item& item) {
 void Model::use_on_host(Item& item) {
   const Pin pin = armed([&] { return item.handle.pin(Access::read); });
   require(item.marks.are_in(backend_, pin.get(), {}), "a block had not arrived when the host pinned it");
+  require(
+      item.reference.pin(Access::read).region() == pin.region() && item.marks.end_in(backend_, pin.region()),
+      "a pin's region is not its block");
+  require(!is_alone_ || item.handle.try_pin(Access::read).get() == pin.get(),
+          "a second pin has another address");
 }
 
 void Model::let_go(Step::Call call, Item& item) {
@@ -171,8 +222,6 @@ void Model::rebalance(const Step& step) {
 }
 
 void Model::detach(Stream stream) {
-  const auto is_pinned_there = [&](const Item& item) { return item.stream == stream && !item.pins.empty(); };
-  if (stream.is_default() || std::any_of(items_.begin(), items_.end(), is_pinned_there)) return;
   armed([&] { memory_.detach_stream(stream); });
   for (Item& item : items_) {
     if (item.raw == nullptr || item.stream != stream) continue;
@@ -181,25 +230,22 @@ void Model::detach(Stream stream) {
   }
 }
 
-void Model::toggle_observer() {
-  const std::shared_ptr<Tally> next = tally_ == nullptr ? std::make_shared<Tally>() : nullptr;
+void Model::observe(const std::shared_ptr<Tally>& next) {
   if (next != nullptr) next->live_bytes = live_bytes_;
   armed([&] { next != nullptr ? memory_.add_observer(next) : memory_.remove_observer(tally_); });
   tally_ = next;
 }
 
-void Model::toggle_pressure_callback() {
-  if (!is_alone_) return;
-  PressureCallback callback;
-  if (!has_pressure_callback_) callback = [this](const Pressure& /*pressure*/) { return free_a_raw_block(); };
+void Model::set_pressure_callback(const PressureCallback& callback) {
   armed([&] { memory_.set_pressure_callback(callback); });
-  has_pressure_callback_ = !has_pressure_callback_;
+  has_pressure_callback_ = callback != nullptr;
 }
 
 bool Model::free_a_raw_block() {
   const Fault::Armed disarmed(nullptr);
-  for (Item& item : items_) {
-    if (item.raw == nullptr || &item == current_) continue;
+  for (std::size_t slot = 1; slot < items_.size(); slot += 2) {
+    Item& item = items_.at(slot);
+    if (item.raw == nullptr) continue;
     memory_.deallocate(item.raw);
     live_bytes_ -= std::exchange(item, {}).marks.bytes;
     return true;

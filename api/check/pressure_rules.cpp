@@ -5,6 +5,8 @@
 namespace berth::detail {
 namespace {
 
+constexpr std::size_t most_refusals = 1000;
+
 /// Allocates raw blocks until one fails, or `most` are held.
 std::vector<void*> exhaust(Trial& trial, std::size_t bytes, std::size_t most = unlimited) {
   std::vector<void*> blocks;
@@ -96,11 +98,9 @@ void the_pressure_callback_may_allocate_and_throw(Trial& trial) {
 }
 
 void a_backend_may_refuse_while_memory_is_idle(Trial& outer) {
-  constexpr std::size_t most_refusals = 1000;
   outer.drop_allocator();  // A region has room for one.
   check::Subject subject = outer.subject();
-  auto backend = std::make_shared<FaultyBackend>(backend_of(subject));
-  subject.make_backend = [backend] { return backend; };
+  const auto account = make_backend_faulty(subject);
   Trial trial(subject);
   AllocatorInterface& memory = trial.memory();
 
@@ -113,9 +113,9 @@ void a_backend_may_refuse_while_memory_is_idle(Trial& outer) {
     (i % 2 != 0 ? kept : freed).push_back(block);
   }
   deallocate_all(memory, freed);
-  const std::size_t limit = memory.stats().reserved_bytes;
+  account->limit = memory.stats().reserved_bytes;
   for (const std::size_t bytes : {30_MiB, 14_MiB, 7_MiB, 24_MiB}) {
-    backend->refuse_beyond(limit, most_refusals);
+    account->refusals_left = most_refusals;
     memory.deallocate(memory.try_allocate(bytes));
     trial.require_no_report();
   }
@@ -139,10 +139,20 @@ void trim_releases_only_what_is_idle(Trial& trial) {
   require(holds(memory, kept, 1), "a block lost its contents");
 }
 
-void growing_and_trimming_again_leaves_no_more(Trial& trial) {
+void growing_and_trimming_again_leaves_no_more(Trial& outer) {
+  outer.drop_allocator();
+  check::Subject subject = outer.subject();
+  const auto account = make_backend_faulty(subject);
+  Trial trial(subject);
   AllocatorInterface& memory = trial.memory();
   const auto reserved_after_a_cycle = [&] {
-    memory.make_handle(7_MiB).reset();
+    // Addresses are most easily lost by a request that gets them, and then no memory.
+    account->limit = 0;
+    account->refusals_left = most_refusals;
+    for (const std::size_t bytes : {1_KiB, 7_MiB, Trial::usual_capacity + 1})
+      memory.deallocate(memory.try_allocate(bytes));
+    account->limit = unlimited;
+    for (const std::size_t bytes : {1_KiB, 7_MiB}) memory.make_handle(bytes).reset();
     const Stats idle = memory.stats();
     require(idle.largest_free_bytes != 0 || idle.reserved_bytes < 7_MiB,
             "largest_free_bytes is 0 with nothing live");
@@ -150,8 +160,14 @@ void growing_and_trimming_again_leaves_no_more(Trial& trial) {
     return memory.stats().reserved_bytes;
   };
   const std::size_t first = reserved_after_a_cycle();
-  for (int cycle = 0; cycle < 3; ++cycle)
+  std::size_t settled_addresses = 0;
+  for (int cycle = 1; cycle < 6; ++cycle) {
     require(reserved_after_a_cycle() <= first, "segments pile up that no trim releases");
+    // A policy may keep a few ranges for good, since they hold no memory.
+    if (cycle == 2) settled_addresses = account->addresses;
+  }
+  require(account->addresses <= settled_addresses, "reserved addresses pile up that no trim releases");
+  trial.finish();
 }
 
 void shrinking_a_block_needs_no_room(Trial& trial) {

@@ -1,7 +1,7 @@
-#include "api/check/shrink.hpp"
-
 #include <algorithm>
 #include <bit>
+
+#include "api/check/steps.hpp"
 
 namespace berth::detail {
 namespace {
@@ -28,7 +28,7 @@ class Shrinker {
   bool keep_if_failing(std::vector<Step> steps) {
     if (steps == best_ || work_ > most_work) return false;
     work_ += work_of_an_attempt + steps.size();
-    if (!fails_(steps)) return false;
+    if (!fails_(steps) || steps == best_) return false;  // Taking a step may undo a change to it.
     best_ = std::move(steps);
     return true;
   }

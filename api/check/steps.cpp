@@ -3,11 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <map>
 #include <random>
 
-#include <berth/size.hpp>
-
+#include "api/check/trial.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::detail {
@@ -53,8 +51,9 @@ class Generator {
 
   Call whole_call() {
     if (pick(5) < 3) return Call::rebalance;
-    return one_of({Call::trim, Call::attach_stream, Call::attach_stream, Call::detach_stream,
-                   Call::reset_peaks, Call::trim, Call::toggle_observer, Call::toggle_pressure_callback});
+    return one_of({Call::trim, Call::trim, Call::attach_stream, Call::attach_stream, Call::detach_stream,
+                   Call::reset_peaks, Call::mark_step, Call::add_observer, Call::remove_observer,
+                   Call::set_pressure_callback, Call::remove_pressure_callback});
   }
 
   Call block_call(Slot& slot) {
@@ -72,10 +71,14 @@ class Generator {
     if (slot.is_raw)
       return one_of({Call::deallocate, Call::deallocate, Call::reallocate, Call::bind, Call::use_raw});
     if (slot.pins != 0)
-      return slot.is_bound && pick(2) == 0 ? one_of({Call::pin, Call::reset, Call::use_handle}) : Call::unpin;
+      return slot.is_bound && pick(2) == 0 ? one_of({Call::pin, Call::pin_all, Call::reset, Call::use_handle})
+                                           : Call::unpin;
     if (!slot.is_bound)
       return pick(5) == 0 ? one_of({Call::allocate, Call::try_allocate}) : Call::make_handle;
     if (pick(5) < 2) return Call::reset;
+    if (pick(4) == 0)
+      return one_of({Call::pin_all, Call::pin_all, Call::prefetch, Call::prefetch, Call::hint_cold,
+                     Call::hint_cold, Call::hint_keep_resident, Call::hint_none});
     return one_of({Call::unbind, Call::pin, Call::try_pin, Call::pin_reference, Call::deep_copy,
                    Call::migrate, Call::unbind_and_deallocate, Call::copy, Call::use_handle, Call::use_handle,
                    Call::use_on_host, Call::bind_again});
@@ -87,41 +90,52 @@ class Generator {
   std::vector<Slot> slots_;
 };
 
-/// `#` is the block's number, `$` the stream, `%` the bytes, `^` those to free, and `@` the bytes with the
-/// options.
-constexpr std::array<std::string_view, 27> lines_of_calls{
-    "p# = memory->allocate(@);",
-    "p# = memory->try_allocate(@);",
-    "h# = memory->make_handle(@);",
-    "memory->deallocate(p#);",
-    "p# = memory->reallocate(p#, @);",
-    "memory->bind(p#, h#);",
-    "memory->record_stream(p#, $); use(p#, $);",
-    "h#.reset();",
-    "p# = memory->unbind(h#);",
-    "pins#.push_back(h#.pin());",
-    "pins#.push_back(h#.try_pin());",
-    "pins#.push_back(reference#.pin());",
-    "h# = h#.deep_copy();",
-    "h#.migrate(*elsewhere); h#.migrate(*memory);",
-    "memory->unbind_and_deallocate(h#);",
-    "h = memory->make_handle(h#.size()); copy<char, char>(h, h#, h#.size(), $); h# = std::move(h);",
-    "use(h#.pin($).get(), $);",
-    "use(h#.pin().get());",
-    "memory->bind(*h#, empty);  // It must be refused.",
-    "pins#.pop_back();",
+/// `#` is the slot, `~` its partner, `$` the stream, `%` the bytes, `^` those to free, and `@` the bytes with
+/// the options.
+constexpr std::array lines_of_calls{
+    "p[#] = memory->allocate(@);",
+    "p[#] = memory->try_allocate(@);",
+    "h[#] = memory->make_handle(@);",
+    "memory->deallocate(std::exchange(p[#], nullptr));",
+    "p[#] = memory->reallocate(p[#], @);",
+    "memory->bind(p[#], h[#]); p[#] = nullptr;",
+    "memory->record_stream(p[#], $); backend->fill({p[#]}, std::byte{1}, 1, $);",
+    "h[#].reset();",
+    "p[#] = memory->unbind(h[#]);",
+    "pins[#].push_back(h[#].pin($));",
+    "pins[#].push_back(h[#].try_pin($));",
+    "pins[#].push_back(berth::HandleReference(h[#]).pin($));",
+    "h[#] = h[#].deep_copy($);",
+    "h[#].migrate(*elsewhere); h[#].migrate(*memory, $);",
+    "memory->unbind_and_deallocate(h[#]);",
+    "h[#].hint(berth::Hint::cold); memory->rebalance({.max_bytes = 0, .stream = $, .free_bytes = 1});",
+    "{ auto to = memory->make_handle(@); berth::copy<char, char>(to, h[#], %, $); h[#] = std::move(to); }",
+    "backend->fill({h[#].pin($).get()}, std::byte{1}, 1, $);",
+    "h[#].pin(berth::Access::read).reset();",
+    "berth::pin_all({h[#], {h[~], berth::Access::read}, h[#]}, $).clear();",
+    "if (!h[#].is_resident()) { memory->make_handle(@).reset(); } h[#].prefetch(); while "
+    "(!h[#].is_resident()) {}",
+    "h[#].hint(berth::Hint::keep_resident);",
+    "h[#].hint(berth::Hint::none);",
+    "try { berth::Handle second; memory->bind(*h[#], second); } catch (const berth::Error&) {}",
+    "pins[#].pop_back();",
     "memory->rebalance({.max_bytes = %, .stream = $, .free_bytes = ^});",
     "memory->trim({.keep_bytes = %});",
     "memory->attach_stream($);",
     "memory->detach_stream($);",
     "memory->reset_peaks();",
-    "// An observer is added, or removed.",
-    "// A pressure callback that frees a raw block is set, or removed.",
+    "memory->mark_step();",
+    "memory->add_observer(observer);",
+    "memory->remove_observer(observer);",
+    "memory->set_pressure_callback([&](const berth::Pressure&) { for (std::size_t i = 1; i < p.size(); i += "
+    "2) "
+    "{ if (p[i]) { memory->deallocate(std::exchange(p[i], nullptr)); return true; } } return false; });",
+    "memory->set_pressure_callback(nullptr);",
 };
-static_assert(lines_of_calls.size() == static_cast<std::size_t>(Call::toggle_pressure_callback) + 1);
+static_assert(lines_of_calls.size() == static_cast<std::size_t>(Call::remove_pressure_callback) + 1);
 
 std::string stream_text(const Step& step) {
-  return step.stream == 0 ? "{}" : "s" + std::to_string(step.stream);
+  return step.stream == 0 ? "berth::Stream()" : "streams[" + std::to_string(step.stream) + "].get()";
 }
 
 std::string size_text(std::size_t bytes) {
@@ -136,6 +150,26 @@ std::string request_text(const Step& step) {
   return std::to_string(step.bytes) + (options.empty() ? "" : ", {" + join(options) + "}");
 }
 
+std::string line_of(const Step& step) {
+  std::string line;
+  for (const char letter : std::string_view(lines_of_calls.at(static_cast<std::size_t>(step.call)))) {
+    // clang-format off
+    switch (letter) {
+      case '#': line += std::to_string(step.slot); break;
+      case '~': line += std::to_string(step.partner()); break;
+      case '$': line += stream_text(step); break;
+      case '%': line += size_text(step.bytes); break;
+      case '^': line += size_text(step.free_bytes); break;
+      case '@': line += request_text(step); break;
+      default: line += letter;
+    }
+    // clang-format on
+  }
+  return step.has_thrown ? "try { " + line + " } catch (const std::exception&) {}" : line;
+}
+
+std::string literal(const std::string& text) { return "R\"(" + text + ")\""; }
+
 }  // namespace
 
 std::vector<Step> generate_steps(std::uint64_t seed, std::size_t count, std::size_t largest_block,
@@ -146,24 +180,31 @@ std::vector<Step> generate_steps(std::uint64_t seed, std::size_t count, std::siz
   return steps;
 }
 
-std::vector<std::string> describe_steps(std::span<const Step> steps) {
-  std::map<std::size_t, std::size_t> numbers;
-  std::vector<std::string> lines;
-  for (const Step& step : steps) {
-    std::string& line = lines.emplace_back();
-    for (const char letter : lines_of_calls.at(static_cast<std::size_t>(step.call))) {
-      // clang-format off
-      switch (letter) {
-        case '#': line += std::to_string(numbers.try_emplace(step.slot, numbers.size() + 1).first->second); break;
-        case '$': line += stream_text(step); break;
-        case '%': line += size_text(step.bytes); break;
-        case '^': line += size_text(step.free_bytes); break;
-        case '@': line += request_text(step); break;
-        default: line += letter;
-      }
-      // clang-format on
-    }
-  }
+std::vector<std::string> describe_steps(std::span<const Step> steps, const check::Subject& subject,
+                                        std::size_t capacity) {
+  std::vector<std::string> calls(steps.size());
+  std::transform(steps.begin(), steps.end(), calls.begin(), line_of);
+
+  // In this order, each variable ends before those that it relies on.
+  std::vector<std::string> lines{"const auto backend = berth::make_backend(" + literal(subject.backend) +
+                                 ");" +
+                                 (subject.make_backend ? "  // Put the subject's own backend here." : "")};
+  const auto declare = [&, text = join(calls)](std::string_view use, const std::string& declaration) {
+    if (text.find(use) != std::string::npos) lines.push_back(declaration);
+  };
+  static_assert(Step::streams == 5 && Step::slots == 80);
+  declare("streams[", "std::array<std::shared_ptr<void>, 5> streams;");
+  declare("streams[", "for (auto& stream : streams) stream = backend->make_stream();");
+  lines.push_back("const auto memory = berth::make_allocator(backend, " +
+                  literal(to_string(spec_of(subject, capacity))) + ");");
+  declare(
+      "elsewhere",
+      R"(const auto elsewhere = berth::make_allocator(backend->traits().holds_bytes ? "host" : "sim", "caching");)");
+  declare("observer", "const auto observer = std::make_shared<berth::Observer>();");
+  declare("p[", "std::array<void*, 80> p{};");
+  declare("h[", "std::array<berth::Handle, 80> h;");
+  declare("pins[", "std::array<std::vector<berth::Pin>, 80> pins;");
+  lines.insert(lines.end(), calls.begin(), calls.end());
   return lines;
 }
 

@@ -2,9 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
+
+#include <berth/check.hpp>
 
 namespace berth::detail {
 
@@ -30,9 +33,14 @@ struct Step {
     deep_copy,
     migrate,
     unbind_and_deallocate,
+    hint_cold,
     copy,
     use_handle,
     use_on_host,
+    pin_all,
+    prefetch,
+    hint_keep_resident,
+    hint_none,
     bind_again,
     // With a pin.
     unpin,
@@ -42,8 +50,11 @@ struct Step {
     attach_stream,
     detach_stream,
     reset_peaks,
-    toggle_observer,
-    toggle_pressure_callback,
+    mark_step,
+    add_observer,
+    remove_observer,
+    set_pressure_callback,
+    remove_pressure_callback,
   };
 
   static constexpr std::size_t slots = 80;
@@ -56,6 +67,10 @@ struct Step {
   std::size_t alignment = 0;
   bool zeroed = false;
   std::size_t free_bytes = 0;  ///< Of a rebalance.
+  bool has_thrown = false;     ///< When it was last taken, for want of room or by a planned fault.
+
+  /// The other slot of a `pin_all`.
+  [[nodiscard]] std::size_t partner() const noexcept { return slot ^ 1U; }
 
   friend bool operator==(const Step&, const Step&) = default;
 };
@@ -64,7 +79,14 @@ struct Step {
 [[nodiscard]] std::vector<Step> generate_steps(std::uint64_t seed, std::size_t count,
                                                std::size_t largest_block, std::size_t slots = Step::slots);
 
-/// A line of C++ for each.
-[[nodiscard]] std::vector<std::string> describe_steps(std::span<const Step> steps);
+/// The body of a C++ function that takes these steps: the variables that they need, then a line for each.
+[[nodiscard]] std::vector<std::string> describe_steps(std::span<const Step> steps,
+                                                      const check::Subject& subject, std::size_t capacity);
+
+/// Runs a sequence, and says whether it failed. If it did, it may leave just the steps that were taken.
+using Attempt = std::function<bool(std::vector<Step>& steps)>;
+
+/// A shorter and plainer sequence that still fails. The number of attempts is bounded.
+[[nodiscard]] std::vector<Step> shrink(std::vector<Step> failing, const Attempt& fails);
 
 }  // namespace berth::detail

@@ -46,7 +46,7 @@ check::Verdict verdict_of(const std::function<void()>& body) {
     body();
     return {};
   } catch (const RuleEnded& ended) {
-    return ended.verdict();
+    return ended.verdict;
   } catch (const Error& error) {
     return {check::Outcome::failed, name_and_message(error.code(), error.what())};
   } catch (const std::exception& error) {
@@ -56,6 +56,13 @@ check::Verdict verdict_of(const std::function<void()>& body) {
 
 std::shared_ptr<Backend> backend_of(const check::Subject& subject) {
   return subject.make_backend ? subject.make_backend() : registry_of(subject).make_backend(subject.backend);
+}
+
+Spec spec_of(const check::Subject& subject, std::size_t capacity) {
+  Spec spec = Spec::parse(subject.policy);
+  std::erase_if(spec.options, [](const auto& option) { return option.first == "capacity"; });
+  if (subject.bounded) spec.set("capacity", std::to_string(capacity));
+  return spec;
 }
 
 bool works_on_its_backend(const check::Subject& subject) {
@@ -90,9 +97,7 @@ Trial::Trial(const check::Subject& subject, std::size_t capacity, Fault* fault)
 
 std::shared_ptr<AllocatorInterface> Trial::make_allocator(Fault* fault) const {
   const std::shared_ptr<Backend> backend = backend_of(subject_);
-  Spec spec = Spec::parse(subject_.policy);
-  std::erase_if(spec.options, [](const auto& option) { return option.first == "capacity"; });
-  if (subject_.bounded) spec.set("capacity", std::to_string(capacity_));
+  const Spec spec = spec_of(subject_, capacity_);
   const PolicyInfo& policy = registry_of(subject_).policy(*backend, spec.name);
   std::shared_ptr<AllocatorInterface> memory;
   {

@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <exception>
 #include <memory>
 #include <mutex>
-#include <optional>
-#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -14,15 +13,11 @@
 
 namespace berth::detail {
 
-/// Ends a rule early, with its verdict.
-class RuleEnded : public std::runtime_error {
- public:
-  explicit RuleEnded(check::Verdict verdict)
-      : std::runtime_error(verdict.message), verdict_(std::move(verdict)) {}
-  [[nodiscard]] const check::Verdict& verdict() const noexcept { return verdict_; }
-
- private:
-  check::Verdict verdict_;
+/// Thrown to end a rule early.
+struct RuleEnded : std::exception {
+  explicit RuleEnded(check::Verdict reached) : verdict(std::move(reached)) {}
+  [[nodiscard]] const char* what() const noexcept override { return verdict.message.c_str(); }
+  check::Verdict verdict;
 };
 
 [[noreturn]] void fail_rule(std::string message);
@@ -83,6 +78,8 @@ class Trial {
 };
 
 [[nodiscard]] std::shared_ptr<Backend> backend_of(const check::Subject& subject);
+/// The subject's policy with this capacity, unless it is to have none.
+[[nodiscard]] Spec spec_of(const check::Subject& subject, std::size_t capacity);
 [[nodiscard]] bool works_on_its_backend(const check::Subject& subject);
 /// A policy may refuse one that is small or odd.
 [[nodiscard]] bool takes_capacity(const check::Subject& subject, std::size_t capacity);

@@ -3,7 +3,6 @@
 
 #include "api/check/model.hpp"
 #include "api/check/rules.hpp"
-#include "api/check/shrink.hpp"
 
 namespace berth::detail {
 namespace {
@@ -41,7 +40,7 @@ class Round {
     steps = shrink(std::move(steps), [this](std::vector<Step>& shorter) { return fails(shorter); });
     failure_.message += " (seed " + std::to_string(seed_) +
                         (subject_.bounded ? ", capacity " + std::to_string(capacity_) : "") + ")";
-    failure_.sequence = describe_steps(steps);
+    failure_.sequence = describe_steps(steps, subject_, capacity_);
     if (has_failed_at_end_)
       failure_.sequence.emplace_back(
           "// Then each block is checked and freed, and a large one is asked for.");
@@ -57,7 +56,7 @@ class Round {
       {
         Model model(trial.memory());
         for (const Step& step : steps) {
-          if (!model.take(taken.emplace_back(step))) taken.pop_back();
+          if (!model.take(step, &taken)) continue;
           trial.require_no_report();
           model.audit();
         }

@@ -14,11 +14,10 @@ void add_tests_of(const PolicyInfo& policy, const Ground& ground) {
   const auto add = [&](const std::string& name, check::Subject subject) {
     subject.make_backend = ground.make;
     subject.registry = registry_of_all();
-    // A variant of a policy or a backend shares most of its code, and meets faults in the same way.
     const bool is_variant = name != policy.name || !ground.is_main;
     if (is_variant && effort() == 0) return;
-    subject.fault_rounds =
-        is_variant || !meets_faults(policy, ground) ? 0 : with_effort(subject.fault_rounds);
+    subject.fault_rounds = meets_faults(policy, ground) ? with_effort(subject.fault_rounds) : 0;
+    if (is_variant) subject.fault_rounds = effort();
     subject.steps /= is_variant ? 3 : 1;
     check::add_tests(identifier(name) + "_on_" + ground.name, subject);
   };

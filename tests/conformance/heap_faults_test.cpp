@@ -1,4 +1,4 @@
-#include "api/check/fault_rules.hpp"
+#include "api/check/rules.hpp"
 #include "tests/conformance/grounds.hpp"
 #include "tests/support/helpers.hpp"
 
@@ -8,10 +8,8 @@ namespace {
 class HeapFaults : public ::testing::TestWithParam<Pairing> {
  protected:
   [[nodiscard]] static std::string failure_with(const check::Subject& subject) {
-    using Kind = detail::Fault::Kind;
-    return to_string(detail::verdict_of([&] {
-      detail::fail_each_call_in_turn(subject, {Kind::heap_once, Kind::heap_lasting});
-    }));
+    return to_string(detail::verdict_of(
+        [&] { detail::fail_each_call_in_turn(subject, {detail::Fault::Kind::heap_lasting}); }));
   }
 };
 

@@ -16,6 +16,11 @@ bool same_start(const Placement& one, const Placement& other) {
   return one.segment == other.segment && one.offset == other.offset;
 }
 
+std::string describe(const Placement& range) {
+  return std::to_string(range.size) + " bytes at offset " + std::to_string(range.offset) + " of segment " +
+         std::to_string(range.segment);
+}
+
 }  // namespace
 
 template <class Call>
@@ -132,12 +137,12 @@ void PlacementGuard::release(SegmentId segment) {
 }
 
 void PlacementGuard::unmap(const Pages& pages) {
-  check_free({pages.size, pages.offset, pages.segment}, nullptr, false);
+  check_idle(pages, "unmap");
   segments_.unmap(pages);
 }
 
 void PlacementGuard::remap(const Pages& to, const Pages& from) {
-  check_free({from.size, from.offset, from.segment}, nullptr, false);
+  check_idle(from, "remap");
   segments_.remap(to, from);
 }
 
@@ -191,13 +196,26 @@ PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement
   return after;
 }
 
+void PlacementGuard::check_idle(const Pages& pages, const char* call) const {
+  const Placement range{pages.size, pages.offset, pages.segment};
+  const auto check = [&](const Placement& held, const char* what) {
+    if (!overlap(range, held)) return;
+    refuse(std::string("asked to ") + call + " " + describe(range) + ", which hold " + what + " at offset " +
+           std::to_string(held.offset));
+  };
+  for (const Move& move : in_flight_) check(move.to, "the destination of a move");
+  auto last = sizes_.lower_bound({pages.segment, pages.offset + pages.size});
+  if (last == sizes_.begin()) return;
+  --last;
+  check({last->second, last->first.second, last->first.first}, "the live block");
+}
+
 void PlacementGuard::refuse(const std::string& fault) const {
   throw Error(ErrorCode::policy_failure, "policy " + quote(name_) + " " + fault);
 }
 
 void PlacementGuard::refuse(const Placement& placement, const std::string& fault) const {
-  refuse("gave " + std::to_string(placement.size) + " bytes at offset " + std::to_string(placement.offset) +
-         " of segment " + std::to_string(placement.segment) + ", which " + fault);
+  refuse("gave " + describe(placement) + ", which " + fault);
 }
 
 }  // namespace berth::detail

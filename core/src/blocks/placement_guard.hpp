@@ -75,6 +75,7 @@ class PlacementGuard final : public Policy, private PieceSource {
   /// `replaced` is the block's present place, and `is_move` lets it cover the sources of earlier moves.
   /// Returns the first block after `placement`.
   Sizes::const_iterator check_free(const Placement& placement, const Placement* replaced, bool is_move) const;
+  void check_idle(const Pages& pages, const char* call) const;
 
   std::string name_;
   SegmentTable& segments_;
