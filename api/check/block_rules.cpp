@@ -147,16 +147,14 @@ void the_same_calls_give_the_same_offsets(Trial& trial) {
 }
 
 void blocks_are_aligned_in_a_region_that_is_not(Trial& trial) {
-  if (trial.backend().kind != "host")
-    throw RuleEnded({check::Outcome::skipped, "it needs the host's memory"});
+  if (trial.backend().kind != "host") skip_rule("it needs the host's memory");
   const std::shared_ptr<AllocatorInterface> source = make_allocator("host", "direct:check=off");
   const Pin buffer = source->make_handle(2 * Trial::usual_capacity, {.alignment = 4_KiB}).pin();
   check::Subject skewed = trial.subject();
   skewed.make_backend = [&] {
     return make_backend(Region{static_cast<std::byte*>(buffer.get()) + 192, buffer.size() - 192});
   };
-  if (!works_on_its_backend(skewed))
-    throw RuleEnded({check::Outcome::skipped, "the policy cannot work in a region"});
+  if (!works_on_its_backend(skewed)) skip_rule("the policy cannot work in a region");
   Trial in_region(skewed);
   for (const std::size_t alignment : {128_KiB, 1_KiB / 8, 4_KiB}) {
     const Handle block = in_region.memory().make_handle(1000, {.alignment = alignment});

@@ -8,12 +8,11 @@
 namespace berth::detail {
 
 void fill(AllocatorInterface& memory, void* block, std::size_t bytes, std::uint64_t seed, Stream stream) {
-  if (memory.backend()->traits().holds_bytes) write_pattern(*memory.backend(), {block}, bytes, seed, stream);
+  write_pattern(*memory.backend(), {block}, bytes, seed, stream);
 }
 
 bool holds(AllocatorInterface& memory, void* block, std::size_t bytes, std::uint64_t seed, Stream stream) {
-  return !memory.backend()->traits().holds_bytes ||
-         has_pattern(*memory.backend(), {block}, bytes, seed, stream);
+  return has_pattern(*memory.backend(), {block}, bytes, seed, stream);
 }
 
 bool holds(AllocatorInterface& memory, const Handle& handle, std::uint64_t seed) {

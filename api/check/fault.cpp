@@ -1,5 +1,6 @@
 #include "api/check/fault.hpp"
 
+#include <concepts>
 #include <utility>
 
 #include <berth/error.hpp>
@@ -10,8 +11,8 @@ namespace {
 constinit thread_local Fault* armed_fault = nullptr;
 constinit thread_local unsigned backend_depth = 0;
 
-bool is_armed_for(Fault::Kind first, Fault::Kind second) noexcept {
-  return armed_fault != nullptr && (armed_fault->kind() == first || armed_fault->kind() == second);
+bool is_armed_for(std::same_as<Fault::Kind> auto... kinds) noexcept {
+  return armed_fault != nullptr && ((armed_fault->kind() == kinds) || ...);
 }
 
 }  // namespace
@@ -33,10 +34,10 @@ void Fault::strike_backend(std::string_view call) {
     throw Error(ErrorCode::device_lost, "a planned loss of the device in " + std::string(call));
 }
 
-bool Fault::plans_a_loss() noexcept { return is_armed_for(Kind::device_lost, Kind::device_lost); }
+bool Fault::plans_a_loss() noexcept { return is_armed_for(Kind::device_lost); }
 
 bool Fault::strikes_segment() noexcept {
-  return is_armed_for(Kind::refusal, Kind::refusal) && armed_fault->strikes("allocate");
+  return is_armed_for(Kind::refusal) && armed_fault->strikes("allocate");
 }
 
 bool Fault::strikes_heap(bool is_own_code) noexcept {

@@ -47,10 +47,8 @@ class FaultRound {
                     "the number of the backend's objects that were never given back");
     });
     if (verdict.outcome != check::Outcome::failed) return fault.strikes();
-    verdict.message = "when " + fault.describe() + ": " + verdict.message + " (seed " +
-                      std::to_string(seed_) + ", capacity " + std::to_string(capacity_) + ")";
-    verdict.sequence = describe_steps(taken_, given_, capacity_);
-    throw RuleEnded(verdict);
+    verdict.message = "when " + fault.describe() + ": " + verdict.message;
+    fail_with_steps(verdict, taken_, given_, seed_, capacity_);
   }
 
   void live_through(Fault& fault) {
@@ -119,8 +117,7 @@ void any_backend_call_may_fail(Trial& trial) {
 }  // namespace
 
 void fail_each_call_in_turn(const check::Subject& subject, std::initializer_list<Fault::Kind> kinds) {
-  if (subject.fault_rounds == 0)
-    throw RuleEnded({check::Outcome::skipped, "no round of faults was asked for"});
+  if (subject.fault_rounds == 0) skip_rule("no round of faults was asked for");
   for (std::uint64_t round = 0; round < subject.fault_rounds; ++round) {
     FaultRound faults(subject, subject.seed + round);
     for (const Fault::Kind kind : kinds) faults.run(kind);

@@ -31,13 +31,10 @@ void* take_segment(const SharedAccount& account, Call call) {
 }
 
 template <class Call>
-void free_segment(const SharedAccount& account, Call call) {
-  {
-    const Fault::InBackend inside;
-    call();
-  }
-  --account->objects;
-  Fault::strike_backend("deallocate");
+void give_back(BackendAccount& account, Call call) {
+  const Fault::InBackend inside;
+  call();
+  --account.objects;
 }
 
 class FaultyFence final : public Fence {
@@ -47,9 +44,7 @@ class FaultyFence final : public Fence {
     ++account_->objects;
   }
   ~FaultyFence() override {
-    const Fault::InBackend inside;
-    real_.reset();
-    --account_->objects;
+    give_back(*account_, [&] { real_.reset(); });
   }
 
   bool is_reached() override {
@@ -80,7 +75,8 @@ class FaultyPool final : public StreamOrderedPool {
     return take_segment(account_, [&] { return real_->allocate(bytes, alignment, stream); });
   }
   void deallocate(void* segment, Stream stream) override {
-    free_segment(account_, [&] { real_->deallocate(segment, stream); });
+    give_back(*account_, [&] { real_->deallocate(segment, stream); });
+    Fault::strike_backend("deallocate");
   }
   void trim() override {
     unless_struck("trim", [&] { real_->trim(); });
@@ -99,9 +95,7 @@ class FaultyRange final : public PagedRange {
     account_->addresses += size_;
   }
   ~FaultyRange() override {
-    const Fault::InBackend inside;
-    real_.reset();
-    --account_->objects;
+    give_back(*account_, [&] { real_.reset(); });
     account_->addresses -= size_;
   }
 
@@ -166,7 +160,8 @@ class FaultyBackend final : public Backend {
   /// A driver that fails to free cannot be asked again, so the segment is gone even then.
   void deallocate(void* segment, std::size_t bytes, Stream stream) override {
     account_->bytes -= bytes;
-    free_segment(account_, [&] { real_->deallocate(segment, bytes, stream); });
+    give_back(*account_, [&] { real_->deallocate(segment, bytes, stream); });
+    Fault::strike_backend("deallocate");
   }
 
   void copy(Location to, Location from, std::size_t bytes, Stream stream) override {
@@ -217,9 +212,7 @@ class FaultyBackend final : public Backend {
     return block;
   }
   void close_block(void* block) noexcept override {
-    const Fault::InBackend inside;
-    real_->close_block(block);
-    --account_->objects;
+    give_back(*account_, [&] { real_->close_block(block); });
   }
 
   std::unique_ptr<StreamOrderedPool> make_pool() override {

@@ -109,8 +109,7 @@ void handles_and_pins_keep_the_allocator_alive(Trial& trial) {
   Pin pin = handle.deep_copy().pin();
   handle.reset();
   require(!backend.expired(), "the allocator ended under a pin");
-  require(!backend.lock()->traits().holds_bytes || has_pattern(*backend.lock(), {pin.get()}, 1000, 1),
-          "the block lost its contents");
+  require(has_pattern(*backend.lock(), {pin.get()}, 1000, 1), "the block lost its contents");
   pin.reset();
   require(backend.expired() || !is_own_backend, "the allocator outlived its last pin");
   require(reference.expired() && !reference.pin(), "a reference outlived its allocator");

@@ -1,8 +1,8 @@
 #include "api/check/marks.hpp"
 
 #include <algorithm>
-#include <array>
 
+#include "api/check/contents.hpp"
 #include "api/check/pattern.hpp"
 
 namespace berth::detail {
@@ -33,27 +33,19 @@ void Marks::write(Backend& backend, void* block, Stream stream) const {
   backend.fill({block, bytes - tail}, tail_value_of(*this), tail, stream);
 }
 
-bool Marks::are_in(Backend& backend, void* block, Stream stream, std::size_t limit) const {
-  if (!backend.traits().holds_bytes) return true;
+bool Marks::are_in(AllocatorInterface& memory, void* block, Stream stream, std::size_t limit) const {
   bool are_intact = true;
   for_each_window(*this, [&](std::size_t offset, std::size_t length) {
     if (offset < limit)
-      are_intact &=
-          has_pattern(backend, {block, offset}, std::min(length, limit - offset), seed + offset, stream);
+      are_intact &= has_pattern(*memory.backend(), {block, offset}, std::min(length, limit - offset),
+                                seed + offset, stream);
   });
-  if (!are_intact || limit < bytes) return are_intact;
-  const std::size_t tail = tail_bytes_of(*this);
-  std::array<std::byte, most_tail_bytes> found{};
-  backend.read(found.data(), {block, bytes - tail}, tail, stream);
-  return std::all_of(found.data(), found.data() + tail,
-                     [&](std::byte one) { return one == tail_value_of(*this); });
+  return are_intact && (limit < bytes || end_in(memory, {block}, stream));
 }
 
-bool Marks::end_in(Backend& backend, Location block) const {
-  if (!backend.traits().holds_bytes) return true;
-  std::byte found{};
-  backend.read(&found, block + (bytes - 1), 1, {});
-  return found == tail_value_of(*this);
+bool Marks::end_in(AllocatorInterface& memory, Location block, Stream stream) const {
+  const std::size_t tail = tail_bytes_of(*this);
+  return is_all(memory, block + (bytes - tail), tail, std::to_integer<int>(tail_value_of(*this)), stream);
 }
 
 }  // namespace berth::detail

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <berth/backend.hpp>
+#include <berth/allocator_interface.hpp>
 
 namespace berth::detail {
 
@@ -17,10 +17,10 @@ struct Marks {
   /// On a device, the write to the block's end is left running.
   void write(Backend& backend, void* block, Stream stream) const;
   /// Checks those that lie within the first `limit` bytes.
-  [[nodiscard]] bool are_in(Backend& backend, void* block, Stream stream,
+  [[nodiscard]] bool are_in(AllocatorInterface& memory, void* block, Stream stream,
                             std::size_t limit = unlimited) const;
-  /// A glance at the last byte, which is the first to go to a neighbour or a short copy.
-  [[nodiscard]] bool end_in(Backend& backend, Location block) const;
+  /// A glance at the last bytes, which are the first to go to a neighbour or a short copy.
+  [[nodiscard]] bool end_in(AllocatorInterface& memory, Location block, Stream stream = {}) const;
 };
 
 }  // namespace berth::detail

@@ -183,7 +183,7 @@ void Model::verify(const Item& item) {
         require(!backend_.traits().addressable || item.alignment == 0 ||
                     reinterpret_cast<std::uintptr_t>(block) % item.alignment == 0,
                 "a block lost its alignment");
-        if (!item.marks.are_in(backend_, block, item.stream))
+        if (!item.marks.are_in(memory_, block, item.stream))
           fail_rule("a block of " + std::to_string(item.marks.bytes) + " bytes lost its contents");
       },
       Access::read);

@@ -68,8 +68,7 @@ class Model {
   }
   [[nodiscard]] std::size_t strikes() const noexcept { return fault_ != nullptr ? fault_->strikes() : 0; }
   [[nodiscard]] bool was_struck() const noexcept { return strikes() != strikes_before_step_; }
-  /// Throws the exception that is being handled again, unless a lack of room or this step's fault explains
-  /// it.
+  /// Rethrows the current exception, unless a lack of room or this step's fault explains it.
   void excuse_failure() const;
 
   [[nodiscard]] AllocateOptions options_of(const Step& step) const noexcept {

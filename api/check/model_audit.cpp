@@ -31,7 +31,7 @@ void Model::audit() {
     void* const address = item.raw != nullptr ? item.raw
                           : item.handle       ? item.handle.pin(Access::read).get()
                                               : item.pins.front().get();
-    if (address != item.seen_at || !item.marks.end_in(backend_, {address})) verify(item);
+    if (address != item.seen_at || !item.marks.end_in(memory_, {address})) verify(item);
     item.seen_at = address;
   }
 }

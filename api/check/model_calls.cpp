@@ -38,7 +38,7 @@ void Model::reallocate(const Step& step, Item& item) {
   item.stream = stream_of(step);
   item.alignment = std::max(item.alignment, step.alignment);
   item.raw != old ? note_peak(step.bytes) : memory_.record_stream(item.raw, item.stream);
-  require(item.marks.are_in(backend_, item.raw, item.stream, step.bytes), "reallocate lost the contents");
+  require(item.marks.are_in(memory_, item.raw, item.stream, step.bytes), "reallocate lost the contents");
   const std::size_t added = step.bytes - std::min(step.bytes, item.marks.bytes);
   require(!step.zeroed || added == 0 ||
               is_all(memory_, {item.raw, item.marks.bytes}, std::min(added, 64_KiB), 0, item.stream),
@@ -87,8 +87,8 @@ void Model::pin_all(const Step& step, Item& item) {
   const std::vector<Pin> pins = armed([&] { return berth::pin_all(requests, stream_of(step)); });
   require(pins.size() == 3 && pins[0].get() == pins[2].get() && pins[1].size() == partner.handle.size(),
           "pin_all gave the wrong pins");
-  require(item.marks.are_in(backend_, pins[0].get(), stream_of(step)) &&
-              (!partner.handle || partner.marks.are_in(backend_, pins[1].get(), stream_of(step))),
+  require(item.marks.are_in(memory_, pins[0].get(), stream_of(step)) &&
+              (!partner.handle || partner.marks.are_in(memory_, pins[1].get(), stream_of(step))),
           "a block had not arrived when pin_all returned");
 }
 
@@ -118,8 +118,7 @@ void Model::spill_as_cold(Stream stream, Item& item) {
   const bool has_spilled = armed([&] { return memory_.rebalance({0, stream, 1}); }).freed_bytes != 0;
   if (!item.handle.is_resident()) item.hint = Hint::none;
   if (!has_spilled || !item.handle.is_resident() || !is_alone_ || was_struck()) return;
-  // Another block went first, which is right only if that was cold too, or the tiers may have refused this
-  // one.
+  // Another block went first. That is right only if it was cold too, or a full tier refused this one.
   const auto is_cold = [](const Item& any) { return any.hint == Hint::cold; };
   require(std::count_if(items_.begin(), items_.end(), is_cold) > 1 ||
               memory_.snapshot().tiers.back().limit != unlimited,
@@ -157,8 +156,7 @@ void Model::migrate(Item& item) {
     armed([&] { item.handle.migrate(memory_, item.stream); });
     live_bytes_ += item.marks.bytes;
   } catch (...) {
-    require(item.marks.are_in(*elsewhere_->backend(), *item.reference, {}),
-            "a failed migration lost the contents");
+    require(item.marks.are_in(*elsewhere_, *item.reference, {}), "a failed migration lost the contents");
     item = {};
     throw;
   }
@@ -171,16 +169,16 @@ void Model::use_on(Stream stream, Item& item) {
     return item.handle.pin(stream);
   });
   item.stream = stream;
-  require(!is_unchecked || item.marks.are_in(backend_, pin.get(), stream),
+  require(!is_unchecked || item.marks.are_in(memory_, pin.get(), stream),
           "a spilled block lost its contents");
   mark(item, item.marks.bytes);
 }
 
 void Model::use_on_host(Item& item) {
   const Pin pin = armed([&] { return item.handle.pin(Access::read); });
-  require(item.marks.are_in(backend_, pin.get(), {}), "a block had not arrived when the host pinned it");
+  require(item.marks.are_in(memory_, pin.get(), {}), "a block had not arrived when the host pinned it");
   require(
-      item.reference.pin(Access::read).region() == pin.region() && item.marks.end_in(backend_, pin.region()),
+      item.reference.pin(Access::read).region() == pin.region() && item.marks.end_in(memory_, pin.region()),
       "a pin's region is not its block");
   require(!is_alone_ || item.handle.try_pin(Access::read).get() == pin.get(),
           "a second pin has another address");

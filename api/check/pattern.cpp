@@ -15,6 +15,7 @@ constexpr std::size_t device_piece = 1_MiB;
 /// Visits the pattern in pieces, as (offset, bytes, length), until `visit` returns false.
 template <class Visitor>
 bool for_each_piece(const Backend& backend, std::size_t bytes, std::uint64_t seed, Visitor visit) {
+  if (!backend.traits().holds_bytes) return true;
   const std::size_t piece = std::min(bytes, backend.traits().host_accessible ? host_piece : device_piece);
   std::vector<std::uint64_t> words((piece + 7) / 8);
   std::uint64_t next = (seed + 1) * 0xd6e8'feb8'6659'fd93;

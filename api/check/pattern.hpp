@@ -5,7 +5,8 @@
 
 #include <berth/backend.hpp>
 
-// Contents that differ for each seed and each position, so that a lost, shifted or shared byte shows.
+// Contents that differ for each seed and each position, so that a lost, shifted or shared byte shows. On a
+// backend with no bytes nothing is written, and every range has every pattern.
 
 namespace berth::detail {
 

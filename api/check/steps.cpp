@@ -113,8 +113,8 @@ constexpr std::array lines_of_calls{
     "backend->fill({h[#].pin($).get()}, std::byte{1}, 1, $);",
     "h[#].pin(berth::Access::read).reset();",
     "berth::pin_all({h[#], {h[~], berth::Access::read}, h[#]}, $).clear();",
-    "if (!h[#].is_resident()) { memory->make_handle(@).reset(); } h[#].prefetch(); while "
-    "(!h[#].is_resident()) {}",
+    "if (!h[#].is_resident()) { memory->make_handle(@).reset(); } "
+    "h[#].prefetch(); while (!h[#].is_resident()) {}",
     "h[#].hint(berth::Hint::keep_resident);",
     "h[#].hint(berth::Hint::none);",
     "try { berth::Handle second; memory->bind(*h[#], second); } catch (const berth::Error&) {}",
@@ -127,8 +127,7 @@ constexpr std::array lines_of_calls{
     "memory->mark_step();",
     "memory->add_observer(observer);",
     "memory->remove_observer(observer);",
-    "memory->set_pressure_callback([&](const berth::Pressure&) { for (std::size_t i = 1; i < p.size(); i += "
-    "2) "
+    "memory->set_pressure_callback([&](const berth::Pressure&) { for (auto i = 1U; i < p.size(); i += 2) "
     "{ if (p[i]) { memory->deallocate(std::exchange(p[i], nullptr)); return true; } } return false; });",
     "memory->set_pressure_callback(nullptr);",
 };
@@ -180,8 +179,10 @@ std::vector<Step> generate_steps(std::uint64_t seed, std::size_t count, std::siz
   return steps;
 }
 
-std::vector<std::string> describe_steps(std::span<const Step> steps, const check::Subject& subject,
-                                        std::size_t capacity) {
+void fail_with_steps(check::Verdict verdict, std::span<const Step> steps, const check::Subject& subject,
+                     std::uint64_t seed, std::size_t capacity) {
+  verdict.message += " (seed " + std::to_string(seed) +
+                     (subject.bounded ? ", capacity " + std::to_string(capacity) : "") + ")";
   std::vector<std::string> calls(steps.size());
   std::transform(steps.begin(), steps.end(), calls.begin(), line_of);
 
@@ -197,15 +198,16 @@ std::vector<std::string> describe_steps(std::span<const Step> steps, const check
   declare("streams[", "for (auto& stream : streams) stream = backend->make_stream();");
   lines.push_back("const auto memory = berth::make_allocator(backend, " +
                   literal(to_string(spec_of(subject, capacity))) + ");");
-  declare(
-      "elsewhere",
-      R"(const auto elsewhere = berth::make_allocator(backend->traits().holds_bytes ? "host" : "sim", "caching");)");
+  declare("elsewhere",
+          "const auto elsewhere = berth::make_allocator("
+          R"(backend->traits().holds_bytes ? "host" : "sim", "caching");)");
   declare("observer", "const auto observer = std::make_shared<berth::Observer>();");
   declare("p[", "std::array<void*, 80> p{};");
   declare("h[", "std::array<berth::Handle, 80> h;");
   declare("pins[", "std::array<std::vector<berth::Pin>, 80> pins;");
   lines.insert(lines.end(), calls.begin(), calls.end());
-  return lines;
+  verdict.sequence.insert(verdict.sequence.begin(), lines.begin(), lines.end());
+  throw RuleEnded(std::move(verdict));
 }
 
 }  // namespace berth::detail

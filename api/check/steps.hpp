@@ -79,9 +79,10 @@ struct Step {
 [[nodiscard]] std::vector<Step> generate_steps(std::uint64_t seed, std::size_t count,
                                                std::size_t largest_block, std::size_t slots = Step::slots);
 
-/// The body of a C++ function that takes these steps: the variables that they need, then a line for each.
-[[nodiscard]] std::vector<std::string> describe_steps(std::span<const Step> steps,
-                                                      const check::Subject& subject, std::size_t capacity);
+/// Ends the rule with `verdict`, to which it adds the seed and the body of a C++ function that takes these
+/// steps: the variables that they need, then a line for each.
+[[noreturn]] void fail_with_steps(check::Verdict verdict, std::span<const Step> steps,
+                                  const check::Subject& subject, std::uint64_t seed, std::size_t capacity);
 
 /// Runs a sequence, and says whether it failed. If it did, it may leave just the steps that were taken.
 using Attempt = std::function<bool(std::vector<Step>& steps)>;

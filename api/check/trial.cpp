@@ -14,8 +14,8 @@ const Registry& registry_of(const check::Subject& subject) {
   return subject.registry != nullptr ? *subject.registry : default_registry();
 }
 
-std::string name_and_message(ErrorCode code, const char* message) {
-  return std::string(to_string(code)) + ": " + message;
+std::string name_and_message(const Error& error) {
+  return std::string(to_string(error.code())) + ": " + error.what();
 }
 
 }  // namespace
@@ -33,7 +33,7 @@ void require_error(ErrorCode expected, const std::function<void()>& call) {
     call();
   } catch (const Error& error) {
     if (error.code() == expected) return;
-    found = name_and_message(error.code(), error.what());
+    found = name_and_message(error);
   } catch (const OutOfMemory& error) {
     if (error.code() == expected) return;
     found = error.what();
@@ -48,7 +48,7 @@ check::Verdict verdict_of(const std::function<void()>& body) {
   } catch (const RuleEnded& ended) {
     return ended.verdict;
   } catch (const Error& error) {
-    return {check::Outcome::failed, name_and_message(error.code(), error.what())};
+    return {check::Outcome::failed, name_and_message(error)};
   } catch (const std::exception& error) {
     return {check::Outcome::failed, error.what()};
   }
@@ -113,7 +113,7 @@ std::shared_ptr<AllocatorInterface> Trial::make_allocator(Fault* fault) const {
 }
 
 void Trial::need_capacity() const {
-  if (!subject_.bounded) throw RuleEnded({check::Outcome::skipped, "there is no limit to reach"});
+  if (!subject_.bounded) skip_rule("there is no limit to reach");
 }
 
 std::size_t Trial::largest_fresh_block() const {
@@ -152,9 +152,7 @@ void Trial::require_report(ErrorCode expected) {
 
 void Trial::require_no_report() {
   const std::lock_guard guard(reports_->mutex);
-  if (reports_->errors.empty()) return;
-  const Error& first = reports_->errors.front();
-  fail_rule(name_and_message(first.code(), first.what()));
+  if (!reports_->errors.empty()) fail_rule(name_and_message(reports_->errors.front()));
 }
 
 void Trial::finish() {

@@ -21,6 +21,7 @@ struct RuleEnded : std::exception {
 };
 
 [[noreturn]] void fail_rule(std::string message);
+[[noreturn]] inline void skip_rule(const char* why) { throw RuleEnded({check::Outcome::skipped, why}); }
 
 inline void require(bool holds, const char* otherwise) {
   if (!holds) fail_rule(otherwise);

@@ -24,35 +24,17 @@ std::size_t capacity_for(const check::Subject& subject, std::uint64_t seed) {
 }
 
 /// One sequence, on as many fresh allocators as it takes to shrink it.
-class Round {
- public:
-  Round(const check::Subject& subject, std::uint64_t seed)
-      : subject_(subject),
-        seed_(seed),
-        capacity_(capacity_for(subject, seed)),
-        large_block_(Trial(subject, capacity_).largest_fresh_block()) {}
-
-  void run(std::size_t count) {
-    require(large_block_ != 0 || Spec::parse(subject_.policy).find("capacity") == nullptr,
-            "no block of an eighth of the spec's capacity fits");
-    std::vector<Step> steps = generate_steps(seed_, count, capacity_ / largest_blocks_in_capacity);
-    if (!fails(steps)) return;
-    steps = shrink(std::move(steps), [this](std::vector<Step>& shorter) { return fails(shorter); });
-    failure_.message += " (seed " + std::to_string(seed_) +
-                        (subject_.bounded ? ", capacity " + std::to_string(capacity_) : "") + ")";
-    failure_.sequence = describe_steps(steps, subject_, capacity_);
-    if (has_failed_at_end_)
-      failure_.sequence.emplace_back(
-          "// Then each block is checked and freed, and a large one is asked for.");
-    throw RuleEnded(failure_);
-  }
-
- private:
-  bool fails(std::vector<Step>& steps) {
+void run_round(const check::Subject& subject, std::uint64_t seed, std::size_t count) {
+  const std::size_t capacity = capacity_for(subject, seed);
+  const std::size_t large_block = Trial(subject, capacity).largest_fresh_block();
+  require(large_block != 0 || Spec::parse(subject.policy).find("capacity") == nullptr,
+          "no block of an eighth of the spec's capacity fits");
+  check::Verdict failure;
+  const Attempt fails = [&](std::vector<Step>& steps) {
     std::vector<Step> taken;
     bool is_at_end = false;
     const check::Verdict verdict = verdict_of([&] {
-      Trial trial(subject_, capacity_);
+      Trial trial(subject, capacity);
       {
         Model model(trial.memory());
         for (const Step& step : steps) {
@@ -64,30 +46,28 @@ class Round {
         model.finish();
       }
       trial.require_no_report();
-      trial.require_room_for(large_block_);
+      trial.require_room_for(large_block);
       trial.finish();
     });
     if (verdict.outcome != check::Outcome::failed) return false;
-    failure_ = verdict;
-    has_failed_at_end_ = is_at_end;
+    failure = verdict;
+    if (is_at_end)
+      failure.sequence = {"// Then each block is checked and freed, and a large one is asked for."};
     steps = std::move(taken);
     return true;
-  }
-
-  const check::Subject& subject_;
-  std::uint64_t seed_;
-  std::size_t capacity_;
-  std::size_t large_block_;
-  check::Verdict failure_;
-  bool has_failed_at_end_ = false;
-};
+  };
+  std::vector<Step> steps = generate_steps(seed, count, capacity / largest_blocks_in_capacity);
+  if (!fails(steps)) return;
+  steps = shrink(std::move(steps), fails);
+  fail_with_steps(failure, steps, subject, seed, capacity);
+}
 
 void a_random_workload_loses_nothing(Trial& trial) {
   const check::Subject& subject = trial.subject();
   trial.drop_allocator();
   std::uint64_t seed = subject.seed;
   for (std::size_t done = 0; done < subject.steps; done += steps_in_a_round)
-    Round(subject, seed++).run(std::min(steps_in_a_round, subject.steps - done));
+    run_round(subject, seed++, std::min(steps_in_a_round, subject.steps - done));
 }
 
 }  // namespace

@@ -17,7 +17,8 @@ void add_tests_of(const PolicyInfo& policy, const Ground& ground) {
     const bool is_variant = name != policy.name || !ground.is_main;
     if (is_variant && effort() == 0) return;
     subject.fault_rounds = meets_faults(policy, ground) ? with_effort(subject.fault_rounds) : 0;
-    if (is_variant) subject.fault_rounds = effort();
+    // Other options of a policy share most of its code, so only a longer run gives them faults too.
+    if (is_variant) subject.fault_rounds = name == policy.name ? effort() : effort() / 2;
     subject.steps /= is_variant ? 3 : 1;
     check::add_tests(identifier(name) + "_on_" + ground.name, subject);
   };

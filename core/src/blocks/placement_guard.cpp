@@ -137,12 +137,12 @@ void PlacementGuard::release(SegmentId segment) {
 }
 
 void PlacementGuard::unmap(const Pages& pages) {
-  check_idle(pages, "unmap");
+  check_free({pages.size, pages.offset, pages.segment}, nullptr, false, "unmap");
   segments_.unmap(pages);
 }
 
 void PlacementGuard::remap(const Pages& to, const Pages& from) {
-  check_idle(from, "remap");
+  check_free({from.size, from.offset, from.segment}, nullptr, false, "remap");
   segments_.remap(to, from);
 }
 
@@ -177,10 +177,14 @@ void PlacementGuard::check_bounds(const Placement& placement, std::size_t size, 
 }
 
 PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement& placement,
-                                                                 const Placement* replaced,
-                                                                 bool is_move) const {
+                                                                 const Placement* replaced, bool is_move,
+                                                                 const char* page_call) const {
+  const auto refuse_for = [&](const std::string& held) {
+    if (page_call == nullptr) refuse(placement, "overlaps " + held);
+    refuse(std::string("asked to ") + page_call + " " + describe(placement) + ", which hold " + held);
+  };
   for (const Move& move : in_flight_) {
-    if (overlap(placement, move.to)) refuse(placement, "overlaps the destination of a move");
+    if (overlap(placement, move.to)) refuse_for("the destination of a move");
   }
   // Blocks are disjoint, so those that overlap come just before the first one past the end.
   const auto after = sizes_.lower_bound({placement.segment, placement.offset + placement.size});
@@ -191,23 +195,9 @@ PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement
     const auto is_leaving = [&](const Move& move) { return same_start(move.from, block); };
     if (replaced != nullptr && same_start(*replaced, block)) continue;
     if (is_move && std::any_of(in_flight_.begin(), in_flight_.end(), is_leaving)) continue;
-    refuse(placement, "overlaps the live block at offset " + std::to_string(block.offset));
+    refuse_for("the live block at offset " + std::to_string(block.offset));
   }
   return after;
-}
-
-void PlacementGuard::check_idle(const Pages& pages, const char* call) const {
-  const Placement range{pages.size, pages.offset, pages.segment};
-  const auto check = [&](const Placement& held, const char* what) {
-    if (!overlap(range, held)) return;
-    refuse(std::string("asked to ") + call + " " + describe(range) + ", which hold " + what + " at offset " +
-           std::to_string(held.offset));
-  };
-  for (const Move& move : in_flight_) check(move.to, "the destination of a move");
-  auto last = sizes_.lower_bound({pages.segment, pages.offset + pages.size});
-  if (last == sizes_.begin()) return;
-  --last;
-  check({last->second, last->first.second, last->first.first}, "the live block");
 }
 
 void PlacementGuard::refuse(const std::string& fault) const {

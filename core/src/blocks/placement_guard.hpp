@@ -73,9 +73,9 @@ class PlacementGuard final : public Policy, private PieceSource {
   [[nodiscard]] MovePlan accept(MovePlan plan, const BlockView& blocks) const;
   void check_bounds(const Placement& placement, std::size_t size, std::size_t alignment) const;
   /// `replaced` is the block's present place, and `is_move` lets it cover the sources of earlier moves.
-  /// Returns the first block after `placement`.
-  Sizes::const_iterator check_free(const Placement& placement, const Placement* replaced, bool is_move) const;
-  void check_idle(const Pages& pages, const char* call) const;
+  /// `page_call` names the call that would take these pages away. Returns the first block after `placement`.
+  Sizes::const_iterator check_free(const Placement& placement, const Placement* replaced, bool is_move,
+                                   const char* page_call = nullptr) const;
 
   std::string name_;
   SegmentTable& segments_;

@@ -20,8 +20,9 @@ class Slider final : public berth::Policy {
   std::optional<Placement> place(const berth::Request& request) override {
     if (fault_ == "throws" && request.size > 100'000) throw std::runtime_error("too large for me");
     if (fault_ == "throws_a_number" && request.size > 100'000) throw 7;  // NOLINT(hicpp-exception-baseclass)
-    const std::size_t alignment =
-        fault_ == "misaligns" ? std::min<std::size_t>(request.alignment, 256) : request.alignment;
+    std::size_t alignment = request.alignment;
+    if (fault_ == "misaligns") alignment = std::min<std::size_t>(alignment, 256);
+    if (fault_ == "aligns_to_2_mib") alignment = std::min<std::size_t>(alignment, 2 << 20);
     std::size_t offset = segment_.aligned(0, alignment);
     for (const auto& [start, held] : held_) {
       const std::size_t slack = fault_ == "overlaps" && offset < start ? request.size / 2 : 0;
@@ -102,7 +103,7 @@ BERTH_PLUGIN_POLICY(Slider, .name = "slider", .summary = "first fit, with moves"
                                  berth::OptionType::choice,
                                  "none",
                                  "what to do wrong",
-                                 {"none", "dawdles", "miscounts", "overlaps", "misaligns", "overruns",
-                                  "leaks", "grows_blindly", "frees_the_destination", "throws",
+                                 {"none", "dawdles", "miscounts", "overlaps", "misaligns", "aligns_to_2_mib",
+                                  "overruns", "leaks", "grows_blindly", "frees_the_destination", "throws",
                                   "throws_a_number", "throws_at_start"}}},
                     .needs_capacity = true, .moves_blocks = true)
