@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cstdint>
 
 #include <berth/berth.hpp>
@@ -39,15 +40,33 @@ void zero_bytes_give_nothing(Trial& trial) {
   require(memory.stats() == before, "the stats changed");
 }
 
+void require_aligned(const Trial& trial, const Handle& block, std::size_t alignment) {
+  const Pin pin = block.pin();
+  const std::size_t position =
+      trial.backend().addressable ? reinterpret_cast<std::uintptr_t>(pin.get()) : pin.region().offset;
+  if (position % std::max(alignment, trial.backend().alignment) != 0)
+    fail_rule("a block lacks its alignment of " + std::to_string(alignment));
+}
+
 void blocks_are_aligned(Trial& trial) {
-  const BackendTraits& backend = trial.backend();
-  std::vector<Handle> blocks;
-  for (const std::size_t alignment : {0_KiB, std::size_t{1}, std::size_t{512}, 4_KiB, 0_KiB, 64_KiB, 2_MiB}) {
-    const Pin pin = blocks.emplace_back(trial.memory().make_handle(100, {.alignment = alignment})).pin();
-    const std::size_t position =
-        backend.addressable ? reinterpret_cast<std::uintptr_t>(pin.get()) : pin.region().offset;
-    if (position % std::max(alignment, backend.alignment) != 0)
-      fail_rule("a block lacks its alignment of " + std::to_string(alignment));
+  AllocatorInterface& memory = trial.memory();
+  // It takes the start of the first segment, where any alignment is easy.
+  const Pin first = memory.make_handle(100).pin();
+  for (const std::size_t alignment :
+       {0_KiB, std::size_t{1}, 1_KiB / 2, 4_KiB, 64_KiB, 2_MiB, 4_MiB, 8_MiB, 16_MiB, 32_MiB, 1_GiB}) {
+    // One block may be aligned by chance.
+    std::array<Handle, 2> blocks;
+    try {
+      for (Handle& block : blocks) {
+        block = memory.make_handle(100, {.alignment = alignment});
+        require_aligned(trial, block, alignment);
+      }
+    } catch (const OutOfMemory&) {
+      if (alignment <= 2_MiB) throw;  // A larger one may be refused, but not ignored.
+    }
+    blocks[0].reset();
+    memory.rebalance();
+    require_aligned(trial, blocks[1], alignment);
   }
 }
 
@@ -128,16 +147,14 @@ void the_same_calls_give_the_same_offsets(Trial& trial) {
 }
 
 void blocks_are_aligned_in_a_region_that_is_not(Trial& trial) {
-  if (trial.backend().kind != "host")
-    throw RuleEnded({check::Outcome::skipped, "it needs the host's memory"});
+  if (trial.backend().kind != "host") skip_rule("it needs the host's memory");
   const std::shared_ptr<AllocatorInterface> source = make_allocator("host", "direct:check=off");
   const Pin buffer = source->make_handle(2 * Trial::usual_capacity, {.alignment = 4_KiB}).pin();
   check::Subject skewed = trial.subject();
   skewed.make_backend = [&] {
     return make_backend(Region{static_cast<std::byte*>(buffer.get()) + 192, buffer.size() - 192});
   };
-  if (!works_on_its_backend(skewed))
-    throw RuleEnded({check::Outcome::skipped, "the policy cannot work in a region"});
+  if (!works_on_its_backend(skewed)) skip_rule("the policy cannot work in a region");
   Trial in_region(skewed);
   for (const std::size_t alignment : {128_KiB, 1_KiB / 8, 4_KiB}) {
     const Handle block = in_region.memory().make_handle(1000, {.alignment = alignment});

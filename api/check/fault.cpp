@@ -1,6 +1,6 @@
 #include "api/check/fault.hpp"
 
-#include <array>
+#include <concepts>
 #include <utility>
 
 #include <berth/error.hpp>
@@ -11,8 +11,8 @@ namespace {
 constinit thread_local Fault* armed_fault = nullptr;
 constinit thread_local unsigned backend_depth = 0;
 
-bool is_armed_for(Fault::Kind first, Fault::Kind second) noexcept {
-  return armed_fault != nullptr && (armed_fault->kind() == first || armed_fault->kind() == second);
+bool is_armed_for(std::same_as<Fault::Kind> auto... kinds) noexcept {
+  return armed_fault != nullptr && ((armed_fault->kind() == kinds) || ...);
 }
 
 }  // namespace
@@ -34,10 +34,10 @@ void Fault::strike_backend(std::string_view call) {
     throw Error(ErrorCode::device_lost, "a planned loss of the device in " + std::string(call));
 }
 
-bool Fault::plans_a_loss() noexcept { return is_armed_for(Kind::device_lost, Kind::device_lost); }
+bool Fault::plans_a_loss() noexcept { return is_armed_for(Kind::device_lost); }
 
 bool Fault::strikes_segment() noexcept {
-  return is_armed_for(Kind::refusal, Kind::refusal) && armed_fault->strikes("allocate");
+  return is_armed_for(Kind::refusal) && armed_fault->strikes("allocate");
 }
 
 bool Fault::strikes_heap(bool is_own_code) noexcept {
@@ -57,10 +57,11 @@ bool Fault::strikes(std::string_view call) noexcept {
 }
 
 std::string Fault::describe() const {
-  constexpr std::array effects{"fails once",       "keeps failing", "finds no memory",
-                               "loses the device", "fails once",    "keeps failing"};
+  const char* effect = strikes_ == 1 ? "fails once" : "keeps failing";
+  if (kind_ == Kind::refusal) effect = "finds no memory";
+  if (kind_ == Kind::device_lost) effect = "loses the device";
   return (kind_ >= Kind::heap_once ? "heap call " : "backend call ") + std::to_string(position_ + 1) + " (" +
-         std::string(struck_call_) + ") " + effects.at(static_cast<std::size_t>(kind_));
+         std::string(struck_call_) + ") " + effect;
 }
 
 }  // namespace berth::detail

@@ -16,6 +16,11 @@ bool same_start(const Placement& one, const Placement& other) {
   return one.segment == other.segment && one.offset == other.offset;
 }
 
+std::string describe(const Placement& range) {
+  return std::to_string(range.size) + " bytes at offset " + std::to_string(range.offset) + " of segment " +
+         std::to_string(range.segment);
+}
+
 }  // namespace
 
 template <class Call>
@@ -132,12 +137,12 @@ void PlacementGuard::release(SegmentId segment) {
 }
 
 void PlacementGuard::unmap(const Pages& pages) {
-  check_free({pages.size, pages.offset, pages.segment}, nullptr, false);
+  check_free({pages.size, pages.offset, pages.segment}, nullptr, false, "unmap");
   segments_.unmap(pages);
 }
 
 void PlacementGuard::remap(const Pages& to, const Pages& from) {
-  check_free({from.size, from.offset, from.segment}, nullptr, false);
+  check_free({from.size, from.offset, from.segment}, nullptr, false, "remap");
   segments_.remap(to, from);
 }
 
@@ -172,10 +177,14 @@ void PlacementGuard::check_bounds(const Placement& placement, std::size_t size, 
 }
 
 PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement& placement,
-                                                                 const Placement* replaced,
-                                                                 bool is_move) const {
+                                                                 const Placement* replaced, bool is_move,
+                                                                 const char* page_call) const {
+  const auto refuse_for = [&](const std::string& held) {
+    if (page_call == nullptr) refuse(placement, "overlaps " + held);
+    refuse(std::string("asked to ") + page_call + " " + describe(placement) + ", which hold " + held);
+  };
   for (const Move& move : in_flight_) {
-    if (overlap(placement, move.to)) refuse(placement, "overlaps the destination of a move");
+    if (overlap(placement, move.to)) refuse_for("the destination of a move");
   }
   // Blocks are disjoint, so those that overlap come just before the first one past the end.
   const auto after = sizes_.lower_bound({placement.segment, placement.offset + placement.size});
@@ -186,7 +195,7 @@ PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement
     const auto is_leaving = [&](const Move& move) { return same_start(move.from, block); };
     if (replaced != nullptr && same_start(*replaced, block)) continue;
     if (is_move && std::any_of(in_flight_.begin(), in_flight_.end(), is_leaving)) continue;
-    refuse(placement, "overlaps the live block at offset " + std::to_string(block.offset));
+    refuse_for("the live block at offset " + std::to_string(block.offset));
   }
   return after;
 }
@@ -196,8 +205,7 @@ void PlacementGuard::refuse(const std::string& fault) const {
 }
 
 void PlacementGuard::refuse(const Placement& placement, const std::string& fault) const {
-  refuse("gave " + std::to_string(placement.size) + " bytes at offset " + std::to_string(placement.offset) +
-         " of segment " + std::to_string(placement.segment) + ", which " + fault);
+  refuse("gave " + describe(placement) + ", which " + fault);
 }
 
 }  // namespace berth::detail
