@@ -31,7 +31,6 @@ add_library(
   trace/snapshot_writer.cpp
   trace/static_instance.cpp
   trace/trace_builder.cpp
-  trace/utf16.cpp
   workloads/workloads.cpp)
 berth_target_defaults(berth_bench)
 set_target_properties(berth_bench PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)

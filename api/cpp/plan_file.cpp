@@ -38,13 +38,7 @@ class WholeFile final : public LineSource {
   }
 
   std::optional<std::string_view> take_line() override {
-    const std::string_view rest = std::string_view(text_).substr(offset_);
-    if (rest.empty()) return std::nullopt;
-    const auto* const end =
-        std::find_if(rest.begin(), rest.end(), [](char byte) { return byte == '\n' || byte == '\r'; });
-    const std::string_view line(rest.begin(), end);
-    offset_ += std::min(rest.size(), line.size() + (rest.substr(line.size()).starts_with("\r\n") ? 2 : 1));
-    return line;
+    return take_first_line(std::string_view(text_).substr(offset_), offset_);
   }
   [[nodiscard]] std::size_t offset() const noexcept override { return offset_; }
 
@@ -78,8 +72,7 @@ Script read_script(LineSource& file, const SegmentSource& source) {
     throw InputError("its offsets lack this backend's alignment; plan again with --alignment " +
                      std::to_string(source.alignment()));
   }
-  std::stable_sort(rows.begin(), rows.end(),
-                   [](const auto& one, const auto& other) { return one.first < other.first; });
+  std::ranges::stable_sort(rows, {}, [](const auto& row) { return row.first; });
 
   // A plan that was made for a coarser alignment has its sizes rounded to that. Unless the file says so,
   // sizes that are all round are not taken for more than a page of it.

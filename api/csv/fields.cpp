@@ -14,7 +14,6 @@
 namespace berth::detail {
 namespace {
 
-constexpr std::string_view digit_letters = "0123456789";
 constexpr std::string_view formula_starts = "=+-@\t\r'";
 /// With a no-break space, a narrow one, and a typographic apostrophe.
 constexpr std::array<std::string_view, 8> group_marks{
@@ -53,12 +52,6 @@ std::string_view without_text_marks(std::string_view text) noexcept {
   if (text.size() > 3 && text.starts_with("=\"") && text.ends_with('"'))
     return text.substr(2, text.size() - 3);
   return text.substr(text.starts_with('\'') || text.starts_with('+') ? 1 : 0);
-}
-
-std::string_view take_digits(std::string_view& text) noexcept {
-  const std::string_view digits = text.substr(0, text.find_first_not_of(digit_letters));
-  text.remove_prefix(digits.size());
-  return digits;
 }
 
 /// Takes groups of three digits, all with the same mark before them, and returns the digits.

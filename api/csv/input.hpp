@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <optional>
 #include <stdexcept>
@@ -32,5 +33,15 @@ class LineSource {
  protected:
   ~LineSource() = default;
 };
+
+/// `take_line` for a source whose unread text is `rest`. It moves `offset` past the line and its end.
+[[nodiscard]] inline std::optional<std::string_view> take_first_line(std::string_view rest,
+                                                                     std::size_t& offset) {
+  if (rest.empty()) return std::nullopt;
+  const std::string_view line(
+      rest.begin(), std::ranges::find_if(rest, [](char byte) { return byte == '\n' || byte == '\r'; }));
+  offset += std::min(rest.size(), line.size() + (rest.substr(line.size()).starts_with("\r\n") ? 2 : 1));
+  return line;
+}
 
 }  // namespace berth::detail

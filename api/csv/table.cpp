@@ -54,9 +54,7 @@ CsvTable::CsvTable(LineSource& input, const std::vector<CsvColumns>& formats) : 
 
 std::vector<std::string> CsvTable::missing_from_header(const CsvColumns& columns) const {
   std::vector<std::string> missing(columns.required.begin(), columns.required.end());
-  std::erase_if(missing, [&](const std::string& column) {
-    return std::find(fields_.begin(), fields_.end(), column) != fields_.end();
-  });
+  std::erase_if(missing, [&](const std::string& column) { return std::ranges::count(fields_, column) != 0; });
   return missing;
 }
 
@@ -69,8 +67,7 @@ void CsvTable::adopt_header(const CsvColumns& columns) {
       throw InputError("line " + std::to_string(line_) + ": the header has the column " + quote(name) +
                        " twice");
     }
-    positions_.push_back(
-        static_cast<std::size_t>(std::find(fields_.begin(), fields_.end(), name) - fields_.begin()));
+    positions_.push_back(static_cast<std::size_t>(std::ranges::find(fields_, name) - fields_.begin()));
     if (positions_.size() <= columns.required.size())
       least_width_ = std::max(least_width_, positions_.back() + 1);
   }

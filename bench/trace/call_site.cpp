@@ -1,6 +1,6 @@
 #include "bench/trace/call_site.hpp"
 
-#include <charconv>
+#include "core/internal/text.hpp"
 
 namespace berth::bench {
 namespace {
@@ -39,9 +39,9 @@ std::optional<Frame> read_program_frame(std::string_view name, char opener,
   const std::size_t close = name.find(closer);
   const std::size_t open = name.substr(0, close).rfind(opener);
   if (close == npos || open == npos || !is_program_file(name.substr(0, open))) return std::nullopt;
-  Frame frame{name.substr(0, open), 0, name.substr(close + closer.size())};
-  const auto [stop, status] = std::from_chars(name.data() + open + 1, name.data() + close, frame.line);
-  return status == std::errc() && stop == name.data() + close ? std::optional(frame) : std::nullopt;
+  const auto line = detail::number_in<std::uint64_t>(name.substr(open + 1, close - open - 1));
+  if (!line) return std::nullopt;
+  return Frame{name.substr(0, open), *line, name.substr(close + closer.size())};
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "bench/trace/input_file.hpp"
 
+#include <iconv.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -27,12 +28,17 @@ void require_within_expansion(std::size_t unzipped, std::size_t zipped) {
                    " times its size; if it really is a trace, unzip it first");
 }
 
+/// Spreadsheets and PowerShell write UTF-16. With no BOM, a header's first letter has a zero byte beside it.
+const char* utf16_encoding_of(std::string_view head) noexcept {
+  if (head.size() < 2 || head[0] == head[1]) return nullptr;
+  if (head.starts_with("\xff\xfe") || head[1] == '\0') return "UTF-16LE";
+  return head.starts_with("\xfe\xff") || head[0] == '\0' ? "UTF-16BE" : nullptr;
+}
+
 }  // namespace
 
-void InputFile::Closer::operator()(gzFile_s* file) const noexcept { gzclose(file); }
-
 InputFile::InputFile(const std::string& path, ProgressCallback progress)
-    : file_(path == "-" ? gzdopen(dup(STDIN_FILENO), "rb") : gzopen(path.c_str(), "rb")),
+    : file_(path == "-" ? gzdopen(dup(STDIN_FILENO), "rb") : gzopen(path.c_str(), "rb"), gzclose),
       progress_(std::move(progress)) {
   if (file_ == nullptr) throw TraceError("cannot open it: " + std::generic_category().message(errno));
   gzbuffer(file_.get(), 128_KiB);
@@ -46,31 +52,30 @@ InputFile::InputFile(const std::string& path, ProgressCallback progress)
 }
 
 void InputFile::read_as_text() {
-  if (const char* const encoding = Utf16Decoder::encoding_of(peek(2))) {
-    decoder_.emplace(encoding, std::string_view(buffer_.data(), std::exchange(end_, 0)));
+  if (const char* const encoding = utf16_encoding_of(peek(2))) {
+    void* const converter = iconv_open("UTF-8", encoding);
+    if (reinterpret_cast<std::intptr_t>(converter) == -1)
+      throw TraceError("it is UTF-16 text, which this system cannot convert; save it as UTF-8");
+    from_utf16_.reset(converter, iconv_close);
+    undecoded_.assign(buffer_.data(), std::exchange(end_, 0));
   }
   if (peek(3) == "\xef\xbb\xbf") take(3);
 }
 
 std::optional<std::string_view> InputFile::take_line() {
-  const std::string_view rest = peek(window);
-  if (rest.empty()) return std::nullopt;
-  const auto* const stop =
-      std::find_if(rest.begin(), rest.end(), [](char byte) { return byte == '\n' || byte == '\r'; });
-  const auto length = static_cast<std::size_t>(stop - rest.begin());
-  if (length + 1 >= window) throw TraceError("the line is longer than 1 MiB");
-  begin_ += std::min(rest.size(), length + (rest.substr(length).starts_with("\r\n") ? 2 : 1));
-  return rest.substr(0, length);
+  const std::optional<std::string_view> line = detail::take_first_line(peek(window), begin_);
+  if (line && line->size() + 1 >= window) throw TraceError("the line is longer than 1 MiB");
+  return line;
 }
 
 void InputFile::refill() {
-  if (gzeof(file_.get()) != 0 && (!decoder_ || decoder_->is_drained())) return;
+  if (gzeof(file_.get()) != 0 && undecoded_.empty()) return;
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
   buffer_offset_ += begin_;
   end_ -= std::exchange(begin_, 0);
 
   const std::span<char> space = std::span(buffer_).subspan(end_);
-  end_ += decoder_ ? decoder_->fill(space, [this](std::span<char> raw) { return unzip(raw); }) : unzip(space);
+  end_ += from_utf16_ ? decode(space) : unzip(space);
   require_within_size(buffer_offset_ + end_);
   // A pipe has no offset, so there the size alone is bounded.
   if (const z_off_t zipped = gzoffset(file_.get()); zipped >= 0)
@@ -89,6 +94,21 @@ std::size_t InputFile::unzip(std::span<char> space) {
                      " at or before byte " + std::to_string(gzoffset(file_.get())) + " of the file");
   }
   return static_cast<std::size_t>(count);
+}
+
+std::size_t InputFile::decode(std::span<char> space) {
+  // Every two bytes give at least one, so this many fill the space.
+  std::size_t left = undecoded_.size();
+  undecoded_.resize(std::max(left, 2 * space.size()));
+  undecoded_.resize(left += unzip(std::span(undecoded_).subspan(left)));
+  char* in = undecoded_.data();
+  char* out = space.data();
+  std::size_t room = space.size();
+  const int fault = iconv(from_utf16_.get(), &in, &left, &out, &room) == ~std::size_t{0} ? errno : 0;
+  if (fault == EILSEQ || (fault == EINVAL && gzeof(file_.get()) != 0))
+    throw TraceError("it starts as UTF-16 text, but is damaged or is no text; save it again as UTF-8");
+  undecoded_.erase(0, undecoded_.size() - left);
+  return space.size() - room;
 }
 
 }  // namespace berth::bench

@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "bench/trace/trace.hpp"
-#include "bench/trace/utf16.hpp"
 
 struct gzFile_s;
 
@@ -51,18 +50,17 @@ class InputFile final : public detail::LineSource {
   [[nodiscard]] std::size_t offset() const noexcept override { return buffer_offset_ + begin_; }
 
  private:
-  struct Closer {
-    void operator()(gzFile_s* file) const noexcept;
-  };
-
   void refill();
   /// Fills the space, unless the file ends first.
   [[nodiscard]] std::size_t unzip(std::span<char> space);
+  /// The same for UTF-16, as far as whole characters go.
+  [[nodiscard]] std::size_t decode(std::span<char> space);
 
-  std::unique_ptr<gzFile_s, Closer> file_;
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   ProgressCallback progress_;
   std::size_t file_bytes_ = 0;
-  std::optional<Utf16Decoder> decoder_;
+  std::shared_ptr<void> from_utf16_;  ///< An `iconv_t`, or null if the file is not UTF-16.
+  std::string undecoded_;
   std::vector<char> buffer_;
   std::size_t buffer_offset_ = 0;
   std::size_t begin_ = 0;

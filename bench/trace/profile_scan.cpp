@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <unordered_map>
 #include <utility>
@@ -148,11 +147,8 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
   [[nodiscard]] std::optional<Number> find(Field field) const {
     std::string_view text = values_[field];
     if (text.ends_with(".0")) text.remove_suffix(2);  // A table library has written it.
-    Number number{};
-    const auto [stop, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-    const bool is_sound = status == std::errc() && stop == text.data() + text.size() &&
-                          std::isfinite(static_cast<double>(number));
-    return is_sound ? std::optional(number) : std::nullopt;
+    const std::optional<Number> number = detail::number_in<Number>(text);
+    return number && std::isfinite(static_cast<double>(*number)) ? number : std::nullopt;
   }
 
   template <class Number>

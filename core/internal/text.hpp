@@ -1,11 +1,13 @@
 #pragma once
 
+#include <charconv>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-// Helpers for error messages.
+// Helpers for reading text, and for error messages.
 
 namespace berth::detail {
 
@@ -19,6 +21,17 @@ namespace berth::detail {
 [[nodiscard]] std::string format_pointer(const void* pointer);
 /// " Did you mean 'x'?" if one of `known` is close to `word`, or else nothing.
 [[nodiscard]] std::string suggestion(std::string_view word, std::span<const std::string> known);
+
+/// Removes the decimal digits that `text` starts with, and returns them.
+[[nodiscard]] std::string_view take_digits(std::string_view& text) noexcept;
+
+/// None unless all of `text` is a number that fits.
+template <class Number>
+[[nodiscard]] std::optional<Number> number_in(std::string_view text) noexcept {
+  Number number{};
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return status == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
 
 /// The `name` of each item.
 template <class Items>

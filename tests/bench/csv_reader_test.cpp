@@ -49,6 +49,19 @@ TEST_F(CsvReader, ReadsUtf16WithOrWithoutAMark) {
   }
 }
 
+TEST_F(CsvReader, ReadsUtf16LongerThanItsBufferAndRefusesHalfACharacter) {
+  constexpr std::size_t steps = 10'000;
+  const std::u16string site(120, u'\u20ac');
+  std::u16string text = u"op,id,bytes,stream,site\n";
+  for (std::size_t step = 0; step < steps; ++step)
+    text += u"alloc,1,8,0," + site + u"\U0001f600\nfree,1,8,0,\n";
+  const std::string wide(reinterpret_cast<const char*>(text.data()), 2 * text.size());
+  const bench::Trace trace = read(wide);
+  EXPECT_EQ(trace.allocations, steps);
+  EXPECT_THAT(trace.sites, ::testing::ElementsAre("", ::testing::EndsWith("\u20ac\U0001f600")));
+  EXPECT_THAT(refusal_of(wide + 'x'), HasSubstr("starts as UTF-16 text, but is damaged"));
+}
+
 TEST_F(CsvReader, ReadsASpreadsheetsNumbersWhereTheyLeaveNoDoubt) {
   for (const std::string number : {"1.048.576", "1,048,576", "1 048 576", "1048576,00", "1,048576E+06",
                                    "'1048576", "=\"1048576\"", "0x100000"})

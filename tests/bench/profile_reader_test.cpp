@@ -56,6 +56,12 @@ TEST_F(ProfileReader, UsesWhatIsSoundAndWarnsOfTheRest) {
               ElementsAre(HasSubstr("the profiler missed some")));
 }
 
+TEST_F(ProfileReader, ReadsPastTrailingCommasNanAndNamesThatAreNoUtf8) {
+  const std::string events =
+      span_event("kernel \xff", "kernel", 0, 1) + R"({"args": {"mean": NaN, "most": Infinity}},)";
+  EXPECT_EQ(story_of(read("[" + events + memory_event(2, 8, 5, 5) + "]")), "+5");
+}
+
 TEST_F(ProfileReader, SaysWhatIsWrongWithOtherJson) {
   EXPECT_THAT(refusal_of(profile_of(span_event("aten::add", "cpu_op", 1, 1))),
               HasSubstr("profile_memory=True"));

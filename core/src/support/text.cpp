@@ -1,9 +1,13 @@
 #include "core/internal/text.hpp"
 
+#include <boost/algorithm/hex.hpp>
+#include <boost/algorithm/string/join.hpp>
+#include <boost/locale/utf.hpp>
+
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cstdint>
+#include <locale>
 #include <numeric>
 
 namespace berth::detail {
@@ -27,33 +31,21 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 
 /// The length of the UTF-8 sequence that `text` starts with, or 0 if that is malformed or a control.
 std::size_t printable_prefix(std::string_view text) {
-  const auto byte = [&](std::size_t i) { return static_cast<unsigned char>(text[i]); };
-  if (byte(0) < 0x80) return byte(0) >= 0x20 && byte(0) != 0x7f ? 1 : 0;
-  if (byte(0) < 0xc2 || byte(0) > 0xf4) return 0;
-  const std::size_t length = 2U + (byte(0) >= 0xe0 ? 1U : 0U) + (byte(0) >= 0xf0 ? 1U : 0U);
-  if (text.size() < length) return 0;
-  for (std::size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0U) != 0x80) return 0;
-  }
-  const bool is_c1_control = byte(0) == 0xc2 && byte(1) < 0xa0;
-  // An overlong form may spell a control character, and JSON can hold neither it nor the others.
-  const bool is_overlong = (byte(0) == 0xe0 && byte(1) < 0xa0) || (byte(0) == 0xf0 && byte(1) < 0x90);
-  const bool is_no_character = (byte(0) == 0xed && byte(1) >= 0xa0) || (byte(0) == 0xf4 && byte(1) >= 0x90);
-  return is_c1_control || is_overlong || is_no_character ? 0 : length;
+  namespace utf = boost::locale::utf;
+  const auto* end = text.begin();
+  const utf::code_point letter = utf::utf_traits<char>::decode(end, text.end());
+  const bool is_control = letter < 0x20 || (letter >= 0x7f && letter < 0xa0);
+  return utf::is_valid_codepoint(letter) && !is_control ? static_cast<std::size_t>(end - text.begin()) : 0;
 }
 
 }  // namespace
 
 std::string printable(std::string_view text) {
-  constexpr std::string_view digits = "0123456789abcdef";
   std::string result;
   while (!text.empty()) {
     const std::size_t length = printable_prefix(text);
-    if (length == 0) {
-      const auto byte = static_cast<unsigned char>(text.front());
-      result += {'\\', 'x', digits[byte >> 4U], digits[byte & 15U]};
-    }
-    result += text.substr(0, length);
+    result += length != 0 ? std::string(text.substr(0, length))
+                          : "\\x" + boost::algorithm::hex_lower(std::string(1, text[0]));
     text.remove_prefix(std::max<std::size_t>(length, 1));
   }
   return result;
@@ -65,26 +57,25 @@ std::string quote(std::string_view text) {
 
 std::string lower_case(std::string_view text) {
   std::string result(text);
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
+  std::use_facet<std::ctype<char>>(std::locale::classic())
+      .tolower(result.data(), result.data() + result.size());
   return result;
 }
 
 std::string_view strip(std::string_view text) noexcept {
-  const auto is_blank = [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r'; };
-  while (!text.empty() && is_blank(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_blank(text.back())) text.remove_suffix(1);
-  return text;
+  constexpr std::string_view blanks = " \t\r";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+std::string_view take_digits(std::string_view& text) noexcept {
+  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789"));
+  text.remove_prefix(digits.size());
+  return digits;
 }
 
 std::string join(std::span<const std::string> words, std::string_view separator) {
-  std::string result;
-  for (const std::string& word : words) {
-    if (&word != words.data()) result += separator;
-    result += word;
-  }
-  return result;
+  return boost::algorithm::join(boost::make_iterator_range(words.begin(), words.end()), separator);
 }
 
 std::string format_pointer(const void* pointer) {

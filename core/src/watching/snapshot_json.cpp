@@ -1,3 +1,5 @@
+#include <boost/algorithm/string/replace.hpp>
+
 #include <initializer_list>
 #include <string_view>
 #include <utility>
@@ -6,19 +8,15 @@
 
 #include "core/internal/text.hpp"
 
-// Written by hand, so that the library depends on no JSON library.
+// Written by hand, so that a project which builds the library needs no JSON library.
 
 namespace berth {
 namespace {
 
 std::string json_string(std::string_view text) {
-  std::string json = "\"";
   // A path in a spec may hold any bytes, and JSON only UTF-8.
-  for (const char letter : detail::printable(text)) {
-    if (letter == '"' || letter == '\\') json += '\\';
-    json += letter;
-  }
-  return json + '"';
+  const std::string json = boost::replace_all_copy(detail::printable(text), R"(\)", R"(\\)");
+  return '"' + boost::replace_all_copy(json, R"(")", R"(\")") + '"';
 }
 
 std::string json_flag(bool value) { return value ? "true" : "false"; }
