@@ -43,8 +43,6 @@ target_sources(
     support/driver_library.cpp
     support/piece_range.cpp
     tiers/backend_tier.cpp
-    tiers/checksum.cpp
-    tiers/checksum_wide.cpp
     tiers/chunks.cpp
     tiers/codecs.cpp
     tiers/compressed_tier.cpp
@@ -52,7 +50,3 @@ target_sources(
     tiers/file_tier.cpp
     tiers/simulated_tier.cpp
 )
-set_source_files_properties(tiers/checksum_wide.cpp TARGET_DIRECTORY berth PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set_source_files_properties(tiers/checksum_wide.cpp TARGET_DIRECTORY berth PROPERTIES COMPILE_OPTIONS -mavx2)
-endif()

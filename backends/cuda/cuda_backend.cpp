@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/memory.hpp"
 #include "backends/cuda/ptx.hpp"
 #include "backends/cuda/streams.hpp"
 #include "core/internal/driver_cost.hpp"
@@ -178,6 +179,10 @@ std::shared_ptr<void> CudaBackend::make_stream() {
   return {stream, [context = context_](CUstream_st* old) {
             clean_up(*context, [&](const Current& cuda) { cuda->destroy_stream(old); });
           }};
+}
+
+std::shared_ptr<Backend> CudaBackend::make_staging_backend() {
+  return make_driver_backend(context_, Kind::mapped);
 }
 
 Reach CudaBackend::reach(const Backend& other) const noexcept {

@@ -17,6 +17,8 @@ class CudaBackend : public Backend {
   /// What the driver promises for every kind of allocation.
   static constexpr std::size_t least_alignment = 256;
 
+  [[nodiscard]] static BackendTraits traits_of(const Context& context, Kind kind);
+
   [[nodiscard]] const std::shared_ptr<Context>& context() const noexcept { return context_; }
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
   void prefetch(Location location, std::size_t bytes, bool to_host, Stream stream);
@@ -31,6 +33,7 @@ class CudaBackend : public Backend {
   void synchronize(Stream stream) final;
   void synchronize_device() final { context_->synchronize(); }
   std::shared_ptr<void> make_stream() final;
+  std::shared_ptr<Backend> make_staging_backend() final;
   void upload(Location to, const void* from, std::size_t bytes, Stream stream) final;
   void download(void* to, Location from, std::size_t bytes, Stream stream) final;
   bool copy_batch(std::span<const Transfer> transfers, Stream stream) final;
@@ -43,8 +46,6 @@ class CudaBackend : public Backend {
 
  protected:
   CudaBackend(BackendTraits traits, std::shared_ptr<Context> context, Kind kind);
-
-  [[nodiscard]] static BackendTraits traits_of(const Context& context, Kind kind);
 
   /// For registered memory, which some systems show to the device at other addresses than to the host.
   void set_device_offset(Address offset) noexcept { device_offset_ = offset; }

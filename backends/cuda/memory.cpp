@@ -1,8 +1,6 @@
 #include "backends/cuda/memory.hpp"
 
 #include "backends/cuda/aligner.hpp"
-#include "backends/cuda/pages.hpp"
-#include "backends/cuda/pool.hpp"
 #include "backends/support/address_ranges.hpp"
 #include "backends/support/caller_region.hpp"
 #include "core/internal/driver_cost.hpp"
@@ -27,10 +25,6 @@ class DriverBackend final : public CudaBackend {
     synchronize(stream);  // A free often waits by itself, but does not promise to.
     const Current cuda(*context());
     put(address);
-  }
-
-  std::shared_ptr<Backend> make_staging_backend() override {
-    return make_driver_backend(context(), Kind::mapped);
   }
 
   std::unique_ptr<StreamOrderedPool> make_pool() override {
@@ -70,12 +64,10 @@ class DriverBackend final : public CudaBackend {
   [[nodiscard]] Address get(std::size_t bytes) const {
     Address address = 0;
     ++driver_cost_of_this_thread().calls;
-    if (kind() == Kind::device)
-      return had_memory(driver().allocate(&address, bytes), "cuMemAlloc") ? address : 0;
+    const auto had = [&](Result result, const char* call) { return had_memory(result, call) ? address : 0; };
+    if (kind() == Kind::device) return had(driver().allocate(&address, bytes), "cuMemAlloc");
     if (kind() == Kind::managed)
-      return had_memory(driver().allocate_managed(&address, bytes, attach_global), "cuMemAllocManaged")
-                 ? address
-                 : 0;
+      return had(driver().allocate_managed(&address, bytes, attach_global), "cuMemAllocManaged");
     void* host = nullptr;
     const unsigned flags = host_portable | (kind() == Kind::mapped ? host_mapped : 0);
     return had_memory(driver().allocate_host(&host, bytes, flags), "cuMemHostAlloc") ? address_of(host) : 0;
@@ -92,13 +84,6 @@ class DriverBackend final : public CudaBackend {
 
 class RegionBackend final : public CudaBackend {
  public:
-  [[nodiscard]] static std::shared_ptr<Backend> make(const std::shared_ptr<Context>& context, Kind kind,
-                                                     Region region) {
-    BackendTraits traits = traits_of(*context, kind);
-    const std::uintptr_t start = describe_region(region, traits);
-    return std::make_shared<RegionBackend>(std::move(traits), context, kind, std::move(region), start);
-  }
-
   RegionBackend(BackendTraits traits, const std::shared_ptr<Context>& context, Kind kind, Region region,
                 std::uintptr_t start)
       : CudaBackend(std::move(traits), context, kind),
@@ -118,10 +103,6 @@ class RegionBackend final : public CudaBackend {
   void deallocate(void* segment, std::size_t bytes, Stream stream) override {
     synchronize(stream);
     ranges_.give_back(segment, bytes);
-  }
-
-  std::shared_ptr<Backend> make_staging_backend() override {
-    return make_driver_backend(context(), Kind::mapped);
   }
 
  private:
@@ -148,7 +129,9 @@ std::shared_ptr<Backend> make_driver_backend(const std::shared_ptr<Context>& con
 
 std::shared_ptr<Backend> make_region_backend(const std::shared_ptr<Context>& context, Kind kind,
                                              Region region) {
-  return RegionBackend::make(context, kind, std::move(region));
+  BackendTraits traits = CudaBackend::traits_of(*context, kind);
+  const std::uintptr_t start = describe_region(region, traits);
+  return std::make_shared<RegionBackend>(std::move(traits), context, kind, std::move(region), start);
 }
 
 }  // namespace berth::detail::cu

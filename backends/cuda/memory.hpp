@@ -6,7 +6,7 @@
 
 #include "backends/cuda/cuda_backend.hpp"
 
-// The two sources of a CUDA backend's segments.
+// Where a CUDA backend's memory comes from.
 
 namespace berth::detail::cu {
 
@@ -16,5 +16,18 @@ namespace berth::detail::cu {
 /// Each segment is a part of the caller's region: of device memory, or for `Kind::mapped` of host memory.
 [[nodiscard]] std::shared_ptr<Backend> make_region_backend(const std::shared_ptr<Context>& context, Kind kind,
                                                            Region region);
+
+/// A new pool of the driver's, like the one behind `cudaMallocAsync`. It keeps freed memory until it is
+/// trimmed; the device's default pool gives it back at each synchronisation, and is the program's to set.
+[[nodiscard]] std::unique_ptr<StreamOrderedPool> make_driver_pool(std::shared_ptr<Context> context);
+
+// Device memory through the driver's virtual memory API.
+
+/// The device's smallest page, or 0 if it cannot map pages.
+[[nodiscard]] std::size_t least_page_of(const Context& context);
+
+/// Null if the driver has no such addresses.
+[[nodiscard]] std::unique_ptr<PagedRange> reserve_device_range(CudaBackend& backend, std::size_t bytes,
+                                                               std::size_t page);
 
 }  // namespace berth::detail::cu

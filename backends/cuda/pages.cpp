@@ -1,10 +1,9 @@
-#include "backends/cuda/pages.hpp"
-
 #include <algorithm>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "backends/cuda/memory.hpp"
 #include "backends/support/piece_range.hpp"
 
 namespace berth::detail::cu {

@@ -1,8 +1,7 @@
-#include "backends/cuda/pool.hpp"
-
 #include <atomic>
 
 #include "backends/cuda/aligner.hpp"
+#include "backends/cuda/memory.hpp"
 #include "backends/cuda/streams.hpp"
 #include "core/internal/driver_cost.hpp"
 

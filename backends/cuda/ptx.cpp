@@ -1,5 +1,7 @@
 #include "backends/cuda/ptx.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include <cstddef>
 #include <initializer_list>
 #include <utility>
@@ -102,11 +104,7 @@ next:
 )";
 
 std::string fill_in(std::string text, std::initializer_list<std::pair<std::string, std::string>> blanks) {
-  for (const auto& [name, value] : blanks) {
-    const std::string blank = "<" + name + ">";
-    for (std::size_t at = 0; (at = text.find(blank, at)) != std::string::npos;)
-      text.replace(at, blank.size(), value);
-  }
+  for (const auto& [name, value] : blanks) boost::replace_all(text, "<" + name + ">", value);
   return header + text;
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "backends/host/host_range.hpp"
 #include "backends/host/mappings.hpp"
 
 namespace berth::detail {
@@ -25,7 +24,7 @@ class HostBackend final : public Backend {
     const std::size_t length = align_up(bytes, page_);
     std::byte* const segment = map_aligned(
         length, std::max({alignment, page_, wants_huge_pages ? huge_page : 0}), PROT_READ | PROT_WRITE);
-    if (segment != nullptr && wants_huge_pages) ask_for_huge_pages(segment, length);
+    if (segment != nullptr && wants_huge_pages) madvise(segment, length, MADV_HUGEPAGE);
     return segment;
   }
 

@@ -1,13 +1,8 @@
-#include "backends/host/host_range.hpp"
-
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
-#include <array>
 #include <atomic>
 #include <cerrno>
-#include <charconv>
+#include <fstream>
 
 #include <berth/error.hpp>
 
@@ -23,13 +18,9 @@ constexpr int keep_source = 4;
 
 /// The kernel counts a page that has been moved as a mapping of its own, and the rest after it as another.
 /// So this many take at most a quarter of its limit.
-std::size_t read_most_moved_pages() noexcept {
+std::size_t read_most_moved_pages() {
   std::size_t limit = 65530;
-  if (const int file = open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC); file >= 0) {
-    std::array<char, 24> text{};
-    if (read(file, text.data(), text.size()) > 0) std::from_chars(text.begin(), text.end(), limit);
-    close(file);
-  }
+  std::ifstream("/proc/sys/vm/max_map_count") >> limit;
   return limit / 8;
 }
 
@@ -101,7 +92,7 @@ class HostRange final : public PagedRange {
 
   /// A huge page under smaller ones would hold memory that is not counted.
   void advise(std::byte* start, std::size_t bytes) const noexcept {
-    if (huge_pages_) ask_for_huge_pages(start, bytes);
+    if (huge_pages_) madvise(start, bytes, MADV_HUGEPAGE);
     if (moved_to_.page() < huge_page) madvise(start, bytes, MADV_NOHUGEPAGE);
   }
 

@@ -45,10 +45,6 @@ std::byte* map_aligned(std::size_t length, std::size_t alignment, int protection
   return start;
 }
 
-void ask_for_huge_pages(std::byte* start, std::size_t length) noexcept {
-  madvise(start, length, MADV_HUGEPAGE);
-}
-
 void throw_system_failure(const char* call) {
   const int reason = errno;
   throw Error(ErrorCode::backend_failure, call + (" failed: " + std::generic_category().message(reason)));

@@ -1,5 +1,3 @@
-#include "backends/opencl/memory.hpp"
-
 #include <deque>
 
 #include "backends/opencl/opencl_backend.hpp"
@@ -9,10 +7,6 @@ namespace berth::detail::cl {
 namespace {
 
 using opencl::Kind;
-
-std::shared_ptr<Backend> make_staging(const std::shared_ptr<Context>& context) {
-  return make_buffer_backend(context, context->side_queue(), Kind::pinned);
-}
 
 class BufferBackend final : public OpenClBackend {
  public:
@@ -46,8 +40,6 @@ class BufferBackend final : public OpenClBackend {
       synchronize(stream);
     }
   }
-
-  std::shared_ptr<Backend> make_staging_backend() override { return make_staging(shared_context()); }
 
  private:
   static BackendTraits traits_for(const Context& context, Kind kind) {
@@ -139,8 +131,6 @@ class RegionBackend final : public OpenClBackend {
                           bias + info<std::size_t>(api().clGetMemObjectInfo, part.get(), CL_MEM_OFFSET)),
                       bytes);
   }
-
-  std::shared_ptr<Backend> make_staging_backend() override { return make_staging(shared_context()); }
 
  private:
   /// Added to offsets, since to `AddressRanges` 0 means failure.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "backends/opencl/memory.hpp"
 #include "backends/opencl/opencl_backend.hpp"
 #include "backends/opencl/platforms.hpp"
 #include "core/internal/text.hpp"

@@ -175,6 +175,10 @@ void OpenClBackend::synchronize(Stream stream) { check_wait(api().clFinish(queue
 
 std::shared_ptr<void> OpenClBackend::make_stream() { return context_->make_queue(); }
 
+std::shared_ptr<Backend> OpenClBackend::make_staging_backend() {
+  return make_buffer_backend(context_, context_->side_queue(), opencl::Kind::pinned);
+}
+
 Reach OpenClBackend::reach(const Backend& other) const noexcept {
   const auto* const peer = dynamic_cast<const OpenClBackend*>(&other);
   if (peer == nullptr || peer->context_->native() != context_->native()) return {};

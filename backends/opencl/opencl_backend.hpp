@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include <berth/backend.hpp>
+#include <berth/opencl.hpp>
 
 #include "backends/opencl/context.hpp"
 
@@ -30,6 +31,7 @@ class OpenClBackend : public Backend {
   std::unique_ptr<Fence> record(Stream stream) final;
   void synchronize(Stream stream) final;
   std::shared_ptr<void> make_stream() final;
+  std::shared_ptr<Backend> make_staging_backend() final;
   void* open_block(Location location, std::size_t bytes) final;
   void close_block(void* block) noexcept final;
   void* map(void* block, std::size_t bytes, Access access, Stream stream) final;
@@ -46,7 +48,6 @@ class OpenClBackend : public Backend {
 
   /// The traits that follow from the device. Set `total_bytes` next.
   [[nodiscard]] static BackendTraits traits_of(const Context& context, bool is_host_visible);
-  [[nodiscard]] const std::shared_ptr<Context>& shared_context() const noexcept { return context_; }
   /// A part of a buffer, or of a sub-buffer's parent: there are no sub-buffers of sub-buffers.
   [[nodiscard]] static Owned<cl_mem> sub_buffer(Location location, std::size_t bytes);
 
@@ -71,5 +72,14 @@ class OpenClBackend : public Backend {
   std::mutex mutex_;
   std::unordered_set<void*> segments_;
 };
+
+// The two sources of segments. `queue` becomes the backend's default stream.
+
+/// Each segment is a new buffer.
+[[nodiscard]] std::shared_ptr<Backend> make_buffer_backend(const std::shared_ptr<Context>& context,
+                                                           cl_command_queue queue, opencl::Kind kind);
+/// Each segment is a part of the caller's buffer.
+[[nodiscard]] std::shared_ptr<Backend> make_region_backend(const std::shared_ptr<Context>& context,
+                                                           cl_command_queue queue, cl_mem buffer);
 
 }  // namespace berth::detail::cl

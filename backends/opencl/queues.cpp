@@ -55,8 +55,7 @@ StreamId Queues::identify(cl_command_queue queue) {
   static_cast<void>(api());         // In a forked child this throws, and the mutex may be held for good.
   Owned<cl_command_queue> dropped;  // Released after the lock, since a driver may wait for the queue's work.
   const std::lock_guard guard(mutex_);
-  const auto found = std::find_if(entries_.begin(), entries_.end(),
-                                  [&](const Entry& entry) { return entry.queue.get() == queue; });
+  const auto found = std::ranges::find(entries_, queue, [](const Entry& entry) { return entry.queue.get(); });
   if (found != entries_.end()) {
     std::rotate(entries_.begin(), found, std::next(found));
     return entries_.front().id;

@@ -37,16 +37,10 @@ class SimBackend final : public Backend {
         free_bytes_(memory) {}
 
   void* allocate(std::size_t bytes, std::size_t alignment) override {
-    if (!take_memory(bytes)) return nullptr;
-    void* segment = nullptr;
-    try {
-      segment = addresses_.take(bytes, alignment);
-    } catch (const std::bad_alloc&) {
-      free_bytes_ += bytes;
-      throw;
-    }
-    if (segment == nullptr) free_bytes_ += bytes;
-    return segment;
+    void* const segment = addresses_.take(bytes, alignment);
+    if (segment == nullptr || take_memory(bytes)) return segment;
+    addresses_.give_back(segment, bytes);
+    return nullptr;
   }
 
   void deallocate(void* segment, std::size_t bytes, Stream stream) override {

@@ -19,13 +19,9 @@ void* AddressRanges::take(std::size_t bytes, std::size_t alignment) {
     const std::size_t padding = align_up(begin, alignment) - begin;
     if (padding > size - bytes) continue;
     const std::size_t rest = size - padding - bytes;
-    const auto range = by_address_.find(begin);
-    if (padding == 0) {
-      reshape(range, begin + bytes, rest);
-    } else {
-      if (rest != 0) insert(begin + padding + bytes, rest);
-      reshape(range, begin, padding);
-    }
+    erase(begin);
+    if (padding != 0) insert(begin, padding);
+    if (rest != 0) insert(begin + padding + bytes, rest);
     ++parts_;
     return reinterpret_cast<void*>(begin + padding);
   }
@@ -33,22 +29,15 @@ void* AddressRanges::take(std::size_t bytes, std::size_t alignment) {
 }
 
 void AddressRanges::give_back(void* part, std::size_t bytes) noexcept {
-  const auto begin = reinterpret_cast<std::uintptr_t>(part);
+  auto begin = reinterpret_cast<std::uintptr_t>(part);
+  const std::uintptr_t end = begin + bytes;
   const std::lock_guard guard(mutex_);
   --parts_;
-  const auto after = by_address_.lower_bound(begin);
-  const auto before = after != by_address_.begin() ? std::prev(after) : by_address_.end();
-  const bool joins_after = after != by_address_.end() && after->first == begin + bytes;
-  const bool joins_before = before != by_address_.end() && before->first + before->second == begin;
-  const std::size_t size = bytes + (joins_after ? after->second : 0);
-  if (joins_before) {
-    if (joins_after) reshape(after, 0, 0);
-    reshape(before, before->first, before->second + size);
-  } else if (joins_after) {
-    reshape(after, begin, size);
-  } else {
-    insert(begin, size);
+  if (const auto after = by_address_.lower_bound(begin); after != by_address_.begin()) {
+    const auto [before, size] = *std::prev(after);
+    if (before + size == begin) begin -= erase(before);
   }
+  insert(begin, end - begin + (by_address_.contains(end) ? erase(end) : 0));
 }
 
 /// There is never more than one free range for each part, and one.
@@ -69,11 +58,11 @@ void AddressRanges::insert(std::uintptr_t begin, std::size_t size) noexcept {
   by_address_.insert(std::move(address_node));
 }
 
-/// A size of 0 removes the range.
-void AddressRanges::reshape(ByAddress::iterator range, std::uintptr_t begin, std::size_t size) noexcept {
-  BySize::node_type size_node = by_size_.extract({range->second, range->first});
-  spare_.emplace_back(by_address_.extract(range), std::move(size_node));
-  if (size != 0) insert(begin, size);
+std::size_t AddressRanges::erase(std::uintptr_t begin) noexcept {
+  ByAddress::node_type address_node = by_address_.extract(begin);
+  const std::size_t size = address_node.mapped();
+  spare_.emplace_back(std::move(address_node), by_size_.extract({size, begin}));
+  return size;
 }
 
 }  // namespace berth::detail

@@ -26,7 +26,8 @@ class AddressRanges {
 
   void stock_nodes();
   void insert(std::uintptr_t begin, std::size_t size) noexcept;
-  void reshape(ByAddress::iterator range, std::uintptr_t begin, std::size_t size) noexcept;
+  /// Returns the range's size.
+  std::size_t erase(std::uintptr_t begin) noexcept;
 
   std::mutex mutex_;
   ByAddress by_address_;

@@ -32,8 +32,7 @@ void Chunks::grow(std::size_t missing) {
   const std::size_t most = align_down(
       std::min({tier_.limit() - total_bytes_, traits.max_segment_bytes, largest_chunk}), Extents::grain);
   if (most == 0) tier_.refuse_as_full();
-  auto chunk =
-      std::find_if(chunks_.begin(), chunks_.end(), [](const Chunk& one) { return one.segment == nullptr; });
+  auto chunk = std::ranges::find(chunks_, nullptr, &Chunk::segment);
   if (chunk == chunks_.end()) chunk = chunks_.emplace(chunk);
 
   const std::size_t generous =

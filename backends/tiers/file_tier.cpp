@@ -2,11 +2,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <cerrno>
 #include <cstdlib>
 #include <system_error>
 
-#include "backends/tiers/checksum.hpp"
 #include "backends/tiers/extents.hpp"
 #include "backends/tiers/host_pieces.hpp"
 #include "backends/tiers/limited_tier.hpp"
@@ -76,7 +78,7 @@ class FileTier final : public LimitedTier {
                  (errno != 0 ? last_system_error() : "the write fell short"));
       });
       // Afterwards, since the write has brought the piece into the cache.
-      copy->pieces.push_back({std::move(lease), checksum(piece.data(), piece.size())});
+      copy->pieces.push_back({std::move(lease), XXH3_64bits(piece.data(), piece.size())});
     });
     return copy;
   }
@@ -135,7 +137,7 @@ class FileTier final : public LimitedTier {
       if (!transfer_all(pread, file.descriptor, to.subspan(offset, bytes), start))
         fail(errno != 0 ? last_system_error() : "the file has been cut short");
     });
-    if (checksum(to.data(), to.size()) != piece.checksum) fail("it is damaged, as its checksum shows");
+    if (XXH3_64bits(to.data(), to.size()) != piece.checksum) fail("it is damaged, as its checksum shows");
   }
 
   std::string folder_;
