@@ -24,6 +24,5 @@ target_sources(
     support/space.cpp
     support/space_moves.cpp
     support/space_verify.cpp
-    support/whole_capacity.cpp
     tiered/tiered.cpp
 )

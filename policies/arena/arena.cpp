@@ -1,8 +1,8 @@
 #include "policies/arena/arena.hpp"
 
 #include "policies/arena/bump_policy.hpp"
+#include "policies/support/growth.hpp"
 #include "policies/support/space_policy.hpp"
-#include "policies/support/whole_capacity.hpp"
 
 namespace berth::detail {
 namespace {

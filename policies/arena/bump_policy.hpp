@@ -5,8 +5,8 @@
 
 #include <berth/policy.hpp>
 
+#include "policies/support/growth.hpp"
 #include "policies/support/invariant.hpp"
-#include "policies/support/whole_capacity.hpp"
 
 namespace berth::detail {
 

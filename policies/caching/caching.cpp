@@ -89,8 +89,7 @@ PolicyInfo caching_policy() {
                       {.name = "max_cached",
                        .type = OptionType::size,
                        .help = "the most to keep in idle segments (unset: twice the peak in use)"}},
-          .make = [](const Options& options,
-                     SegmentSource& source) { return std::make_unique<CachingPolicy>(options, source); },
+          .make = make_policy<CachingPolicy>,
           .trusted = true};
 }
 

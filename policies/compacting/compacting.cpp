@@ -1,8 +1,8 @@
 #include "policies/compacting/compacting.hpp"
 
 #include "policies/compacting/compacting_policy.hpp"
-#include "policies/compacting/hole_planner.hpp"
-#include "policies/support/whole_capacity.hpp"
+#include "policies/compacting/planners.hpp"
+#include "policies/support/growth.hpp"
 
 namespace berth::detail {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "policies/compacting/compaction_planner.hpp"
+#include "policies/compacting/planners.hpp"
 #include "policies/support/growth.hpp"
 #include "policies/support/space_policy.hpp"
 

@@ -1,8 +1,7 @@
-#include "policies/compacting/compaction_planner.hpp"
-
 #include <algorithm>
 
 #include "policies/compacting/gaps.hpp"
+#include "policies/compacting/planners.hpp"
 #include "policies/support/growth.hpp"
 
 namespace berth::detail {
@@ -88,9 +87,8 @@ class Emptier {
       });
       if (use.used != 0) segments.push_back(use);
     });
-    std::stable_sort(segments.begin(), segments.end(), [](const SegmentUse& one, const SegmentUse& other) {
-      return one.can_empty != other.can_empty ? other.can_empty : one.density() > other.density();
-    });
+    std::ranges::stable_sort(segments, {},
+                             [](const SegmentUse& use) { return std::pair(use.can_empty, -use.density()); });
     return segments;
   }
 
@@ -99,8 +97,7 @@ class Emptier {
     if (!segment.can_empty) return false;
     std::vector<const Range*> leaving;
     for_each_block(*segment.wall, [&](const Range& block) { leaving.push_back(&block); });
-    std::stable_sort(leaving.begin(), leaving.end(),
-                     [](const Range* one, const Range* other) { return one->size > other->size; });
+    std::ranges::stable_sort(leaving, std::greater(), &Range::size);
 
     const std::size_t moves_before = plan_.moves.size();
     for (const Range* block : leaving) {

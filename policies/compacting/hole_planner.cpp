@@ -1,9 +1,7 @@
-#include "policies/compacting/hole_planner.hpp"
-
 #include <algorithm>
 
-#include "policies/compacting/compaction_planner.hpp"
 #include "policies/compacting/gaps.hpp"
+#include "policies/compacting/planners.hpp"
 
 namespace berth::detail {
 namespace {
@@ -193,8 +191,7 @@ class HolePlanner {
       move ? moves.push_back(*move) : staying.push_back(block);
     }
     outside_.roll_back();
-    std::sort(staying.begin(), staying.end(),
-              [](const Range* one, const Range* other) { return one->offset < other->offset; });
+    std::ranges::sort(staying, {}, &Range::offset);
     return staying;
   }
 

@@ -30,11 +30,10 @@ class DirectPolicy final : public Policy {
 }  // namespace
 
 PolicyInfo direct_policy() {
-  return {
-      .name = "direct",
-      .summary = "one backend call per block: the baseline, and the mode for memory checkers",
-      .make = [](const Options&, SegmentSource& source) { return std::make_unique<DirectPolicy>(source); },
-      .trusted = true};
+  return {.name = "direct",
+          .summary = "one backend call per block: the baseline, and the mode for memory checkers",
+          .make = make_policy<DirectPolicy>,
+          .trusted = true};
 }
 
 }  // namespace berth::detail

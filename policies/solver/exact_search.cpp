@@ -83,8 +83,7 @@ ExactSearch::Result ExactSearch::solve_each(const std::vector<Open>& items) {
       for (std::size_t at = part.begin; at < part.end; ++at) most = std::max(most, sections_[at].failures);
       return most;
     };
-    std::stable_sort(parts.begin(), parts.end(),
-                     [&](const Part& one, const Part& other) { return trouble(one) > trouble(other); });
+    std::ranges::stable_sort(parts, std::greater(), trouble);
   }
   for (Part& part : parts) {
     if (const Result result = solve(part); result != Result::found) return result;
@@ -199,8 +198,7 @@ ExactSearch::Open ExactSearch::choose(const Part& part) {
     const bool is_a_choice = open.low == level && open.begin <= tightest.second && tightest.second < open.end;
     return std::pair(is_a_choice, preferences_[open.item]);
   };
-  return *std::max_element(part.items.begin(), part.items.end(),
-                           [&](const Open& one, const Open& other) { return merit(one) < merit(other); });
+  return *std::ranges::max_element(part.items, {}, merit);
 }
 
 std::vector<ExactSearch::Open> ExactSearch::rest_after(const Part& part, const Open& placed) const {

@@ -64,8 +64,7 @@ std::size_t FirstFit::place(const PlanItem& item) {
 }
 
 void FirstFit::add(Ranges& ranges, Taken taken) {
-  const auto first = std::partition_point(ranges.begin(), ranges.end(),
-                                          [&](const Taken& other) { return other.end < taken.begin; });
+  const auto first = std::ranges::lower_bound(ranges, taken.begin, {}, &Taken::end);
   auto last = first;
   for (; last != ranges.end() && last->begin <= taken.end; ++last)
     taken = {std::min(taken.begin, last->begin), std::max(taken.end, last->end)};

@@ -16,9 +16,7 @@ PlanProblem in_sections(std::span<const PlanBuffer> buffers, std::span<const std
   PlanProblem problem{base, std::vector<PlanItem>(members.size()), {}, base};
   std::vector<std::size_t> by_end(members.size());
   std::iota(by_end.begin(), by_end.end(), 0);
-  std::sort(by_end.begin(), by_end.end(), [&](std::size_t one, std::size_t other) {
-    return buffers[members[one]].upper < buffers[members[other]].upper;
-  });
+  std::ranges::sort(by_end, {}, [&](std::size_t item) { return buffers[members[item]].upper; });
   std::size_t born = 0;
   std::size_t load = 0;
   for (const std::size_t dying : by_end) {
@@ -70,9 +68,7 @@ std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers
     if (buffers[index].size != 0 && buffers[index].lower != buffers[index].upper)
       all.members.push_back(index);
   }
-  std::stable_sort(all.members.begin(), all.members.end(), [&](std::size_t one, std::size_t other) {
-    return buffers[one].lower < buffers[other].lower;
-  });
+  std::ranges::stable_sort(all.members, {}, [&](std::size_t member) { return buffers[member].lower; });
   std::vector<Part> parts;
   add_parts(buffers, all, parts);
 

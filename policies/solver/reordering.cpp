@@ -45,9 +45,7 @@ const std::vector<std::size_t>& Reordering::pass(std::size_t goal) {
     return static_cast<double>(line.least_height - std::min(goal, line.least_height) + 1) *
            static_cast<double>(line.passes_since_gain + 1);
   };
-  Line& line = *std::min_element(lines_.begin(), lines_.end(), [&](const Line& one, const Line& other) {
-    return doubt(one) < doubt(other);
-  });
+  Line& line = *std::ranges::min_element(lines_, {}, doubt);
   bring_forward(line, goal);
   const std::size_t height = place_in(line.order);
   line.offsets = offsets_;
@@ -74,8 +72,7 @@ Reordering::Order Reordering::usual_order(std::size_t number) const {
   }
   Order order(keys.size());
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(),
-                   [&](std::uint32_t one, std::uint32_t other) { return keys[one] > keys[other]; });
+  std::ranges::stable_sort(order, std::greater(), [&](std::uint32_t item) { return keys[item]; });
   return order;
 }
 
@@ -95,8 +92,7 @@ void Reordering::bring_forward(Line& line, std::size_t goal) {
       share = manner == 2 ? (whole_way + random_() % whole_way) / 2 : common_share;
     places.emplace_back(places.size() * share, item);
   }
-  std::stable_sort(places.begin(), places.end(),
-                   [](const auto& one, const auto& other) { return one.first < other.first; });
+  std::ranges::stable_sort(places, {}, [](const auto& place) { return place.first; });
   for (std::size_t place = 0; place < places.size(); ++place) line.order[place] = places[place].second;
 }
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include <berth/error.hpp>
+
 namespace berth::detail {
 namespace {
 
@@ -50,9 +52,7 @@ std::vector<Segment> Growth::idle_segments() const {
     if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after()))
       idle.push_back(segment);
   });
-  std::sort(idle.begin(), idle.end(), [](const Segment& one, const Segment& other) {
-    return std::pair(one.size, one.id) < std::pair(other.size, other.id);
-  });
+  std::ranges::sort(idle, {}, [](const Segment& segment) { return std::pair(segment.size, segment.id); });
   return idle;
 }
 
@@ -67,6 +67,23 @@ void Growth::release(std::vector<Segment> idle, std::size_t bytes) {
     space_.remove_segment(segment.id);
     source_.release(segment.id);
   }
+}
+
+std::vector<Segment> acquire_whole_capacity(SegmentSource& source) {
+  std::vector<Segment> segments;
+  for (std::size_t taken = 0; taken < source.capacity(); taken += segments.back().size) {
+    const std::size_t left = source.capacity() - taken;
+    const std::size_t bytes = left <= source.room() ? left : align_down(source.room(), source.alignment());
+    const std::optional<Segment> segment = source.acquire(bytes);
+    if (!segment) {
+      throw OutOfMemory(
+          "out of memory: this policy takes its whole capacity of " + format_size(source.capacity()) +
+              " up front, and the backend does not have it. Lower the capacity, or use 'caching'.",
+          {.requested_bytes = source.capacity()});
+    }
+    segments.push_back(*segment);
+  }
+  return segments;
 }
 
 }  // namespace berth::detail

@@ -42,4 +42,7 @@ class Growth {
   Space& space_;
 };
 
+/// Takes all of the capacity, in as few segments as the backend allows. Throws `OutOfMemory`.
+[[nodiscard]] std::vector<Segment> acquire_whole_capacity(SegmentSource& source);
+
 }  // namespace berth::detail

@@ -79,33 +79,25 @@ std::size_t Space::largest_free(const BlockView& blocks) const {
 
 std::size_t Space::largest_free(const BlockView& blocks,
                                 const std::function<std::size_t(const Pages&)>& usable) const {
-  struct Search {
-    const Space& space;
-    const BlockView& blocks;
-    const std::function<std::size_t(const Pages&)>& usable;
-    std::size_t largest = 0;
-
-    [[nodiscard]] bool is_cached(const Range& range) const {
-      return range.kind == Range::Kind::block && blocks.mobility(range.block) == Mobility::cached;
-    }
-
-    /// Measures the run of holes and cached blocks, if `block` is its first block.
-    void measure_from(const Range& block) {
-      const Range* range = block.before().kind == Range::Kind::hole ? &block.before() : &block;
-      if (!space.has_segment(block.segment) || is_cached(range->before())) return;
-      Pages run{range->segment, range->offset, 0};
-      for (; range->kind == Range::Kind::hole || is_cached(*range); range = &range->after())
-        run.size += range->size;
-      largest = std::max(largest, usable(run));
-    }
-  };
-  Search search{*this, blocks, usable};
+  std::size_t largest = 0;
   holes_.from_largest([&](const Range& hole) {
-    return search.largest = std::max(search.largest, usable({hole.segment, hole.offset, hole.size}));
+    return largest = std::max(largest, usable({hole.segment, hole.offset, hole.size}));
   });
-  // One reference is small enough for a std::function to hold without the heap.
-  blocks.for_each_cached([&search](const Placement& cached) { search.measure_from(Range::of(cached)); });
-  return search.largest;
+  const auto is_cached = [&](const Range& range) {
+    return range.kind == Range::Kind::block && blocks.mobility(range.block) == Mobility::cached;
+  };
+  // Measures a run of holes and cached blocks, when it is given the first of those blocks.
+  const auto measure_from = [&](const Placement& cached) {
+    const Range& block = Range::of(cached);
+    const Range* range = block.before().kind == Range::Kind::hole ? &block.before() : &block;
+    if (!has_segment(block.segment) || is_cached(range->before())) return;
+    Pages run{range->segment, range->offset, 0};
+    for (; range->kind == Range::Kind::hole || is_cached(*range); range = &range->after())
+      run.size += range->size;
+    largest = std::max(largest, usable(run));
+  };
+  blocks.for_each_cached(std::cref(measure_from));  // A std::function holds a reference without the heap.
+  return largest;
 }
 
 }  // namespace berth::detail
