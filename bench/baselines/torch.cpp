@@ -1,7 +1,6 @@
-#include "bench/baselines/torch.hpp"
-
 #include <algorithm>
 
+#include "bench/baselines/baselines.hpp"
 #include "bench/baselines/torch_pools.hpp"
 
 namespace berth::bench {
@@ -76,7 +75,7 @@ class TorchPolicy final : public Policy {
 PolicyInfo torch_policy() {
   return {.name = "torch",
           .summary = "a baseline: the default placement rules of PyTorch's CUDA allocator",
-          .make = [](const Options&, SegmentSource& source) { return std::make_unique<TorchPolicy>(source); },
+          .make = make_policy<TorchPolicy>,
           .trusted = true};  // Unchecked like the built-in policies, so that their times compare.
 }
 

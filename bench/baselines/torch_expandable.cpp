@@ -1,8 +1,7 @@
-#include "bench/baselines/torch_expandable.hpp"
-
 #include <algorithm>
 #include <bit>
 
+#include "bench/baselines/baselines.hpp"
 #include "bench/baselines/torch_pools.hpp"
 #include "core/internal/page_set.hpp"
 #include "core/internal/piece_source.hpp"

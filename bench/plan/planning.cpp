@@ -27,9 +27,8 @@ std::string kept_field(const std::string& field) {
 }
 
 std::string as_identifier(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(),
-      [](unsigned char letter) { return letter > 0x7f || std::isalnum(letter) == 0; }, '_');
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return letter > 0x7f || std::isalnum(letter) == 0; }, '_');
   return text;
 }
 

@@ -48,7 +48,7 @@ void allocate_and_free(benchmark::State& state, const BackendPointer& backend, s
 
 /// Frees the oldest of some live blocks and allocates one of another size, so that each is split off and
 /// merged.
-void churn(benchmark::State& state, const BackendPointer& backend, bool is_berth) {
+void churn_on_device(benchmark::State& state, const BackendPointer& backend, bool is_berth) {
   constexpr std::array<std::size_t, 10> sizes{3_MiB,   512,   96_KiB, 12_MiB, 4_KiB,
                                               768_KiB, 3_MiB, 24_KiB, 1_MiB,  256};
   const Bench bench(backend, "caching");
@@ -72,7 +72,7 @@ void churn(benchmark::State& state, const BackendPointer& backend, bool is_berth
 }
 
 /// Every other block is freed, and all the rest move. An item is one of them.
-void rebalance(benchmark::State& state, const BackendPointer& backend) {
+void rebalance_on_device(benchmark::State& state, const BackendPointer& backend) {
   // With room for the scratch space.
   const Bench bench(backend,
                     "compacting:capacity=" + std::to_string((2 * moved_blocks + 1) * moved_block_bytes));
@@ -80,9 +80,8 @@ void rebalance(benchmark::State& state, const BackendPointer& backend) {
   const auto fragment = [&] {
     blocks.clear();
     for (std::size_t i = 0; i < 2 * moved_blocks; ++i) blocks.push_back(bench.block(moved_block_bytes));
-    std::sort(blocks.begin(), blocks.end(), [&](const Handle& one, const Handle& other) {
-      return one.pin(bench.stream).region().offset < other.pin(bench.stream).region().offset;
-    });
+    std::ranges::sort(blocks, {},
+                      [&](const Handle& block) { return block.pin(bench.stream).region().offset; });
     for (std::size_t i = 0; i < blocks.size(); i += 2) blocks[i].reset();
     bench.driver->finish();
   };
@@ -145,39 +144,28 @@ void copy_and_wait(benchmark::State& state, const BackendPointer& backend, Direc
 void register_for(const std::string& name, const BackendPointer& backend) {
   const std::array<std::pair<std::string, Direction>, 3> directions{
       {{"to_device", Direction::to_device}, {"to_host", Direction::to_host}, {"within", Direction::within}}};
-  const auto add_both = [&](const std::string& suite_and_case, auto function) {
-    add_benchmark(name + suite_and_case + "/berth", [=](benchmark::State& state) { function(state, true); });
-    add_benchmark(name + suite_and_case + "/driver",
-                  [=](benchmark::State& state) { function(state, false); });
+  const auto add_both = [&](const std::string& suite_and_case, auto function, auto... arguments) {
+    add_benchmark(name + suite_and_case + "/berth", function, backend, arguments..., true);
+    add_benchmark(name + suite_and_case + "/driver", function, backend, arguments..., false);
   };
-  add_both("_alloc/mixed", [=](benchmark::State& state, bool is_berth) { churn(state, backend, is_berth); });
+  add_both("_alloc/mixed", churn_on_device);
   for (const std::size_t bytes : {4_KiB, 1_MiB, 64_MiB}) {
     const std::string size =
         bytes < 1_MiB ? std::to_string(bytes / 1_KiB) + "KiB" : std::to_string(bytes / 1_MiB) + "MiB";
-    add_both("_alloc/" + size, [=](benchmark::State& state, bool is_berth) {
-      allocate_and_free(state, backend, bytes, is_berth);
-    });
-    for (const auto& direction : directions) {
-      add_both((bytes < 1_MiB ? "_small_copy/" : "_copy/") + direction.first + "_" + size,
-               [=](benchmark::State& state, bool is_berth) {
-                 copy_and_wait(state, backend, direction.second, bytes, is_berth);
-               });
-    }
+    add_both("_alloc/" + size, allocate_and_free, bytes);
+    const std::string suite = bytes < 1_MiB ? "_small_copy/" : "_copy/";
+    for (const auto& [way, direction] : directions)
+      add_both((suite + way).append("_" + size), copy_and_wait, direction, bytes);
   }
-  add_benchmark(name + "_move/4MiB/berth", [=](benchmark::State& state) {
-    rebalance(state, backend);
-  })->Iterations(3);
-  add_benchmark(name + "_move/4MiB/driver", [=](benchmark::State& state) {
-    copy_at_once(state, backend);
-  })->Iterations(3);
+  add_benchmark(name + "_move/4MiB/berth", rebalance_on_device, backend)->Iterations(3);
+  add_benchmark(name + "_move/4MiB/driver", copy_at_once, backend)->Iterations(3);
 }
 
 }  // namespace
 
 void register_device_suites() {
   for (const BackendInfo& info : default_registry().backends()) {
-    if (std::find(device_backends.begin(), device_backends.end(), info.name) == device_backends.end())
-      continue;
+    if (std::ranges::count(device_backends, info.name) == 0) continue;
     try {
       const BackendPointer backend = make_backend(info.name);
       for (const DeviceInfo& device : info.devices()) {

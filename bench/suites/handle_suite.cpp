@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <cstring>
@@ -10,8 +11,8 @@
 namespace berth::bench {
 namespace {
 
-void pin_and_unpin(benchmark::State& state) {
-  const Handle handle = make_allocator("host", "compacting")->make_handle(4_KiB);
+void pin_and_unpin(benchmark::State& state, const std::string& policy) {
+  const Handle handle = make_allocator("host", policy)->make_handle(4_KiB);
   for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(handle.pin().get());
   count_items(state, 1);
 }
@@ -34,8 +35,7 @@ std::vector<Handle> fragment(AllocatorInterface& memory, std::size_t count, std:
     Handle handle = memory.make_handle(block_bytes, {.zeroed = true});
     blocks.emplace_back(*handle, std::move(handle));
   }
-  std::sort(blocks.begin(), blocks.end(),
-            [](const auto& one, const auto& other) { return std::less()(one.first, other.first); });
+  std::ranges::sort(blocks, {}, [](const auto& block) { return block.first; });
   std::vector<Handle> kept;
   for (std::size_t i = 1; i < count; i += 2) kept.push_back(std::move(blocks[i].second));
   return kept;
@@ -94,24 +94,19 @@ void churn(benchmark::State& state, const std::string& policy, std::size_t live)
 }  // namespace
 
 void register_handle_suites() {
-  add_benchmark("pin/pair/berth", pin_and_unpin);
+  add_benchmark("pin/pair/berth", pin_and_unpin, "compacting");
+  for (const std::string policy : {"compacting", "tiered"})
+    add_benchmark("idle_pin/pair/" + policy, pin_and_unpin, policy + ":capacity=1MiB");
   add_benchmark("pin/pair/atomic", increment_and_decrement);
-  add_benchmark("copy/4MiB/berth", [](benchmark::State& state) {
-    rebalance(state, 256, 4_MiB);
-  })->Iterations(3);
-  add_benchmark("copy/4MiB/memmove", [](benchmark::State& state) {
-    move_by_hand(state, 256, 4_MiB);
-  })->Iterations(3);
+  add_benchmark("copy/4MiB/berth", rebalance, 256UL, 4_MiB)->Iterations(3);
+  add_benchmark("copy/4MiB/memmove", move_by_hand, 256UL, 4_MiB)->Iterations(3);
   for (const std::size_t live : {100'000UL, 1'000'000UL}) {
     const std::string size = std::to_string(live);
     for (const std::string policy : pooling_policies) {
-      add_benchmark(std::string("churn/").append(policy).append("/").append(size),
-                    [=](benchmark::State& state) { churn(state, policy, live); })
+      add_benchmark(std::string("churn/").append(policy).append("/").append(size), churn, policy, live)
           ->Iterations(1'000'000);
     }
-    add_benchmark("rebalance/256B/" + size, [=](benchmark::State& state) {
-      rebalance(state, 2 * live, 256);
-    })->Iterations(2);
+    add_benchmark("rebalance/256B/" + size, rebalance, 2 * live, 256UL)->Iterations(2);
   }
 }
 

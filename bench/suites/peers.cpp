@@ -1,6 +1,5 @@
 #include "bench/suites/peers.hpp"
 
-#include <dlfcn.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -10,31 +9,25 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "backends/support/driver_library.hpp"
+
 namespace berth::bench {
 namespace {
 
-class Library {
+class Library : public detail::DriverLibrary {
  public:
-  /// Never unloaded: allocators leave handlers behind that run when a thread ends.
-  explicit Library(const char* file) : handle_(dlopen(file, RTLD_NOW | RTLD_LOCAL)) {
-    if (handle_ != nullptr) return;
-    // NOLINTNEXTLINE(concurrency-mt-unsafe): no other thread loads libraries.
-    throw std::runtime_error(std::string(dlerror()) + "; tools/bench installs the peers");
-  }
+  explicit Library(const char* file) : DriverLibrary(file, "tools/bench installs the peers.") {}
 
   template <class Function>
   Function* find(const char* name) const {
-    void* const symbol = dlsym(handle_, name);
-    if (symbol == nullptr) throw std::runtime_error(std::string("a peer lacks the function ") + name);
-    return reinterpret_cast<Function*>(symbol);
+    Function* function = nullptr;
+    bind(function, name);
+    return function;
   }
 
   [[nodiscard]] Peer peer(const char* name, const char* allocate, const char* free) const {
     return {name, find<void*(std::size_t)>(allocate), find<void(void*)>(free)};
   }
-
- private:
-  void* handle_;
 };
 
 /// `bytes_in_use` reads the peer's own books, so it moves only if the peer really is the one being called.

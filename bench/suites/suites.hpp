@@ -26,12 +26,12 @@ struct NamedTrace {
 /// The suites `raw`, `handle`, `c_raw`, `c_handle`, `plugin`, `guarded`, `guarded_plugin`, `threads2` and
 /// `threads8`. The arguments must outlive the run.
 void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);
-/// The suites `pin`, `copy`, `churn` and `rebalance`.
+/// The suites `pin`, `idle_pin`, `copy`, `churn` and `rebalance`.
 void register_handle_suites();
 /// For each of `device_backends` that is here, the suites `NAME_alloc`, `NAME_move`, `NAME_copy` and
 /// `NAME_small_copy`. It prints which device that is.
 void register_device_suites();
-/// The suites `spill`, `restore`, `loop`, `shrink` and `idle_pin`.
+/// The suites `spill`, `restore`, `loop` and `shrink`.
 void register_tier_suites();
 
 /// A benchmark that measures something else than time sets this counter.
@@ -41,10 +41,11 @@ inline void count_items(benchmark::State& state, std::size_t items_per_iteration
   state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(items_per_iteration));
 }
 
-/// Registers a benchmark that is timed by the wall clock.
-template <class Function>
-benchmark::internal::Benchmark* add_benchmark(const std::string& name, Function function) {
-  return benchmark::RegisterBenchmark(name.c_str(), function)->UseRealTime();
+/// Registers `function(state, arguments...)`, to be timed by the wall clock.
+template <class Function, class... Arguments>
+benchmark::internal::Benchmark* add_benchmark(const std::string& name, Function function,
+                                              Arguments... arguments) {
+  return benchmark::RegisterBenchmark(name.c_str(), function, arguments...)->UseRealTime();
 }
 
 }  // namespace berth::bench

@@ -32,13 +32,21 @@ const std::vector<float>& tensor(bool is_random) {
   return both.at(is_random ? 1 : 0);
 }
 
+struct TierCase {
+  std::string backend;
+  std::string tier;
+  bool is_random = false;
+};
+
 struct RoundTrip {
   std::function<void()> out;
   std::function<void()> in;
 };
 
 /// An item is one mebibyte.
-void time_one_way(benchmark::State& state, const RoundTrip& trip, bool is_out) {
+void time_one_way(benchmark::State& state, RoundTrip (*way)(const TierCase&), const TierCase& test,
+                  bool is_out) {
+  const RoundTrip trip = way(test);
   trip.out();
   trip.in();
   for ([[maybe_unused]] auto iteration : state) {
@@ -50,12 +58,6 @@ void time_one_way(benchmark::State& state, const RoundTrip& trip, bool is_out) {
   }
   count_items(state, spilled_bytes / 1_MiB);
 }
-
-struct TierCase {
-  std::string backend;
-  std::string tier;
-  bool is_random = false;
-};
 
 RoundTrip through_berth(const TierCase& test) {
   const auto memory =
@@ -155,12 +157,6 @@ void measure_shrinking(benchmark::State& state, const std::string& tier,
       static_cast<double>(memory->snapshot().tiers[0].peak_bytes) / static_cast<double>(block.size());
 }
 
-void pin_with_nothing_spilled(benchmark::State& state, const std::string& policy) {
-  const Handle handle = make_allocator("host", policy + ":capacity=1MiB")->make_handle(4_KiB);
-  for ([[maybe_unused]] auto iteration : state) benchmark::DoNotOptimize(handle.pin().get());
-  count_items(state, 1);
-}
-
 std::vector<TierCase> tier_cases() {
   std::vector<TierCase> cases{{"host", "pinned"},    {"host", "file"}, {"host", "lz4"},
                               {"host", "lz4", true}, {"host", "zstd"}, {"host", "zstd", true}};
@@ -182,33 +178,26 @@ void register_tier_suites() {
     for (const bool is_out : {true, false}) {
       const std::string name = std::string(is_out ? "spill/" : "restore/") + test.backend + " to " +
                                test.tier + (test.is_random ? ", random" : "");
-      add_benchmark(name + "/berth",
-                    [=](benchmark::State& state) { time_one_way(state, through_berth(test), is_out); });
-      add_benchmark(name + "/plain",
-                    [=](benchmark::State& state) { time_one_way(state, by_hand(test), is_out); });
+      add_benchmark(name + "/berth", time_one_way, through_berth, test, is_out);
+      add_benchmark(name + "/plain", time_one_way, by_hand, test, is_out);
     }
   }
   for (const Access access : {Access::read, Access::read_write}) {
     const std::string use =
         std::string(access == Access::read ? "read" : "written") + "/transfers over the least possible";
-    add_benchmark("loop/one size, " + use,
-                  [=](benchmark::State& state) { loop_over_layers(state, {16_MiB}, access); });
-    add_benchmark("loop/a transformer's sizes, " + use, [=](benchmark::State& state) {
-      loop_over_layers(state, {4_KiB, 12_MiB, 12_KiB, 4_MiB, 4_KiB, 16_MiB, 16_KiB, 16_MiB}, access);
-    });
+    add_benchmark("loop/one size, " + use, loop_over_layers, std::vector{16_MiB}, access);
+    add_benchmark("loop/a transformer's sizes, " + use, loop_over_layers,
+                  std::vector{4_KiB, 12_MiB, 12_KiB, 4_MiB, 4_KiB, 16_MiB, 16_KiB, 16_MiB}, access);
   }
   for (const std::string tier : {"lz4", "zstd"}) {
     const auto add = [&](const char* data, float (*from_normal)(float)) {
-      add_benchmark("shrink/" + tier + ", " + data + "/peak in the tier over the size",
-                    [=](benchmark::State& state) { measure_shrinking(state, tier, from_normal); })
+      add_benchmark("shrink/" + tier + ", " + data + "/peak in the tier over the size", measure_shrinking,
+                    tier, from_normal)
           ->Iterations(1);
     };
     add("weights", [](float value) { return value / 50; });
     add("after a ReLU", [](float value) { return std::max(value, 0.0F); });
   }
-  for (const std::string policy : {"compacting", "tiered"})
-    add_benchmark("idle_pin/pair/" + policy,
-                  [=](benchmark::State& state) { pin_with_nothing_spilled(state, policy); });
 }
 
 }  // namespace berth::bench

@@ -41,8 +41,7 @@ bool add_block_change(const AddressEvent& event, TraceBuilder& builder) {
 
 void add_address_events(std::span<const AddressEvent> events, std::size_t live_at_start,
                         TraceBuilder& builder) {
-  const auto first = std::find_if(events.begin(), events.end(),
-                                  [](const AddressEvent& event) { return event.reserved != 0; });
+  const auto first = std::ranges::find_if(events, [](const AddressEvent& one) { return one.reserved != 0; });
   if (first != events.end()) builder.set_reserved(first->reserved);
   add_earlier_blocks(events, live_at_start, builder);
   std::size_t contradictions = 0;

@@ -1,11 +1,10 @@
-#include "bench/trace/csv_reader.hpp"
-
 #include <algorithm>
 
 #include <berth/size.hpp>
 
 #include "api/csv/fields.hpp"
 #include "bench/trace/csv_ops.hpp"
+#include "bench/trace/readers.hpp"
 #include "bench/trace/recording_heading.hpp"
 #include "bench/trace/trace_builder.hpp"
 #include "core/internal/text.hpp"
@@ -34,8 +33,7 @@ class BerthCsvReader {
 
   void read_row() {
     const std::string word = detail::lower_case(row_[op]);
-    if (const auto* const found = std::find(event_words.begin(), event_words.end(), word);
-        found != event_words.end())
+    if (const auto* const found = std::ranges::find(event_words, word); found != event_words.end())
       return read_event(static_cast<Op>(found - event_words.begin()));
     if (word == reserved_word) return builder_.set_reserved(row_.number(bytes));
     if (const SegmentWord* const change = find_segment_word(word)) {

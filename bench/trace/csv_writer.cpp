@@ -1,5 +1,3 @@
-#include "bench/trace/csv_writer.hpp"
-
 #include <algorithm>
 
 #include <berth/size.hpp>
@@ -7,6 +5,7 @@
 #include "api/csv/fields.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/recording_heading.hpp"
+#include "bench/trace/writers.hpp"
 
 namespace berth::bench {
 namespace {
@@ -14,8 +13,8 @@ namespace {
 class CsvWriter {
  public:
   CsvWriter(const Trace& trace, Output& output) : trace_(trace), output_(output), ids_(trace.slots) {
-    has_column_[alignment] = std::any_of(trace.events.begin(), trace.events.end(),
-                                         [](const Event& event) { return event.alignment() != 0; });
+    has_column_[alignment] =
+        std::ranges::any_of(trace.events, [](const Event& one) { return one.alignment() != 0; });
     has_column_[site] = trace.sites.size() > 1;
     has_column_[capacity] = !trace.failures.empty();
   }

@@ -14,8 +14,7 @@ bool joins(const SegmentChange& low, const SegmentChange& high) noexcept {
 }  // namespace
 
 std::size_t Layout::reserved_at(std::size_t event) const noexcept {
-  const auto after = std::partition_point(reserved.begin(), reserved.end(),
-                                          [&](const Level& level) { return level.event <= event; });
+  const auto after = std::ranges::upper_bound(reserved, event, {}, &Level::event);
   return after == reserved.begin() ? 0 : std::prev(after)->bytes;
 }
 

@@ -1,8 +1,5 @@
-#include "bench/trace/profile_reader.hpp"
-
 #include <algorithm>
 #include <map>
-#include <tuple>
 #include <unordered_map>
 
 #include <berth/size.hpp>
@@ -10,6 +7,7 @@
 #include "bench/trace/address_events.hpp"
 #include "bench/trace/call_site.hpp"
 #include "bench/trace/profile_scan.hpp"
+#include "bench/trace/readers.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {
@@ -36,17 +34,15 @@ std::size_t choose_profiled_device(const ProfileScan& scan, std::optional<std::s
     throw TraceError("device " + name(*wanted) + " has no events; these have: " + detail::join(names));
   }
   if (events.size() > 1) events.erase(cpu_device);
-  const auto by_count = [](const auto& one, const auto& other) { return one.second < other.second; };
-  return wanted.value_or(std::max_element(events.begin(), events.end(), by_count)->first);
+  return wanted.value_or(
+      std::ranges::max_element(events, {}, [](const auto& one) { return one.second; })->first);
 }
 
 /// Finds what each thread was inside of, at times that only rise.
 class SiteFinder {
  public:
   explicit SiteFinder(ProfileScan& scan) : spans_(scan.spans), names_(scan.names) {
-    std::stable_sort(spans_.begin(), spans_.end(), [](const Span& one, const Span& other) {
-      return std::tie(one.begin, other.end) < std::tie(other.begin, one.end);
-    });
+    std::ranges::stable_sort(spans_, {}, [](const Span& span) { return std::pair(span.begin, -span.end); });
   }
 
   [[nodiscard]] std::string name_at(const Memory& event) {
@@ -138,15 +134,13 @@ Trace read_profile(InputFile& input, std::optional<std::size_t> device) {
   require_memory_events(scan);
   const std::size_t chosen = choose_profiled_device(scan, device);
   std::erase_if(events, [&](const Memory& event) { return device_of(event) != chosen; });
-  std::stable_sort(events.begin(), events.end(),
-                   [](const Memory& one, const Memory& other) { return one.time < other.time; });
+  std::ranges::stable_sort(events, {}, &Memory::time);
 
   TraceBuilder builder;
   if (scan.is_cut_short)
     builder.warn(
         "the JSON is cut short, so only the events before the cut are replayed; export or copy it again");
-  if (std::any_of(events.begin(), events.end(),
-                  [](const Memory& event) { return !event.address && !event.has_failed; })) {
+  if (std::ranges::any_of(events, [](const Memory& event) { return !event.address && !event.has_failed; })) {
     invent_addresses(events);
     builder.warn(
         "its memory events have no 'Addr', as in PyTorch 1.9, so each free is matched to the latest block of "

@@ -8,11 +8,8 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/csv_reader.hpp"
 #include "bench/trace/input_file.hpp"
-#include "bench/trace/profile_reader.hpp"
-#include "bench/trace/rmm_reader.hpp"
-#include "bench/trace/snapshot_reader.hpp"
+#include "bench/trace/readers.hpp"
 #include "bench/trace/static_instance.hpp"
 #include "core/internal/text.hpp"
 
@@ -43,8 +40,7 @@ constexpr std::array<KnownStranger, 9> strangers{{
 /// A title above a CSV header may start with a bracket too.
 bool looks_like_json(std::string_view head) {
   std::string marks(head);
-  std::erase_if(
-      marks, [](char letter) { return letter == ' ' || letter == '\t' || letter == '\r' || letter == '\n'; });
+  for (const char blank : {' ', '\t', '\r', '\n'}) std::erase(marks, blank);
   return marks.starts_with("{\"") || marks.starts_with("{}") || marks.starts_with("[{") ||
          marks.starts_with("[]");
 }

@@ -1,7 +1,6 @@
-#include "bench/trace/rmm_reader.hpp"
-
 #include "api/csv/fields.hpp"
 #include "bench/trace/address_events.hpp"
+#include "bench/trace/readers.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {

@@ -1,5 +1,3 @@
-#include "bench/trace/snapshot_reader.hpp"
-
 #include <algorithm>
 #include <map>
 #include <unordered_map>
@@ -11,6 +9,7 @@
 #include "bench/trace/call_site.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/pickle.hpp"
+#include "bench/trace/readers.hpp"
 #include "bench/trace/snapshot_keys.hpp"
 #include "core/internal/text.hpp"
 
@@ -278,8 +277,7 @@ class SnapshotReader {
     for (const Value kept : earlier.first(std::min(earlier.size(), most_kept_warnings)))
       builder_.warn(detail::printable(pickle_.text(kept).substr(0, longest_warning)));
     // What is still marked live was left so by the events, and is not in the final state.
-    const auto unaccounted =
-        std::count_if(is_live_.begin(), is_live_.end(), [](const auto& entry) { return entry.second; });
+    const auto unaccounted = std::ranges::count_if(is_live_, [](const auto& entry) { return entry.second; });
     if (const std::size_t count = contradictions_ + static_cast<std::size_t>(unaccounted); count != 0) {
       builder_.warn("events are missing, as in a trimmed trace: " + std::to_string(count) +
                     " blocks do not agree with the other events or the final state. Only what was "

@@ -1,5 +1,3 @@
-#include "bench/trace/snapshot_writer.hpp"
-
 #include <algorithm>
 
 #include <berth/size.hpp>
@@ -9,6 +7,7 @@
 #include "bench/trace/lifetimes.hpp"
 #include "bench/trace/pickle_writer.hpp"
 #include "bench/trace/snapshot_keys.hpp"
+#include "bench/trace/writers.hpp"
 
 namespace berth::bench {
 namespace {
@@ -134,11 +133,10 @@ class SnapshotWriter {
       if (blocks_[number].died == trace_.events.size() && addresses_[number] != Layout::nowhere)
         live.push_back(number);
     }
-    std::sort(live.begin(), live.end(),
-              [&](std::size_t one, std::size_t other) { return addresses_[one] < addresses_[other]; });
-    const auto first_from = [&](std::uint64_t address) {
-      return std::partition_point(live.begin(), live.end(),
-                                  [&](std::size_t number) { return addresses_[number] < address; });
+    const auto address_of = [&](std::size_t number) { return addresses_[number]; };
+    std::ranges::sort(live, {}, address_of);
+    const auto first_from = [&](std::uint64_t at) {
+      return std::ranges::lower_bound(live, at, {}, address_of);
     };
     out_.text("segments");
     out_.begin_list();

@@ -1,5 +1,6 @@
 #include "bench/workloads/workloads.hpp"
 
+#include <algorithm>
 #include <array>
 #include <deque>
 #include <list>
@@ -175,8 +176,7 @@ void require_within(const char* name, std::size_t value, std::size_t least, std:
 std::span<const Workload> workloads() noexcept { return known_workloads; }
 
 Trace generate(std::string_view name, const WorkloadOptions& options) {
-  const auto* const workload = std::find_if(known_workloads.begin(), known_workloads.end(),
-                                            [&](const Workload& one) { return one.name == name; });
+  const auto* const workload = std::ranges::find(known_workloads, name, &Workload::name);
   if (workload == known_workloads.end()) {
     const std::vector<std::string> names = detail::names_of(known_workloads);
     throw Error(ErrorCode::invalid_argument, "there is no workload " + detail::quote(name) + "." +
