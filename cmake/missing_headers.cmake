@@ -3,14 +3,13 @@
 
 find_package(Boost 1.74 QUIET CONFIG)
 find_package(CLI11 2.1 QUIET)
-find_package(nlohmann_json 3.9 QUIET)
 find_path(BERTH_OPENCL_HEADERS CL/cl.h)
 find_path(BERTH_RAPIDJSON_HEADERS rapidjson/reader.h)
 find_path(BERTH_XXHASH_HEADERS xxhash.h)
 
 set(missing)
-set(found Boost_FOUND CLI11_FOUND nlohmann_json_FOUND BERTH_OPENCL_HEADERS BERTH_RAPIDJSON_HEADERS BERTH_XXHASH_HEADERS)
-set(packages libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers rapidjson-dev libxxhash-dev)
+set(found Boost_FOUND CLI11_FOUND BERTH_OPENCL_HEADERS BERTH_RAPIDJSON_HEADERS BERTH_XXHASH_HEADERS)
+set(packages libboost-dev libcli11-dev opencl-c-headers rapidjson-dev libxxhash-dev)
 foreach(each IN ZIP_LISTS found packages)
   if(NOT ${each_0})
     list(APPEND missing ${each_1})

@@ -1,5 +1,4 @@
 find_package(CLI11 2.1 REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED GLOBAL)
 
 add_library(
   berth_explain STATIC
@@ -9,11 +8,13 @@ add_library(
   explain/diagnosis.cpp
   explain/figures.cpp
   explain/json.cpp
+  explain/json_value.cpp
   explain/shortfall.cpp
   explain/summary.cpp)
 berth_target_defaults(berth_explain)
 set_target_properties(berth_explain PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
-target_link_libraries(berth_explain PUBLIC berth_bench nlohmann_json::nlohmann_json)
+target_include_directories(berth_explain SYSTEM PRIVATE ${BERTH_RAPIDJSON_HEADERS})
+target_link_libraries(berth_explain PUBLIC berth_bench PRIVATE Boost::headers)
 
 include(berth/report/embed.cmake)
 berth_embed_report(${CMAKE_CURRENT_BINARY_DIR}/generated)
@@ -36,10 +37,9 @@ add_library(
   berth/table.cpp
   berth/write_commands.cpp)
 berth_target_defaults(berth_cli)
-# Parsing the JSON library takes longer than most files that use it.
-set_target_properties(berth_cli PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_target_properties(berth_cli PROPERTIES UNITY_BUILD ON)
 target_include_directories(berth_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_link_libraries(berth_cli PUBLIC berth_explain PRIVATE CLI11::CLI11)
+target_link_libraries(berth_cli PUBLIC berth_explain PRIVATE Boost::headers CLI11::CLI11)
 
 add_executable(berth_command berth/main.cpp)
 add_executable(berth::command ALIAS berth_command)

@@ -219,6 +219,14 @@ TEST_F(Command, ControlCharactersFromAFileNeverReachTheTerminal) {
   }
 }
 
+TEST_F(Command, AnyPathMakesJsonThatIsAscii) {
+  const std::string path =
+      folder.write("op,id,bytes,stream\nalloc,1,100,0\n", "\"\\\x7f\u00e9\U0001f600\xff.csv");
+  const Outcome outcome = run({"inspect", path, "--json"});
+  EXPECT_THAT(outcome.out, HasSubstr(R"(/\"\\\u007f\u00e9\ud83d\ude00\ufffd.csv",)"));
+  EXPECT_EQ(outcome.json()["allocations"], 1);
+}
+
 TEST_F(Command, AFilePastALimitExitsWithTwo) {
   const Outcome outcome = run({"inspect", folder.write("\x80\x04" + std::string(200, '('))});
   EXPECT_EQ(outcome.status, 2);

@@ -63,15 +63,14 @@ void Answers::print(const char* key, const char* label) {
     return;
   }
   // A figure that is null is a need that nothing meets.
-  const auto figure = [&](const bench::Json& answer) {
-    return answer[key].is_null() ? unlimited : answer[key].get<std::size_t>();
+  const auto figure = [&](bench::Json& answer) {
+    const auto* const bytes = std::get_if<std::uint64_t>(&answer[key].value);
+    return bytes != nullptr ? *bytes : unlimited;
   };
-  const bench::Json& largest = *std::max_element(
-      answers_.begin(), answers_.end(),
-      [&](const bench::Json& one, const bench::Json& other) { return figure(one) < figure(other); });
+  bench::Json& largest = *std::ranges::max_element(answers_, {}, figure);
   if (are_many() && are_for_people()) {
     context_.out << "\nOf these " << answers_.size() << ", the largest " << label << " is that of "
-                 << detail::printable(largest["trace"].get<std::string>()) << ": "
+                 << detail::printable(std::get<std::string>(largest["trace"].value)) << ": "
                  << (figure(largest) != unlimited ? format_size(figure(largest)) : "none will do") << ".\n";
   }
   print_all({{"largest_trace", largest["trace"]}, {key, largest[key]}});

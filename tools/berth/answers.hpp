@@ -43,8 +43,8 @@ class Answers {
 
   const Context& context_;
   std::vector<File> files_;
-  bench::Json answers_ = bench::Json::array();
-  bench::Json unreadable_ = bench::Json::array();
+  bench::Json::Array answers_;
+  bench::Json::Array unreadable_;
 };
 
 class StreamOutput final : public bench::Output {

@@ -5,7 +5,7 @@
 #include "api/check/rules.hpp"
 #include "core/internal/text.hpp"
 #include "tools/berth/commands.hpp"
-#include "tools/explain/json.hpp"
+#include "tools/explain/json_value.hpp"
 
 namespace berth::cli {
 namespace {
@@ -49,7 +49,7 @@ ExitStatus check_policy(const Context& context) {
   std::size_t width = 0;
   for (const std::string& rule : rules) width = std::max(width, rule.size());
 
-  Json verdicts = Json::array();
+  Json::Array verdicts;
   std::size_t failures = 0;
   for (const std::string& rule : rules) {
     const Verdict verdict =

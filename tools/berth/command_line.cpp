@@ -3,7 +3,6 @@
 #include <CLI/CLI.hpp>
 
 #include <algorithm>
-#include <charconv>
 
 #include <berth/berth.hpp>
 
@@ -159,11 +158,9 @@ class Parser {
     add_size(parser, "--alignment", arguments_.alignment,
              "The least of any buffer (default: 1; for a trace 256, or as recorded)");
     const auto read = [this](const std::string& text) {
-      double seconds = -1;
-      const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), seconds);
-      if (status != std::errc() || end != text.data() + text.size() || !(seconds >= 0))
+      arguments_.time_limit = detail::number_in<double>(text);
+      if (!(arguments_.time_limit >= 0))
         throw CLI::ValidationError("--time-limit", quote(text) + " is not a number of seconds");
-      arguments_.time_limit = seconds;
     };
     parser
         .add_option_function<std::string>("--time-limit", read,
@@ -186,11 +183,8 @@ class Parser {
 
   /// CLI11 by itself takes -1 for a large number, and 010 for 8.
   static std::uint64_t whole_number(const std::string& name, const std::string& text) {
-    std::uint64_t number = 0;
-    const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (status != std::errc() || end != text.data() + text.size())
-      throw CLI::ValidationError(name, quote(text) + " is not a whole number");
-    return number;
+    if (const std::optional number = detail::number_in<std::uint64_t>(text)) return *number;
+    throw CLI::ValidationError(name, quote(text) + " is not a whole number");
   }
 
   template <class Target>
@@ -263,35 +257,29 @@ class Parser {
   std::vector<std::string> names_;
 };
 
-ExitStatus run_command(Command command, Registry& registry, const Context& context) {
-  detail::load_listed_plugins(registry);
-  for (const std::string& path : context.arguments.plugins) load_plugin(path, registry);
-  return command(context);
-}
-
 }  // namespace
 
 int run(Registry& registry, const std::vector<std::string>& words, std::ostream& out,
         ProgressLine& progress) {
-  ExitStatus status = ExitStatus::bad_input;
   try {
     Parser parser;
-    const Command command = parser.parse(words, out);
-    status = command != nullptr
-                 ? run_command(command, registry, {registry, parser.arguments(), out, progress})
-                 : ExitStatus::done;
-    if (!out.flush()) throw Error(ErrorCode::invalid_argument, "cannot write the output");
+    ExitStatus status = ExitStatus::done;
+    if (const Command command = parser.parse(words, out)) {
+      detail::load_listed_plugins(registry);
+      for (const std::string& path : parser.arguments().plugins) load_plugin(path, registry);
+      status = command({registry, parser.arguments(), out, progress});
+    }
+    if (out.flush()) return static_cast<int>(status);
+    progress.say("cannot write the output");
   } catch (const OutOfMemory& error) {
     progress.say(error.what());
-    status = ExitStatus::failed;
+    return static_cast<int>(ExitStatus::failed);
   } catch (const std::bad_alloc&) {
     progress.say("this machine has too little memory for the trace");
-    status = ExitStatus::bad_input;
   } catch (const std::exception& error) {
     progress.say(error.what());
-    status = ExitStatus::bad_input;
   }
-  return static_cast<int>(status);
+  return static_cast<int>(ExitStatus::bad_input);
 }
 
 }  // namespace berth::cli

@@ -143,10 +143,8 @@ ExitStatus compare(const Context& context) {
     summary.add(path, trace, comparison);
     answers.add(describe_comparison(path, trace, comparison, arguments.capacity));
     if (answers.are_for_people()) print_comparison(context, path, trace, comparison);
-    return std::any_of(comparison.contenders.begin(), comparison.contenders.end(),
-                       std::mem_fn(&Contender::completed))
-               ? ExitStatus::done
-               : ExitStatus::failed;
+    const bool any_completed = std::ranges::any_of(comparison.contenders, &Contender::completed);
+    return any_completed ? ExitStatus::done : ExitStatus::failed;
   });
   if (answers.are_for_people() && summary.traces > 1) print_summary(context, summary);
   if (answers.are_for_people()) print_advice(context.out, summary);

@@ -4,7 +4,7 @@
 #include "core/internal/text.hpp"
 #include "tools/berth/commands.hpp"
 #include "tools/berth/table.hpp"
-#include "tools/explain/json.hpp"
+#include "tools/explain/json_value.hpp"
 
 namespace berth::cli {
 namespace {
@@ -32,39 +32,40 @@ Offer probe(const Registry& registry, const BackendInfo& backend) {
   return offer;
 }
 
+Json null_if_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
 Json json_of(const std::vector<OptionInfo>& options) {
-  Json json = Json::array();
+  Json::Array json;
   for (const OptionInfo& option : options) {
     json.push_back({{"name", option.name},
                     {"type", to_string(option.type)},
-                    {"default", option.default_value.empty() ? Json(nullptr) : Json(option.default_value)},
+                    {"default", null_if_empty(option.default_value)},
                     {"choices", option.choices},
                     {"help", option.help}});
   }
   return json;
 }
 
-Json plugin_of(const std::string& path) { return path.empty() ? Json(nullptr) : Json(path); }
-
 Json json_of(const Offer& offer) {
-  Json json{{"name", offer.backend.name},
-            {"summary", offer.backend.summary},
-            {"plugin", plugin_of(offer.backend.plugin)},
-            {"why_missing", bench::or_null(offer.why_missing)},
-            {"options", json_of(offer.backend.options)},
-            {"devices", Json::array()},
-            {"policies", Json::array()}};
+  Json::Array devices;
+  Json::Array policies;
   for (const DeviceInfo& device : offer.devices)
-    json["devices"].push_back({{"spec", device.spec}, {"description", device.description}});
+    devices.push_back({{"spec", device.spec}, {"description", device.description}});
   for (const PolicyInfo& policy : offer.policies) {
-    json["policies"].push_back({{"name", policy.name},
-                                {"summary", policy.summary},
-                                {"plugin", plugin_of(policy.plugin)},
-                                {"needs_capacity", policy.needs_capacity},
-                                {"needs_handles", policy.moves_blocks},
-                                {"options", json_of(policy.options)}});
+    policies.push_back({{"name", policy.name},
+                        {"summary", policy.summary},
+                        {"plugin", null_if_empty(policy.plugin)},
+                        {"needs_capacity", policy.needs_capacity},
+                        {"needs_handles", policy.moves_blocks},
+                        {"options", json_of(policy.options)}});
   }
-  return json;
+  return {{"name", offer.backend.name},
+          {"summary", offer.backend.summary},
+          {"plugin", null_if_empty(offer.backend.plugin)},
+          {"why_missing", offer.why_missing},
+          {"options", json_of(offer.backend.options)},
+          {"devices", devices},
+          {"policies", policies}};
 }
 
 void add_options(Table& table, const std::vector<OptionInfo>& options, bool needs_capacity) {
@@ -131,9 +132,9 @@ ExitStatus list(const Context& context) {
     print_text(context.out, offers);
     return ExitStatus::done;
   }
-  Json json;
-  for (const Offer& offer : offers) json["backends"].push_back(json_of(offer));
-  context.out << bench::to_text(json);
+  Json::Array backends(offers.size());
+  std::ranges::transform(offers, backends.begin(), [](const Offer& offer) { return json_of(offer); });
+  context.out << bench::to_text({{"backends", backends}});
   return ExitStatus::done;
 }
 

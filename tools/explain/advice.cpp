@@ -58,9 +58,9 @@ class Adviser {
   }
 
   [[nodiscard]] const Standing* named(std::string_view name) const {
-    const auto found = std::find_if(
-        summary_.standings.begin(), summary_.standings.end(),
-        [&](const Standing& one) { return one.setup.policy().name == name && one.least_capacity_bytes; });
+    const auto found = std::ranges::find_if(summary_.standings, [&](const Standing& one) {
+      return one.setup.policy().name == name && one.least_capacity_bytes;
+    });
     return found != summary_.standings.end() ? &*found : nullptr;
   }
 
@@ -73,15 +73,11 @@ class Adviser {
         candidates.push_back(&one);
     }
     if (candidates.empty()) return nullptr;
-    const Standing& leanest = **std::min_element(
-        candidates.begin(), candidates.end(),
-        [](const Standing* one, const Standing* other) { return least_of(*one) < least_of(*other); });
+    const Standing& leanest = *std::ranges::min(candidates, {}, [](auto* one) { return least_of(*one); });
     const auto rank = [&](const Standing* one) {
       return std::tuple(!summary_.capacity && saves_much(leanest, one), one->traffic.bytes(), least_of(*one));
     };
-    return *std::min_element(
-        candidates.begin(), candidates.end(),
-        [&](const Standing* one, const Standing* other) { return rank(one) < rank(other); });
+    return std::ranges::min(candidates, {}, rank);
   }
 
   [[nodiscard]] Advice by_spilling() const {
@@ -175,10 +171,9 @@ class Adviser {
     std::string text = "It " + detail::join(work, " and ") + ": " +
                        format_share(traffic.bytes(), summary_.allocated_bytes) + " of the bytes allocated." +
                        waits;
-    const auto relief =
-        std::find_if(standing.steps.begin(), standing.steps.end(), [&](const CapacityStep& step) {
-          return step.capacity > capacity && step.traffic.bytes() <= traffic.bytes() / 4;
-        });
+    const auto relief = std::ranges::find_if(standing.steps, [&](const CapacityStep& step) {
+      return step.capacity > capacity && step.traffic.bytes() <= traffic.bytes() / 4;
+    });
     if (ratio_of(traffic.bytes(), summary_.allocated_bytes) < heavy_traffic || relief == standing.steps.end())
       return text;
     return text + " In " + format_size(relief->capacity) + " that falls to " +

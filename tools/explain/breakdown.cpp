@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <span>
-#include <tuple>
 
 #include <berth/size.hpp>
 
@@ -34,9 +33,8 @@ std::vector<BlockGroup> group_blocks(std::span<const Lifetime> blocks, std::size
 }
 
 std::vector<BlockGroup> largest_first(std::vector<BlockGroup> groups) {
-  std::stable_sort(groups.begin(), groups.end(), [](const BlockGroup& one, const BlockGroup& other) {
-    return std::tie(one.bytes_at_peak, one.bytes) > std::tie(other.bytes_at_peak, other.bytes);
-  });
+  std::ranges::stable_sort(groups, std::greater(),
+                           [](const BlockGroup& one) { return std::pair(one.bytes_at_peak, one.bytes); });
   return groups;
 }
 

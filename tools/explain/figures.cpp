@@ -12,9 +12,7 @@ std::string format_count(std::uint64_t count) {
 }
 
 std::string format_decimal(double value, int digits) {
-  std::ostringstream text;
-  text << std::fixed << std::setprecision(digits) << value;
-  return text.str();
+  return (std::ostringstream() << std::fixed << std::setprecision(digits) << value).str();
 }
 
 std::string format_ratio(std::size_t bytes, std::size_t base) {

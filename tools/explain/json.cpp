@@ -1,10 +1,11 @@
 #include "tools/explain/json.hpp"
 
+#include <algorithm>
+
 #include "api/csv/fields.hpp"
 #include "bench/plan/planning.hpp"
 #include "core/internal/text.hpp"
 #include "tools/explain/advice.hpp"
-#include "tools/explain/breakdown.hpp"
 
 namespace berth::bench {
 namespace {
@@ -12,7 +13,7 @@ namespace {
 Json describe(const std::string& path, const Trace& trace) {
   return {{"trace", path},
           {"format", trace.format},
-          {"device", or_null(trace.device)},
+          {"device", trace.device},
           {"events", trace.events.size()},
           {"allocations", trace.allocations},
           {"allocated_bytes", trace.allocated_bytes},
@@ -20,9 +21,9 @@ Json describe(const std::string& path, const Trace& trace) {
           {"peak_live_blocks", trace.slots},
           {"streams", trace.streams.size()},
           {"steps", trace.steps},
-          {"recorded_peak_reserved_bytes", or_null(trace.recorded_peak_reserved_bytes)},
+          {"recorded_peak_reserved_bytes", trace.recorded_peak_reserved_bytes},
           {"recorded_failures", trace.failures.size()},
-          {"recorded_policy", trace.recording ? Json(trace.recording->policy) : Json(nullptr)},
+          {"recorded_policy", trace.recording ? Json(trace.recording->policy) : Json()},
           {"warnings", trace.warnings}};
 }
 
@@ -45,6 +46,9 @@ Json describe(const Traffic& traffic) {
 }
 
 Json describe(const ReplayResult& result) {
+  Json::Array tiers;
+  for (const TierSnapshot& tier : result.tiers)
+    tiers.push_back({{"name", tier.name}, {"peak_bytes", tier.peak_bytes}});
   Json json{{"peak_reserved_bytes", result.stats.peak_reserved_bytes},
             {"failed_allocations", result.failed_allocations}};
   json.update(describe(Traffic::of(result.stats)));
@@ -53,9 +57,7 @@ Json describe(const ReplayResult& result) {
                {"verified_bytes", result.verified_bytes},
                {"corrupted_blocks", result.corrupted_blocks},
                {"ns_per_event", result.ns_per_event},
-               {"tiers", Json::array()}});
-  for (const TierSnapshot& tier : result.tiers)
-    json["tiers"].push_back({{"name", tier.name}, {"peak_bytes", tier.peak_bytes}});
+               {"tiers", tiers}});
   return json;
 }
 
@@ -69,7 +71,7 @@ Json describe(const BlockGroup& group) {
 
 Json describe(const Shortfall& shortfall) {
   const auto of_holes = [&](std::size_t Shortfall::Holes::*figure) {
-    return shortfall.holes ? Json(*shortfall.holes.*figure) : Json(nullptr);
+    return shortfall.holes ? Json(*shortfall.holes.*figure) : Json();
   };
   return {{"event", shortfall.event + 1},
           {"cause", to_string(shortfall.cause())},
@@ -77,8 +79,8 @@ Json describe(const Shortfall& shortfall) {
           {"requested_bytes", shortfall.requested_bytes},
           {"live_bytes", shortfall.live_bytes},
           {"waiting_bytes", shortfall.waiting_bytes},
-          {"reserved_bytes", or_null(shortfall.reserved_bytes)},
-          {"capacity_bytes", or_null(shortfall.capacity)},
+          {"reserved_bytes", shortfall.reserved_bytes},
+          {"capacity_bytes", shortfall.capacity},
           {"free_bytes", of_holes(&Shortfall::Holes::bytes)},
           {"largest_hole_bytes", of_holes(&Shortfall::Holes::largest)},
           {"idle_bytes", of_holes(&Shortfall::Holes::idle_bytes)},
@@ -86,7 +88,7 @@ Json describe(const Shortfall& shortfall) {
 }
 
 Json describe(const Diagnosis& diagnosis) {
-  Json json{{"policy", diagnosis.policy.empty() ? Json(nullptr) : Json(diagnosis.policy)},
+  Json json{{"policy", diagnosis.policy.empty() ? Json() : Json(diagnosis.policy)},
             {"title", diagnosis.title()}};
   json.update(describe(diagnosis.shortfall));
   json.update({{"gets_through", detail::names_of(diagnosis.rescuers)}, {"remedy", diagnosis.remedy()}});
@@ -101,7 +103,8 @@ Json describe(const CapacityStep& step) {
 
 template <class Items>
 Json describe_each(const Items& items) {
-  Json list = Json::array();
+  Json::Array list;
+  list.reserve(items.size());
   for (const auto& item : items) list.push_back(describe(item));
   return list;
 }
@@ -112,21 +115,33 @@ Json describe(const Advice& advice) {
                       {"spec", one->spec},
                       {"cost", one->cost},
                       {"lines", one->lines}}
-               : Json(nullptr);
+               : Json();
   };
   return {{"advice", advice.verdict},
           {"with_raw_pointers", describe_one(advice.with_raw_pointers)},
           {"with_handles", describe_one(advice.with_handles)}};
 }
 
-std::string dump(const Json& json, int indent) {
-  return json.dump(indent, ' ', true, Json::error_handler_t::replace);  // A path need not be UTF-8.
+std::string csv_field(const Json& json) {
+  if (const auto* const text = std::get_if<std::string>(&json.value))
+    return detail::text_field(detail::printable(*text));
+  return std::holds_alternative<std::nullptr_t>(json.value) ? "" : detail::text_field(to_compact_text(json));
 }
 
-std::string csv_field(const Json& value) {
-  if (value.is_string()) return detail::text_field(detail::printable(value.get<std::string>()));
-  if (value.is_structured()) return detail::text_field(dump(value, -1));
-  return value.is_null() ? "" : value.dump();
+/// The answer once for each of its policies, with that policy's members first.
+Json::Array rows_of(Json answer) {
+  const Json policies = answer["policies"];
+  std::erase_if(std::get<Json::Object>(answer.value),
+                [](const auto& one) { return one.first == "policies"; });
+  const auto* const list = std::get_if<Json::Array>(&policies.value);
+  if (list == nullptr) return Json::Array(1, answer);
+  Json::Array rows;
+  for (const Json& policy : *list) {
+    Json& row = rows.emplace_back(Json{{"trace", Json()}});
+    row.update(policy);
+    row.update(answer);
+  }
+  return rows;
 }
 
 }  // namespace
@@ -147,14 +162,14 @@ Json describe_replay(const std::string& path, const Trace& trace, const Setup& s
                      const ReplayResult& result, const std::optional<Diagnosis>& diagnosis) {
   Json json = describe(path, trace, setup, raw);
   json.update(describe(result));
-  json["out_of_memory"] = diagnosis ? Json::array({describe(*diagnosis)}) : Json::array();
+  json["out_of_memory"] = diagnosis ? Json::Array(1, describe(*diagnosis)) : Json::Array();
   return json;
 }
 
 Json describe_fit(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
                   std::optional<std::size_t> least) {
   Json json = describe(path, trace, setup, raw);
-  json["least_capacity_bytes"] = or_null(least);
+  json["least_capacity_bytes"] = least;
   return json;
 }
 
@@ -165,18 +180,20 @@ Json describe_comparison(const std::string& path, const Trace& trace, const Comp
   json.update({{"backend", any.backend_spec()},
                {"simulated", !any.backend().holds_bytes},
                {"like_cuda", any.backend().has_costly_pages},
-               {"capacity_bytes", or_null(capacity)}});
+               {"capacity_bytes", capacity}});
+  Json::Array policies;
   for (const Contender& contender : comparison.contenders) {
     Json entry{{"policy", contender.label(capacity.has_value())},
                {"ran_as", to_string(contender.ran_as.policy())},
                {"needs_handles", contender.needs_handles},
-               {"least_capacity_bytes", or_null(contender.least_capacity_bytes)},
+               {"least_capacity_bytes", contender.least_capacity_bytes},
                {"completed", contender.completed()}};
     if (contender.run) entry.update(describe(*contender.run));
-    entry["failure"] = contender.shortfall ? describe(*contender.shortfall) : Json(nullptr);
+    entry["failure"] = contender.shortfall ? describe(*contender.shortfall) : Json();
     entry["by_capacity"] = describe_each(contender.steps);
-    json["policies"].push_back(std::move(entry));
+    policies.push_back(std::move(entry));
   }
+  json["policies"] = std::move(policies);
   json["out_of_memory"] = describe_each(comparison.diagnoses);
   Summary alone(capacity);
   alone.add(path, trace, comparison);
@@ -184,50 +201,44 @@ Json describe_comparison(const std::string& path, const Trace& trace, const Comp
   return json;
 }
 
+Json describe_groups(std::span<const BlockGroup> groups) { return describe_each(groups); }
+
 Json describe_summary(const Summary& summary) {
   Json json{{"traces", summary.traces},
             {"peak_live_bytes", summary.peak_live_bytes},
             {"largest_trace", summary.largest_trace}};
+  Json::Array policies;
   for (const Standing& standing : summary.standings) {
     const auto if_it_fits = [&](double ratio) {
-      return standing.least_capacity_bytes ? Json(ratio) : Json(nullptr);
+      return standing.least_capacity_bytes ? Json(ratio) : Json();
     };
     Json entry{{"policy", standing.label},
                {"needs_handles", standing.needs_handles},
                {"completed_traces", standing.completed},
-               {"least_capacity_bytes", or_null(standing.least_capacity_bytes)},
+               {"least_capacity_bytes", standing.least_capacity_bytes},
                {"mean_ratio", if_it_fits(summary.mean_ratio(standing))},
                {"worst_ratio", if_it_fits(standing.worst_ratio)}};
     entry.update(describe(standing.traffic));
-    json["policies"].push_back(std::move(entry));
+    policies.push_back(std::move(entry));
   }
+  json["policies"] = std::move(policies);
   json.update(describe(advise(summary)));
   return json;
 }
 
-std::string to_text(const Json& json) { return dump(json, 2) + '\n'; }
-
-std::string to_csv(const Json& answers) {
-  std::vector<Json> rows;
-  Json columns = Json::object();
-  for (Json answer : answers) {
-    const Json policies = answer.value("policies", Json::array({Json::object()}));
-    answer.erase("policies");
-    for (const Json& policy : policies) {
-      Json& row = rows.emplace_back(Json{{"trace", nullptr}});
-      row.update(policy);
-      row.update(answer);
-      columns.update(row);
-    }
-  }
+std::string to_csv(Json::Array answers) {
+  Json::Array rows;
+  for (Json& answer : answers) std::ranges::move(rows_of(std::move(answer)), std::back_inserter(rows));
+  Json columns{{"trace", Json()}};
+  for (const Json& row : rows) columns.update(row);
   std::string text;
   const auto add_line = [&](const auto& field_of) {
-    for (const auto& column : columns.items()) text.append(field_of(column.key())).push_back(',');
-    if (!text.empty()) text.back() = '\n';
+    for (const Json::Member& column : std::get<Json::Object>(columns.value))
+      text += field_of(column.first) + ',';
+    text.back() = '\n';
   };
   add_line([](const std::string& key) { return key; });
-  for (const Json& row : rows)
-    add_line([&](const std::string& key) { return csv_field(row.value(key, Json())); });
+  for (Json& row : rows) add_line([&](const std::string& key) { return csv_field(row[key]); });
   return text;
 }
 

@@ -1,26 +1,19 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include <optional>
 #include <span>
 
 #include <berth/plan.hpp>
 
 #include "bench/trace/trace.hpp"
+#include "tools/explain/breakdown.hpp"
 #include "tools/explain/comparison.hpp"
+#include "tools/explain/json_value.hpp"
 #include "tools/explain/summary.hpp"
 
 // Output for programs. A key, once released, keeps its name and meaning.
 
 namespace berth::bench {
-
-using Json = nlohmann::ordered_json;
-
-template <class T>
-[[nodiscard]] Json or_null(const std::optional<T>& value) {
-  return value ? Json(*value) : Json(nullptr);
-}
 
 /// Each of these is the whole answer of one command for one trace.
 [[nodiscard]] Json describe_inspection(const std::string& path, const Trace& trace,
@@ -32,12 +25,11 @@ template <class T>
 [[nodiscard]] Json describe_comparison(const std::string& path, const Trace& trace,
                                        const Comparison& comparison, std::optional<std::size_t> capacity);
 
+[[nodiscard]] Json describe_plan(const Plan& plan);
+[[nodiscard]] Json describe_groups(std::span<const BlockGroup> groups);
 [[nodiscard]] Json describe_summary(const Summary& summary);
 
-[[nodiscard]] std::string to_text(const Json& json);
-
 /// A row for each answer, or for each policy in one. A list or an object goes in its cell as JSON.
-[[nodiscard]] std::string to_csv(const Json& answers);
-[[nodiscard]] Json describe_plan(const Plan& plan);
+[[nodiscard]] std::string to_csv(Json::Array answers);
 
 }  // namespace berth::bench

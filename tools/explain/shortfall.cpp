@@ -46,11 +46,9 @@ void add_holes(const SegmentChange& segment, std::span<const Occupant> occupants
 
 Shortfall::Holes holes_among(std::vector<Occupant> occupants, std::span<const SegmentChange> segments,
                              std::optional<std::uint64_t> stream) {
-  std::sort(occupants.begin(), occupants.end(),
-            [](const Occupant& one, const Occupant& other) { return one.address < other.address; });
+  std::ranges::sort(occupants, {}, &Occupant::address);
   const auto first_from = [&](std::uint64_t address) {
-    return std::partition_point(occupants.begin(), occupants.end(),
-                                [&](const Occupant& occupant) { return occupant.address < address; });
+    return std::ranges::lower_bound(occupants, address, {}, &Occupant::address);
   };
   Shortfall::Holes holes;
   for (const SegmentChange& segment : segments) {

@@ -39,13 +39,8 @@ void Summary::add(const std::string& path, const Trace& trace, const Comparison&
     add_contender(standings[index], contender, trace.peak_live_bytes);
   }
   allocated_bytes += trace.allocated_bytes;
-  has_expandable_segments =
-      has_expandable_segments || std::any_of(trace.recorded.segments.begin(), trace.recorded.segments.end(),
-                                             std::mem_fn(&SegmentChange::is_pages));
-  if (trace.fatal_event) {
-    const std::optional<std::size_t> had = trace.failures.back().capacity;
-    failed_in_bytes = std::max(failed_in_bytes, had);
-  }
+  has_expandable_segments |= std::ranges::any_of(trace.recorded.segments, &SegmentChange::is_pages);
+  if (trace.fatal_event) failed_in_bytes = std::max(failed_in_bytes, trace.failures.back().capacity);
   if (traces++ != 0 && trace.needed_bytes <= peak_live_bytes) return;
   peak_live_bytes = trace.needed_bytes;
   largest_trace = path;

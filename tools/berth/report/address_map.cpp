@@ -57,8 +57,7 @@ void AddressMap::add_segments(const bench::Layout& layout) {
   const auto area = [](const Stay& stay) {
     return static_cast<double>(stay.bytes) * static_cast<double>(stay.to - std::min(stay.to, stay.from));
   };
-  std::sort(segments_.begin(), segments_.end(),
-            [&](const Stay& one, const Stay& other) { return area(one) > area(other); });
+  std::ranges::sort(segments_, std::greater(), area);
 }
 
 void AddressMap::close_gaps() {
@@ -68,8 +67,7 @@ void AddressMap::close_gaps() {
       if (!is_away(stay.address)) all.push_back(&stay);
     }
   }
-  std::sort(all.begin(), all.end(),
-            [](const Stay* one, const Stay* other) { return one->address < other->address; });
+  std::ranges::sort(all, {}, &Stay::address);
   std::uint64_t left_out = 0;
   for (Stay* const stay : all) {
     left_out = std::max(left_out, stay->address - std::min(stay->address, height_));

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "bench/trace/lifetimes.hpp"
-#include "tools/explain/json.hpp"
+#include "tools/explain/json_value.hpp"
 
 namespace berth::cli {
 

@@ -1,6 +1,7 @@
 #include "tools/berth/report/picture.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <numeric>
 
@@ -40,8 +41,7 @@ Picture::Picture(const bench::Trace& trace)
                      static_cast<double>(block.bytes) * static_cast<double>(block.died - block.born));
   };
   std::iota(by_prominence_.begin(), by_prominence_.end(), 0);
-  std::stable_sort(by_prominence_.begin(), by_prominence_.end(),
-                   [&](std::size_t one, std::size_t other) { return prominence(one) > prominence(other); });
+  std::ranges::stable_sort(by_prominence_, std::greater(), prominence);
 }
 
 void Picture::add_run(const std::string& name, const bench::Layout& layout, std::size_t end) {
@@ -53,42 +53,45 @@ bench::Json Picture::describe(std::size_t detail) const {
   const std::size_t events = trace_.events.size();
   const std::size_t width = events / std::clamp<std::size_t>(detail / 10, 50, 4000) + 1;
   const std::span drawn = std::span(by_prominence_).first(std::min(detail, by_prominence_.size()));
-  bench::Json json{{"events_per_point", width},
-                   {"live", peaks_of(live_, width, events)},
-                   {"all_blocks", blocks_.size()},
-                   {"blocks", describe_blocks(drawn)},
-                   {"runs", bench::Json::array()}};
+  bench::Json::Array runs;
   for (const Run& run : runs_) {
-    json["runs"].push_back({{"name", run.name},
-                            {"end", run.end},
-                            {"reserved", peaks_of(run.reserved, width, run.end)},
-                            {"map", run.map ? run.map->describe(drawn, detail) : bench::Json()}});
+    runs.push_back({{"name", run.name},
+                    {"end", run.end},
+                    {"reserved", peaks_of(run.reserved, width, run.end)},
+                    {"map", run.map ? run.map->describe(drawn, detail) : bench::Json()}});
   }
-  return json;
+  return {{"events_per_point", width},
+          {"live", peaks_of(live_, width, events)},
+          {"all_blocks", blocks_.size()},
+          {"blocks", describe_blocks(drawn)},
+          {"runs", std::move(runs)}};
 }
 
 bench::Json Picture::describe_blocks(std::span<const std::size_t> drawn) const {
-  bench::Json columns;
-  std::map<bench::SiteId, std::size_t> site_numbers;
-  std::map<std::uint16_t, std::size_t> stream_numbers;
-  for (const char* const key : {"born", "life", "bytes", "site", "stream", "sites", "streams"})
-    columns[key] = bench::Json::array();
-  const auto number_in = [&](auto& numbers, auto id, const char* list, const auto& name) {
-    const auto [entry, is_new] = numbers.try_emplace(id, numbers.size());
-    if (is_new) columns[list].push_back(name());
-    return entry->second;
+  const auto column = [&](auto value_of) {
+    bench::Json::Array values;
+    for (const std::size_t number : drawn) values.emplace_back(std::invoke(value_of, blocks_[number]));
+    return values;
   };
-  for (const std::size_t number : drawn) {
-    const bench::Lifetime& block = blocks_[number];
-    columns["born"].push_back(block.born);
-    columns["life"].push_back(block.died - block.born);
-    columns["bytes"].push_back(block.bytes);
-    columns["site"].push_back(
-        number_in(site_numbers, block.site, "sites", [&] { return trace_.sites[block.site]; }));
-    columns["stream"].push_back(number_in(stream_numbers, block.stream, "streams",
-                                          [&] { return detail::name_field(trace_.streams[block.stream]); }));
-  }
-  return columns;
+  // Each name is listed once, and a block has its place in that list.
+  bench::Json::Array sites;
+  bench::Json::Array streams;
+  const auto numbered = [&](auto bench::Lifetime::*id, bench::Json::Array& names, auto name_of) {
+    std::map<std::size_t, std::size_t> places;
+    return column([&](const bench::Lifetime& block) {
+      const auto [entry, is_new] = places.try_emplace(block.*id, places.size());
+      if (is_new) names.emplace_back(name_of(block.*id));
+      return entry->second;
+    });
+  };
+  return {{"born", column(&bench::Lifetime::born)},
+          {"life", column([](const bench::Lifetime& block) { return block.died - block.born; })},
+          {"bytes", column(&bench::Lifetime::bytes)},
+          {"site", numbered(&bench::Lifetime::site, sites, [&](std::size_t id) { return trace_.sites[id]; })},
+          {"stream", numbered(&bench::Lifetime::stream, streams,
+                              [&](std::size_t id) { return detail::name_field(trace_.streams[id]); })},
+          {"sites", sites},
+          {"streams", streams}};
 }
 
 }  // namespace berth::cli

@@ -8,7 +8,6 @@
 
 #include "bench/trace/lifetimes.hpp"
 #include "tools/berth/report/address_map.hpp"
-#include "tools/explain/json.hpp"
 
 namespace berth::cli {
 

@@ -1,5 +1,7 @@
 #include "tools/berth/report/report.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include <berth/berth.hpp>
 
 #include "bench/replay/layout_recorder.hpp"
@@ -16,10 +18,7 @@ constexpr std::size_t most_sites_listed = 20;
 
 /// Text from a trace cannot end the script element, or open a comment in it, if it has no '<'.
 std::string to_embedded(const bench::Json& json) {
-  std::string text;
-  for (const char letter : json.dump(-1, ' ', true, bench::Json::error_handler_t::replace))
-    letter == '<' ? text += "\\u003c" : text += letter;
-  return text;
+  return boost::replace_all_copy(to_compact_text(json), "<", "\\u003c");
 }
 
 }  // namespace
@@ -41,11 +40,10 @@ void Report::add(const std::string& path, const bench::Trace& trace, const bench
   if (!trace.recorded.reserved.empty()) picture.add_run("recorded run", trace.recorded, trace.events.size());
 
   bench::Json json = describe_comparison(path, trace, comparison, options.capacity);
-  bench::Json& sites = json["by_call_site"] = bench::Json::array();
-  const bench::Json inspection = describe_inspection(path, trace, {});
-  for (const bench::Json& site : inspection["by_call_site"]) {
-    if (sites.size() < most_sites_listed && site["bytes_at_peak"] != 0) sites.push_back(site);
-  }
+  std::vector<bench::BlockGroup> sites = breakdown_of(trace).sites;
+  std::erase_if(sites, [](const bench::BlockGroup& site) { return site.bytes_at_peak == 0; });
+  json["by_call_site"] =
+      bench::describe_groups(std::span(sites).first(std::min(sites.size(), most_sites_listed)));
   for (std::size_t detail = Picture::most_detail;;) {
     json["picture"] = picture.describe(detail);
     const std::string text = to_embedded(json);
