@@ -8,9 +8,8 @@ cuda_python=$root/build-python/cuda/bin/python
 # Debian's names.
 # shellcheck disable=SC2034
 {
-  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers rapidjson-dev
-    libxxhash-dev zlib1g-dev)
-  test_packages=(liblz4-1 libzstd1 libgtest-dev libgmock-dev ocl-icd-opencl-dev pocl-opencl-icd)
+  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev opencl-c-headers rapidjson-dev libxxhash-dev zlib1g-dev)
+  test_packages=(liblz4-1 libzstd1 libgtest-dev libgmock-dev nlohmann-json3-dev ocl-icd-opencl-dev pocl-opencl-icd)
   bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev pocl-opencl-icd)
   package_packages=(clang dpkg-dev file git pkg-config)
   fuzz_packages=(clang libclang-rt-dev)
