@@ -88,11 +88,12 @@ endif()
 berth_add_tests(
   core
   core/forwarding_allocator_test.cpp
-  core/ladder_test.cpp
   core/moves_test.cpp
+  core/oom_recovery_test.cpp
   core/placement_guard_test.cpp
   core/process_test.cpp
   core/registry_test.cpp
+  core/slow_work_test.cpp
   core/spec_test.cpp
   core/streams_test.cpp)
 berth_add_tests(watch core/checker_test.cpp core/migration_test.cpp core/observer_test.cpp)

@@ -15,12 +15,16 @@ namespace berth::detail {
 [[nodiscard]] std::vector<std::shared_ptr<Observer>> observers_of(const AllocatorInterface& allocator);
 /// Throws the misuse that `deallocate` would only report.
 void require_raw_block(const AllocatorInterface& allocator, const void* pointer);
-[[nodiscard]] bool has_usable_device(const AllocatorInterface& allocator) noexcept;
 /// For a failure that no caller can be told of, and that may have left wrong bytes. Call it while handling
 /// the exception.
 void give_up_on_device(const AllocatorInterface& allocator) noexcept;
+
+// These are exported for `berth::check`, which is a library of its own.
+BERTH_BEGIN_API
+[[nodiscard]] bool has_usable_device(const AllocatorInterface& allocator) noexcept;
 /// Throws if the core's bookkeeping or the policy's contradicts itself. No other call may be running.
 void verify_bookkeeping(const AllocatorInterface& allocator);
+BERTH_END_API
 
 /// The operand's backend, or null if it is ordinary host memory.
 [[nodiscard]] Backend* device_of(const Operand& operand) noexcept;

@@ -15,10 +15,12 @@ void add_common_options(std::vector<OptionInfo>& options);
 /// Whether the option is one of those that watch an allocator, and mean nothing to its policy.
 [[nodiscard]] bool is_watch_option(std::string_view name) noexcept;
 
-/// Throws as `Registry::make_allocator` does.
+BERTH_BEGIN_API
+/// Throws as `Registry::make_allocator` does. It is exported for `berth::check`.
 [[nodiscard]] std::shared_ptr<AllocatorInterface> assemble(const Registry& registry,
                                                            std::shared_ptr<Backend> backend,
                                                            const PolicyInfo& policy, Spec spec,
                                                            bool is_trusted);
+BERTH_END_API
 
 }  // namespace berth::detail

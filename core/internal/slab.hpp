@@ -13,8 +13,8 @@
 
 namespace berth::detail {
 
-/// Records that keep their address and their type until the slab ends, so a stale pointer to one is still
-/// safe to read. A record is constructed once, from its index, and is handed out again as it was left.
+/// Items that keep their address and their type until the slab ends, so a stale pointer to one is still
+/// safe to read. An item is constructed once, from its index, and is handed out again as it was left.
 template <class T>
 class Slab {
  public:
@@ -22,13 +22,13 @@ class Slab {
   Slab(const Slab&) = delete;
   Slab& operator=(const Slab&) = delete;
   ~Slab() {
-    for_each([](T& record) { std::destroy_at(&record); });
+    for_each([](T& item) { std::destroy_at(&item); });
     for (std::size_t chunk = 0; room_before(chunk) < size(); ++chunk) {
       std::allocator<T>().deallocate(chunks_[chunk], first_chunk_ << chunk);
     }
   }
 
-  /// Makes exactly `count` records at once. Only for a slab that has none yet.
+  /// Makes exactly `count` items at once. Only for a slab that has none yet.
   void preallocate(std::size_t count) {
     assert(size() == 0);
     first_chunk_ = count;
@@ -41,14 +41,14 @@ class Slab {
   /// After this, `count` calls of `take` are safe. Throws `std::bad_alloc`.
   void reserve(std::size_t count) {
     while (spare_count_ < count) [[unlikely]] {
-        make_record();
+        make_item();
       }
   }
 
   [[nodiscard]] T& take() noexcept {
-    T& record = next();
+    T& item = next();
     skip();
-    return record;
+    return item;
   }
 
   // `take` in two steps.
@@ -58,9 +58,9 @@ class Slab {
   }
   void skip() noexcept { --spare_count_; }
 
-  void put_back(T& record) noexcept { spare_[spare_count_++] = &record; }
+  void put_back(T& item) noexcept { spare_[spare_count_++] = &item; }
 
-  /// The record with this index, taken or not, or null.
+  /// The item with this index, taken or not, or null.
   [[nodiscard]] T* find(std::size_t index) const noexcept { return index < size() ? &at(index) : nullptr; }
   /// One that is known to exist. It may run beside the other members.
   [[nodiscard]] T& at(std::size_t index) const noexcept {
@@ -68,7 +68,7 @@ class Slab {
     return chunks_[chunk][index - room_before(chunk)];
   }
 
-  /// Visits every record, taken or not. It may run beside the other members.
+  /// Visits every item, taken or not. It may run beside the other members.
   template <class Visitor>
   void for_each(Visitor visit) const {
     const std::size_t made = size();
@@ -88,7 +88,7 @@ class Slab {
     return static_cast<std::size_t>(std::bit_width(index / first_chunk_ + 1)) - 1;
   }
 
-  [[gnu::noinline]] void make_record() {
+  [[gnu::noinline]] void make_item() {
     const std::size_t index = size();
     const std::size_t chunk = chunk_of(index);
     if (index == room_before(chunk)) {
@@ -102,7 +102,7 @@ class Slab {
   }
 
   std::size_t spare_count_ = 0;
-  std::vector<T*> spare_;  ///< Has room for every record, so that `put_back` cannot fail.
+  std::vector<T*> spare_;  ///< Has room for every item, so that `put_back` cannot fail.
   std::size_t first_chunk_ = 64;
   std::atomic<std::size_t> made_{0};
   std::array<T*, 32> chunks_{};

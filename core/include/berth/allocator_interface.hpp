@@ -12,13 +12,12 @@
 #include <berth/snapshot.hpp>
 #include <berth/stats.hpp>
 
+namespace berth::detail {
+class Engine;
+}  // namespace berth::detail
+
 BERTH_BEGIN_API
 namespace berth {
-
-namespace detail {
-class BERTH_HIDDEN Engine;
-struct HandleAccess;
-}  // namespace detail
 
 struct AllocateOptions {
   /// A power of two up to 1 GiB. The backend's own is the least, and the default.

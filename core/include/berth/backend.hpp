@@ -10,12 +10,12 @@
 #include <berth/scalar_type.hpp>
 #include <berth/stream.hpp>
 
+namespace berth::detail {
+class Staging;
+}  // namespace berth::detail
+
 BERTH_BEGIN_API
 namespace berth {
-
-namespace detail {
-class BERTH_HIDDEN Staging;
-}
 
 /// What one backend can do with another's memory. With none of these, bytes go by way of the host.
 struct Reach {

@@ -7,13 +7,13 @@
 #include <berth/detail/hold.hpp>
 #include <berth/stream.hpp>
 
+namespace berth::detail {
+class Engine;
+class Route;
+}  // namespace berth::detail
+
 BERTH_BEGIN_API
 namespace berth {
-
-namespace detail {
-class BERTH_HIDDEN Engine;
-class BERTH_HIDDEN Route;
-}  // namespace detail
 
 /// How long the source of a copy must live.
 enum class SourceLifetime : std::uint8_t {

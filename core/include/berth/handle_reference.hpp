@@ -5,16 +5,16 @@
 
 #include <berth/handle.hpp>
 
+namespace berth::detail {
+class Migrations;
+}  // namespace berth::detail
+
 BERTH_BEGIN_API
 namespace berth {
 
-namespace detail {
-class BERTH_HIDDEN Migrations;
-}
-
 /// A weak, copyable view of a Handle's block, which follows it when it migrates. It expires for good when the
 /// Handle is reset, unbound or destroyed, and it may outlive the allocator: it keeps only the allocator's
-/// block records alive.
+/// bookkeeping of blocks alive.
 ///
 /// Const members may be called from many threads at once, and while another thread ends the Handle.
 /// They throw as the Handle's do.

@@ -14,7 +14,7 @@ struct PolicyTraits {
   /// The core may keep freed blocks up to this size and reuse them without asking. Above 32 KiB it keeps one
   /// at most, and only if this is `unlimited`.
   std::size_t cache_up_to = 0;
-  /// The core makes its records for this many blocks up front, and refuses more.
+  /// The core makes its bookkeeping for this many blocks up front, and refuses more.
   std::size_t max_blocks = unlimited;
   /// While a freed block waits for its stream, the core may give it to that stream again without asking.
   bool allows_reuse = true;
@@ -65,8 +65,8 @@ class Policy {
   virtual void end_step() {}
   [[nodiscard]] virtual PlanCounts plan_counts() const noexcept { return {}; }
 
-  /// For `berth check`, after each step: throw if the policy's own records are wrong. `held` is every place
-  /// that it has given and not got back, by segment and offset.
+  /// For `berth check`, after each step: throw if the policy's own bookkeeping is wrong. `held` is every
+  /// place that it has given and not got back, by segment and offset.
   virtual void verify(std::span<const Placement> /*held*/) const {}
 
   // The rest is for policies that are registered with `moves_blocks`.

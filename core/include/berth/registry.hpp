@@ -12,13 +12,16 @@
 #include <berth/policy.hpp>
 #include <berth/spec.hpp>
 
+namespace berth::detail {
+class Tier;
+}  // namespace berth::detail
+
 BERTH_BEGIN_API
 namespace berth {
 
 class Registry;
 
 namespace detail {
-class BERTH_HIDDEN Tier;
 using Tiers = std::vector<std::shared_ptr<Tier>>;
 using TierFactory = std::function<Tiers(const Options&, Backend& device, const Registry&)>;
 }  // namespace detail

@@ -71,5 +71,6 @@ template <Scalar T>
   return type == ScalarType::boolean ? 1 : std::size_t{1} << (static_cast<unsigned>(type) - 1) / 2;
 }
 
-}  // namespace berth::detail
+}  // namespace detail
+}  // namespace berth
 BERTH_END_API

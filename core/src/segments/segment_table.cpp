@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::size_t most_scratch = 4_MiB;
 constexpr std::size_t scratch_share = 512;
-/// Only to name a double free. Beyond these it is called a foreign pointer, and refused all the same.
+/// They only serve to name a double free, which is refused in any case.
 constexpr std::size_t freed_spans_kept = 1024;
 
 }  // namespace

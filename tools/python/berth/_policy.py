@@ -13,7 +13,7 @@ from berth._native import Placement, Request
 class Policy(abc.ABC):
     """Decides where blocks go. Berth checks each answer, so a wrong one harms no live block.
 
-    It is made from a `SegmentSource`, and is called one method at a time under its allocator's lock. So it
+    It is made from a `SegmentSource`, and is called one method at a time, while other calls wait. So it
     must not use that allocator or its Handles.
     """
 

@@ -5,9 +5,7 @@
 #ifdef BERTH_BUILDING_LIBRARY
 #define BERTH_BEGIN_API _Pragma("GCC visibility push(default)")
 #define BERTH_END_API _Pragma("GCC visibility pop")
-#define BERTH_HIDDEN [[gnu::visibility("hidden")]]
 #else
 #define BERTH_BEGIN_API
 #define BERTH_END_API
-#define BERTH_HIDDEN
 #endif

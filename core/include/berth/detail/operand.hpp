@@ -5,10 +5,12 @@
 
 #include <berth/allocator_interface.hpp>
 
+namespace berth::detail {
+class OutsideMemory;
+}  // namespace berth::detail
+
 BERTH_BEGIN_API
 namespace berth::detail {
-
-class BERTH_HIDDEN OutsideMemory;
 
 /// A `Span` without its type. At most one of the first four is set; with none it is the host's own memory.
 struct Operand {

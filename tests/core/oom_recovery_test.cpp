@@ -15,21 +15,21 @@ std::vector<Handle> fragment(AllocatorInterface& memory) {
   return row;
 }
 
-TEST(Ladder, ReleasesOnlyAsMuchAsTheCapacityLacks) {
+TEST(OomRecovery, ReleasesOnlyAsMuchAsTheCapacityLacks) {
   const auto memory = make_allocator("sim", "caching:capacity=1000MiB");
   static_cast<void>(row_of_handles(*memory, 10, 100_MiB));
   const Handle large = memory->make_handle(150_MiB);
   EXPECT_EQ(memory->stats().reserved_bytes, 950_MiB);
 }
 
-TEST(Ladder, ReleasesOnlyAsMuchAsTheBackendLacks) {
+TEST(OomRecovery, ReleasesOnlyAsMuchAsTheBackendLacks) {
   const auto memory = make_allocator("sim:memory=1000MiB", "caching");
   static_cast<void>(row_of_handles(*memory, 10, 100_MiB));
   const Handle large = memory->make_handle(150_MiB);
   EXPECT_EQ(memory->stats().reserved_bytes, 950_MiB);
 }
 
-TEST(Ladder, EndsWhenAFailingGrowTakesBackWhatWasReleased) {
+TEST(OomRecovery, EndsWhenAFailingGrowTakesBackWhatWasReleased) {
   struct Greedy final : Policy {
     explicit Greedy(SegmentSource& given) : source(given) {}
     std::optional<Placement> place(const Request& /*request*/) override { return std::nullopt; }
@@ -54,7 +54,7 @@ TEST(Ladder, EndsWhenAFailingGrowTakesBackWhatWasReleased) {
   EXPECT_EQ(memory->stats().reserved_bytes, 0U);
 }
 
-TEST(Ladder, RebalancesBeforeItCallsBack) {
+TEST(OomRecovery, RebalancesBeforeItCallsBack) {
   const auto memory = make_allocator("host", "compacting:capacity=8MiB");
   const std::vector<Handle> row = fragment(*memory);
   int calls = 0;
@@ -65,7 +65,7 @@ TEST(Ladder, RebalancesBeforeItCallsBack) {
   EXPECT_EQ(calls, 1);
 }
 
-TEST(Ladder, ACallbackCanHelpByUnpinning) {
+TEST(OomRecovery, ACallbackCanHelpByUnpinning) {
   const auto memory = make_allocator("host", "compacting:capacity=8MiB");
   const std::vector<Handle> row = fragment(*memory);
   std::vector<Pin> pins;
@@ -79,7 +79,7 @@ TEST(Ladder, ACallbackCanHelpByUnpinning) {
   EXPECT_TRUE(row_is_intact(*memory, row));
 }
 
-TEST(Ladder, ACallbackThatLiesOrThrowsEndsTheRequestAndNothingElse) {
+TEST(OomRecovery, ACallbackThatLiesOrThrowsEndsTheRequestAndNothingElse) {
   const auto memory = make_allocator("host", "arena:capacity=1MiB");
   ErrorLog errors(*memory);
   memory->set_pressure_callback([&](const Pressure&) { return static_cast<bool>(memory->make_handle(64)); });
@@ -91,7 +91,7 @@ TEST(Ladder, ACallbackThatLiesOrThrowsEndsTheRequestAndNothingElse) {
   EXPECT_TRUE(memory->make_handle(1_MiB));
 }
 
-TEST(Ladder, ACallbackThatOwnsHandlesDoesNotKeepTheAllocatorAlive) {
+TEST(OomRecovery, ACallbackThatOwnsHandlesDoesNotKeepTheAllocatorAlive) {
   const auto backend = std::make_shared<HookedBackend>();
   auto memory = make_allocator(backend, "caching");
   memory->set_pressure_callback(
@@ -130,7 +130,7 @@ TEST(OutOfMemoryType, IsABadAllocAndNoError) {
   EXPECT_THROW(static_cast<void>(make_allocator("host", "arena:capacity=64")->allocate(65)), std::exception);
 }
 
-TEST(Ladder, WaitsForABlockThatTheLibraryItselfHoldsStill) {
+TEST(OomRecovery, WaitsForABlockThatTheLibraryItselfHoldsStill) {
   /// Stops a new block on its way to its Handle.
   struct Slow : ForwardingAllocator {
     using ForwardingAllocator::ForwardingAllocator;
