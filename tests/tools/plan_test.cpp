@@ -87,6 +87,8 @@ TEST_F(PlanCommand, CtrlCWritesTheBestSoFar) {
     rows += std::to_string(i) + "," + std::to_string(i) + "," + std::to_string(i + 20) + "," +
             std::to_string(1 + random() % 999) + ",64\n";
   const std::string input = folder.write(rows);
+  // An OpenCL driver that an earlier test loaded may have set a handler with the flag that is awaited here.
+  ASSERT_NE(std::signal(SIGINT, SIG_DFL), SIG_ERR);
   std::thread user([] {
     for (struct sigaction now{};
          sigaction(SIGINT, nullptr, &now) == 0 && (static_cast<unsigned>(now.sa_flags) & SA_RESETHAND) == 0;)
