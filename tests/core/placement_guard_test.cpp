@@ -54,11 +54,11 @@ TEST_F(UserPolicy, WrongCallsOnPagesAreRefused) {
       {[&] {
          source.unmap({paged, 0, 2_MiB});
        },
-       "overlaps the live block"},
+       "which hold the live block"},
       {[&] {
          source.remap({paged, 2_MiB, 2_MiB}, {paged, 0, 2_MiB});
        },
-       "overlaps the live block"},
+       "which hold the live block"},
       {[&] {
          source.unmap({paged, 2_MiB, 2_MiB});
        },

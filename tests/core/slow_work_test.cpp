@@ -113,12 +113,11 @@ TEST_P(EachBackendCall, MayWaitForAThreadThatFrees) {
     handles.push_back(memory->make_handle(256));
   }
 
-  std::set<std::string> calls;
+  std::multiset<std::string> calls;
   backend->before = [&, test = std::this_thread::get_id()](std::string_view call) {
-    if (std::this_thread::get_id() != test || raw_blocks.empty()) return;
+    // Only the first few of each kind wait, so that the blocks last.
+    if (std::this_thread::get_id() != test || calls.count(std::string(call)) == 32) return;
     calls.emplace(call);
-    // A few each time, or the frees that are left to this thread would bring more calls until all are gone.
-    if (raw_blocks.size() < 100 && call == "close_block") return;
     std::thread([&] {
       memory->deallocate(raw_blocks.back());
       raw_blocks.pop_back();

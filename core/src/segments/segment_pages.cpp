@@ -8,6 +8,7 @@
 namespace berth::detail {
 
 std::optional<Segment> SegmentTable::reserve(std::size_t bytes, std::size_t page) {
+  const Lock lock = lock_if_called_directly();
   if (!device_.traits().has(Feature::remap))
     throw Error(ErrorCode::policy_failure, "the policy asked for pages, which this backend cannot remap");
   if (!std::has_single_bit(page) || page < std::max(least_page(), alignment()) || bytes == 0 ||
@@ -33,6 +34,7 @@ std::optional<Segment> SegmentTable::reserve(std::size_t bytes, std::size_t page
 bool SegmentTable::map(const Pages& pages) { return map_pieces(pages, 0); }
 
 bool SegmentTable::map_pieces(const Pages& pages, std::size_t piece) {
+  const Lock lock = lock_if_called_directly();
   const PageTable& table = require_pages(pages, PageState::absent);
   backend_refused_ = false;
   if (pages.size > room()) return false;
@@ -54,6 +56,7 @@ std::size_t SegmentTable::device_room() {
 }
 
 void SegmentTable::unmap(const Pages& pages) {
+  const Lock lock = lock_if_called_directly();
   const PageTable& table = require_pages(pages, PageState::resident);
   set_state(pages, PageState::absent);
   ++backend_calls_;
@@ -61,6 +64,7 @@ void SegmentTable::unmap(const Pages& pages) {
 }
 
 void SegmentTable::remap(const Pages& to, const Pages& from) {
+  const Lock lock = lock_if_called_directly();
   const PageTable& target = require_pages(to, PageState::absent);
   const PageTable& source = require_pages(from, PageState::resident);
   if (to.size != from.size || target.page() != source.page())

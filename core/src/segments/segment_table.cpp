@@ -38,6 +38,7 @@ void SegmentTable::tell(void (SegmentListener::*member)(const Event&) noexcept,
 }
 
 std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alignment) {
+  const Lock lock = lock_if_called_directly();
   if (alignment == 0) alignment = segment_alignment();
   if (bytes == 0 || !std::has_single_bit(alignment)) {
     throw Error(ErrorCode::policy_failure, "the policy asked for a segment of " + std::to_string(bytes) +
@@ -65,6 +66,7 @@ std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alig
 }
 
 void SegmentTable::release(SegmentId segment) {
+  const Lock lock = lock_if_called_directly();
   const Entry entry = entries_[segment];
   assert(entry.base != nullptr);
   if (const PageTable* const pages = pages_of(segment)) {

@@ -148,6 +148,8 @@ class SegmentTable final : public CoreSource {
     std::size_t size = 0;
   };
 
+  /// A program may reach its own policy past the allocator, on one thread. The lock is then free.
+  [[nodiscard]] Lock lock_if_called_directly() noexcept { return {lock_, std::try_to_lock}; }
   [[nodiscard]] PageTable* pages_of(SegmentId segment) const noexcept {
     return segment < page_tables_.size() ? page_tables_[segment].get() : nullptr;
   }
