@@ -1,5 +1,4 @@
-#include "api/abi/plugin_backend.hpp"
-
+#include "api/abi/plugin_tables.hpp"
 #include "api/abi/sized_struct.hpp"
 #include "core/internal/text.hpp"
 

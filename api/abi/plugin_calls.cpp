@@ -21,10 +21,7 @@ struct PassingFailure {
   bool is_berths = false;  ///< Its message is whole, and is not about the plugin.
 };
 
-PassingFailure& passing_failure() noexcept {
-  static thread_local PassingFailure failure;
-  return failure;
-}
+thread_local PassingFailure passing_failure;
 
 /// The others would say that the caller did something wrong with a block.
 bool may_come_from_plugin(ErrorCode code) {
@@ -70,19 +67,19 @@ std::vector<berth_option_value> option_values(std::span<const OptionInfo> declar
 }
 
 berth_status note_plugin_failure(berth_status status, const char* message) noexcept {
-  passing_failure().note.set(static_cast<ErrorCode>(status), message != nullptr ? message : "");
-  passing_failure().is_berths = false;
+  passing_failure.note.set(static_cast<ErrorCode>(status), message != nullptr ? message : "");
+  passing_failure.is_berths = false;
   return status;
 }
 
 berth_status pass_failure_to_plugin() noexcept {
-  passing_failure().note.set_from_current_exception(ErrorCode::backend_failure);
-  passing_failure().is_berths = true;
-  return passing_failure().note.code;
+  passing_failure.note.set_from_current_exception(ErrorCode::backend_failure);
+  passing_failure.is_berths = true;
+  return passing_failure.note.code;
 }
 
 void throw_plugin_failure(berth_status status, const std::string& title, ErrorCode own) {
-  const PassingFailure failure = std::exchange(passing_failure(), {});
+  const PassingFailure failure = std::exchange(passing_failure, {});
   const auto code = static_cast<ErrorCode>(status);
   const bool is_described = failure.note.code == status;
   const bool is_berths = is_described && failure.is_berths;

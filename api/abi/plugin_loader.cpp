@@ -8,36 +8,12 @@
 #include <filesystem>
 #include <fstream>
 
-#include "api/abi/plugin_backend.hpp"
-#include "api/abi/plugin_policy.hpp"
+#include "api/abi/plugin_tables.hpp"
 #include "api/abi/sized_struct.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {
-
-/// `library` is null for the program's own tables, and `path` is then empty.
-void add_entries(Registry& registry, const berth_plugin& given, const std::shared_ptr<void>& library,
-                 const std::string& path) {
-  if (given.abi != BERTH_PLUGIN_ABI) {
-    throw Error(ErrorCode::plugin_version,
-                "it is for plugin ABI " + std::to_string(given.abi) + ", and this Berth has ABI " +
-                    std::to_string(BERTH_PLUGIN_ABI) + "; build it against this Berth's headers");
-  }
-  const berth_plugin plugin =
-      read_sized(&given, "berth_plugin", ErrorCode::plugin_invalid, ErrorCode::plugin_version);
-  const PluginHold hold(&given, [library, release = plugin.release](const berth_plugin* tables) {
-    if (release != nullptr) release(tables);
-  });
-  std::vector<PolicyInfo> policies;
-  for (const auto* table = plugin.policies; table != nullptr && *table != nullptr; ++table)
-    policies.emplace_back(read_policy_table(*table, hold)).plugin = path;
-  std::vector<BackendInfo> backends;
-  for (const auto* table = plugin.backends; table != nullptr && *table != nullptr; ++table)
-    backends.emplace_back(read_backend_table(*table, hold)).plugin = path;
-  if (policies.empty() && backends.empty()) throw_bad_table("it has no policy and no backend");
-  registry.add(std::move(policies), backends);
-}
 
 /// Absolute, so that the loader does not look for a bare name among the system's libraries.
 std::string find_file(std::string_view path) {
@@ -93,7 +69,7 @@ void load_file(Registry& registry, const std::string& file) {
     throw_bad_table("its berth_plugin_entry threw");
   }
   if (plugin == nullptr) throw_bad_table("its berth_plugin_entry returned NULL");
-  add_entries(registry, *plugin, library, file);
+  add_tables(registry, *plugin, library, file);
 }
 
 }  // namespace
@@ -112,8 +88,26 @@ void load_plugin_file(Registry& registry, std::string_view path) {
   }
 }
 
-void add_tables(Registry& registry, const berth_plugin& plugin) {
-  add_entries(registry, plugin, nullptr, "");
+void add_tables(Registry& registry, const berth_plugin& given, const std::shared_ptr<void>& library,
+                const std::string& path) {
+  if (given.abi != BERTH_PLUGIN_ABI) {
+    throw Error(ErrorCode::plugin_version,
+                "it is for plugin ABI " + std::to_string(given.abi) + ", and this Berth has ABI " +
+                    std::to_string(BERTH_PLUGIN_ABI) + "; build it against this Berth's headers");
+  }
+  const berth_plugin plugin =
+      read_sized(&given, "berth_plugin", ErrorCode::plugin_invalid, ErrorCode::plugin_version);
+  const PluginHold hold(&given, [library, release = plugin.release](const berth_plugin* tables) {
+    if (release != nullptr) release(tables);
+  });
+  std::vector<PolicyInfo> policies;
+  for (const auto* table = plugin.policies; table != nullptr && *table != nullptr; ++table)
+    policies.emplace_back(read_policy_table(*table, hold)).plugin = path;
+  std::vector<BackendInfo> backends;
+  for (const auto* table = plugin.backends; table != nullptr && *table != nullptr; ++table)
+    backends.emplace_back(read_backend_table(*table, hold)).plugin = path;
+  if (policies.empty() && backends.empty()) throw_bad_table("it has no policy and no backend");
+  registry.add(std::move(policies), backends);
 }
 
 }  // namespace berth::detail

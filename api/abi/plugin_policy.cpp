@@ -1,7 +1,6 @@
-#include "api/abi/plugin_policy.hpp"
-
 #include <berth/detail/plugin_values.hpp>
 
+#include "api/abi/plugin_tables.hpp"
 #include "api/abi/sized_struct.hpp"
 #include "core/internal/text.hpp"
 

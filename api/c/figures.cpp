@@ -1,4 +1,4 @@
-#include "api/abi/plugin_backend.hpp"
+#include "api/abi/plugin_tables.hpp"
 #include "api/c/boundary.hpp"
 
 namespace berth::detail::c {

@@ -59,7 +59,6 @@ std::vector<std::string> CsvTable::missing_from_header(const CsvColumns& columns
 }
 
 void CsvTable::adopt_header(const CsvColumns& columns) {
-  width_ = fields_.size();
   names_ = columns.required;
   names_.insert(names_.end(), columns.optional.begin(), columns.optional.end());
   for (const char* const name : names_) {
@@ -94,18 +93,18 @@ bool CsvTable::next_row() {
   } while (std::all_of(fields_.begin(), fields_.end(), is_blank));
 
   const bool is_short = fields_.size() < least_width_;
-  const auto extra = fields_.begin() + static_cast<std::ptrdiff_t>(std::min(width_, fields_.size()));
+  const auto extra = fields_.begin() + static_cast<std::ptrdiff_t>(std::min(header_.size(), fields_.size()));
   if (is_short || !std::all_of(extra, fields_.end(), is_blank)) {
     throw InputError("the row has " + std::to_string(fields_.size()) +
                      (fields_.size() == 1 ? " field" : " fields") + " where the header has " +
-                     std::to_string(width_));
+                     std::to_string(header_.size()));
   }
   return true;
 }
 
 std::string_view CsvTable::operator[](std::size_t column) const {
   const std::size_t position = positions_[column];
-  return position < std::min(width_, fields_.size()) ? strip(fields_[position]) : "";
+  return position < std::min(header_.size(), fields_.size()) ? strip(fields_[position]) : "";
 }
 
 std::uint64_t CsvTable::number(std::size_t column) const {

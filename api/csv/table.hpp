@@ -65,7 +65,6 @@ class CsvTable {
   std::size_t line_ = 0;
   std::size_t format_ = 0;
   char separator_ = ',';
-  std::size_t width_ = 0;
   std::size_t least_width_ = 0;
   std::vector<std::string> title_;
   std::vector<std::string> header_;
