@@ -19,7 +19,7 @@ _HERE = Path(__file__).parent
 @functools.cache
 def load() -> ctypes.CDLL:
     """The shim for the PyTorch at hand. It is never unloaded."""
-    return _load(_HERE / "torch_shim.cpp", [])
+    return build_and_load(_HERE / "torch_shim.cpp", [])
 
 
 def load_for_cuda() -> ctypes.CDLL | None:
@@ -38,10 +38,10 @@ def load_for_cuda() -> ctypes.CDLL | None:
         if not any((folder / header).exists() for folder in folders):
             return None
     flags = [*(f"-isystem{folder}" for folder in folders), "-lc10_cuda", "-ltorch_cuda"]
-    return _load(_HERE / "torch_cuda_shim.cpp", flags)
+    return build_and_load(_HERE / "torch_cuda_shim.cpp", flags)
 
 
-def _load(source: Path, own_flags: list[str]) -> ctypes.CDLL:
+def build_and_load(source: Path, own_flags: list[str]) -> ctypes.CDLL:
     import torch
 
     home = Path(torch.__file__).parent

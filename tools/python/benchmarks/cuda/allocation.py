@@ -5,14 +5,13 @@ The loop is in C++, since a call from Python takes several times as long as eith
 
 import argparse
 import ctypes
-import os
 import statistics
-import subprocess
-import tempfile
 from pathlib import Path
 
 import torch
 from contenders import device_name, in_new_process, use
+
+from berth._torch_shim import build_and_load
 
 KIB, MIB = 1 << 10, 1 << 20
 # The sizes, and how many blocks are live.
@@ -25,19 +24,10 @@ PAIRS = 20_000
 SAMPLES = 15
 
 
-def compile_loop(folder: str) -> str:
-    home = Path(torch.__file__).parent
-    library = os.path.join(folder, "allocation_loop.so")
-    flags = ["-std=c++20", "-O2", "-shared", "-fPIC", f"-isystem{home / 'include'}", f"-L{home / 'lib'}"]
-    source = Path(__file__).with_name("allocation_loop.cpp")
-    subprocess.run(["c++", source, "-o", library, *flags, "-lc10", "-ltorch_cpu"], check=True)
-    return library
-
-
-def time_patterns(library: str, allocator: str, on_side_stream: bool) -> dict[str, float]:
+def time_patterns(allocator: str, on_side_stream: bool) -> dict[str, float]:
     use(allocator, on_side_stream)
     torch.cuda.init()
-    loop = ctypes.CDLL(library).time_allocations
+    loop = build_and_load(Path(__file__).with_name("allocation_loop.cpp"), ["-ltorch_cpu"]).time_allocations
     loop.restype = ctypes.c_double
     loop.argtypes = [ctypes.c_void_p, *[ctypes.c_size_t] * 3]
     times = {}
@@ -53,23 +43,18 @@ def main() -> None:
     parser.add_argument("--turns", type=int, default=7)
     arguments = parser.parse_args()
     print(f"{device_name()}. Nanoseconds for an allocation and its free.")
-    with tempfile.TemporaryDirectory() as folder:
-        library = compile_loop(folder)
-        for on_side_stream in (False, True):
-            turns = [
-                [
-                    in_new_process(time_patterns, library, name, on_side_stream)
-                    for name in ("native", arguments.policy)
-                ]
-                for _ in range(arguments.turns)
-            ]
-            for pattern in PATTERNS:
-                native, ours = (statistics.median(turn[side][pattern] for turn in turns) for side in (0, 1))
-                print(
-                    f"  {'side' if on_side_stream else 'default':7} stream, {pattern}: native {native:5.0f}, "
-                    f"{arguments.policy} {ours:5.0f}, ratio {ours / native:.2f}",
-                    flush=True,
-                )
+    for on_side_stream in (False, True):
+        turns = [
+            [in_new_process(time_patterns, name, on_side_stream) for name in ("native", arguments.policy)]
+            for _ in range(arguments.turns)
+        ]
+        for pattern in PATTERNS:
+            native, ours = (statistics.median(turn[side][pattern] for turn in turns) for side in (0, 1))
+            print(
+                f"  {'side' if on_side_stream else 'default':7} stream, {pattern}: native {native:5.0f}, "
+                f"{arguments.policy} {ours:5.0f}, ratio {ours / native:.2f}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
