@@ -133,9 +133,6 @@ void bind_bound_blocks(nb::class_<PythonAllocator>& type) {
 
 }  // namespace
 
-PythonAllocator::PythonAllocator(const std::string& backend_spec, const std::string& policy_spec)
-    : PythonAllocator(registry().make_backend(backend_spec), backend_spec, policy_spec) {}
-
 PythonAllocator::PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec,
                                  std::string policy_spec)
     : backend(std::move(backend_spec)), policy(std::move(policy_spec)) {
@@ -155,12 +152,8 @@ void bind_allocators(nb::module_& module) {
           "trim", [](Self self, std::size_t keep_bytes) { return self->trim({keep_bytes}); }, nb::kw_only(),
           "keep_bytes"_a = 0, Long(), "Gives idle memory back, and returns how many bytes.")
       .def(
-          "available",
-          [](Self self) {
-            const std::size_t bytes = self->available();
-            return bytes != unlimited ? std::optional(bytes) : std::nullopt;
-          },
-          Short(), "The free bytes under the capacity, or None if there is no limit.")
+          "available", [](Self self) { return unless_unlimited(self->available()); }, Short(),
+          "The free bytes under the capacity, or None if there is no limit.")
       .def(
           "stats", [](Self self) { return self->stats(); }, Short())
       .def(
@@ -188,7 +181,9 @@ void bind_allocators(nb::module_& module) {
 
   module.def(
       "make_allocator",
-      [](const std::string& backend, const std::string& policy) { return PythonAllocator(backend, policy); },
+      [](const std::string& backend, const std::string& policy) {
+        return PythonAllocator(registry().make_backend(backend), backend, policy);
+      },
       "backend"_a, "policy"_a, Long(), "Such as make_allocator('host', 'compacting:capacity=1GiB').");
 }
 

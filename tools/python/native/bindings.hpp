@@ -12,6 +12,7 @@
 
 #include <berth/berth.hpp>
 
+#include "core/internal/at_exit.hpp"
 #include "tools/python/native/gil.hpp"
 
 // What the parts of the module `berth._native` share.
@@ -31,13 +32,16 @@ using Address = std::uintptr_t;
 [[nodiscard]] inline std::optional<Stream> stream_of(std::optional<Address> stream) noexcept {
   return stream ? std::optional(Stream(pointer_at(*stream))) : std::nullopt;
 }
+[[nodiscard]] inline std::optional<std::size_t> unless_unlimited(std::size_t bytes) noexcept {
+  return bytes != unlimited ? std::optional(bytes) : std::nullopt;
+}
 
 /// The built-in policies and backends, the baselines, the plugins, and the policies written in Python.
 [[nodiscard]] Registry& registry();
-[[nodiscard]] bool is_python_policy(const std::string& spec);
+/// Throws `Error` with `unsupported` for a policy that is written in Python.
+void require_native_policy(const std::string& spec);
 
 struct PythonAllocator {
-  PythonAllocator(const std::string& backend_spec, const std::string& policy_spec);
   PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec, std::string policy_spec);
 
   [[nodiscard]] AllocatorInterface* operator->() const noexcept { return memory.get(); }
@@ -63,7 +67,7 @@ struct PythonHandle {
     require_not_changing();
     if (handle.use_count() > 1) throw Error(ErrorCode::block_pinned, "another thread is using this Handle");
     is_changing = true;
-    const std::unique_ptr<bool, void (*)(bool*)> at_exit(&is_changing, [](bool* flag) { *flag = false; });
+    const detail::AtExit done([this] { is_changing = false; });
     return call(*handle);
   }
 

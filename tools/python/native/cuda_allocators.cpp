@@ -5,7 +5,6 @@
 #include "backends/cuda/memory.hpp"
 #include "backends/cuda/streams.hpp"
 #include "core/internal/allocator_access.hpp"
-#include "tools/python/native/host_hooks.hpp"
 
 namespace berth::python {
 namespace {

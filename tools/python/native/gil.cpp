@@ -2,12 +2,8 @@
 
 #include <unistd.h>
 
-#include <atomic>
-
 namespace berth::python {
 namespace {
-
-std::atomic<bool> any_python_policy{false};
 
 template <class Call>
 void take_gil(Call call) noexcept {
@@ -31,9 +27,6 @@ WithGil::WithGil() noexcept {
 WithoutGil::~WithoutGil() {
   take_gil([this] { PyEval_RestoreThread(state_); });
 }
-
-void note_python_policy() noexcept { any_python_policy = true; }
-bool has_python_policy() noexcept { return any_python_policy.load(std::memory_order_relaxed); }
 
 std::shared_ptr<nanobind::object> share_python(nanobind::object object) {
   return {new nanobind::object(std::move(object)), [](nanobind::object* shared) {

@@ -2,6 +2,7 @@
 
 #include <nanobind/nanobind.h>
 
+#include <atomic>
 #include <memory>
 #include <optional>
 
@@ -36,14 +37,13 @@ class WithoutGil {
 };
 
 /// A policy in Python takes the GIL under its allocator's lock, so from then on no caller may hold both.
-void note_python_policy() noexcept;
-[[nodiscard]] bool has_python_policy() noexcept;
+inline std::atomic<bool> has_python_policy{false};
 
 /// For a short call of an allocator, where it is far cheaper to keep the GIL if that is safe.
 class ShortCall {
  public:
   ShortCall() noexcept {
-    if (has_python_policy() && is_python_running() && PyGILState_Check() != 0) unlocked_.emplace();
+    if (has_python_policy && is_python_running() && PyGILState_Check() != 0) unlocked_.emplace();
   }
 
  private:
@@ -54,7 +54,7 @@ class ShortCall {
 template <class T>
 [[nodiscard]] std::shared_ptr<T> share(T object) {
   return {new T(std::move(object)), [](const T* shared) {
-            if (has_python_policy() && !is_python_running()) return;  // A sleeping thread may hold the lock.
+            if (has_python_policy && !is_python_running()) return;  // A sleeping thread may hold the lock.
             const ShortCall call;
             delete shared;
           }};

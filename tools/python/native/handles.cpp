@@ -79,7 +79,7 @@ void write(const PythonHandle& self, nb::handle data, std::size_t offset) {
   const std::shared_ptr<Backend> backend = self.backend;
   Py_buffer view;
   if (PyObject_GetBuffer(data.ptr(), &view, PyBUF_SIMPLE) != 0) throw nb::python_error();
-  const std::unique_ptr<Py_buffer, void (*)(Py_buffer*)> release(&view, PyBuffer_Release);
+  const detail::AtExit release([&] { PyBuffer_Release(&view); });
   const auto size = static_cast<std::size_t>(view.len);
   require_inside(*handle, offset, size);
   const WithoutGil unlocked;

@@ -43,13 +43,6 @@ constexpr berth_torch_calls torch_calls{allocate_for_torch, free_for_torch};
 
 }  // namespace
 
-void require_native_policy(const std::string& spec) {
-  if (!is_python_policy(spec)) return;
-  throw Error(ErrorCode::unsupported,
-              "a policy in Python cannot stand under a runtime, whose threads free blocks "
-              "with and without the GIL; record a trace and replay it instead");
-}
-
 void HostHooks::install(const PythonAllocator& allocator) {
   const BackendTraits& backend = allocator->backend()->traits();
   if (!backend.host_accessible || backend.asynchronous)

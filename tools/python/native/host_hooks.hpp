@@ -32,7 +32,4 @@ class HostHooks {
   std::atomic<const Entry*> latest_{nullptr};
 };
 
-/// Throws `Error` with `unsupported` for a policy that is written in Python.
-void require_native_policy(const std::string& spec);
-
 }  // namespace berth::python

@@ -1,7 +1,5 @@
 #include <cxxabi.h>
 
-#include <algorithm>
-
 #include "tools/python/native/bindings.hpp"
 
 // Policies that are written in Python.
@@ -85,8 +83,7 @@ class PythonPolicy final : public Policy {
     if (!is_python_running()) return;
     const WithGil gil;
     const CollectorPause paused;
-    const auto leave = [](PythonSource* lent) { lent->source = nullptr; };
-    const std::unique_ptr<PythonSource, decltype(leave)> at_exit(lent_.get(), leave);
+    const detail::AtExit leave([this] { lent_->source = nullptr; });
     *lent_ = {&source_, PyThread_get_thread_ident()};
     try {
       body();
@@ -121,22 +118,20 @@ void add_policy(const std::string& name, const std::string& summary, bool needs_
   info.make = [shared = share_python(factory)](const Options& options, SegmentSource& source) {
     return std::make_unique<PythonPolicy>(*shared, options, source);
   };
-  note_python_policy();
+  has_python_policy = true;
   registry().add_policy(std::move(info));
-}
-
-std::optional<std::size_t> unless_unlimited(std::size_t bytes) {
-  return bytes != unlimited ? std::optional(bytes) : std::nullopt;
 }
 
 }  // namespace
 
-bool is_python_policy(const std::string& spec) {
+void require_native_policy(const std::string& spec) {
   const std::string name = Spec::parse(spec).name;
-  const std::vector<PolicyInfo> policies = registry().policies();
-  return std::any_of(policies.begin(), policies.end(), [&](const PolicyInfo& policy) {
-    return policy.name == name && policy.plugin == python_plugin;
-  });
+  for (const PolicyInfo& policy : registry().policies()) {
+    if (policy.name != name || policy.plugin != python_plugin) continue;
+    throw Error(ErrorCode::unsupported,
+                "a policy in Python cannot stand under a runtime, whose threads free blocks "
+                "with and without the GIL; record a trace and replay it instead");
+  }
 }
 
 void bind_policies(nb::module_& module) {
