@@ -110,6 +110,18 @@ TEST_F(Command, ReplayGivesEveryKey) {
   EXPECT_GT(json["ns_per_event"], 0);
 }
 
+TEST_F(Command, ReplayAndFitSayWhenAGpusStreamsAreReplayedWithRawPointers) {
+  const std::string on_two_streams =
+      folder.write("op,id,bytes,stream\nreserved,0,2097152,0\nalloc,1,512,0\nalloc,2,512,7\n", "gpu.csv");
+  for (const char* const command : {"replay", "fit"}) {
+    EXPECT_THAT(run({command, on_two_streams, "--policy", "arena"}).out,
+                HasSubstr("(simulated like CUDA), with raw pointers\n"));
+    EXPECT_THAT(run({command, on_two_streams, "--policy", "compacting"}).out,
+                HasSubstr("(simulated like CUDA), with Handles\n"));
+    EXPECT_THAT(run({command, trace, "--policy", "arena"}).out, HasSubstr("(simulated), with Handles\n"));
+  }
+}
+
 TEST_F(Command, ReplayThatDoesNotFitExitsWithOneAndSaysWhy) {
   const Outcome outcome = run({"replay", trace, "--policy", "compacting:capacity=4MiB", "--raw", "--json"});
   EXPECT_EQ(outcome.status, 1);

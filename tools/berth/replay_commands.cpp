@@ -32,9 +32,9 @@ Table start_table(const Context& context, const std::string& path, const Trace& 
                            (setup.backend().holds_bytes        ? ""
                             : setup.backend().has_costly_pages ? " (simulated like CUDA)"
                                                                : " (simulated)") +
-                           (arguments.raw          ? ", with raw pointers"
-                            : trace.tells_bindings ? ", with Handles as recorded"
-                                                   : ", with Handles")});
+                           (arguments.raw || setup.implies_raw() ? ", with raw pointers"
+                            : trace.tells_bindings               ? ", with Handles as recorded"
+                                                                 : ", with Handles")});
   return table;
 }
 
