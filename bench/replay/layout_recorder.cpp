@@ -13,25 +13,23 @@ constexpr std::uintptr_t first_address = 0x7f00'0000'0000;
 
 class LayoutRecorder final : public Observer, detail::SegmentListener {
  public:
-  LayoutRecorder(const Trace& trace, const AllocatorInterface& allocator)
-      : trace_(trace), allocator_(allocator) {
-    layout_.addresses.assign(trace.block_sites.size(), Layout::nowhere);
+  explicit LayoutRecorder(const Trace& trace) : trace_(trace) {}
+
+  void start(const AllocatorInterface& allocator) {
+    allocator_ = &allocator;
+    layout_.addresses.assign(trace_.block_sites.size(), Layout::nowhere);
     detail::listen_to_segments(allocator, this);
   }
 
   void before_event(std::size_t index) {
     if (failure_) std::rethrow_exception(failure_);
-    if (index == unlimited) return stop();
+    is_stopped_ = index == unlimited;
+    if (is_stopped_) return;
     const Event& event = trace_.events[index];
     // A segment that goes with its last block goes after it.
     now_ = event.op == Event::Op::free ? index + 1 : index;
     if (event.stream < trace_.streams.size()) stream_ = trace_.streams[event.stream];
     newborn_ = event.begins_block() ? std::optional(blocks_++) : std::nullopt;
-  }
-
-  void stop() noexcept {
-    detail::listen_to_segments(allocator_, nullptr);
-    is_stopped_ = true;
   }
 
   [[nodiscard]] Layout take() noexcept { return std::move(layout_); }
@@ -48,7 +46,7 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   [[nodiscard]] std::uint64_t address_of(BlockId block) const {
-    const Placement placement = detail::placement_of(allocator_, block);
+    const Placement placement = detail::placement_of(*allocator_, block);
     return placement.size != 0 ? segments_[placement.segment].address + placement.offset : Layout::nowhere;
   }
 
@@ -96,7 +94,7 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   }
 
   const Trace& trace_;
-  const AllocatorInterface& allocator_;
+  const AllocatorInterface* allocator_ = nullptr;
   detail::AddressRanges addresses_{first_address, 1ULL << 56U};
   std::vector<SegmentChange> segments_;              ///< By id.
   std::vector<std::optional<std::size_t>> numbers_;  ///< By the allocator's id for a block.
@@ -113,27 +111,16 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
 }  // namespace
 
 LaidOutRun lay_out(const Trace& trace, const Setup& setup, bool raw, const ProgressCallback& progress) {
-  std::shared_ptr<AllocatorInterface> allocator;
-  try {
-    allocator = setup.without_recording().make_allocator();
-  } catch (const OutOfMemory& error) {
-    return {failure_to_start(trace, error), {}};
-  }
-  const auto recorder = std::make_shared<LayoutRecorder>(trace, *allocator);
-  allocator->add_observer(recorder);
+  // It outlives the allocator, so it can listen to the end.
+  const auto recorder = std::make_shared<LayoutRecorder>(trace);
+  const auto watch = [&](AllocatorInterface& allocator) {
+    recorder->start(allocator);
+    allocator.add_observer(recorder);
+  };
   const auto tell = [&](std::size_t event) { recorder->before_event(event); };
-  try {
-    ReplayResult result = replay(trace, *allocator,
-                                 {.raw = raw,
-                                  .stop_at_failure = true,
-                                  .progress = progress,
-                                  .before_event = tell,
-                                  .serves_fatal_request = setup.serves_fatal_request()});
-    return {std::move(result), recorder->take()};
-  } catch (...) {
-    recorder->stop();
-    throw;
-  }
+  const ReplayOptions options{
+      .raw = raw, .stop_at_failure = true, .progress = progress, .before_run = watch, .before_event = tell};
+  return {replay(trace, setup.without_recording(), options), recorder->take()};
 }
 
 }  // namespace berth::bench

@@ -209,13 +209,8 @@ ReplayResult replay(const Trace& trace, AllocatorInterface& allocator, const Rep
     throw Error(ErrorCode::unsupported,
                 "backend " + detail::quote(backend.kind) + " has no bytes to verify; add --backend host");
   }
+  if (options.before_run) options.before_run(allocator);
   return Replayer(trace, allocator, options).run();
-}
-
-ReplayResult failure_to_start(const Trace& trace, const OutOfMemory& error) {
-  return {.stats = {},
-          .failed_allocations = trace.allocations,
-          .first_failure = std::string("the start: ") + error.what()};
 }
 
 ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions& options) {
@@ -223,7 +218,9 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   try {
     allocator = setup.make_allocator();
   } catch (const OutOfMemory& error) {
-    return failure_to_start(trace, error);
+    return {.stats = {},
+            .failed_allocations = trace.allocations,
+            .first_failure = std::string("the start: ") + error.what()};
   }
   ReplayOptions adapted = options;
   adapted.serves_fatal_request = setup.serves_fatal_request();

@@ -18,6 +18,8 @@ struct ReplayOptions {
   bool verify = false;  ///< Fill each block with its own pattern, and check it when freed and at the end.
   bool stop_at_failure = false;
   ProgressCallback progress{};
+  /// Sees the allocator before its first use.
+  std::function<void(AllocatorInterface& allocator)> before_run{};
   /// Hears the index of each event before it runs, and `unlimited` after the last that does.
   std::function<void(std::size_t event)> before_event{};
   bool serves_fatal_request = false;  ///< See `Trace::fatal_event`.
@@ -41,10 +43,7 @@ struct ReplayResult {
 [[nodiscard]] ReplayResult replay(const Trace& trace, AllocatorInterface& allocator,
                                   const ReplayOptions& options);
 
-/// The same on a fresh allocator.
+/// The same on a fresh allocator. If that cannot even be made, every allocation counts as failed.
 [[nodiscard]] ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions& options);
-
-/// For an allocator that cannot even be made: every allocation counts as failed.
-[[nodiscard]] ReplayResult failure_to_start(const Trace& trace, const OutOfMemory& error);
 
 }  // namespace berth::bench
