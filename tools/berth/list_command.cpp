@@ -10,6 +10,7 @@ namespace berth::cli {
 namespace {
 
 using bench::Json;
+using bench::null_if_empty;
 
 /// What a backend offers on this machine.
 struct Offer {
@@ -31,8 +32,6 @@ Offer probe(const Registry& registry, const BackendInfo& backend) {
   }
   return offer;
 }
-
-Json null_if_empty(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
 Json json_of(const std::vector<OptionInfo>& options) {
   Json::Array json;

@@ -27,15 +27,16 @@ Json describe(const std::string& path, const Trace& trace) {
           {"warnings", trace.warnings}};
 }
 
+Json describe_backend(const Setup& setup) {
+  return {{"backend", setup.backend_spec()},
+          {"simulated", !setup.backend().holds_bytes},
+          {"like_cuda", setup.backend().has_costly_pages}};
+}
+
 /// What a run or a fit was asked to do.
 Json describe(const std::string& path, const Trace& trace, const Setup& setup, bool raw) {
-  Json json = describe(path, trace);
-  json.update({{"backend", setup.backend_spec()},
-               {"simulated", !setup.backend().holds_bytes},
-               {"like_cuda", setup.backend().has_costly_pages},
-               {"policy", to_string(setup.policy())},
-               {"raw", raw}});
-  return json;
+  return describe(path, trace) | describe_backend(setup) |
+         Json{{"policy", to_string(setup.policy())}, {"raw", raw}};
 }
 
 Json describe(const Traffic& traffic) {
@@ -49,16 +50,15 @@ Json describe(const ReplayResult& result) {
   Json::Array tiers;
   for (const TierSnapshot& tier : result.tiers)
     tiers.push_back({{"name", tier.name}, {"peak_bytes", tier.peak_bytes}});
-  Json json{{"peak_reserved_bytes", result.stats.peak_reserved_bytes},
-            {"failed_allocations", result.failed_allocations}};
-  json.update(describe(Traffic::of(result.stats)));
-  json.update({{"planned_allocations", result.stats.planned_allocations},
-               {"unplanned_allocations", result.stats.unplanned_allocations},
-               {"verified_bytes", result.verified_bytes},
-               {"corrupted_blocks", result.corrupted_blocks},
-               {"ns_per_event", result.ns_per_event},
-               {"tiers", tiers}});
-  return json;
+  return Json{{"peak_reserved_bytes", result.stats.peak_reserved_bytes},
+              {"failed_allocations", result.failed_allocations}} |
+         describe(Traffic::of(result.stats)) |
+         Json{{"planned_allocations", result.stats.planned_allocations},
+              {"unplanned_allocations", result.stats.unplanned_allocations},
+              {"verified_bytes", result.verified_bytes},
+              {"corrupted_blocks", result.corrupted_blocks},
+              {"ns_per_event", result.ns_per_event},
+              {"tiers", tiers}};
 }
 
 Json describe(const BlockGroup& group) {
@@ -88,17 +88,13 @@ Json describe(const Shortfall& shortfall) {
 }
 
 Json describe(const Diagnosis& diagnosis) {
-  Json json{{"policy", diagnosis.policy.empty() ? Json() : Json(diagnosis.policy)},
-            {"title", diagnosis.title()}};
-  json.update(describe(diagnosis.shortfall));
-  json.update({{"gets_through", detail::names_of(diagnosis.rescuers)}, {"remedy", diagnosis.remedy()}});
-  return json;
+  return Json{{"policy", null_if_empty(diagnosis.policy)}, {"title", diagnosis.title()}} |
+         describe(diagnosis.shortfall) |
+         Json{{"gets_through", detail::names_of(diagnosis.rescuers)}, {"remedy", diagnosis.remedy()}};
 }
 
 Json describe(const CapacityStep& step) {
-  Json json{{"capacity_bytes", step.capacity}};
-  json.update(describe(step.traffic));
-  return json;
+  return Json{{"capacity_bytes", step.capacity}} | describe(step.traffic);
 }
 
 template <class Items>
@@ -109,17 +105,15 @@ Json describe_each(const Items& items) {
   return list;
 }
 
+Json describe(const std::optional<Recommendation>& one) {
+  if (!one) return {};
+  return {{"policy", one->policy}, {"spec", one->spec}, {"cost", one->cost}, {"lines", one->lines}};
+}
+
 Json describe(const Advice& advice) {
-  const auto describe_one = [](const std::optional<Recommendation>& one) {
-    return one ? Json{{"policy", one->policy},
-                      {"spec", one->spec},
-                      {"cost", one->cost},
-                      {"lines", one->lines}}
-               : Json();
-  };
   return {{"advice", advice.verdict},
-          {"with_raw_pointers", describe_one(advice.with_raw_pointers)},
-          {"with_handles", describe_one(advice.with_handles)}};
+          {"with_raw_pointers", describe(advice.with_raw_pointers)},
+          {"with_handles", describe(advice.with_handles)}};
 }
 
 std::string csv_field(const Json& json) {
@@ -128,59 +122,41 @@ std::string csv_field(const Json& json) {
   return std::holds_alternative<std::nullptr_t>(json.value) ? "" : detail::text_field(to_compact_text(json));
 }
 
-/// The answer once for each of its policies, with that policy's members first.
-Json::Array rows_of(Json answer) {
+/// Adds the answer once for each of its policies, with that policy's members first.
+void add_rows(Json::Array& rows, Json answer) {
   const Json policies = answer["policies"];
   std::erase_if(std::get<Json::Object>(answer.value),
                 [](const auto& one) { return one.first == "policies"; });
   const auto* const list = std::get_if<Json::Array>(&policies.value);
-  if (list == nullptr) return Json::Array(1, answer);
-  Json::Array rows;
-  for (const Json& policy : *list) {
-    Json& row = rows.emplace_back(Json{{"trace", Json()}});
-    row.update(policy);
-    row.update(answer);
-  }
-  return rows;
+  if (list == nullptr) return rows.push_back(std::move(answer));
+  for (const Json& policy : *list) rows.push_back(Json{{"trace", Json()}} | policy | answer);
 }
 
 }  // namespace
 
 Json describe_inspection(const std::string& path, const Trace& trace, std::span<const Diagnosis> diagnoses) {
   const Breakdown breakdown = breakdown_of(trace);
-  Json json = describe(path, trace);
-  json.update({{"peak_event", breakdown.peak_event},
-               {"by_size", describe_each(breakdown.sizes)},
-               {"by_lifetime", describe_each(breakdown.lifetimes)},
-               {"by_stream", describe_each(breakdown.streams)},
-               {"by_call_site", describe_each(breakdown.sites)},
-               {"out_of_memory", describe_each(diagnoses)}});
-  return json;
+  return describe(path, trace) | Json{{"peak_event", breakdown.peak_event},
+                                      {"by_size", describe_each(breakdown.sizes)},
+                                      {"by_lifetime", describe_each(breakdown.lifetimes)},
+                                      {"by_stream", describe_each(breakdown.streams)},
+                                      {"by_call_site", describe_each(breakdown.sites)},
+                                      {"out_of_memory", describe_each(diagnoses)}};
 }
 
 Json describe_replay(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
                      const ReplayResult& result, const std::optional<Diagnosis>& diagnosis) {
-  Json json = describe(path, trace, setup, raw);
-  json.update(describe(result));
-  json["out_of_memory"] = diagnosis ? Json::Array(1, describe(*diagnosis)) : Json::Array();
-  return json;
+  return describe(path, trace, setup, raw) | describe(result) |
+         Json{{"out_of_memory", diagnosis ? Json::Array(1, describe(*diagnosis)) : Json::Array()}};
 }
 
 Json describe_fit(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
                   std::optional<std::size_t> least) {
-  Json json = describe(path, trace, setup, raw);
-  json["least_capacity_bytes"] = least;
-  return json;
+  return describe(path, trace, setup, raw) | Json{{"least_capacity_bytes", least}};
 }
 
 Json describe_comparison(const std::string& path, const Trace& trace, const Comparison& comparison,
                          std::optional<std::size_t> capacity) {
-  Json json = describe(path, trace);
-  const Setup& any = comparison.contenders.front().given;
-  json.update({{"backend", any.backend_spec()},
-               {"simulated", !any.backend().holds_bytes},
-               {"like_cuda", any.backend().has_costly_pages},
-               {"capacity_bytes", capacity}});
   Json::Array policies;
   for (const Contender& contender : comparison.contenders) {
     Json entry{{"policy", contender.label(capacity.has_value())},
@@ -193,42 +169,41 @@ Json describe_comparison(const std::string& path, const Trace& trace, const Comp
     entry["by_capacity"] = describe_each(contender.steps);
     policies.push_back(std::move(entry));
   }
-  json["policies"] = std::move(policies);
-  json["out_of_memory"] = describe_each(comparison.diagnoses);
   Summary alone(capacity);
   alone.add(path, trace, comparison);
-  json.update(describe(advise(alone)));
-  return json;
+  return describe(path, trace) | describe_backend(comparison.contenders.front().given) |
+         Json{{"capacity_bytes", capacity},
+              {"policies", policies},
+              {"out_of_memory", describe_each(comparison.diagnoses)}} |
+         describe(advise(alone));
 }
 
 Json describe_groups(std::span<const BlockGroup> groups) { return describe_each(groups); }
 
 Json describe_summary(const Summary& summary) {
-  Json json{{"traces", summary.traces},
-            {"peak_live_bytes", summary.peak_live_bytes},
-            {"largest_trace", summary.largest_trace}};
   Json::Array policies;
   for (const Standing& standing : summary.standings) {
     const auto if_it_fits = [&](double ratio) {
       return standing.least_capacity_bytes ? Json(ratio) : Json();
     };
-    Json entry{{"policy", standing.label},
-               {"needs_handles", standing.needs_handles},
-               {"completed_traces", standing.completed},
-               {"least_capacity_bytes", standing.least_capacity_bytes},
-               {"mean_ratio", if_it_fits(summary.mean_ratio(standing))},
-               {"worst_ratio", if_it_fits(standing.worst_ratio)}};
-    entry.update(describe(standing.traffic));
-    policies.push_back(std::move(entry));
+    const Json entry{{"policy", standing.label},
+                     {"needs_handles", standing.needs_handles},
+                     {"completed_traces", standing.completed},
+                     {"least_capacity_bytes", standing.least_capacity_bytes},
+                     {"mean_ratio", if_it_fits(summary.mean_ratio(standing))},
+                     {"worst_ratio", if_it_fits(standing.worst_ratio)}};
+    policies.push_back(entry | describe(standing.traffic));
   }
-  json["policies"] = std::move(policies);
-  json.update(describe(advise(summary)));
-  return json;
+  const Json totals{{"traces", summary.traces},
+                    {"peak_live_bytes", summary.peak_live_bytes},
+                    {"largest_trace", summary.largest_trace},
+                    {"policies", policies}};
+  return totals | describe(advise(summary));
 }
 
 std::string to_csv(Json::Array answers) {
   Json::Array rows;
-  for (Json& answer : answers) std::ranges::move(rows_of(std::move(answer)), std::back_inserter(rows));
+  for (Json& answer : answers) add_rows(rows, std::move(answer));
   Json columns{{"trace", Json()}};
   for (const Json& row : rows) columns.update(row);
   std::string text;

@@ -87,6 +87,11 @@ void Json::update(Json other) {
   for (auto& [key, member] : std::get<Object>(other.value)) (*this)[key] = std::move(member);
 }
 
+Json operator|(Json left, Json right) {
+  left.update(std::move(right));
+  return left;
+}
+
 std::string to_text(const Json& json) {
   JsonPrinter<rapidjson::PrettyWriter> printer;
   printer.writer.SetIndent(' ', 2);

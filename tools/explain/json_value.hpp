@@ -43,6 +43,13 @@ struct Json {
   std::variant<std::nullptr_t, bool, std::int64_t, std::uint64_t, double, std::string, Array, Object> value;
 };
 
+/// The members of both objects. Where both have a key, the right one's value holds.
+[[nodiscard]] Json operator|(Json left, Json right);
+
+[[nodiscard]] inline Json null_if_empty(const std::string& text) {
+  return text.empty() ? Json() : Json(text);
+}
+
 /// These are ASCII. The first is indented, and ends its last line.
 [[nodiscard]] std::string to_text(const Json& json);
 [[nodiscard]] std::string to_compact_text(const Json& json);
