@@ -14,10 +14,6 @@ namespace {
 constexpr std::size_t steps_per_peak = 400;
 constexpr std::size_t largest_capacity = 1ULL << 51U;
 
-std::size_t peak_for(const Trace& trace, const Setup& setup) noexcept {
-  return setup.serves_fatal_request() ? trace.needed_bytes : trace.peak_live_bytes;
-}
-
 class Search {
  public:
   Search(const Trace& trace, const Setup& setup, const FitOptions& options)
@@ -54,7 +50,7 @@ class Search {
   };
 
   [[nodiscard]] std::size_t capacity_at(std::size_t step) const noexcept {
-    const std::size_t peak = std::max<std::size_t>(peak_for(trace_, setup_), 1);
+    const std::size_t peak = std::max<std::size_t>(setup_.peak_of(trace_), 1);
     const std::size_t part = (peak * (step % steps_per_peak) + steps_per_peak - 1) / steps_per_peak;
     return peak * (1 + step / steps_per_peak) + part;
   }
@@ -153,7 +149,7 @@ std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup
 }
 
 std::size_t ample_capacity(const Trace& trace, const Setup& setup) {
-  return std::min(setup.backend().total_bytes, 4 * peak_for(trace, setup) + 1_GiB);
+  return std::min(setup.backend().total_bytes, 4 * setup.peak_of(trace) + 1_GiB);
 }
 
 Setup with_needed_capacity(const Trace& trace, const Setup& setup, const FitOptions& options) {

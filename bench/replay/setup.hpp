@@ -42,6 +42,9 @@ class Setup {
   /// Its replays must also serve the request that the recorded run ended with.
   [[nodiscard]] Setup with_fatal_request() const;
   [[nodiscard]] bool serves_fatal_request() const noexcept { return serves_fatal_request_; }
+  [[nodiscard]] std::size_t peak_of(const Trace& trace) const noexcept {
+    return serves_fatal_request_ ? trace.needed_bytes : trace.peak_live_bytes;
+  }
 
   /// Each has a backend of its own. Throws `OutOfMemory` if the policy cannot have its memory up front.
   [[nodiscard]] std::shared_ptr<AllocatorInterface> make_allocator() const;

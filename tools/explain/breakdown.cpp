@@ -66,21 +66,16 @@ Breakdown breakdown_of(const Trace& trace) {
   const auto lifetime_class = [&](const Lifetime& block) {
     return block.died == trace.events.size() ? never_freed : std::to_string(block.died - block.born).size();
   };
-  Breakdown breakdown{peak,
-                      group_blocks(blocks, peak, size_class, size_class_name),
-                      group_blocks(blocks, peak, lifetime_class, lifetime_class_name),
-                      {},
-                      {}};
-  breakdown.streams =
-      largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream), [&](std::size_t stream) {
-        return detail::name_field(trace.streams[stream]);
-      }));
-  if (trace.sites.size() == 1) return breakdown;
-  breakdown.sites =
-      largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::site), [&](std::size_t site) {
-        return site == 0 ? "(no call site)" : trace.sites[site];
-      }));
-  return breakdown;
+  const auto name_of_stream = [&](std::size_t stream) { return detail::name_field(trace.streams[stream]); };
+  const auto name_of_site = [&](std::size_t site) {
+    return site == 0 ? "(no call site)" : trace.sites[site];
+  };
+  return {peak, group_blocks(blocks, peak, size_class, size_class_name),
+          group_blocks(blocks, peak, lifetime_class, lifetime_class_name),
+          largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream), name_of_stream)),
+          trace.sites.size() > 1
+              ? largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::site), name_of_site))
+              : std::vector<BlockGroup>()};
 }
 
 }  // namespace berth::bench

@@ -29,7 +29,7 @@ std::vector<CapacityStep> measure_steps(const Trace& trace, const Setup& setup, 
   return steps;
 }
 
-Contender measure(const Trace& trace, const Setup& setup, const FitOptions& options) {
+Contender measure(const Trace& trace, const Setup& setup, const FitOptions& options) try {
   Contender contender{setup, setup, setup.info().moves_blocks && !options.raw,
                       least_capacity(trace, setup, options)};
   if (const std::optional<std::size_t> least = contender.least_capacity_bytes)
@@ -46,16 +46,10 @@ Contender measure(const Trace& trace, const Setup& setup, const FitOptions& opti
   }
   if (!contender.completed()) contender.shortfall = replayed_shortfall(trace, contender.ran_as, options.raw);
   return contender;
-}
-
-Contender evaluate(const Trace& trace, const Setup& setup, const FitOptions& options) {
-  try {
-    return measure(trace, setup, options);
-  } catch (const Error& error) {
-    // One broken plugin is no reason to keep the others' figures back.
-    if (error.code() != ErrorCode::policy_failure) throw;
-    return {.given = setup, .ran_as = setup, .fault = error.what()};
-  }
+} catch (const Error& error) {
+  // One broken plugin is no reason to keep the others' figures back.
+  if (error.code() != ErrorCode::policy_failure) throw;
+  return {.given = setup, .ran_as = setup, .fault = error.what()};
 }
 
 }  // namespace
@@ -73,8 +67,8 @@ Comparison compare(const Trace& trace, std::span<const Setup> setups, const Comp
     const std::string task = "policy " + std::to_string(comparison.contenders.size() + 1) + " of " +
                              std::to_string(setups.size()) + ", " + setup.policy().name;
     comparison.contenders.push_back(
-        evaluate(trace, setup.suited_to(trace).with_fatal_request(),
-                 {options.raw, options.progress ? options.progress(task) : ProgressCallback()}));
+        measure(trace, setup.suited_to(trace).with_fatal_request(),
+                {options.raw, options.progress ? options.progress(task) : ProgressCallback()}));
   }
   return comparison;
 }

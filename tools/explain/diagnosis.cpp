@@ -131,7 +131,7 @@ std::optional<Diagnosis> diagnose_replayed(const Trace& trace, const Setup& setu
   const std::optional<Shortfall> shortfall = replayed_shortfall(trace, setup, raw);
   if (!shortfall) return std::nullopt;
   return Diagnosis{setup.policy().name, *shortfall, rescuers_of(trace, setup.registry(), *shortfall, raw),
-                   setup.serves_fatal_request() ? trace.needed_bytes : trace.peak_live_bytes};
+                   setup.peak_of(trace)};
 }
 
 std::vector<Diagnosis> diagnose(const Trace& trace, const Registry& registry,
