@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "bench/plan/planning.hpp"
+#include "core/internal/at_exit.hpp"
 #include "core/internal/text.hpp"
 #include "tools/berth/answers.hpp"
 #include "tools/explain/figures.hpp"
@@ -10,33 +11,18 @@
 namespace berth::cli {
 namespace {
 
-/// While it lasts, the first Ctrl-C or SIGTERM only asks. A second ends the process as usual.
-class Interruption {
- public:
-  Interruption() noexcept {
-    is_asked() = false;
-    struct sigaction action {};
-    action.sa_handler = [](int /*signal*/) { is_asked() = true; };
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    sigaction(SIGINT, &action, &old_interrupt_);
-    sigaction(SIGTERM, &action, &old_terminate_);
-  }
-  Interruption(const Interruption&) = delete;
-  Interruption& operator=(const Interruption&) = delete;
-  ~Interruption() {
-    sigaction(SIGINT, &old_interrupt_, nullptr);
-    sigaction(SIGTERM, &old_terminate_, nullptr);
-  }
+constinit std::atomic<bool> is_interrupted{false};
 
-  [[nodiscard]] static std::atomic<bool>& is_asked() noexcept {
-    static constinit std::atomic<bool> flag{false};
-    return flag;
-  }
-
- private:
-  struct sigaction old_interrupt_ {};
-  struct sigaction old_terminate_ {};
-};
+/// While the result lasts, the first such signal only sets `is_interrupted`. A second ends the process as
+/// usual.
+auto catch_once(int signal) noexcept {
+  struct sigaction action {};
+  action.sa_handler = [](int /*signal*/) { is_interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  struct sigaction old {};
+  sigaction(signal, &action, &old);
+  return detail::AtExit([signal, old] { sigaction(signal, &old, nullptr); });
+}
 
 void require_three_files(const std::string& input, const std::string& output, const std::string& header) {
   if (output.empty()) throw Error(ErrorCode::invalid_argument, "-o needs a file, or - for standard output");
@@ -61,7 +47,7 @@ Plan solve(const Context& context, const bench::StaticInstance& instance) {
                               bench::format_ratio(now.capacity_bytes, now.lower_bound_bytes) +
                               " the bound); Ctrl-C keeps it; time used");
     if (line) line(now.elapsed / limit);
-    return !Interruption::is_asked();
+    return !is_interrupted;
   };
   Plan plan = make_plan(instance.buffers, {arguments.capacity, limit, show});
   context.progress.clear();
@@ -69,7 +55,7 @@ Plan solve(const Context& context, const bench::StaticInstance& instance) {
 }
 
 std::string verdict_on(const Plan& plan, std::size_t capacity) {
-  const std::string ended = Interruption::is_asked() ? "the search was interrupted" : "time ran out";
+  const std::string ended = is_interrupted ? "the search was interrupted" : "time ran out";
   const std::string within = " " + std::to_string(capacity) + " bytes";
   if (plan.outcome == PlanOutcome::optimal) return "no plan is smaller";
   if (plan.outcome == PlanOutcome::fits) return "it fits in" + within;
@@ -107,8 +93,10 @@ ExitStatus plan(const Context& context) {
   for (const std::string& warning : input.warnings)
     context.progress.say("warning: " + detail::printable(path) + ": " + warning);
 
+  is_interrupted = false;
+  const auto on_interrupt = catch_once(SIGINT);
+  const auto on_terminate = catch_once(SIGTERM);
   // The files are opened first, so that a wrong name costs no search.
-  const Interruption interruption;
   std::optional<bench::OutputFile> file;
   std::optional<bench::OutputFile> header;
   if (arguments.output != "-") file.emplace(arguments.output);
@@ -127,7 +115,7 @@ ExitStatus plan(const Context& context) {
   }
   if (arguments.json) {
     bench::Json json = bench::describe_plan(plan);
-    json.update({{"interrupted", Interruption::is_asked().load()}, {"warnings", input.warnings}});
+    json.update({{"interrupted", is_interrupted.load()}, {"warnings", input.warnings}});
     if (!file) json["offsets"] = plan.offsets;
     context.out << bench::to_text(json);
   } else if (file) {
