@@ -36,7 +36,20 @@ std::vector<SegmentChange> Layout::segments_at(std::size_t event) const {
 
 void SegmentMap::apply(const SegmentChange& change, const OnCut& on_cut) {
   if (change.bytes == 0) return;
-  cut(change.address, end_of(change), on_cut);
+  const std::uint64_t begin = change.address;
+  const std::uint64_t end = end_of(change);
+  auto next = by_address_.upper_bound(begin);
+  if (next != by_address_.begin() && end_of(std::prev(next)->second) > begin) --next;
+  while (next != by_address_.end() && next->first < end) {
+    const SegmentChange old = next->second;
+    const auto part = [&](std::uint64_t from, std::uint64_t to) {
+      return SegmentChange{from, to - from, old.stream, true, old.is_pages, old.event};
+    };
+    next = by_address_.erase(next);
+    if (old.address < begin) by_address_.emplace(old.address, part(old.address, begin));
+    if (end_of(old) > end) by_address_.emplace(end, part(end, end_of(old)));
+    if (on_cut) on_cut(part(std::max(old.address, begin), std::min(end_of(old), end)));
+  }
   if (change.is_taken) by_address_.emplace(change.address, change);
 }
 
@@ -50,21 +63,6 @@ std::vector<SegmentChange> SegmentMap::segments() const {
     }
   }
   return joined;
-}
-
-void SegmentMap::cut(std::uint64_t begin, std::uint64_t end, const OnCut& on_cut) {
-  auto next = by_address_.upper_bound(begin);
-  if (next != by_address_.begin() && end_of(std::prev(next)->second) > begin) --next;
-  while (next != by_address_.end() && next->first < end) {
-    const SegmentChange old = next->second;
-    const auto part = [&](std::uint64_t from, std::uint64_t to) {
-      return SegmentChange{from, to - from, old.stream, true, old.is_pages, old.event};
-    };
-    next = by_address_.erase(next);
-    if (old.address < begin) by_address_.emplace(old.address, part(old.address, begin));
-    if (end_of(old) > end) by_address_.emplace(end, part(end, end_of(old)));
-    if (on_cut) on_cut(part(std::max(old.address, begin), std::min(end_of(old), end)));
-  }
 }
 
 }  // namespace berth::bench

@@ -58,8 +58,6 @@ class SegmentMap {
   [[nodiscard]] std::vector<SegmentChange> segments() const;
 
  private:
-  void cut(std::uint64_t begin, std::uint64_t end, const OnCut& on_cut);
-
   std::map<std::uint64_t, SegmentChange> by_address_;
 };
 

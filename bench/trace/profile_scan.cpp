@@ -58,16 +58,12 @@ class JsonStream {
   bool has_ended_ = false;
 };
 
-/// Numbers each text in the order of first sight.
-class Numbering {
- public:
-  std::uint32_t operator()(const std::string& text) {
-    return numbers_.try_emplace(text, static_cast<std::uint32_t>(numbers_.size())).first->second;
-  }
+using Numbering = std::unordered_map<std::string, std::uint32_t>;
 
- private:
-  std::unordered_map<std::string, std::uint32_t> numbers_;
-};
+/// Numbers each text in the order of first sight.
+std::uint32_t number_of(const std::string& text, Numbering& numbers) {
+  return numbers.try_emplace(text, static_cast<std::uint32_t>(numbers.size())).first->second;
+}
 
 /// Events are the objects in "traceEvents", or in a bare list. Values come as text, and few are converted.
 class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, ProfileHandler> {
@@ -178,7 +174,8 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
     if (title.starts_with("ProfilerStep#")) {
       if (!kind.starts_with("gpu")) scan_.step_ends.push_back(*begin + *length);
     } else if (is_python ? program_frame_in(title).has_value() : kind == "cpu_op" || kind == "Operator") {
-      scan_.spans.push_back({*begin, *begin + *length, threads_(values_[thread]), names_(title), is_python});
+      scan_.spans.push_back({*begin, *begin + *length, number_of(values_[thread], threads_),
+                             number_of(title, names_), is_python});
       if (scan_.spans.back().name == scan_.names.size()) scan_.names.push_back(title);
     }
   }
@@ -195,7 +192,7 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
     if (!values_[reserved].empty()) event.total_reserved = require_size(reserved);
     event.device_type = require<std::int64_t>(device_type);
     event.device_id = require<std::int64_t>(device_id);
-    event.thread = threads_(values_[thread]);
+    event.thread = number_of(values_[thread], threads_);
     event.has_failed = has_failed;
     scan_.memory.push_back(event);
   }

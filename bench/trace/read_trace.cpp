@@ -16,13 +16,8 @@
 namespace berth::bench {
 namespace {
 
-struct KnownStranger {
-  std::string_view magic;
-  std::string_view explanation;
-};
-
-/// Files that people bring by mistake, by their first bytes.
-constexpr std::array<KnownStranger, 9> strangers{{
+/// Files that people bring by mistake, by their first bytes, and what to say of each.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 9> strangers{{
     {"version https://git-lfs", "it is a Git LFS pointer, not the trace; fetch that with 'git lfs pull'"},
     {"PK\x03\x04",
      "it is a zip archive, such as a workbook or the output of torch.save; export or unpack the trace"},

@@ -43,7 +43,9 @@ class SnapshotReader {
     for_each_event([this](Value event, std::string_view action) { survey(event, action); });
     read_final_state();
     add_first_segments();
-    for (const auto& [address, block] : live_at_start_) allocate(address, block);
+    for (const auto& [address, block] : live_at_start_)
+      builder_.allocate(address, block.bytes, block.stream, 0,
+                        block.site != 0 ? block.site : builder_.site(earlier_site));
     for_each_event([this](Value event, std::string_view action) { replay(event, action); });
     warn();
     if (!wanted_device) warn_of_other_devices();
@@ -212,11 +214,6 @@ class SnapshotReader {
     holdings_ = std::cmp_equal(held, reserved) ? Holdings::segments : Holdings::total;
     if (holdings_ == Holdings::total) return builder_.set_reserved(static_cast<std::size_t>(reserved));
     for (const SegmentChange& segment : first) builder_.change_segment(segment);
-  }
-
-  void allocate(std::uint64_t address, const Allocation& block) {
-    builder_.allocate(address, block.bytes, block.stream, 0,
-                      block.site != 0 ? block.site : builder_.site(earlier_site));
   }
 
   void replay(Value event, std::string_view action) {

@@ -165,12 +165,6 @@ constexpr std::array<Workload, 4> known_workloads{{
     {"fragmentation", "a worst case for any policy that cannot move blocks", 2, run_fragmentation},
 }};
 
-void require_within(const char* name, std::size_t value, std::size_t least, std::size_t most,
-                    const char* range) {
-  if (value < least || value > most)
-    throw Error(ErrorCode::invalid_argument, std::string(name) + " must be " + range);
-}
-
 }  // namespace
 
 std::span<const Workload> workloads() noexcept { return known_workloads; }
@@ -184,8 +178,10 @@ Trace generate(std::string_view name, const WorkloadOptions& options) {
                                                  " The workloads are: " + detail::join(names) + ".");
   }
   const std::size_t steps = options.steps.value_or(workload->default_steps);
-  require_within("--steps", steps, 1, 100'000, "from 1 to 100000");
-  require_within("--size", options.size, 1_MiB, 1024_GiB, "from 1 MiB to 1 TiB");
+  if (steps < 1 || steps > 100'000)
+    throw Error(ErrorCode::invalid_argument, "--steps must be from 1 to 100000");
+  if (options.size < 1_MiB || options.size > 1024_GiB)
+    throw Error(ErrorCode::invalid_argument, "--size must be from 1 MiB to 1 TiB");
   Workbench bench(options.seed, steps, options.size);
   workload->run(bench);
   return std::move(bench.builder).finish("Berth CSV");
