@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <memory_resource>
 #include <thread>
 
@@ -165,33 +166,26 @@ std::shared_ptr<AllocatorInterface> make_planned(const Trace& trace) {
   return memory;
 }
 
-void register_raw_suite(const std::string& suite, const NamedTrace& named, const std::vector<Peer>& peers,
-                        std::size_t threads) {
-  const std::string prefix = suite + "/" + named.name + "/";
-  const Trace& trace = named.trace;
-  for (const std::string policy : pooling_policies) {
-    add_benchmark(prefix + policy, [=, &trace](benchmark::State& state) {
-      measure(state, RawClient{make_ample(policy, trace, threads)}, trace, threads);
-    });
-  }
-  for (const Peer& peer : peers) {
-    add_benchmark(prefix + peer.name, [&, threads](benchmark::State& state) {
-      measure(state, PeerClient{peer}, trace, threads);
-    });
-  }
-  add_benchmark(prefix + "pmr",
-                [&, threads](benchmark::State& state) { measure(state, PmrClient{}, trace, threads); });
-}
-
-/// One thread on each pooling policy, whose name is given `prefix`.
+/// Each pooling policy, whose name is given `prefix`.
 template <class Client>
-void register_way_in(const std::string& suite, const NamedTrace& named, const std::string& prefix = "") {
+void register_way_in(const std::string& suite, const NamedTrace& named, const std::string& prefix = "",
+                     std::size_t threads = 1) {
   const std::string folder = suite + "/" + named.name + "/";
   for (const std::string policy : pooling_policies) {
-    add_benchmark(folder + policy, [=, &named](benchmark::State& state) {
-      measure(state, Client{make_ample(prefix + policy, named.trace, 1)}, named.trace, 1);
+    add_benchmark(folder + policy, [=, &trace = named.trace](benchmark::State& state) {
+      measure(state, Client{make_ample(prefix + policy, trace, threads)}, trace, threads);
     });
   }
+}
+
+void register_raw_suite(const std::string& suite, const NamedTrace& named, const std::vector<Peer>& peers,
+                        std::size_t threads) {
+  register_way_in<RawClient>(suite, named, "", threads);
+  const std::string prefix = suite + "/" + named.name + "/";
+  for (const Peer& peer : peers)
+    add_benchmark(prefix + peer.name, measure<PeerClient>, PeerClient{peer}, std::cref(named.trace), threads);
+  add_benchmark(prefix + "pmr",
+                [&, threads](benchmark::State& state) { measure(state, PmrClient{}, named.trace, threads); });
 }
 
 /// The policies again: from a plugin, and with each place checked as an untrusted policy's is.
