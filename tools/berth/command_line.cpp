@@ -46,14 +46,14 @@ class Parser {
 
     CLI::App& comparing = add("compare", compare, "Put every policy side by side, and say which to use");
     add_run_options(comparing);
-    add_repeated(comparing, "--policy", "SPEC", arguments_.policies,
-                 "A policy to compare; repeat it (default: all)");
+    add_repeated(comparing, "--policy", arguments_.policies, "A policy to compare; repeat it (default: all)")
+        ->type_name("SPEC");
     add_capacity(comparing);
-    add_text(comparing, "--html", "FILE", arguments_.html,
-             "Also write a report, as one page that needs no network");
+    comparing.add_option("--html", arguments_.html, "Also write a report, as one page that needs no network")
+        ->type_name("FILE");
 
     CLI::App& converting = add("convert", convert, "Write a trace as Berth's CSV, or for PyTorch's viewer");
-    add_single(converting, "TRACE", "FILE", arguments_.traces, trace_help)->required();
+    add_single(converting, "TRACE", arguments_.traces, trace_help)->required()->type_name("FILE");
     add_device(converting);
     add_output_options(converting);
 
@@ -90,8 +90,9 @@ class Parser {
     CLI::App& parser = *app_.add_subcommand(name, help);
     parser.callback([this, command] { command_ = command; });
     parser.add_flag("--json", arguments_.json, "Print one JSON object");
-    add_repeated(parser, "--plugin", "FILE", arguments_.plugins,
-                 "Load policies or backends from a shared library; repeat it");
+    add_repeated(parser, "--plugin", arguments_.plugins,
+                 "Load policies or backends from a shared library; repeat it")
+        ->type_name("FILE");
     names_.push_back(name);
     return parser;
   }
@@ -109,17 +110,21 @@ class Parser {
       arguments_.device =
           detail::lower_case(text) == "cpu" ? bench::cpu_device : whole_number("--device", text);
     };
-    add_read(parser, "--device", "N|cpu", read,
-             "Which of a file's devices (default: the busiest accelerator)");
+    parser
+        .add_option_function<std::string>("--device", read,
+                                          "Which of a file's devices (default: the busiest accelerator)")
+        ->type_name("N|cpu");
   }
 
   CLI::Option* add_policy(CLI::App& parser, const std::string& help) {
-    return add_single(parser, "--policy", "SPEC", arguments_.policies, help);
+    return add_single(parser, "--policy", arguments_.policies, help)->type_name("SPEC");
   }
 
   void add_output_options(CLI::App& parser) {
-    add_text(parser, "-o,--output", "FILE", arguments_.output,
-             "Where to write; .gz compresses (default: standard output)");
+    parser
+        .add_option("-o,--output", arguments_.output,
+                    "Where to write; .gz compresses (default: standard output)")
+        ->type_name("FILE");
     parser
         .add_option("--to", arguments_.format,
                     "The format (default: snapshot for .pickle or .pkl, and else csv)")
@@ -132,7 +137,7 @@ class Parser {
     std::string help = "One of:";
     for (const bench::Workload& workload : bench::workloads())
       help.append("\n").append(workload.name).append(": ").append(workload.summary);
-    add_text(parser, "WORKLOAD", "NAME", arguments_.workload, help)->required();
+    parser.add_option("WORKLOAD", arguments_.workload, help)->required()->type_name("NAME");
     add_number(parser, "--seed", arguments_.seed, "The same seed gives the same trace (default: 1)");
     add_number(parser, "--steps", arguments_.steps, "How many steps (default: the workload's own)");
     add_size(parser, "--size", arguments_.size, "About the peak of live bytes (default: 8GiB)");
@@ -140,13 +145,15 @@ class Parser {
   }
 
   void add_plan_options(CLI::App& parser) {
-    add_single(parser, "INPUT", "FILE", arguments_.traces,
-               "A static instance, or any trace; - is standard input")
-        ->required();
+    add_single(parser, "INPUT", arguments_.traces, "A static instance, or any trace; - is standard input")
+        ->required()
+        ->type_name("FILE");
     add_device(parser);
-    add_text(parser, "-o,--output", "FILE", arguments_.output,
-             "Where to write the offsets, as CSV (default: standard output)");
-    add_text(parser, "--header", "FILE", arguments_.header, "Also write them as a C header");
+    parser
+        .add_option("-o,--output", arguments_.output,
+                    "Where to write the offsets, as CSV (default: standard output)")
+        ->type_name("FILE");
+    parser.add_option("--header", arguments_.header, "Also write them as a C header")->type_name("FILE");
     add_size(parser, "--capacity", arguments_.capacity, "Stop at the first plan within this");
     add_size(parser, "--alignment", arguments_.alignment,
              "The least of any buffer (default: 1; for a trace 256, or as recorded)");
@@ -155,15 +162,19 @@ class Parser {
       if (!(arguments_.time_limit >= 0))
         throw CLI::ValidationError("--time-limit", quote(text) + " is not a number of seconds");
     };
-    add_read(parser, "--time-limit", "SECONDS", read,
-             "How long to search (default: 10, and 60 with --capacity)");
+    parser
+        .add_option_function<std::string>("--time-limit", read,
+                                          "How long to search (default: 10, and 60 with --capacity)")
+        ->type_name("SECONDS");
   }
 
   void add_check_options(CLI::App& parser) {
     parser.preparse_callback([this](std::size_t /*words*/) { arguments_.backend = "host"; });
     add_policy(parser, "The policy to test")->required();
-    add_text(parser, "--backend", "SPEC", arguments_.backend, "Where the memory comes from (default: host)");
-    add_repeated(parser, "--rule", "NAME", arguments_.rules, "A rule to run; repeat it (default: all)");
+    parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: host)")
+        ->type_name("SPEC");
+    add_repeated(parser, "--rule", arguments_.rules, "A rule to run; repeat it (default: all)")
+        ->type_name("NAME");
     parser.add_flag("--no-capacity", arguments_.no_capacity, "Run a policy that grows with no limit");
     add_number(parser, "--seed", arguments_.seed, "The random workload's seed (default: 1)");
     add_number(parser, "--steps", arguments_.steps,
@@ -179,12 +190,13 @@ class Parser {
   template <class Target>
   static void add_number(CLI::App& parser, const std::string& name, Target& target, const std::string& help) {
     const auto read = [name, &target](const std::string& text) { target = whole_number(name, text); };
-    add_read(parser, name, "N", read, help);
+    parser.add_option_function<std::string>(name, read, help)->type_name("N");
   }
 
   void add_run_options(CLI::App& parser) {
     add_traces(parser);
-    add_text(parser, "--backend", "SPEC", arguments_.backend, "Where the memory comes from (default: sim)");
+    parser.add_option("--backend", arguments_.backend, "Where the memory comes from (default: sim)")
+        ->type_name("SPEC");
     parser.add_flag("--raw", arguments_.raw,
                     "Use unbound pointers in place of Handles, so that nothing can move");
   }
@@ -203,28 +215,18 @@ class Parser {
       }
       if (target == 0) throw CLI::ValidationError(name, "it must be at least 1");
     };
-    add_read(parser, name, "SIZE", read, help);
+    parser.add_option_function<std::string>(name, read, help)->type_name("SIZE");
   }
 
-  static CLI::Option* add_read(CLI::App& parser, const std::string& name, const char* type,
-                               const std::function<void(const std::string&)>& read, const std::string& help) {
-    return parser.add_option_function<std::string>(name, read, help)->type_name(type);
+  static CLI::Option* add_repeated(CLI::App& parser, const std::string& name,
+                                   std::vector<std::string>& values, const std::string& help) {
+    return parser.add_option(name, values, help)->allow_extra_args(false);
   }
 
-  static CLI::Option* add_text(CLI::App& parser, const std::string& name, const char* type,
-                               std::string& value, const std::string& help) {
-    return parser.add_option(name, value, help)->type_name(type);
-  }
-
-  static void add_repeated(CLI::App& parser, const std::string& name, const char* type,
-                           std::vector<std::string>& values, const std::string& help) {
-    parser.add_option(name, values, help)->allow_extra_args(false)->type_name(type);
-  }
-
-  static CLI::Option* add_single(CLI::App& parser, const std::string& name, const char* type,
-                                 std::vector<std::string>& values, const std::string& help) {
-    const auto read = [&values](const std::string& value) { values = {value}; };
-    return add_read(parser, name, type, read, help);
+  static CLI::Option* add_single(CLI::App& parser, const std::string& name, std::vector<std::string>& values,
+                                 const std::string& help) {
+    return parser.add_option_function<std::string>(
+        name, [&values](const std::string& value) { values = {value}; }, help);
   }
 
   /// A misspelt word is the likelier cause than what it leaves missing, so it is named first.
