@@ -11,11 +11,6 @@
 namespace berth::bench {
 namespace {
 
-/// A policy that moves blocks is replayed with Handles, which no runtime's rule for streams covers.
-bool follows_a_runtime(const AllocatorInterface& allocator, const ReplayOptions& options) {
-  return detail::keeps_memory_with_streams(allocator) && (options.raw || !detail::moves_blocks(allocator));
-}
-
 class Replayer {
  public:
   Replayer(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options)
@@ -23,8 +18,7 @@ class Replayer {
         allocator_(allocator),
         backend_(*allocator.backend()),
         options_(options),
-        has_stream_pools_(follows_a_runtime(allocator, options)),
-        gives_handles_(!has_stream_pools_ && !options.raw && !trace.tells_bindings),
+        gives_handles_(!options.follows_a_runtime && !options.raw && !trace.tells_bindings),
         has_recorded_capacity_(trace.recording && trace.recording->capacity == allocator.snapshot().capacity),
         streams_(allocator, trace.streams.size()),
         slots_(trace.slots) {}
@@ -112,7 +106,7 @@ class Replayer {
   }
 
   [[nodiscard]] void* allocate_raw(const Event& event) {
-    if (!has_stream_pools_ || event.alignment() != 0)
+    if (!options_.follows_a_runtime || event.alignment() != 0)
       return allocator_.allocate(event.bytes, options_of(event));
     return detail::allocate_for_runtime(allocator_, event.bytes, backend_.resolve(stream_of(event)));
   }
@@ -193,7 +187,6 @@ class Replayer {
   AllocatorInterface& allocator_;
   Backend& backend_;
   const ReplayOptions& options_;
-  bool has_stream_pools_;
   bool gives_handles_;
   bool has_recorded_capacity_;
   ReplayStreams streams_;
@@ -224,6 +217,7 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   }
   ReplayOptions adapted = options;
   adapted.serves_fatal_request = setup.serves_fatal_request();
+  adapted.follows_a_runtime = setup.follows_a_runtime(options.raw);
   return replay(trace, *allocator, adapted);
 }
 

@@ -23,6 +23,7 @@ struct ReplayOptions {
   /// Hears the index of each event before it runs, and `unlimited` after the last that does.
   std::function<void(std::size_t event)> before_event{};
   bool serves_fatal_request = false;  ///< See `Trace::fatal_event`.
+  bool follows_a_runtime = false;     ///< See `Setup::follows_a_runtime`.
 };
 
 struct ReplayResult {

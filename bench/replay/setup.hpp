@@ -35,9 +35,10 @@ class Setup {
   /// Unless told otherwise, a simulation rounds sizes as a recorded run's backend did, and follows CUDA's
   /// rules for a trace from a GPU.
   [[nodiscard]] Setup suited_to(const Trace& trace) const;
-  /// Whether its replays use raw blocks even unasked, as a runtime does that keeps memory with its streams.
-  [[nodiscard]] bool implies_raw() const noexcept {
-    return keeps_memory_with_streams_ && !info_->moves_blocks;
+  /// Whether its replays use raw blocks that stay with their streams, as PyTorch's do. A policy that moves
+  /// blocks is replayed with Handles unless `raw`, and no runtime's rule for streams covers those.
+  [[nodiscard]] bool follows_a_runtime(bool raw) const noexcept {
+    return keeps_memory_with_streams_ && (raw || !info_->moves_blocks);
   }
   /// Its replays must also serve the request that the recorded run ended with.
   [[nodiscard]] Setup with_fatal_request() const;

@@ -27,14 +27,15 @@ bench::FitOptions fit_options(const Context& context, const Setup& setup) {
 
 Table start_table(const Context& context, const std::string& path, const Trace& trace, const Setup& setup) {
   const Arguments& arguments = context.arguments;
+  const bool is_raw = arguments.raw || setup.follows_a_runtime(arguments.raw);
   Table table = cli::start_table(path, trace);
   table.add({"policy", to_string(setup.policy()) + " on " + arguments.backend +
                            (setup.backend().holds_bytes        ? ""
                             : setup.backend().has_costly_pages ? " (simulated like CUDA)"
                                                                : " (simulated)") +
-                           (arguments.raw || setup.implies_raw() ? ", with raw pointers"
-                            : trace.tells_bindings               ? ", with Handles as recorded"
-                                                                 : ", with Handles")});
+                           (is_raw                 ? ", with raw pointers"
+                            : trace.tells_bindings ? ", with Handles as recorded"
+                                                   : ", with Handles")});
   return table;
 }
 
