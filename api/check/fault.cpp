@@ -29,7 +29,7 @@ Fault::InBackend::~InBackend() { --backend_depth; }
 
 void Fault::strike_backend(std::string_view call) {
   if (is_armed_for(Kind::backend_once, Kind::backend_lasting) && armed_fault->strikes(call))
-    throw Error(ErrorCode::backend_failure, "a planned failure of " + std::string(call));
+    throw Error(ErrorCode::backend_failure, std::string(planned_failure).append(call));
   if (plans_a_loss() && armed_fault->strikes(call))
     throw Error(ErrorCode::device_lost, "a planned loss of the device in " + std::string(call));
 }

@@ -41,6 +41,8 @@ class Fault {
     ~InBackend();
   };
 
+  static constexpr std::string_view planned_failure = "a planned failure of ";
+
   /// `position` counts from 0.
   Fault(Kind kind, std::size_t position) noexcept : kind_(kind), position_(position) {}
 

@@ -105,6 +105,8 @@ std::shared_ptr<AllocatorInterface> Trial::make_allocator(Fault* fault) const {
     memory = assemble(registry_of(subject_), backend, policy, spec, policy.trusted && !subject_.guarded);
   }
   memory->set_error_handler([reports = reports_](const Error& error) {
+    // Under `check=on`, the handler may hear of a planned failure some calls after it struck.
+    if (std::string_view(error.what()).starts_with(Fault::planned_failure)) return;
     const Fault::Armed disarmed(nullptr);
     const std::lock_guard guard(reports->mutex);
     reports->errors.push_back(error);

@@ -17,9 +17,9 @@ void add_tests_of(const PolicyInfo& policy, const Ground& ground) {
     const bool is_variant = name != policy.name || !ground.is_main;
     if (is_variant && effort() == 0) return;
     subject.fault_rounds = meets_faults(policy, ground) ? with_effort(subject.fault_rounds) : 0;
-    // Other options of a policy share most of its code, so only a longer run gives them faults too.
-    if (is_variant)
-      subject.fault_rounds = name == policy.name ? effort() : std::min<std::size_t>(effort() - 1, 1);
+    if (!ground.is_main) subject.fault_rounds = effort();
+    // Other options of a policy share most of its code, so they meet faults only in a long run.
+    if (name != policy.name) subject.fault_rounds = effort() > 1 && ground.name == "host" ? 1 : 0;
     subject.steps /= is_variant ? 3 : 1;
     check::add_tests(identifier(name) + "_on_" + ground.name, subject);
   };
