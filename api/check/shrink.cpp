@@ -19,11 +19,14 @@ std::vector<Step> shrink(std::vector<Step> failing, const Attempt& fails) {
     failing = std::move(steps);
     return true;
   };
-  const auto drop_run = [&](std::size_t start, std::size_t length) {
-    return keep_if_failing([&](std::vector<Step>& steps) {
-      const auto first = steps.begin() + static_cast<std::ptrdiff_t>(start);
-      steps.erase(first, first + static_cast<std::ptrdiff_t>(std::min(length, steps.size() - start)));
-    });
+  const auto drop_runs = [&](std::size_t length) {
+    for (std::size_t start = 0; start < failing.size();) {
+      const auto drop = [&](std::vector<Step>& steps) {
+        const auto first = steps.begin() + static_cast<std::ptrdiff_t>(start);
+        steps.erase(first, first + static_cast<std::ptrdiff_t>(std::min(length, steps.size() - start)));
+      };
+      if (!keep_if_failing(drop)) start += length;
+    }
   };
   const auto simplify = [&](std::size_t index) {
     const auto change = [&](auto edit) {
@@ -45,9 +48,7 @@ std::vector<Step> shrink(std::vector<Step> failing, const Attempt& fails) {
     for (std::size_t slot = 0; slot < Step::slots; ++slot)
       keep_if_failing(
           [&](auto& steps) { std::erase_if(steps, [&](Step step) { return step.slot == slot; }); });
-    for (std::size_t length = std::bit_floor(failing.size()); length != 0; length /= 2) {
-      for (std::size_t start = 0; start < failing.size();) start += drop_run(start, length) ? 0 : length;
-    }
+    for (std::size_t length = std::bit_floor(failing.size()); length != 0; length /= 2) drop_runs(length);
     for (std::size_t index = 0; index < failing.size(); ++index) simplify(index);
   }
   return failing;

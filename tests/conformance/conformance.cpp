@@ -10,16 +10,20 @@
 namespace berth::testing {
 namespace {
 
+std::size_t fault_rounds_for(const std::string& name, const PolicyInfo& policy, const Ground& ground) {
+  // Other options of a policy share most of its code, so they meet faults only in a long run.
+  if (name != policy.name) return effort() > 1 && ground.name == "host" ? 1 : 0;
+  if (!ground.is_main) return effort();
+  return meets_faults(policy, ground) ? with_effort(check::Subject().fault_rounds) : 0;
+}
+
 void add_tests_of(const PolicyInfo& policy, const Ground& ground) {
   const auto add = [&](const std::string& name, check::Subject subject) {
     subject.make_backend = ground.make;
     subject.registry = registry_of_all();
     const bool is_variant = name != policy.name || !ground.is_main;
     if (is_variant && effort() == 0) return;
-    subject.fault_rounds = meets_faults(policy, ground) ? with_effort(subject.fault_rounds) : 0;
-    if (!ground.is_main) subject.fault_rounds = effort();
-    // Other options of a policy share most of its code, so they meet faults only in a long run.
-    if (name != policy.name) subject.fault_rounds = effort() > 1 && ground.name == "host" ? 1 : 0;
+    subject.fault_rounds = fault_rounds_for(name, policy, ground);
     subject.steps /= is_variant ? 3 : 1;
     check::add_tests(identifier(name) + "_on_" + ground.name, subject);
   };
