@@ -7,9 +7,8 @@ namespace berth::detail::cu {
 
 std::shared_ptr<Context> Context::of(std::uint64_t ordinal) {
   const Device device = find_device(ordinal);
-  return WeakCache<Device, Context>::get(
-      device, [&] { return std::make_shared<Context>(device); },
-      [](const Context& held) { return held.was_reset(); });
+  const auto make = [&] { return std::make_shared<Context>(device); };
+  return weakly_cached<Context>(device, make, &Context::was_reset);
 }
 
 Context::Context(Device device) : device_(device) {

@@ -7,20 +7,19 @@
 namespace berth::detail::cl {
 
 std::shared_ptr<Context> Context::of(cl_device_id device) {
-  return WeakCache<cl_device_id, Context>::get(device, [&] {
+  return weakly_cached<Context>(device, [&] {
     const auto* const platform = info<cl_platform_id>(api().clGetDeviceInfo, device, CL_DEVICE_PLATFORM);
     const std::array<cl_context_properties, 3> properties{
         CL_CONTEXT_PLATFORM, reinterpret_cast<cl_context_properties>(platform), 0};
-    return of(
-        create("clCreateContext", api().clCreateContext, properties.data(), 1U, &device, nullptr, nullptr)
-            .get(),
-        device);
+    const Owned<cl_context> context =
+        create("clCreateContext", api().clCreateContext, properties.data(), 1U, &device, nullptr, nullptr);
+    return of(context.get(), device);
   });
 }
 
 std::shared_ptr<Context> Context::of(cl_context context, cl_device_id device) {
-  return WeakCache<std::pair<cl_context, cl_device_id>, Context>::get(
-      {context, device}, [&] { return std::make_shared<Context>(context, device); });
+  return weakly_cached<Context>(std::pair(context, device),
+                                [&] { return std::make_shared<Context>(context, device); });
 }
 
 Context::Context(cl_context context, cl_device_id device)
