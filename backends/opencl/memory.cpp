@@ -2,6 +2,7 @@
 
 #include "backends/opencl/opencl_backend.hpp"
 #include "backends/support/address_ranges.hpp"
+#include "core/internal/at_exit.hpp"
 
 namespace berth::detail::cl {
 namespace {
@@ -51,19 +52,18 @@ class BufferBackend final : public OpenClBackend {
   void* try_allocate(std::size_t bytes) {
     const std::size_t counted = kind_ == Kind::device ? bytes : 0;
     if (!context().take_bytes(counted)) return nullptr;
+    AtExit uncount([&] { context().return_bytes(counted); });
     try {
       const cl_mem_flags flags = CL_MEM_READ_WRITE | (kind_ == Kind::pinned ? CL_MEM_ALLOC_HOST_PTR : 0);
       Owned<cl_mem> buffer =
           create("clCreateBuffer", api().clCreateBuffer, context().native(), flags, bytes, nullptr);
       touch(buffer.get());
-      return give_out(std::move(buffer));
+      void* const segment = give_out(std::move(buffer));
+      uncount.cancel();
+      return segment;
     } catch (const OutOfMemory&) {
-      context().return_bytes(counted);
       require_working_device();
       return nullptr;
-    } catch (...) {
-      context().return_bytes(counted);
-      throw;
     }
   }
 
@@ -116,12 +116,11 @@ class RegionBackend final : public OpenClBackend {
   void* allocate(std::size_t bytes, std::size_t /*alignment*/) override {
     void* const range = ranges_.take(bytes, traits().alignment);
     if (range == nullptr) return nullptr;
-    try {
-      return give_out(sub_buffer({buffer_.get(), reinterpret_cast<std::uintptr_t>(range) - start_}, bytes));
-    } catch (...) {
-      ranges_.give_back(range, bytes);
-      throw;
-    }
+    AtExit undo([&] { ranges_.give_back(range, bytes); });
+    void* const segment =
+        give_out(sub_buffer({buffer_.get(), reinterpret_cast<std::uintptr_t>(range) - start_}, bytes));
+    undo.cancel();
+    return segment;
   }
 
   void deallocate(void* segment, std::size_t bytes, Stream stream) override {

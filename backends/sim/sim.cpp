@@ -50,8 +50,9 @@ class SimBackend final : public Backend {
   }
 
   std::unique_ptr<PagedRange> reserve(std::size_t bytes, std::size_t page) override {
-    Addresses addresses(addresses_.take(bytes, std::max<std::size_t>(page, 2_MiB)), {this, bytes});
-    if (addresses == nullptr) return nullptr;
+    void* const base = addresses_.take(bytes, std::max<std::size_t>(page, 2_MiB));
+    if (base == nullptr) return nullptr;
+    Addresses addresses(base, [this, bytes](void* start) { addresses_.give_back(start, bytes); });
     if (traits().has_costly_pages) return std::make_unique<CudaRange>(*this, std::move(addresses), page);
     return std::make_unique<Range>(*this, std::move(addresses));
   }
@@ -69,13 +70,7 @@ class SimBackend final : public Backend {
   }
 
  private:
-  struct ReturnAddresses {
-    void operator()(void* base) const noexcept { backend->addresses_.give_back(base, bytes); }
-
-    SimBackend* backend;
-    std::size_t bytes;
-  };
-  using Addresses = std::unique_ptr<void, ReturnAddresses>;
+  using Addresses = std::shared_ptr<void>;  ///< Given back when it ends.
 
   class Range final : public PagedRange {
    public:

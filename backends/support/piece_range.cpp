@@ -7,6 +7,7 @@
 
 #include <berth/error.hpp>
 
+#include "core/internal/at_exit.hpp"
 #include "core/internal/driver_cost.hpp"
 
 namespace berth::detail {
@@ -19,8 +20,7 @@ void count_driver_call() noexcept { ++driver_cost_of_this_thread().calls; }
 template <class Next>
 bool PieceRange::put(std::size_t offset, std::size_t bytes, Next next) {
   if (pieces_.size() < (offset + bytes) / page_) pieces_.resize((offset + bytes) / page_);
-  const auto undo = [&](PieceRange* range) { range->drop_quietly(offset, bytes); };
-  std::unique_ptr<PieceRange, decltype(undo)> unless_done(this, undo);
+  AtExit undo([&] { drop_quietly(offset, bytes); });
   for (std::size_t at = offset; at < offset + bytes; at += pieces_[at / page_].bytes) {
     const Piece piece = next(at);
     if (piece.bytes == 0) return false;
@@ -42,7 +42,7 @@ bool PieceRange::put(std::size_t offset, std::size_t bytes, Next next) {
   }
   count_driver_call();
   if (!grant_access(offset, bytes)) return false;
-  static_cast<void>(unless_done.release());
+  undo.cancel();
   return true;
 }
 
@@ -72,8 +72,7 @@ void PieceRange::remap(std::size_t offset, PagedRange& from, std::size_t from_of
     source.mark_dropped(from_offset, bytes);
     throw;
   }
-  const auto drop_the_rest = [&](PieceRange* range) { range->drop_quietly(from_offset, bytes); };
-  const std::unique_ptr<PieceRange, decltype(drop_the_rest)> at_exit(&source, drop_the_rest);
+  const AtExit drop_the_rest([&] { source.drop_quietly(from_offset, bytes); });
   if (!put(offset, bytes, [&](std::size_t at) { return source.take(from_offset + (at - offset)); }))
     throw OutOfMemory("out of memory in the driver, which needs some of its own to map pages", {bytes});
 }

@@ -5,6 +5,7 @@
 #include <set>
 #include <tuple>
 
+#include "core/internal/at_exit.hpp"
 #include "policies/paged/page_supply.hpp"
 #include "policies/support/invariant.hpp"
 
@@ -111,11 +112,11 @@ class PagedPolicy final : public Policy {
     if (size <= block.size) return space.resize(block, size);
     if (!space.resize(block, size)) return std::nullopt;
     // The second resize has its record from the first, and so cannot fail.
-    const auto undo = [&](Range* range) { static_cast<void>(space.resize(*range, placement.size)); };
-    std::unique_ptr<Range, decltype(undo)> grown(&block, undo);
+    AtExit undo([&] { static_cast<void>(space.resize(block, placement.size)); });
     const Way way = has_costly_pages_ ? Way::new_first : Way::idle_first;
-    return supply_.back(block, way, supply_.room()) ? std::optional(grown.release()->placement())
-                                                    : std::nullopt;
+    if (!supply_.back(block, way, supply_.room())) return std::nullopt;
+    undo.cancel();
+    return block.placement();
   }
 
   [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const override {
@@ -182,10 +183,11 @@ class PagedPolicy final : public Policy {
   [[nodiscard]] std::optional<Placement> take_and_back(const Space::Spot& spot, const Request& request,
                                                        Way way, std::size_t likely_room) {
     Space& space = space_of(spot.hole->segment);
-    const auto give_back = [&](Range* range) { space.release(*range); };
-    std::unique_ptr<Range, decltype(give_back)> block(&space.take(spot, request), give_back);
-    return supply_.back(*block, way, likely_room) ? std::optional(block.release()->placement())
-                                                  : std::nullopt;
+    Range& block = space.take(spot, request);
+    AtExit give_back([&] { space.release(block); });
+    if (!supply_.back(block, way, likely_room)) return std::nullopt;
+    give_back.cancel();
+    return block.placement();
   }
 
   /// The last resort: any end of any hole, of either kind, that needs few enough pages of its own. O(holes).
