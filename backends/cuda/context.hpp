@@ -7,8 +7,6 @@
 #include <string>
 #include <vector>
 
-#include <berth/stream.hpp>
-
 #include "backends/cuda/driver.hpp"
 
 namespace berth::detail::cu {

@@ -43,22 +43,18 @@ BackendTraits CudaBackend::traits_of(const Context& context, Kind kind) {
           .host_needs_idle_device = kind == Kind::managed && !context.has(can_prefetch)};
 }
 
-void CudaBackend::copy(Address to, Address from, std::size_t bytes, Stream stream) {
+void CudaBackend::copy(Location to, Location from, std::size_t bytes, Stream stream) {
   if (bytes == 0) return;
   const Current cuda(*context_);
-  check(cuda->copy(to, from, bytes, open_stream(stream)), "cuMemcpyAsync");
-}
-
-void CudaBackend::copy(Location to, Location from, std::size_t bytes, Stream stream) {
-  copy(address_of(to), address_of(from), bytes, stream);
+  check(cuda->copy(address_of(to), address_of(from), bytes, open_stream(stream)), "cuMemcpyAsync");
 }
 
 void CudaBackend::upload(Location to, const void* from, std::size_t bytes, Stream stream) {
-  copy(address_of(to), address_of(from), bytes, stream);
+  copy(to, {const_cast<void*>(from)}, bytes, stream);
 }
 
 void CudaBackend::download(void* to, Location from, std::size_t bytes, Stream stream) {
-  copy(address_of(to), address_of(from), bytes, stream);
+  copy({to}, from, bytes, stream);
 }
 
 void CudaBackend::write(Location to, const void* from, std::size_t bytes, Stream stream) {
@@ -189,7 +185,7 @@ Reach CudaBackend::reach(const Backend& other) const noexcept {
   const auto* const peer = dynamic_cast<const CudaBackend*>(&other);
   if (peer == nullptr) return {};
   const bool is_near = peer->context_ == context_;
-  const bool is_visible = is_near || peer->kind_ == Kind::pinned || peer->kind_ == Kind::mapped;
+  const bool is_visible = is_near || peer->is_on_host();
   return {.copies = true, .kernels = is_visible && peer->device_offset_ == 0, .streams = is_near};
 }
 

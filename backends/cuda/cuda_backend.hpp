@@ -21,6 +21,7 @@ class CudaBackend : public Backend {
 
   [[nodiscard]] const std::shared_ptr<Context>& context() const noexcept { return context_; }
   [[nodiscard]] Kind kind() const noexcept { return kind_; }
+  [[nodiscard]] bool is_on_host() const noexcept { return kind_ == Kind::pinned || kind_ == Kind::mapped; }
   void prefetch(Location location, std::size_t bytes, bool to_host, Stream stream);
 
   void copy(Location to, Location from, std::size_t bytes, Stream stream) final;
@@ -51,8 +52,6 @@ class CudaBackend : public Backend {
   void set_device_offset(Address offset) noexcept { device_offset_ = offset; }
 
  private:
-  void copy(Address to, Address from, std::size_t bytes, Stream stream);
-
   std::shared_ptr<Context> context_;
   Kind kind_;
   Address device_offset_ = 0;

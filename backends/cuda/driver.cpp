@@ -16,12 +16,6 @@ Error error_for(const Driver& cuda, ErrorCode code, Result result, const std::st
       code, context + " failed with " + name + " (" + std::to_string(result) + "): " + text, {result, name}};
 }
 
-int count_devices() {
-  int count = 0;
-  check(driver().device_count(&count), "cuDeviceGetCount");
-  return count;
-}
-
 }  // namespace
 
 Driver::Driver()
@@ -60,6 +54,12 @@ void check(Result result, const char* call) {
 bool had_memory(Result result, const char* call) {
   if (result != out_of_memory) check(result, call);
   return result == success;
+}
+
+int count_devices() {
+  int count = 0;
+  check(driver().device_count(&count), "cuDeviceGetCount");
+  return count;
 }
 
 Device find_device(std::uint64_t ordinal) {

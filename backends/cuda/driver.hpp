@@ -31,6 +31,7 @@ void check(Result result, const char* call);
 [[nodiscard]] bool is_fatal(Result result) noexcept;
 
 /// These throw `Error` with `unavailable`.
+[[nodiscard]] int count_devices();
 [[nodiscard]] Device find_device(std::uint64_t ordinal);
 [[nodiscard]] std::vector<DeviceInfo> list_devices();
 

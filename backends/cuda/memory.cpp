@@ -59,8 +59,6 @@ class DriverBackend final : public CudaBackend {
     return traits;
   }
 
-  [[nodiscard]] bool is_on_host() const noexcept { return kind() == Kind::pinned || kind() == Kind::mapped; }
-
   [[nodiscard]] Address get(std::size_t bytes) const {
     Address address = 0;
     ++driver_cost_of_this_thread().calls;

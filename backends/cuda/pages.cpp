@@ -13,9 +13,7 @@ namespace {
 /// from `cudaMalloc`, and tells an allocator nothing. So pages are open to every peer from the start.
 std::vector<PageAccess> users_of_pages_on(Device own) {
   std::vector<PageAccess> users{{.location_id = own}};
-  int count = 0;
-  check(driver().device_count(&count), "cuDeviceGetCount");
-  for (int ordinal = 0; ordinal < count; ++ordinal) {
+  for (int ordinal = 0, count = count_devices(); ordinal < count; ++ordinal) {
     const Device other = find_device(static_cast<std::uint64_t>(ordinal));
     if (other == own) continue;
     int is_peer = 1;  // Where the driver cannot say, granting the access will.

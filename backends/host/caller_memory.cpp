@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <bit>
 #include <mutex>
 #include <unordered_map>

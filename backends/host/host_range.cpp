@@ -4,8 +4,6 @@
 #include <cerrno>
 #include <fstream>
 
-#include <berth/error.hpp>
-
 #include "backends/host/mappings.hpp"
 #include "core/internal/driver_cost.hpp"
 #include "core/internal/page_set.hpp"

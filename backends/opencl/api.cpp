@@ -17,11 +17,6 @@ void release(cl_int (*Api::*function)(Object), Object object) noexcept {
   if (!cl.library.is_forked()) (cl.*function)(object);
 }
 
-std::string failure_text(cl_int status, const char* call) {
-  return std::string(call) + " failed with " + std::string(describe(status).name) + " (" +
-         std::to_string(status) + ")";
-}
-
 }  // namespace
 
 Api::Api()
@@ -36,11 +31,6 @@ const Api& api() {
   const Api& cl = loaded_api();
   cl.library.require_not_forked();
   return cl;
-}
-
-bool means_no_memory(cl_int status) noexcept {
-  return status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
-         status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE;
 }
 
 DriverStatus describe(cl_int status) noexcept {
@@ -72,10 +62,17 @@ DriverStatus describe(cl_int status) noexcept {
   // clang-format on
 }
 
+std::string failure_text(cl_int status, const char* call) {
+  return std::string(call) + " failed with " + std::string(describe(status).name) + " (" +
+         std::to_string(status) + ")";
+}
+
 void check(cl_int status, const char* call) {
   if (status == CL_SUCCESS) return;
   const std::string message = failure_text(status, call);
-  if (means_no_memory(status)) throw OutOfMemory("out of memory in the OpenCL driver: " + message);
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+      status == CL_OUT_OF_HOST_MEMORY || status == CL_INVALID_BUFFER_SIZE)
+    throw OutOfMemory("out of memory in the OpenCL driver: " + message);
   const bool is_lost =
       status == CL_DEVICE_NOT_AVAILABLE || status == CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST;
   throw Error(is_lost ? ErrorCode::device_lost : ErrorCode::backend_failure, "OpenCL: " + message,

@@ -44,9 +44,8 @@ struct Api {
 /// Loads it at the first call. Throws `Error` with `unavailable` or `forked`.
 [[nodiscard]] const Api& api();
 
-/// Whether this is one of a driver's ways to say that it has no memory.
-[[nodiscard]] bool means_no_memory(cl_int status) noexcept;
 [[nodiscard]] DriverStatus describe(cl_int status) noexcept;
+[[nodiscard]] std::string failure_text(cl_int status, const char* call);
 /// Throws `OutOfMemory`, or an `Error` that keeps the status, unless it is `CL_SUCCESS`.
 void check(cl_int status, const char* call);
 /// The same for a call that waits for enqueued work, or asks after it, and so also tells of that work's

@@ -22,11 +22,7 @@ class Marker final : public Fence {
                "clGetEventInfo");
     if (status >= CL_COMPLETE) return status == CL_COMPLETE;
     // Whatever the cause, a copy that the allocator has counted on may be among what failed.
-    const DriverStatus driver = describe(status);
-    throw Error(
-        ErrorCode::device_lost,
-        "OpenCL: enqueued work failed with " + std::string(driver.name) + " (" + std::to_string(status) + ")",
-        driver);
+    throw Error(ErrorCode::device_lost, "OpenCL: " + failure_text(status, "enqueued work"), describe(status));
   }
 
   void hold_back(Stream stream) override {
