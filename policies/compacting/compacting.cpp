@@ -1,8 +1,6 @@
 #include "policies/compacting/compacting.hpp"
 
 #include "policies/compacting/compacting_policy.hpp"
-#include "policies/compacting/planners.hpp"
-#include "policies/support/growth.hpp"
 
 namespace berth::detail {
 

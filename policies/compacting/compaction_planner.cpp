@@ -143,7 +143,6 @@ MovePlan plan_packing(const Space& space, const BlockView& blocks) {
   Gaps gaps;
   space.for_each_segment(
       [&](const Segment& segment, const Range& wall) { pack(segment, wall, blocks, gaps, plan); });
-
   return plan;
 }
 

@@ -10,7 +10,6 @@ namespace berth::detail {
 
 /// Plans packing every movable block towards the start of the first segment. The room in front of a block
 /// that cannot move is filled with later blocks that fit. O(blocks).
-
 [[nodiscard]] MovePlan plan_packing(const Space& space, const BlockView& blocks);
 
 /// Where blocks go that would otherwise hold mostly empty segments.

@@ -140,7 +140,7 @@ void PageSupply::take_new(Pages& wanted, std::size_t bytes, std::size_t piece) {
   bytes = std::min(bytes, room());
   if (bytes == 0) return;
   const Pages pages{wanted.segment, wanted.offset, bytes};
-  const bool joins = piece > page_ && core_source_ != nullptr && core_source_->has_costly_pages();
+  const bool joins = piece > page_ && has_costly_pages();
   if (!(joins ? core_source_->map_pieces(pages, piece) : source_.map(pages))) return;
   has_had_pieces_ = has_had_pieces_ || joins;
   for (std::size_t at = 0; joins && at + page_ < bytes; at += piece)

@@ -2,7 +2,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <vector>
 
@@ -42,6 +41,9 @@ class PageSupply {
   [[nodiscard]] std::size_t cost_of(const Space::Spot& spot, std::size_t bytes) const noexcept;
   [[nodiscard]] bool would_use_idle_piece(const Space::Spot& spot, std::size_t bytes) const noexcept;
 
+  [[nodiscard]] bool has_costly_pages() const noexcept {
+    return core_source_ != nullptr && core_source_->has_costly_pages();
+  }
   [[nodiscard]] std::size_t mapped_bytes() const noexcept { return mapped_bytes_; }
   /// The new pages that the capacity has room for.
   [[nodiscard]] std::size_t room() const noexcept;

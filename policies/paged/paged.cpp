@@ -48,21 +48,15 @@ std::size_t page_for(const Options& options, const SegmentSource& source) {
   return page;
 }
 
-bool has_costly_pages(SegmentSource& source) noexcept {
-  const CoreSource* const pieces = CoreSource::of(source);
-  return pieces != nullptr && pieces->has_costly_pages();
-}
-
 class PagedPolicy final : public Policy {
  public:
   PagedPolicy(const Options& options, SegmentSource& source)
       : source_(source),
         page_(page_for(options, source)),
-        has_costly_pages_(has_costly_pages(source)),
-        uses_pieces_(has_costly_pages_ && !options.has("page")),
-        largest_small_(page_ / (uses_pieces_ ? small_blocks_per_costly_page : small_blocks_per_page)),
         spaces_{Space(source.alignment(), unlimited), Space(source.alignment(), unlimited)},
-        supply_(source, spaces_, page_) {}
+        supply_(source, spaces_, page_),
+        uses_pieces_(supply_.has_costly_pages() && !options.has("page")),
+        largest_small_(page_ / (uses_pieces_ ? small_blocks_per_costly_page : small_blocks_per_page)) {}
 
   [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited}; }
 
@@ -113,7 +107,7 @@ class PagedPolicy final : public Policy {
     if (!space.resize(block, size)) return std::nullopt;
     // The second resize has its record from the first, and so cannot fail.
     AtExit undo([&] { static_cast<void>(space.resize(block, placement.size)); });
-    const Way way = has_costly_pages_ ? Way::new_first : Way::idle_first;
+    const Way way = supply_.has_costly_pages() ? Way::new_first : Way::idle_first;
     if (!supply_.back(block, way, supply_.room())) return std::nullopt;
     undo.cancel();
     return block.placement();
@@ -176,7 +170,7 @@ class PagedPolicy final : public Policy {
   }
 
   [[nodiscard]] Way way_for(const Space::Spot& spot, const Request& request) {
-    if (!has_costly_pages_) return note_miss(spot, request) ? Way::new_first : Way::idle_first;
+    if (!supply_.has_costly_pages()) return note_miss(spot, request) ? Way::new_first : Way::idle_first;
     return uses_pieces_ && !is_short_ && kind_of(request) == 0 ? Way::new_in_pieces : Way::new_first;
   }
 
@@ -217,15 +211,14 @@ class PagedPolicy final : public Policy {
 
   SegmentSource& source_;
   std::size_t page_;
-  bool has_costly_pages_;
+  std::array<Space, 2> spaces_;
+  PageSupply supply_;
   bool uses_pieces_;
   /// While memory is short, an idle piece is never used again: a block that left a hole
   /// in it would keep that hole from being given back. Single pages take its place.
   bool is_short_ = false;
   std::size_t reach_when_short_ = 0;  ///< What it had mapped and could still map.
   std::size_t largest_small_;
-  std::array<Space, 2> spaces_;
-  PageSupply supply_;
   std::set<std::tuple<SegmentId, std::size_t, std::size_t>> misses_;
 };
 

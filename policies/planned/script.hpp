@@ -25,7 +25,6 @@ class Script {
   Script(std::vector<Line> lines, std::size_t grain, std::size_t spare_ranks = 0);
   Script(Script&&) noexcept = default;
   Script& operator=(Script&&) noexcept = default;
-  ~Script() = default;
 
   /// The line for a request, or null. After a departure it finds its place again by the last few sizes.
   [[nodiscard]] const Line* match(std::size_t size) const noexcept {

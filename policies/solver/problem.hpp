@@ -17,9 +17,6 @@ struct PlanItem {
   std::size_t alignment = 1;
   std::size_t buffer = 0;  ///< Its index in the caller's list.
 
-  [[nodiscard]] bool meets(const PlanItem& other) const noexcept {
-    return begin < other.end && other.begin < end;
-  }
   /// The first offset from `offset` on that it may have.
   [[nodiscard]] std::size_t aligned(std::size_t offset) const noexcept {
     return alignment == 1 ? offset : (offset + alignment - 1) / alignment * alignment;

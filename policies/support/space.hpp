@@ -36,7 +36,6 @@ class Space {
   Space(std::size_t alignment, std::size_t largest_segment);
   Space(const Space&) = delete;
   Space& operator=(const Space&) = delete;
-  ~Space() = default;
 
   /// After this, a space of `segments` segments and up to `blocks` blocks makes no heap call.
   void preallocate(std::size_t blocks, std::size_t segments);
@@ -87,9 +86,36 @@ class Space {
                       ? hole->offset
                       : align_down(hole->end() - request.size, alignment_)};
   }
+
   [[gnu::always_inline]] Range& take(const Spot& spot, const Request& request) noexcept {
-    return carve(*spot.hole, spot.offset, request);
+    Range& hole = *spot.hole;
+    const std::size_t offset = spot.offset;
+    assert(hole.offset <= offset && offset + request.size <= hole.end());
+    Range* block = &hole;
+    if (hole.size == request.size) {
+      holes_.erase(hole);
+      hole.kind = Range::Kind::block;
+    } else if (offset == hole.offset) {
+      block = &link(hole, Range::Kind::block, hole.segment, offset, request.size);
+      hole.offset += request.size;
+      hole.size -= request.size;
+      holes_.update(hole);
+    } else {
+      block = &link(hole.after(), Range::Kind::block, hole.segment, offset, request.size);
+      if (block->end() != hole.end()) [[unlikely]] {
+        holes_.insert(
+            link(block->after(), Range::Kind::hole, hole.segment, block->end(), hole.end() - block->end()));
+      }
+      hole.size = offset - hole.offset;
+      holes_.update(hole);
+    }
+    block->birth = clock_++;
+    block->block = request.block;
+    used_bytes_ += request.size;
+    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    return *block;
   }
+
   /// The lowest and the highest offset for a request in a hole, if it fits.
   [[nodiscard]] std::optional<std::pair<std::size_t, std::size_t>> ends_for(
       const Range& hole, const Request& request) const noexcept;
@@ -154,33 +180,6 @@ class Space {
     order_.erase(RangeOrder::s_iterator_to(range));
     range.kind = Range::Kind::spare;
     ranges_.put_back(range);
-  }
-
-  [[gnu::always_inline]] Range& carve(Range& hole, std::size_t offset, const Request& request) noexcept {
-    assert(hole.offset <= offset && offset + request.size <= hole.end());
-    Range* block = &hole;
-    if (hole.size == request.size) {
-      holes_.erase(hole);
-      hole.kind = Range::Kind::block;
-    } else if (offset == hole.offset) {
-      block = &link(hole, Range::Kind::block, hole.segment, offset, request.size);
-      hole.offset += request.size;
-      hole.size -= request.size;
-      holes_.update(hole);
-    } else {
-      block = &link(hole.after(), Range::Kind::block, hole.segment, offset, request.size);
-      if (block->end() != hole.end()) [[unlikely]] {
-        holes_.insert(
-            link(block->after(), Range::Kind::hole, hole.segment, block->end(), hole.end() - block->end()));
-      }
-      hole.size = offset - hole.offset;
-      holes_.update(hole);
-    }
-    block->birth = clock_++;
-    block->block = request.block;
-    used_bytes_ += request.size;
-    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
-    return *block;
   }
 
   Range& make_hole(Range& range) noexcept {
