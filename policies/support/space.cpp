@@ -73,10 +73,6 @@ std::optional<Placement> Space::resize(Range& block, std::size_t size) {
   return block.placement();
 }
 
-std::size_t Space::largest_free(const BlockView& blocks) const {
-  return largest_free(blocks, [](const Pages& stretch) { return stretch.size; });
-}
-
 std::size_t Space::largest_free(const BlockView& blocks,
                                 const std::function<std::size_t(const Pages&)>& usable) const {
   std::size_t largest = 0;

@@ -137,8 +137,7 @@ class Space {
   [[nodiscard]] std::optional<Placement> begin_move(const Move& move);
   void end_moves(std::span<const Move> moves, std::size_t copied) noexcept;
 
-  [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const;
-  /// As that, where only `usable` bytes in a row count of a free stretch. It skips other spaces' blocks.
+  /// Of each free stretch only `usable` bytes in a row count. It skips other spaces' blocks.
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks,
                                          const std::function<std::size_t(const Pages&)>& usable) const;
   /// Throws `Error` with `policy_failure` unless the ranges are as described here, and the blocks are `held`.
