@@ -13,6 +13,9 @@ function(example_defaults name)
     berth_target_defaults(${name})
     set_target_properties(${name} PROPERTIES UNITY_BUILD OFF)
   endif()
+  if(BERTH_SANITIZE)
+    target_compile_options(${name} PRIVATE -O0) # They would take longer to optimise than to run.
+  endif()
 endfunction()
 
 # add_example(NAME SOURCE [LIBRARY...])
@@ -22,6 +25,22 @@ function(add_example name source)
   example_defaults(${name})
   add_test(NAME Example.${name} COMMAND ${name})
 endfunction()
+
+find_package(OpenCL REQUIRED)
+foreach(name larger_than_device opencl_network)
+  add_example(${name} network/${name}.cpp OpenCL::OpenCL)
+  target_compile_definitions(${name} PRIVATE CL_TARGET_OPENCL_VERSION=120)
+endforeach()
+
+if(BERTH_HAS_NVCC)
+  berth_add_kernels(cuda_layer network/cuda_layer.cu)
+  add_example(cuda_network network/cuda_network.cpp cuda_layer)
+  set_tests_properties(Example.cuda_network PROPERTIES SKIP_RETURN_CODE 77)
+endif()
+
+if(BERTH_SANITIZE STREQUAL thread) # The rest start no thread.
+  return()
+endif()
 
 # The README's example is compiled from the README itself, so the two cannot drift apart.
 set(readme ${PROJECT_SOURCE_DIR}/../README.md)
@@ -48,16 +67,4 @@ endif()
 add_subdirectory(plugins)
 if(BERTH_RUNTIMES)
   add_subdirectory(runtimes)
-endif()
-
-find_package(OpenCL REQUIRED)
-foreach(name larger_than_device opencl_network)
-  add_example(${name} network/${name}.cpp OpenCL::OpenCL)
-  target_compile_definitions(${name} PRIVATE CL_TARGET_OPENCL_VERSION=120)
-endforeach()
-
-if(BERTH_HAS_NVCC)
-  berth_add_kernels(cuda_layer network/cuda_layer.cu)
-  add_example(cuda_network network/cuda_network.cpp cuda_layer)
-  set_tests_properties(Example.cuda_network PROPERTIES SKIP_RETURN_CODE 77)
 endif()

@@ -11,6 +11,12 @@ endif()
 
 # The tests spend their time in the library, and would take longer to optimise than to run.
 add_compile_options($<$<CONFIG:Release>:-O1>)
+if(BERTH_SANITIZE)
+  # Instrumented, they take longer still, and so do the command's libraries for flags and for JSON.
+  set(tests_optimisation -O0)
+  target_compile_options(berth_cli PRIVATE -O0)
+  target_compile_options(berth_explain PRIVATE -O0)
+endif()
 
 add_subdirectory(api/plugins)
 add_subdirectory(cuda/stand_in)
@@ -34,19 +40,34 @@ target_link_libraries(berth_test_support PUBLIC berth_bench berth_opencl_headers
 target_compile_definitions(berth_test_support PUBLIC BERTH_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                      BERTH_BINARY_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(berth_test_support berth_stand_in berth_strict_layer berth_test_plugins)
+if(BERTH_SANITIZE MATCHES address)
+  target_compile_definitions(berth_test_support PUBLIC __SANITIZE_ADDRESS__) # Only GCC defines it by itself.
+endif()
+
+function(berth_test_defaults target)
+  berth_target_defaults(${target})
+  target_link_libraries(${target} PRIVATE berth_test_support)
+  # With a time in it, a precompiled header would be of no use to ccache.
+  target_compile_options(${target} PRIVATE ${tests_optimisation}
+                                           "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+endfunction()
+
+# The headers that every program parses, precompiled. Only a program can lend them to programs.
+file(CONFIGURE OUTPUT headers.cpp CONTENT "")
+add_executable(berth_test_headers ${CMAKE_CURRENT_BINARY_DIR}/headers.cpp)
+berth_test_defaults(berth_test_headers)
+target_precompile_headers(berth_test_headers PRIVATE <gmock/gmock.h> <berth/berth.hpp> <filesystem> <fstream> <future>
+                                                     <random> <thread>)
 
 function(berth_add_test_program name)
   add_executable(${name}_tests ${ARGN})
-  berth_target_defaults(${name}_tests)
-  target_link_libraries(${name}_tests PRIVATE berth_test_support)
+  berth_test_defaults(${name}_tests)
+  target_precompile_headers(${name}_tests REUSE_FROM berth_test_headers)
 endfunction()
 
 # berth_add_tests(NAME SOURCE...): one program, whose tests carry NAME as their label.
 function(berth_add_tests name)
   berth_add_test_program(${name} ${ARGN})
-  if(BERTH_SANITIZE)
-    target_compile_options(${name}_tests PRIVATE -O0) # Instrumented, they take longer still to optimise.
-  endif()
   gtest_discover_tests(
     ${name}_tests NO_PRETTY_VALUES
     DISCOVERY_MODE PRE_TEST
@@ -77,12 +98,15 @@ endfunction()
 # The number of shards is prime, so that no shard gets one rule for every subject.
 berth_add_sharded_tests(conformance 7 conformance/conformance.cpp conformance/process_test.cpp
                         conformance/reported_faults_test.cpp)
-berth_add_sharded_tests(heap 2 conformance/heap_faults_test.cpp policies/no_heap_test.cpp support/own_heap.cpp)
-set_source_files_properties(support/own_heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(NOT BERTH_SANITIZE STREQUAL thread) # They run on one thread.
+  berth_add_sharded_tests(heap 2 conformance/heap_faults_test.cpp policies/no_heap_test.cpp support/own_heap.cpp)
+  set_source_files_properties(support/own_heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 if(BERTH_SCHEDULING_POINTS)
   berth_add_sharded_tests(races 2 races/races_test.cpp races/scheduler.cpp races/scheduler_test.cpp)
   # ThreadSanitizer must not see the turns being passed, or it would take them for the program's own order.
-  set_source_files_properties(races/scheduler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread)
+  set_source_files_properties(races/scheduler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread
+                                                             SKIP_PRECOMPILE_HEADERS ON)
 endif()
 
 berth_add_tests(
@@ -136,22 +160,30 @@ berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp polic
 berth_add_tests(bench bench/csv_reader_test.cpp bench/limits_test.cpp bench/profile_reader_test.cpp
                 bench/recording_test.cpp bench/replay_test.cpp bench/snapshot_reader_test.cpp bench/torch_test.cpp)
 target_link_libraries(bench_tests PRIVATE ZLIB::ZLIB)
-berth_add_tests(reference bench/reference_test.cpp)
 berth_add_tests(tools tools/command_test.cpp tools/explain_test.cpp tools/plan_test.cpp)
 target_link_libraries(tools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)
-berth_add_tests(project project/docs_test.cpp project/layers_test.cpp)
+if(NOT BERTH_SANITIZE) # The first would take too long, and the second runs none of the library.
+  berth_add_tests(reference bench/reference_test.cpp)
+  berth_add_tests(project project/docs_test.cpp project/layers_test.cpp)
+endif()
 
 # The README's first command, on the built program.
 add_test(NAME Readme.Compare COMMAND berth_command compare examples/traces/resnet50-infer.csv.gz
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 
-# The same program where the drivers show nothing: it says why, and the rest still works.
-set(no_drivers ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= OCL_ICD_VENDORS=${CMAKE_CURRENT_BINARY_DIR}/none/)
-add_test(NAME NoDrivers.ListSaysWhy COMMAND ${no_drivers} $<TARGET_FILE:berth_command> list)
+add_test(NAME Released.FilesOpenWhole COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/released/files.sh $<TARGET_FILE:berth_command>)
+
+# The same program where the drivers show nothing: it says why, and the rest still works. CTest ignores the exit
+# status of a test that has a pattern, so the status is printed for the pattern to see.
+set(no_drivers ${CMAKE_COMMAND} -E env CUDA_VISIBLE_DEVICES= OCL_ICD_VENDORS=${CMAKE_CURRENT_BINARY_DIR}/none/
+               sh -c [["$0" "$@" && echo "status 0" || echo "status $?"]] $<TARGET_FILE:berth_command>)
+add_test(NAME NoDrivers.ListSaysWhy COMMAND ${no_drivers} list)
 set_tests_properties(
-  NoDrivers.ListSaysWhy PROPERTIES PASS_REGULAR_EXPRESSION
-                                   "not available +[^\n]*CUDA.*not available +[^\n]*found no driver.*Policies")
+  NoDrivers.ListSaysWhy
+  PROPERTIES PASS_REGULAR_EXPRESSION
+             "not available +[^\n]*CUDA.*not available +[^\n]*found no driver.*Policies.*\nstatus 0\n$")
 add_test(NAME NoDrivers.AskingIsAnError
-         COMMAND ${no_drivers} $<TARGET_FILE:berth_command> replay examples/traces/resnet50-infer.csv.gz --backend cuda
-                 --policy caching WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
-set_tests_properties(NoDrivers.AskingIsAnError PROPERTIES PASS_REGULAR_EXPRESSION "^berth: [^\n]*CUDA[^\n]*\n$")
+         COMMAND ${no_drivers} replay examples/traces/resnet50-infer.csv.gz --backend cuda --policy caching
+         WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+set_tests_properties(NoDrivers.AskingIsAnError PROPERTIES PASS_REGULAR_EXPRESSION
+                                                          "^berth: [^\n]*CUDA[^\n]*\nstatus 2\n$")

@@ -4,17 +4,19 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 python=$root/build-python/conda/bin/python
 cuda_python=$root/build-python/cuda/bin/python
+strict=OFF
+[[ -z ${CI:-} ]] || strict=ON
 
 # Debian's names.
 # shellcheck disable=SC2034
 {
-  build_packages=(g++ cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers rapidjson-dev
-    libxxhash-dev zlib1g-dev)
+  build_packages=(g++ ccache cmake ninja-build libboost-dev libcli11-dev nlohmann-json3-dev opencl-c-headers
+    rapidjson-dev libxxhash-dev zlib1g-dev)
   test_packages=(liblz4-1 libzstd1 libgtest-dev libgmock-dev ocl-icd-opencl-dev pocl-opencl-icd)
   bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev pocl-opencl-icd)
   package_packages=(clang dpkg-dev file git pkg-config)
-  fuzz_packages=(clang libclang-rt-dev)
-  lint_packages=(clang-format clang-tidy shellcheck)
+  sanitizer_packages=(clang libclang-rt-dev lld)
+  lint_packages=(clang-format shellcheck)
 }
 
 say() { echo "berth: $*" >&2; }
@@ -45,22 +47,37 @@ install_missing() {
     apt-get install -qq --yes --no-install-recommends "${missing[@]}" >&2 </dev/null
 }
 
-require_micromamba() {
-  command -v micromamba >/dev/null && return
-  say "this needs micromamba, to fetch runtimes from conda-forge; install it first"
-  exit 2
+# use_ccache FOLDER. Two builds under it share their objects if each is in the build/ of its sources.
+use_ccache() {
+  command -v ccache >/dev/null || return 0
+  export CMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$1 CCACHE_SLOPPINESS=pch_defines,time_macros
 }
 
-# Fetches a Python with PyTorch, NumPy and the Python tools. It fails if there is no micromamba.
+# pip_into FOLDER WHEEL, with the system's Python.
+pip_into() {
+  python3 -m pip --version >/dev/null 2>&1 || install_missing python3-pip
+  python3 -m pip install --quiet --root-user-action=ignore --no-deps --target "$1" "$2" >&2
+}
+
+# conda_create FOLDER PACKAGE... makes FOLDER/conda from conda-forge, with conda's library for Python.
+conda_create() {
+  pip_into "$1/rattler" py-rattler==0.28.0
+  PYTHONPATH=$1/rattler python3 - "$1/conda" "${@:2}" >&2 <<'END'
+import asyncio, sys, rattler
+records = asyncio.run(rattler.solve(["conda-forge"], sys.argv[2:], virtual_packages=rattler.VirtualPackage.detect()))
+asyncio.run(rattler.install(records, sys.argv[1], show_progress=False))
+END
+}
+
+# Fetches a Python with PyTorch, NumPy and the Python tools.
 install_python() {
-  local conda=(python=3.12 pytorch-cpu=2.13 numpy=2.5 pip) wheels=(mypy==2.5.0 nanobind==3.1.0 pytest==9.2.0 ruff==0.17.8)
-  wheels+=(playwright==1.66.1)
+  local conda=('python 3.12.*' 'pytorch-cpu 2.13.*' 'numpy 2.5.*' pip)
+  local wheels=(mypy==2.5.0 nanobind==3.1.0 playwright==1.66.1 pytest==9.2.0 ruff==0.17.8)
   local versions=$root/build-python/versions
   [[ $(cat "$versions" 2>/dev/null) != "${conda[*]} ${wheels[*]}" ]] || return 0
-  require_micromamba
   say "fetching: ${conda[*]} ${wheels[*]}"
   rm -rf "$root/build-python"
-  micromamba create --yes --quiet --prefix "$root/build-python/conda" --channel conda-forge "${conda[@]}" >&2
+  conda_create "$root/build-python" "${conda[@]}"
   run_pip install "${wheels[@]}"
   echo "${conda[*]} ${wheels[*]}" >"$versions"
 }
@@ -79,18 +96,19 @@ copy_as_repository() {
 
 # Builds a wheel in build-python/wheel from a git URL, as a user would, and installs it in that Python.
 install_wheel() {
-  local folder=$root/build-python tree strict=OFF
+  local folder=$root/build-python tree
   install_missing "${build_packages[@]}" git
   install_python
   rm -rf "$folder/checkout"
   copy_as_repository "$folder/checkout"
   tree=$(git -C "$folder/checkout" rev-parse 'HEAD^{tree}')
   [[ $(cat "$folder/wheel/tree" 2>/dev/null) != "$tree" ]] || return 0
-  [[ -z ${CI:-} ]] || strict=ON
   say "building the wheel"
   rm -rf "$folder/wheel"
-  run_pip wheel --no-cache-dir --wheel-dir "$folder/wheel" -C "cmake.define.BERTH_WARNINGS_AS_ERRORS=$strict" \
-    "git+file://$folder/checkout"
+  # With the compiler and the layout of the release build, only the Python module is left to compile.
+  use_ccache "$root"
+  CXX=${CXX:-c++} TMPDIR=$folder run_pip wheel --no-cache-dir --wheel-dir "$folder/wheel" -C build-dir=build \
+    -C "cmake.define.BERTH_WARNINGS_AS_ERRORS=$strict" "git+file://$folder/checkout"
   run_pip install --force-reinstall "$folder"/wheel/*.whl
   echo "$tree" >"$folder/wheel/tree"
 }
@@ -133,18 +151,26 @@ on_stand_in() {
     PYTORCH_KERNEL_CACHE_PATH=$root/build-python/cuda/kernels OMP_NUM_THREADS=1 "$@"
 }
 
-# Fetches the libraries that the adapters are tested against. It fails if there is no micromamba.
+# Fetches the libraries that the adapters are tested against.
 install_runtimes() {
   local folder=$root/build-runtimes
-  local conda=('onnxruntime-cpp=1.24.2=*cpu' dlpack=1.3 cccl=3.2.0) wheel=openvino==2026.5.1
+  local conda=('onnxruntime-cpp 1.24.2.* *cpu' 'dlpack 1.3.*' 'cccl 3.2.0.*') wheel=openvino==2026.5.1
   [[ $(cat "$folder/versions" 2>/dev/null) != "${conda[*]} $wheel" ]] || return 0
-  require_micromamba
-  python3 -m pip --version >/dev/null 2>&1 || install_missing python3-pip
   say "fetching: ${conda[*]} $wheel"
   rm -rf "$folder"
-  micromamba create --yes --quiet --prefix "$folder/conda" --channel conda-forge "${conda[@]}" >&2
-  python3 -m pip install --quiet --root-user-action=ignore --no-deps --target "$folder/wheels" "$wheel" >&2
+  conda_create "$folder" "${conda[@]}"
+  pip_into "$folder/wheels" "$wheel"
   echo "${conda[*]} $wheel" >"$folder/versions"
+}
+
+# Debian's clang-tidy spends most of its time in the system's headers, which this one passes over.
+install_clang_tidy() {
+  local folder=$root/build-tidy conda=('clang-tools 22.1.0.*' clang-22)
+  [[ $(cat "$folder/versions" 2>/dev/null) != "${conda[*]}" ]] || return 0
+  say "fetching: ${conda[*]}"
+  rm -rf "$folder"
+  conda_create "$folder" "${conda[@]}"
+  echo "${conda[*]}" >"$folder/versions"
 }
 
 # with_fixed_addresses COMMAND... Older sanitizer runtimes cannot cope with the widest address randomisation.
@@ -155,8 +181,8 @@ with_fixed_addresses() {
 # build PRESET [TARGET]. Warnings are errors where CI is set.
 build() (
   cd "$root" || exit
-  local strict=OFF log
-  [[ -z ${CI:-} ]] || strict=ON
+  local log
+  use_ccache "$root"
   log=$(cmake --preset "$1" -DBERTH_WARNINGS_AS_ERRORS="$strict" 2>&1) || {
     echo "$log" >&2
     exit 2

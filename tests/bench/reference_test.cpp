@@ -38,8 +38,10 @@ class ReferenceTraces : public ::testing::Test {
     const char* const chosen =
         std::getenv("BERTH_TRACES");  // NOLINT(concurrency-mt-unsafe): nothing sets it.
     folder = chosen != nullptr ? chosen : BERTH_SOURCE_DIR "/../shared/traces";
-    if (!std::filesystem::exists(folder + "/reference.csv"))
-      GTEST_SKIP() << "there are no reference traces in " << folder;
+    if (!std::filesystem::exists(folder + "/reference.csv")) {
+      if (chosen != nullptr) FAIL() << "BERTH_TRACES names '" << folder << "', which has no reference.csv";
+      GTEST_SKIP() << "the reference traces are not in " << folder << "; BERTH_TRACES can name their folder";
+    }
     add_builtins(registry);
     bench::add_baselines(registry);
 
