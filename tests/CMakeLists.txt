@@ -147,6 +147,7 @@ endif()
 if(BERTH_RUNTIMES)
   berth_add_tests(runtimes runtimes/runtimes_test.cpp)
   target_link_libraries(runtimes_tests PRIVATE dlpack::dlpack onnxruntime::onnxruntime openvino::runtime)
+  set_target_properties(runtimes_tests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON) # OpenVINO brings an ABI macro.
   if(BERTH_HAS_NVCC)
     berth_add_tests(later_cccl runtimes/cccl_test.cpp)
     target_link_libraries(later_cccl_tests PRIVATE thrust_on_cpu CUDA::toolkit)
