@@ -33,7 +33,6 @@ void with_held_operand(const Operand& operand, Stream stream, const std::functio
 
 // For replays.
 
-[[nodiscard]] bool moves_blocks(const AllocatorInterface& allocator) noexcept;
 /// Gives the cached blocks back to the policy, as a replay must where a recorded run did.
 void flush_cache(const AllocatorInterface& allocator);
 [[nodiscard]] Placement placement_of(const AllocatorInterface& allocator, BlockId block);
@@ -44,7 +43,6 @@ void listen_to_segments(const AllocatorInterface& allocator, SegmentListener* li
 
 /// Makes `allocate_for_runtime` work. Call it first, with the allocator's own policy.
 void keep_memory_with_streams(const AllocatorInterface& allocator, const PolicyInfo& policy);
-[[nodiscard]] bool keeps_memory_with_streams(const AllocatorInterface& allocator) noexcept;
 [[nodiscard]] ResolvedStream resolve_stream(const AllocatorInterface& allocator, Stream stream);
 [[nodiscard]] bool is_unattached(const AllocatorInterface& allocator, Stream stream);
 /// A raw block that no other stream gets after its free, short of a wait for the device. `stream` need not

@@ -37,10 +37,6 @@ void verify_bookkeeping(const AllocatorInterface& allocator) {
   engine.inspector().verify();
 }
 
-bool moves_blocks(const AllocatorInterface& allocator) noexcept {
-  return HandleAccess::engine(allocator).moves_blocks();
-}
-
 void flush_cache(const AllocatorInterface& allocator) { HandleAccess::engine(allocator).flush_cache(); }
 
 Placement placement_of(const AllocatorInterface& allocator, BlockId block) {
@@ -64,10 +60,6 @@ void listen_to_segments(const AllocatorInterface& allocator, SegmentListener* li
 
 void keep_memory_with_streams(const AllocatorInterface& allocator, const PolicyInfo& policy) {
   HandleAccess::engine(allocator).keep_memory_with_streams(policy);
-}
-
-bool keeps_memory_with_streams(const AllocatorInterface& allocator) noexcept {
-  return HandleAccess::engine(allocator).keeps_memory_with_streams();
 }
 
 ResolvedStream resolve_stream(const AllocatorInterface& allocator, Stream stream) {

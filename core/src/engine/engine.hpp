@@ -57,7 +57,6 @@ class Engine final : public AllocatorInterface, private ForkListener {
 
   [[nodiscard]] const std::string& spec() const noexcept { return spec_; }
   [[nodiscard]] bool moves_blocks() const noexcept { return rebalancer_ != nullptr; }
-  [[nodiscard]] bool keeps_memory_with_streams() const noexcept { return stream_pools_.is_on(); }
   void keep_memory_with_streams(const PolicyInfo& policy);
   void end_step();
   void flush_cache();
