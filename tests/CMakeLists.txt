@@ -167,6 +167,7 @@ target_link_libraries(tools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json
 if(NOT BERTH_SANITIZE) # The first would take too long, and the second runs none of the library.
   berth_add_tests(reference bench/reference_test.cpp)
   berth_add_tests(project project/docs_test.cpp project/layers_test.cpp)
+  add_dependencies(project_tests berth_command)
 endif()
 
 # The README's first command, on the built program.

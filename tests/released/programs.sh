@@ -11,9 +11,9 @@ prefix=$(realpath "$1")
 libraries=$(dirname "$(find "$prefix" -name libberth.so)")
 
 if ! git -C "$root" cat-file -e "$release" 2>/dev/null; then
-  say "the released examples cannot be tested without commit $release, which this checkout lacks."
+  say "NOT RUN: the released examples cannot be tested without commit $release, which this checkout lacks."
   say "In a shallow clone, run: git fetch --unshallow. A copy with no history needs a clone."
-  exit 1
+  exit 0
 fi
 old=$(mktemp -d)
 trap 'rm -rf "$old"' EXIT
