@@ -13,6 +13,7 @@ function(berth_target_defaults target)
   if(BERTH_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${BERTH_SANITIZE} -fno-sanitize-recover=all
                                              -fno-omit-frame-pointer)
+    target_compile_options(${target} PRIVATE -Wno-shadow) # Their large unity groups would bring false ones.
     target_compile_options(${target} PRIVATE
       $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fsanitize-ignorelist=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sanitizer_ignores.txt>)
     target_link_options(${target} PUBLIC -fsanitize=${BERTH_SANITIZE})

@@ -87,8 +87,8 @@ run_pip() { PIP_ROOT_USER_ACTION=ignore "$python" -m pip --quiet "$@" >&2; }
 # copy_as_repository FOLDER makes a git repository of what a build needs, with the changes that are not committed.
 copy_as_repository() {
   mkdir -p "$1"
-  (cd "$root" && cp -r .gitignore CMakeLists.txt LICENSE README.md pyproject.toml api backends bench cmake core docs \
-    examples policies tools "$1")
+  (cd "$root" && cp -r .gitignore CMake{Lists.txt,Presets.json} LICENSE README.md pyproject.toml api backends bench \
+    cmake core docs examples policies tools "$1")
   git -C "$1" init --quiet --initial-branch=main
   git -C "$1" add .
   git -C "$1" -c user.name=test -c user.email=test@localhost -c commit.gpgsign=false commit --quiet -m copy
