@@ -38,7 +38,9 @@ done
 say "testing: the released examples, with today's headers"
 install_runtimes
 {
-  cmake -S examples -B build -G Ninja -DCMAKE_PREFIX_PATH="$prefix" -DBERTH_RUNTIMES="$root/build-runtimes" \
+  # Unoptimised, Thrust keeps calls of the CUDA runtime that it never makes.
+  cmake -S examples -B build -G Ninja -DCMAKE_CXX_FLAGS=-O1 -DCMAKE_PREFIX_PATH="$prefix" \
+    -DBERTH_RUNTIMES="$root/build-runtimes" \
     -DCMAKE_PROJECT_berth_examples_INCLUDE="$root/cmake/runtimes.cmake" && cmake --build build --parallel "$(nproc)"
 } >log 2>&1 || { cat log && false; }
 # Those that are left out repeat the runs of the plugins above.
