@@ -36,7 +36,6 @@ class Slab {
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return made_.load(std::memory_order_acquire); }
-  [[nodiscard]] std::size_t spare() const noexcept { return spare_count_; }
 
   /// After this, `count` calls of `take` are safe. Throws `std::bad_alloc`.
   void reserve(std::size_t count) {
@@ -46,17 +45,9 @@ class Slab {
   }
 
   [[nodiscard]] T& take() noexcept {
-    T& item = next();
-    skip();
-    return item;
-  }
-
-  // `take` in two steps.
-  [[nodiscard]] T& next() const noexcept {
     assert(spare_count_ != 0);
-    return *spare_[spare_count_ - 1];
+    return *spare_[--spare_count_];
   }
-  void skip() noexcept { --spare_count_; }
 
   void put_back(T& item) noexcept { spare_[spare_count_++] = &item; }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <boost/intrusive/slist_hook.hpp>
+#include <boost/intrusive/slist.hpp>
 
 #include <algorithm>
 #include <atomic>
@@ -71,12 +71,13 @@ class alignas(64) Block : public Binding {
     return Mobility::fixed;
   }
 
-  // The transitions, in the order of a block's life.
+  // The transitions, in the order of a block's life. The cached paths go straight from `cached` to `raw` and
+  // back.
 
   void take() noexcept { change({State::spare, State::cached, State::held}, State::taken); }
   void hand_out(std::size_t bytes) noexcept {
     assert(bytes != 0 && is_placed() && wrapper == nullptr);
-    change({State::taken}, State::raw);
+    change({State::taken, State::cached}, State::raw);
     size = bytes;
   }
   /// `number` counts the allocator's bindings. The pins of a block that `is_supervised` ask the allocator.
@@ -102,7 +103,7 @@ class alignas(64) Block : public Binding {
   void hold() noexcept { change({State::freed, State::taken, State::held}, State::held); }
   void cache() noexcept {
     assert(is_placed() && !has(claimed | tracked | borrowed));
-    change({State::freed, State::taken, State::held}, State::cached);
+    change({State::freed, State::taken, State::held, State::raw}, State::cached);
   }
   /// A raw block is dropped only as a leak, when its allocator ends.
   void drop() noexcept {
@@ -181,12 +182,13 @@ class alignas(64) Block : public Binding {
 
   [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2_; }
   void set_alignment(std::size_t alignment) noexcept {
-    alignment_log2_ = static_cast<std::uint8_t>(__builtin_ctzll(alignment));
+    set_alignment_log2(static_cast<unsigned>(__builtin_ctzll(alignment)));
   }
+  void set_alignment_log2(unsigned log2) noexcept { alignment_log2_ = static_cast<std::uint8_t>(log2); }
 
   // What a cached allocation and its free touch is in the first cache line.
   BlockHook index_hook;
-  BlockHook list_hook;       ///< For the cache, or the queue of frees.
+  BlockHook list_hook;       ///< For the spares, a cache or the queue of frees.
   Engine* engine = nullptr;  ///< Set while bound.
   const BlockId id;
   PoolId pool = main_pool;
@@ -251,5 +253,9 @@ class alignas(64) Block : public Binding {
 };
 
 static_assert(sizeof(Block) == 128);
+
+using BlockStack =
+    boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
+                            boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
 
 }  // namespace berth::detail

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <boost/intrusive/slist.hpp>
-
 #include <algorithm>
 #include <bit>
 #include <cstddef>
@@ -44,15 +42,19 @@ class BlockCache {
   }
 
   [[nodiscard]] Block* take(std::size_t bytes) noexcept {
-    List& list = list_for(bytes);
-    if (list.empty()) return nullptr;
-    list.front().take();
-    return &pop(list);
+    Block* const block = take_to_hand_out(bytes);
+    if (block != nullptr) block->take();
+    return block;
+  }
+  /// The same, but the block is still `cached`.
+  [[nodiscard]] Block* take_to_hand_out(std::size_t bytes) noexcept {
+    BlockStack& list = list_for(bytes);
+    return list.empty() ? nullptr : &pop(list);
   }
 
   void put(Block& block) noexcept {
     block.cache();
-    block.set_alignment(std::size_t{1} << shift_);
+    block.set_alignment_log2(shift_);
     list_for(block.size).push_front(block);
     weight_ += weight(block);
   }
@@ -67,14 +69,10 @@ class BlockCache {
 
   template <class Visitor>
   void for_each(Visitor visit) const {
-    for (const List& list : lists_) std::for_each(list.begin(), list.end(), visit);
+    for (const BlockStack& list : lists_) std::for_each(list.begin(), list.end(), visit);
   }
 
  private:
-  using List =
-      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
-                              boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
-
   static constexpr std::size_t most_bytes = 8_MiB;
   static constexpr std::size_t capacity_share = 64;
   static constexpr std::size_t large_share = 256;
@@ -84,9 +82,9 @@ class BlockCache {
   [[nodiscard]] static std::size_t weight(const Block& block) noexcept {
     return block.placement.size + block_charge;
   }
-  [[nodiscard]] List& list_for(std::size_t bytes) noexcept { return lists_[(bytes - 1) >> shift_]; }
+  [[nodiscard]] BlockStack& list_for(std::size_t bytes) noexcept { return lists_[(bytes - 1) >> shift_]; }
 
-  Block& pop(List& list) noexcept {
+  Block& pop(BlockStack& list) noexcept {
     Block& block = list.front();
     list.pop_front();
     weight_ -= weight(block);
@@ -99,7 +97,7 @@ class BlockCache {
   unsigned shift_ = 0;
   std::size_t weight_ = 0;
   std::size_t byte_limit_ = 0;
-  std::vector<List> lists_;
+  std::vector<BlockStack> lists_;
 };
 
 }  // namespace berth::detail

@@ -9,12 +9,14 @@ void BlockTable::set_max_blocks(std::size_t count) {
   if (count == unlimited) return;
   slab_->preallocate(count);
   index_.reserve(count);
+  for_each([&](Block& block) { spares_.push_front(block); });
 }
 
 bool BlockTable::add_spare() {
   if (slab_->size() >= max_blocks_) return false;
   index_.reserve(slab_->size() + 1);
   slab_->reserve(1);
+  spares_.push_front(slab_->take());
   return true;
 }
 

@@ -41,14 +41,15 @@ class BlockTable {
   void for_each(Visitor visit) const {
     slab_->for_each(visit);
   }
+  [[nodiscard]] std::size_t count_spares() const noexcept { return spares_.size(); }
   /// A `HandleReference` shares this, since it may outlive the allocator.
   [[nodiscard]] const std::shared_ptr<Slab<Block>>& slab() const noexcept { return slab_; }
 
   /// The block that `enter` must get next, or null if there may be no more. Throws `std::bad_alloc`.
-  [[nodiscard]] Block* next_spare() { return slab_->spare() != 0 || add_spare() ? &slab_->next() : nullptr; }
+  [[nodiscard]] Block* next_spare() { return !spares_.empty() || add_spare() ? &spares_.front() : nullptr; }
   void enter(Block& block, const Placement& placement, void* address) noexcept {
-    assert(&block == &slab_->next() && find(address) == nullptr);
-    slab_->skip();
+    assert(&block == &spares_.front() && find(address) == nullptr);
+    spares_.pop_front();
     block.take();
     block.address = address;
     // Field by field, as the policy wrote them: a wider load would have to wait for its stores.
@@ -64,14 +65,13 @@ class BlockTable {
   void drop(Block& block) noexcept {
     index_.erase(block);
     block.drop();
-    slab_->put_back(block);
-    if (block.is_placed()) close(block.placement, block.address);
+    spares_.push_front(block);
+    if (!is_addressable_ && block.is_placed()) segments_.close_object(block.placement, block.address);
   }
 
   /// The pointer that users hold for a placement. Pair it with `close`, `enter` or `relocate`.
   [[nodiscard]] void* open(const Placement& placement) {
-    if (!is_addressable_) return segments_.open_object(placement);
-    return static_cast<std::byte*>(segments_.locate(placement).segment) + placement.offset;
+    return is_addressable_ ? segments_.address_of(placement) : segments_.open_object(placement);
   }
   void close(const Placement& placement, void* address) noexcept {
     if (!is_addressable_) segments_.close_object(placement, address);
@@ -110,6 +110,7 @@ class BlockTable {
 
   Ledger ledger_;
   std::atomic<std::uint64_t> bindings_{0};
+  BlockStack spares_;
   BlockIndex index_;
   std::size_t alignment_;
   bool is_addressable_;

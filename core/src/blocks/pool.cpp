@@ -2,12 +2,13 @@
 
 namespace berth::detail {
 
-void Pool::start(std::unique_ptr<Policy> policy, bool is_addressable) {
+void Pool::start(std::unique_ptr<Policy> policy) {
   traits_ = policy->traits();
   // The cache sorts blocks by their size alone, and guard bytes would put one in the wrong list.
   if (blocks_.guard_bytes() != 0) traits_.cache_up_to = 0;
   cache_.configure(traits_.cache_up_to, alignment_, blocks_.limit());
-  keeps_last_freed_ = !is_addressable && traits_.cache_up_to == unlimited;
+  is_addressable_ = segments_.traits().addressable;
+  keeps_last_freed_ = !is_addressable_ && traits_.cache_up_to == unlimited;
   policy_ = std::move(policy);
 }
 
@@ -16,6 +17,26 @@ bool Pool::flush_cache() {
   keep_as_last_freed(nullptr);
   cache_.drain([this](Block& block) { release(block); });
   return true;
+}
+
+[[gnu::noinline]] void Pool::release_and_flush(Block& block) {
+  release(block);
+  flush_cache();
+}
+
+[[gnu::noinline]] void Pool::keep_as_last_freed(Block* block) {
+  if (block != nullptr) {
+    block->cache();
+    block->set_alignment(alignment_);
+  }
+  if (Block* const before = std::exchange(last_freed_, block)) release(*before);
+}
+
+[[gnu::noinline]] void* Pool::open_or_release(const Placement& placement) try {
+  return blocks_.open(placement);
+} catch (...) {
+  policy_->release(placement);
+  throw;
 }
 
 void Pool::displace(Block& block) {
@@ -29,7 +50,7 @@ Block* Pool::readmit(Request request, Block& block, Ask member) {
   request.block = block.id;
   const std::optional<Placement> placement = ((*policy_).*member)(request);
   if (!placement) return nullptr;
-  blocks_.relocate(block, *placement, open_or_release(*placement));
+  blocks_.relocate(block, *placement, open(*placement));
   return &block;
 }
 

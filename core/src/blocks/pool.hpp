@@ -16,13 +16,13 @@ namespace berth::detail {
 /// streams or Handles. The blocks that it returns are `taken`. The caller owns the lock.
 class Pool final : public BlockView {
  public:
-  Pool(BlockTable& blocks, PoolId id) noexcept
-      : blocks_(blocks), alignment_(blocks.default_alignment()), id_(id) {}
+  Pool(const SegmentTable& segments, BlockTable& blocks, PoolId id) noexcept
+      : segments_(segments), blocks_(blocks), alignment_(blocks.default_alignment()), id_(id) {}
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool() = default;
 
-  void start(std::unique_ptr<Policy> policy, bool is_addressable);
+  void start(std::unique_ptr<Policy> policy);
   /// Destroys the policy. Blocks that are left can only be dropped.
   void stop() noexcept { policy_.reset(); }
   [[nodiscard]] PoolId id() const noexcept { return id_; }
@@ -31,7 +31,7 @@ class Pool final : public BlockView {
   [[nodiscard]] const PolicyTraits& traits() const noexcept { return traits_; }
 
   /// A block with the default alignment, from the cache or from the segments that the policy holds.
-  [[nodiscard]] Block* take(std::size_t bytes, StreamId stream) {
+  [[nodiscard, gnu::always_inline]] Block* take(std::size_t bytes, StreamId stream) {
     if (cache_.covers(bytes)) {
       if (Block* const block = cache_.take(bytes)) return block;
     } else if (last_freed_ != nullptr && last_freed_->size == bytes) {
@@ -40,7 +40,7 @@ class Pool final : public BlockView {
     } else if (cache_.obstructs(bytes, blocks_.ledger().live_bytes)) {
       flush_cache();
     }
-    keep_as_last_freed(nullptr);
+    if (last_freed_ != nullptr) keep_as_last_freed(nullptr);
     return admit<&Policy::place>({align_up(bytes, alignment_), alignment_, stream});
   }
   [[nodiscard]] BlockCache& cache() noexcept { return cache_; }
@@ -56,16 +56,13 @@ class Pool final : public BlockView {
   }
 
   /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
-  void give_back(Block& block) {
+  [[gnu::always_inline]] void give_back(Block& block) {
     if (cache_.has_room_for(block)) return cache_.put(block);
-    const bool found_cache_full = cache_.covers(block.size);
-    if (!found_cache_full && keeps_last_freed_) return keep_as_last_freed(&block);
-    release(block);
-    // What fills it may be sizes that will never come again.
-    if (found_cache_full) flush_cache();
+    if (cache_.covers(block.size)) return release_and_flush(block);
+    keeps_last_freed_ ? keep_as_last_freed(&block) : release(block);
   }
   /// As `give_back`, past the cache.
-  void release(Block& block) {
+  [[gnu::always_inline]] void release(Block& block) {
     assert(block.pool == id_ && block.is_placed());
     blocks_.drop(block);
     policy_->release(block.placement);
@@ -83,38 +80,33 @@ class Pool final : public BlockView {
   using Ask = std::optional<Placement> (Policy::*)(const Request&);
 
   template <Ask Member>
-  [[nodiscard]] Block* admit(Request request) {
+  [[nodiscard, gnu::always_inline]] Block* admit(Request request) {
     // The block stays spare until nothing more can fail.
-    Block* const block = blocks_.next_spare();
+    BlockTable& blocks = blocks_;  // So that it is not loaded again after the call.
+    Block* const block = blocks.next_spare();
     if (block == nullptr) return nullptr;
     request.block = block->id;
     const std::optional<Placement> placement = ((*policy_).*Member)(request);
     if (!placement) return nullptr;
-    blocks_.enter(*block, *placement, open_or_release(*placement));
+    blocks.enter(*block, *placement, open(*placement));
     block->pool = id_;
     block->set_alignment(request.alignment);
     return block;
   }
   [[nodiscard]] Block* readmit(Request request, Block& block, Ask member);
 
-  [[nodiscard]] void* open_or_release(const Placement& placement) try {
-    return blocks_.open(placement);
-  } catch (...) {
-    policy_->release(placement);
-    throw;
+  [[nodiscard]] void* open(const Placement& placement) {
+    return is_addressable_ ? segments_.address_of(placement) : open_or_release(placement);
   }
+  [[nodiscard]] void* open_or_release(const Placement& placement);
 
   /// Releases the block that was kept before.
-  void keep_as_last_freed(Block* block) {
-    if (block != nullptr) {
-      block->cache();
-      block->set_alignment(alignment_);
-    }
-    if (last_freed_ == block) return;
-    if (Block* const before = std::exchange(last_freed_, block)) release(*before);
-  }
+  void keep_as_last_freed(Block* block);
+  /// For a block that finds the cache full. What fills it may be sizes that will never come again.
+  void release_and_flush(Block& block);
 
   BlockCache cache_;
+  const SegmentTable& segments_;
   BlockTable& blocks_;
   std::unique_ptr<Policy> policy_;
   /// Where blocks are objects, the latest large one is cached too, until any other is placed. In training
@@ -122,6 +114,7 @@ class Pool final : public BlockView {
   Block* last_freed_ = nullptr;
   std::size_t alignment_;
   PoolId id_;
+  bool is_addressable_ = true;
   bool keeps_last_freed_ = false;
   PolicyTraits traits_;
 };
@@ -129,14 +122,16 @@ class Pool final : public BlockView {
 /// An allocator's pools, which share its capacity and its `BlockTable`. The caller owns the lock.
 class Pools {
  public:
-  explicit Pools(BlockTable& blocks) noexcept : main_(blocks, main_pool), blocks_(blocks) {}
+  Pools(const SegmentTable& segments, BlockTable& blocks) noexcept
+      : main_(segments, blocks, main_pool), segments_(segments), blocks_(blocks) {}
 
   /// The one that serves a request unless another is named. Only its blocks can be bound.
   [[nodiscard]] Pool& main() noexcept { return main_; }
   [[nodiscard]] const Pool& main() const noexcept { return main_; }
   /// A new pool, which is not started yet.
   [[nodiscard]] Pool& add() {
-    return *others_.emplace_back(std::make_unique<Pool>(blocks_, static_cast<PoolId>(others_.size() + 1)));
+    return *others_.emplace_back(
+        std::make_unique<Pool>(segments_, blocks_, static_cast<PoolId>(others_.size() + 1)));
   }
   [[nodiscard]] bool has_others() const noexcept { return !others_.empty(); }
 
@@ -154,6 +149,7 @@ class Pools {
 
  private:
   Pool main_;
+  const SegmentTable& segments_;
   BlockTable& blocks_;
   std::vector<std::unique_ptr<Pool>> others_;
 };

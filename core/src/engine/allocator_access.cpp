@@ -75,7 +75,7 @@ void* allocate_for_runtime(const AllocatorInterface& allocator, std::size_t byte
                            const ResolvedStream& stream) {
   Engine& engine = HandleAccess::engine(allocator);
   void* const block = engine.supply().allocate_for_runtime(bytes, stream);
-  if (block == nullptr && bytes != 0) engine.throw_out_of_memory(bytes);
+  if (block == nullptr && bytes != 0) engine.supply().throw_shortage(bytes);
   return block;
 }
 

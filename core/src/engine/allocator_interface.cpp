@@ -157,8 +157,7 @@ void AllocatorInterface::remove_observer(const std::shared_ptr<Observer>& observ
 }
 
 void AllocatorInterface::throw_out_of_memory(std::size_t bytes) const {
-  const Lock lock(engine_.lock());
-  throw engine_.inspector().explain_shortage(bytes);
+  engine_.supply().throw_shortage(bytes);
 }
 
 }  // namespace berth

@@ -146,6 +146,11 @@ Block* BlockSupply::hand_out(Block* block, std::size_t bytes, const KnownStream&
   return block;
 }
 
+void BlockSupply::throw_shortage(std::size_t bytes) const {
+  const Lock lock(lock_);
+  throw inspector_.explain_shortage(bytes);
+}
+
 void BlockSupply::tell_shortage(std::size_t bytes) {
   if (!watchers_.observers().is_empty())
     watchers_.observers().tell_shortage(inspector_.explain_shortage(bytes));

@@ -7,9 +7,11 @@
 
 namespace berth::detail {
 
-/// Serves a request with a live raw block: at once if it can, and otherwise by way of `OomRecovery`.
+/// Serves a request that the engine's short paths could not, with a live raw block.
 class BlockSupply {
  public:
+  static constexpr std::size_t largest_size = PTRDIFF_MAX;
+
   BlockSupply(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks,
               Pool& pool, StreamOrder& order, StreamPools& stream_pools, Watchers& watchers,
               Reclaimer& reclaimer, OomRecovery& recovery, const Inspector& inspector,
@@ -37,17 +39,9 @@ class BlockSupply {
   /// Throws the misuse, if the request is one.
   void check_request(std::size_t bytes, std::size_t alignment) const;
 
-  /// For a simple request that the cache or the policy can serve, with no fence. Otherwise null. The caller
-  /// owns the lock.
-  [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options) {
-    if (bytes - 1 >= largest_size || !is_simple(options, blocks_.default_alignment())) return nullptr;
-    Block* const block =
-        device_.allows_fast_path()
-            ? pool_.take(bytes, reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native()))
-            : take_on_main_lane(bytes, options);
-    if (block != nullptr) blocks_.count_in(*block, bytes);
-    return block;
-  }
+  /// A taken block, if the cache or the policy has one and the request's stream needs no fence. The request
+  /// is simple, the backend asynchronous, and the caller owns the lock.
+  [[nodiscard]] Block* take_on_main_lane(std::size_t bytes, const AllocateOptions& options);
   /// For any request. It takes `lock` unless `bytes` is 0, and returns null if there is no memory.
   [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
   /// Tells the observers that a request has failed. The caller owns the lock, and may be a guest afterwards.
@@ -58,13 +52,11 @@ class BlockSupply {
   [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
   /// See `StreamPools`.
   [[nodiscard]] void* allocate_for_runtime(std::size_t bytes, const ResolvedStream& stream);
+  [[noreturn]] void throw_shortage(std::size_t bytes) const;
   /// Waits for the default stream, if the caller named no stream and may touch its block at once.
   void wait_if_for_host(const AllocateOptions& options);
 
  private:
-  static constexpr std::size_t largest_size = PTRDIFF_MAX;
-
-  [[nodiscard]] Block* take_on_main_lane(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Block* take_for_stream(const Pressure& pressure, const Request& request,
                                        const KnownStream& stream);
   [[nodiscard]] Block* take_for_runtime(std::size_t bytes, const ResolvedStream& stream);

@@ -6,24 +6,15 @@
 namespace berth::detail {
 
 Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& options) {
-  {
-    const std::lock_guard guard(lock_);
-    if (Block* const block = supply_.take_at_once(bytes, options)) [[likely]] {
-      block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
-      Handle handle = attach(*block);
-      if (lock_.has_chores()) watchers_.tell_what_is_left();
-      return handle;
-    }
-  }
-  return make_handle_slowly(bytes, options);
-}
-
-[[gnu::noinline]] Handle BoundBlocks::make_handle_slowly(std::size_t bytes, const AllocateOptions& options) {
   std::optional<BriefHolds::Scope> hold;
   if (options.zeroed || device_.is_watched()) hold.emplace(brief_holds_);
   Lock lock(lock_, std::defer_lock);
   Block* const block = supply_.take_slowly(lock, bytes, options);
-  if (block == nullptr) return {};
+  if (bytes == 0) return {};
+  if (block == nullptr) {
+    lock.unlock();
+    supply_.throw_shortage(bytes);
+  }
   try {
     uses_.end_raw_uses(*block);
   } catch (...) {
@@ -31,7 +22,7 @@ Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& option
     throw;
   }
   watchers_.recorder().bind(*block);
-  block->users.store(0, std::memory_order_relaxed);
+  block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
   return attach(*block);
 }
 
@@ -52,12 +43,6 @@ void BoundBlocks::bind(void* pointer, Handle& handle) {
   reclaimer_.untrack(block);  // A wrapper may have kept it from an earlier Handle.
   watchers_.recorder().bind(block);
   handle = attach(block);
-}
-
-Handle BoundBlocks::attach(Block& block) noexcept {
-  ++holders_;
-  blocks_.bind(block, engine_, are_pins_supervised_);
-  return HandleAccess::adopt(&block);
 }
 
 void* BoundBlocks::unbind(Handle& handle) {
@@ -86,18 +71,14 @@ void* BoundBlocks::unbind(Handle& handle) {
 }
 
 bool BoundBlocks::free(Block& block) noexcept {
-  if (block.has_migrated()) [[unlikely]] {
-    Migrations::end(block);
-  }
-  if (block.wrapper != nullptr) [[unlikely]] {
-    return free_through_wrapper(block);
-  }
-  const Lock lock = lock_or_visit(lock_);
+  Migrations::end(block);
+  if (block.wrapper != nullptr) return free_through_wrapper(block);
+  lock_.lock_or_visit();
   reclaimer_.free(block);
-  return drop_holder();
+  return drop_holder_and_unlock();
 }
 
-[[gnu::noinline]] bool BoundBlocks::free_through_wrapper(Block& block) noexcept {
+bool BoundBlocks::free_through_wrapper(Block& block) noexcept {
   // Leaving this to the rebalance would call the wrapper from a thread that may be inside it.
   Lock lock = lock_or_visit(lock_);
   for (Backoff backoff; block.is_claimed();) {
@@ -121,15 +102,8 @@ void BoundBlocks::add_hold() noexcept {
 }
 
 bool BoundBlocks::drop_hold() noexcept {
-  const Lock lock = lock_or_visit(lock_);
-  return drop_holder();
-}
-
-bool BoundBlocks::drop_holder() noexcept {
-  // A chore may drop the lock, and another thread could then end the engine under this one.
-  if (lock_.has_chores()) lock_.catch_up();
-  assert(holders_ != 0);
-  return --holders_ == 0;
+  lock_.lock_or_visit();
+  return drop_holder_and_unlock();
 }
 
 }  // namespace berth::detail

@@ -27,10 +27,16 @@ class BoundBlocks {
   /// From here on, the pins of each new binding go through the allocator.
   void supervise_pins() noexcept { are_pins_supervised_ = true; }
 
-  /// Empty for zero bytes, and if there is no memory.
+  /// Throws `OutOfMemory`.
   [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options);
   void bind(void* pointer, Handle& handle);
   [[nodiscard]] void* unbind(Handle& handle);
+  /// The end of a binding, for a caller that owns the lock.
+  [[nodiscard]] Handle attach(Block& block) noexcept {
+    ++holders_;
+    blocks_.bind(block, engine_, are_pins_supervised_);
+    return HandleAccess::adopt(&block);
+  }
 
   /// Keeps the engine alive as a bound block does, until `drop_hold`.
   void add_hold() noexcept;
@@ -40,12 +46,18 @@ class BoundBlocks {
   /// For a block whose Handle and pins are all gone.
   [[nodiscard]] bool free(Block& block) noexcept;
   [[nodiscard]] bool drop_hold() noexcept;
+  /// The end of either, for a caller that holds the lock.
+  [[nodiscard]] bool drop_holder_and_unlock() noexcept {
+    // A chore may drop the lock, and another thread could then end the engine under this one.
+    if (lock_.has_chores()) lock_.catch_up();
+    assert(holders_ != 0);
+    const bool is_last = --holders_ == 0;
+    lock_.unlock();
+    return is_last;
+  }
 
  private:
-  [[nodiscard]] Handle make_handle_slowly(std::size_t bytes, const AllocateOptions& options);
-  [[nodiscard]] Handle attach(Block& block) noexcept;
   [[nodiscard]] bool free_through_wrapper(Block& block) noexcept;
-  [[nodiscard]] bool drop_holder() noexcept;
 
   std::size_t holders_ = 1;  ///< The bound blocks, the holds, and one for all the `shared_ptr`s.
   bool are_pins_supervised_ = false;

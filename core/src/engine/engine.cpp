@@ -4,6 +4,35 @@
 
 namespace berth::detail {
 
+// The short paths are here and not in the parts, which reach each other through references. Just after the
+// lock is taken no load can have begun, so each of those would add a few percent to a call.
+
+/// A live block for a simple request that the cache or the policy can serve with no fence. Otherwise null.
+[[gnu::always_inline]] inline Block* Engine::take_at_once(std::size_t bytes, const AllocateOptions& options) {
+  if (bytes - 1 >= BlockSupply::largest_size || !BlockSupply::is_simple(options, blocks_.default_alignment()))
+    return nullptr;
+  const auto stream = reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native());
+  Block* const block = device_.allows_fast_path() ? pools_.main().take(bytes, stream)
+                                                  : supply_.take_on_main_lane(bytes, options);
+  if (block != nullptr) blocks_.count_in(*block, bytes);
+  return block;
+}
+
+/// As `Reclaimer::free`.
+[[gnu::always_inline]] inline void Engine::free_live(Block& block) noexcept {
+  if (!device_.allows_fast_path() || lock_.is_guest() || !block.is_easy_to_free()) [[unlikely]] {
+    return reclaimer_.free(block);
+  }
+  blocks_.count_out(block);
+  try {
+    pools_.main().give_back(block);
+    if (!lock_.has_chores()) return;
+  } catch (...) {
+    reporter_.defer_failed_free();
+  }
+  watchers_.tell_what_is_left();
+}
+
 // A cache hit is a leaf: all else is a tail call, so that it saves no registers and needs no stack.
 
 void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
@@ -12,7 +41,7 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
   const bool may_be_cached = cache.covers(bytes) &&
                              BlockSupply::is_simple(options, blocks_.default_alignment()) &&
                              device_.allows_fast_path();
-  Block* const block = may_be_cached ? cache.take(bytes) : nullptr;
+  Block* const block = may_be_cached ? cache.take_to_hand_out(bytes) : nullptr;
   if (block == nullptr) return allocate_and_unlock(bytes, options);
   blocks_.count_in(*block, bytes);
   void* const address = block->address;
@@ -27,7 +56,7 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   const bool is_for_cache = block != nullptr && block->is(Block::State::raw) && device_.allows_fast_path() &&
                             block->is_easy_to_free() && cache.has_room_for(*block);
   if (!is_for_cache) return deallocate_and_unlock(pointer, block);
-  blocks_.count_out(*block);
+  blocks_.ledger().remove(*block);
   cache.put(*block);
   const std::size_t bytes = block->size;
   lock_.unlock_at_once();
@@ -42,7 +71,7 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
 [[gnu::noinline]] void* Engine::allocate_and_unlock(std::size_t bytes, const AllocateOptions& options) {
   {
     const std::lock_guard guard(lock_, std::adopt_lock);
-    if (const Block* const block = supply_.take_at_once(bytes, options)) [[likely]] {
+    if (const Block* const block = take_at_once(bytes, options)) [[likely]] {
       if (lock_.has_chores()) watchers_.tell_what_is_left();
       return block->address;
     }
@@ -56,13 +85,39 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
 }
 
 [[gnu::noinline]] std::size_t Engine::deallocate_and_unlock(void* pointer, Block* block) noexcept {
-  return raw_blocks_.free_and_unlock(pointer, block);
+  if (block == nullptr || !(block->is(Block::State::raw) || block->is(Block::State::raw_spilled)))
+      [[unlikely]] {
+    lock_.unlock();
+    raw_blocks_.free_elsewhere(pointer);
+    return 0;
+  }
+  const std::size_t bytes = block->size;
+  free_live(*block);
+  lock_.unlock();
+  return bytes;
 }
 
 Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
-  Handle handle = bound_blocks_.make_handle(bytes, options);
-  if (!handle && bytes != 0) throw_out_of_memory(bytes);
-  return handle;
+  {
+    const std::lock_guard guard(lock_);
+    if (Block* const block = take_at_once(bytes, options)) [[likely]] {
+      if (!device_.allows_fast_path())
+        block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
+      Handle handle = bound_blocks_.attach(*block);
+      if (lock_.has_chores()) watchers_.tell_what_is_left();
+      return handle;
+    }
+  }
+  return bound_blocks_.make_handle(bytes, options);
+}
+
+void Engine::free_abandoned(Block& block) noexcept {
+  if (block.has_migrated() || block.wrapper != nullptr) [[unlikely]] {
+    return end_if(bound_blocks_.free(block));
+  }
+  lock_.lock_or_visit();
+  free_live(block);
+  end_if(bound_blocks_.drop_holder_and_unlock());
 }
 
 RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {

@@ -15,7 +15,8 @@
 namespace berth::detail {
 
 /// The one implementation of `AllocatorInterface`. It makes the parts, gives each those that it needs, and
-/// ends them. Beyond that it has only the two cached paths, and the calls that span several parts.
+/// ends them. Beyond that it has only the short paths of the commonest calls, and the calls that span several
+/// parts.
 // NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): each part comes after those that it uses.
 class Engine final : public AllocatorInterface, private ForkListener {
  public:
@@ -37,6 +38,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
     // parent.
     if (was_last_holder && !device_.is_forked()) delete this;
   }
+  /// For a block whose Handle and pins are all gone.
+  void free_abandoned(Block& block) noexcept;
 
   // The parts that the public classes call. No part has these.
   [[nodiscard]] AllocatorLock& lock() noexcept { return lock_; }
@@ -62,8 +65,6 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void flush_cache();
   void restart_peaks() noexcept;
 
-  using AllocatorInterface::throw_out_of_memory;
-
  private:
   explicit Engine(Recipe recipe);
   ~Engine() override;
@@ -80,6 +81,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
   std::size_t do_trim(const TrimOptions& options) override;
   [[nodiscard]] std::shared_ptr<AllocatorInterface> as_wrapper() noexcept override { return nullptr; }
 
+  [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options);
+  void free_live(Block& block) noexcept;
   [[nodiscard]] void* allocate_contended(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
   std::size_t deallocate_contended(void* pointer) noexcept;
@@ -98,7 +101,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Device device_;
   SegmentTable segments_;
   BlockTable blocks_{segments_, reporter_};
-  Pools pools_{blocks_};
+  Pools pools_{segments_, blocks_};
   StreamOrder order_{lock_, device_, segments_, blocks_, pools_.main()};
   StreamPools stream_pools_{segments_, blocks_.ledger(), pools_, order_};
   RunningCopies running_copies_;
@@ -116,12 +119,12 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Inspector inspector_;
   BlockSupply supply_{lock_,         device_,   segments_,  blocks_,   pools_.main(), order_,
                       stream_pools_, watchers_, reclaimer_, recovery_, inspector_,    reporter_};
-  RawBlocks raw_blocks_{lock_,  device_,       segments_, blocks_,    pools_.main(),
-                        order_, stream_pools_, watchers_, reclaimer_, reporter_};
+  RawBlocks raw_blocks_{lock_,  device_,       segments_, blocks_,  pools_.main(),
+                        order_, stream_pools_, watchers_, reporter_};
   BoundBlocks bound_blocks_{*this,     lock_,      device_, blocks_,      order_.uses(),
                             watchers_, reclaimer_, supply_, brief_holds_, reporter_};
-  Pins pins_{lock_,     device_, blocks_.ledger(), order_,       watchers_,
-             recovery_, supply_, inspector_,       brief_holds_, reporter_};
+  Pins pins_{lock_,     device_, blocks_.ledger(), order_,   watchers_,
+             recovery_, supply_, brief_holds_,     reporter_};
   std::string spec_;
   ForkGuard fork_guard_{*this};
 };

@@ -78,7 +78,7 @@ void Engine::start_main_pool(const Recipe& recipe) {
   watchers_.checker().start(options.has("check") ? std::optional(options.flag("check")) : std::nullopt);
   blocks_.set_guard_bytes(watchers_.checker().guard_bytes());
   Pool& pool = pools_.main();
-  pool.start(make_policy(recipe.policy, options, recipe.is_trusted, segments_), device_.traits().addressable);
+  pool.start(make_policy(recipe.policy, options, recipe.is_trusted, segments_));
   blocks_.set_max_blocks(pool.traits().max_blocks);
   if (pool.traits().allows_reuse && !device_.traits().addressable) segments_.keep_objects();
 }

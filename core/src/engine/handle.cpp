@@ -39,8 +39,7 @@ void detail::end_fenced_use(Binding& binding, FencedUse& use) noexcept {
 
 void detail::free_abandoned(Binding& binding) noexcept {
   auto& block = static_cast<Block&>(binding);
-  Engine& engine = *block.engine;
-  engine.end_if(engine.bound_blocks().free(block));
+  block.engine->free_abandoned(block);
 }
 
 Location Pin::region() const noexcept {

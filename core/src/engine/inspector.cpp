@@ -197,7 +197,7 @@ void Inspector::verify() const {
             "a spilled block is in no tier");
     spilled_blocks += block.is_placed() ? 0U : 1U;
   });
-  require(placed_blocks + spilled_blocks + blocks_.slab()->spare() == blocks_.slab()->size(),
+  require(placed_blocks + spilled_blocks + blocks_.count_spares() == blocks_.slab()->size(),
           "a block was lost");
   pools_.main().policy().verify(held);
 }

@@ -93,8 +93,8 @@ std::vector<Pin> Pins::gather(const BlockList& list, Stream stream) {
     const std::size_t live = ledger_.live_bytes;
     if (idle_calls == OomRecovery::most_calls_that_free_nothing || !recovery_.ask_for_relief(pressure)) {
       supply_.tell_shortage(pressure.requested_bytes);
-      lock_.become_owner();
-      throw inspector_.explain_shortage(pressure.requested_bytes);
+      lock.unlock();
+      supply_.throw_shortage(pressure.requested_bytes);
     }
     if (ledger_.live_bytes >= live) ++idle_calls;
   }

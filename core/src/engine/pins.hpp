@@ -13,8 +13,7 @@ namespace berth::detail {
 class Pins {
  public:
   Pins(AllocatorLock& lock, Device& device, const Ledger& ledger, StreamOrder& order, Watchers& watchers,
-       OomRecovery& recovery, BlockSupply& supply, const Inspector& inspector, BriefHolds& brief_holds,
-       ErrorReporter& reporter) noexcept
+       OomRecovery& recovery, BlockSupply& supply, BriefHolds& brief_holds, ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         ledger_(ledger),
@@ -22,7 +21,6 @@ class Pins {
         watchers_(watchers),
         recovery_(recovery),
         supply_(supply),
-        inspector_(inspector),
         brief_holds_(brief_holds),
         reporter_(reporter) {}
 
@@ -57,7 +55,6 @@ class Pins {
   Watchers& watchers_;
   OomRecovery& recovery_;
   BlockSupply& supply_;
-  const Inspector& inspector_;
   BriefHolds& brief_holds_;
   ErrorReporter& reporter_;
   Tiering* tiering_ = nullptr;

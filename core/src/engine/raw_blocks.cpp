@@ -4,16 +4,14 @@
 
 namespace berth::detail {
 
-[[gnu::cold, gnu::noinline]] std::size_t RawBlocks::refuse_and_unlock(void* pointer) noexcept {
-  lock_.unlock();
+[[gnu::cold, gnu::noinline]] void RawBlocks::free_elsewhere(void* pointer) noexcept {
   try {
-    if (pointer == nullptr || DefaultAllocators::free_in(other_owner_of(pointer), pointer)) return 0;
+    if (pointer == nullptr || DefaultAllocators::free_in(other_owner_of(pointer), pointer)) return;
     const Lock lock(lock_);
     blocks_.throw_bad_pointer(pointer);
   } catch (...) {
     reporter_.report_failed_free();
   }
-  return 0;
 }
 
 std::shared_ptr<AllocatorInterface> RawBlocks::other_owner_of(const void* pointer) const {

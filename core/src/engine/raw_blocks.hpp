@@ -3,19 +3,19 @@
 #include <atomic>
 #include <memory>
 
-#include "core/src/freeing/reclaimer.hpp"
+#include "core/src/streams/stream_pools.hpp"
+#include "core/src/watching/watchers.hpp"
 
 namespace berth::detail {
 
-/// What can be done to a block by its pointer. Each member takes the lock, but for the first, and throws the
+/// What can be done to a block by its pointer. Each member takes the lock, and throws the
 /// misuse if there is no such block.
 class RawBlocks {
  public:
   RawBlocks(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks, Pool& pool,
-            StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers, Reclaimer& reclaimer,
+            StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
-        reclaimer_(reclaimer),
         device_(device),
         segments_(segments),
         blocks_(blocks),
@@ -25,18 +25,9 @@ class RawBlocks {
         watchers_(watchers),
         reporter_(reporter) {}
 
-  /// `block` is what the table has at `pointer`. Returns its size, or reports the misuse and returns 0. The
-  /// caller holds the lock, as its owner or a guest, and this unlocks it.
-  std::size_t free_and_unlock(void* pointer, Block* block) noexcept {
-    if (block == nullptr || !(block->is(Block::State::raw) || block->is(Block::State::raw_spilled)))
-        [[unlikely]] {
-      return refuse_and_unlock(pointer);
-    }
-    const std::size_t bytes = block->size;
-    reclaimer_.free(*block);
-    lock_.unlock();
-    return bytes;
-  }
+  /// For a free that found no raw block at `pointer`. It reports the misuse, unless another allocator has the
+  /// block.
+  void free_elsewhere(void* pointer) noexcept;
 
   /// From here on, a block that another default allocator made is passed to that one; see
   /// `DefaultAllocators`.
@@ -63,11 +54,9 @@ class RawBlocks {
   void add_far_use(const void* pointer, Backend& owner, Stream stream);
 
  private:
-  std::size_t refuse_and_unlock(void* pointer) noexcept;
   void change_size(Block& block, const Placement& placement, std::size_t bytes);
 
   AllocatorLock& lock_;
-  Reclaimer& reclaimer_;
   Device& device_;
   const SegmentTable& segments_;
   BlockTable& blocks_;

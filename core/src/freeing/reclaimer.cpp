@@ -2,13 +2,22 @@
 
 namespace berth::detail {
 
-void Reclaimer::free_slowly(Block& block) {
+void Reclaimer::free(Block& block) noexcept {
   const bool was_raw = block.is(Block::State::raw);
   watchers_.recorder().deallocate(block);
   blocks_.count_out(block);
   // While the observers hear of it, the block can neither be claimed nor go to anyone else.
   if (watchers_.has_any())
     watchers_.observers().tell(&Observer::on_free, watchers_.observers().describe(block));
+  try {
+    dispose_or_queue(block, was_raw);
+  } catch (...) {
+    reporter_.defer_failed_free();
+  }
+  watchers_.tell_what_is_left();
+}
+
+void Reclaimer::dispose_or_queue(Block& block, bool was_raw) {
   if (!lock_.is_guest() && !block.is_claimed()) return dispose(block);
   // An unattached stream may be destroyed as soon as this call returns.
   if (was_raw && device_.is_usable()) order_.uses().end_raw_uses_or_wait(block);

@@ -37,20 +37,7 @@ class Reclaimer {
 
   /// Frees a live block, and tells the error handler of any failure. The caller may be a guest, before or
   /// after.
-  void free(Block& block) noexcept {
-    try {
-      if (!device_.allows_fast_path() || lock_.is_guest() || !block.is_easy_to_free()) [[unlikely]] {
-        free_slowly(block);
-      } else {
-        blocks_.count_out(block);
-        pool_.give_back(block);
-        if (!lock_.has_chores()) return;
-      }
-    } catch (...) {
-      reporter_.defer_failed_free();
-    }
-    watchers_.tell_what_is_left();
-  }
+  void free(Block& block) noexcept;
   /// Returns whether there were any whose block is not claimed.
   bool finish_queued_frees() noexcept;
   /// Takes back a block that was never handed out.
@@ -69,7 +56,7 @@ class Reclaimer {
       boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
                               boost::intrusive::cache_last<true>>;
 
-  void free_slowly(Block& block);
+  void dispose_or_queue(Block& block, bool was_raw);
   void dispose(Block& block);
   void trim_main_pool(std::size_t keep_bytes);
 

@@ -69,8 +69,7 @@ void MoveBatch::run(const KnownStream& stream) {
     segments_.regain_scratch();
     copier_.set_scratch({segments_.scratch().base}, segments_.scratch().segment.size);
     checker_.before_moves(moves_);
-    const auto enqueue = [&] { copier_.run(transfers_, stream.stream, copied); };
-    mover_.copy(Mover::Way::within, claims_, stream, std::cref(enqueue));
+    mover_.copy(Mover::Way::within, claims_, stream, [&] { copier_.run(transfers_, stream.stream, copied); });
   } catch (...) {
     failure = std::current_exception();
   }

@@ -2,8 +2,8 @@
 
 namespace berth::detail {
 
-void Mover::copy(Way way, std::span<const Claim> claims, const KnownStream& stream,
-                 const std::function<void()>& enqueue) {
+void Mover::copy_with(Way way, std::span<const Claim> claims, const KnownStream& stream,
+                      const std::function<void()>& enqueue) {
   assert(way == Way::within || claims.size() == 1);
   Block& first = claims.front().block();
   try {

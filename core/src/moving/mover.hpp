@@ -34,8 +34,11 @@ class Mover {
   /// Orders `stream` after all who have used the memory, runs `enqueue` unlocked, and orders the places that
   /// become free after it. If that throws, so does this. A block that was coming `in` then has no place
   /// again.
-  void copy(Way way, std::span<const Claim> claims, const KnownStream& stream,
-            const std::function<void()>& enqueue);
+  template <class Enqueue>
+  void copy(Way way, std::span<const Claim> claims, const KnownStream& stream, const Enqueue& enqueue) {
+    copy_with(way, claims, stream,
+              std::cref(enqueue));  // By reference, so that this cannot fail for want of heap.
+  }
 
   /// `address` is from `BlockTable::open`. The policy hears of a whole batch afterwards.
   void commit_move(const Claim& claim, const Placement& to, void* address,
@@ -44,6 +47,8 @@ class Mover {
   void commit_return(const Claim& claim, const KnownStream& stream) noexcept;
 
  private:
+  void copy_with(Way way, std::span<const Claim> claims, const KnownStream& stream,
+                 const std::function<void()>& enqueue);
   void wait_for_users(std::span<const Claim> claims, const KnownStream& stream);
   void note_arrival(Block& block, const KnownStream& stream);
   void undo_return(Block& block);

@@ -128,9 +128,14 @@ void SegmentTable::use_pool() {
   pool_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_pool(); });
 }
 
-void* SegmentTable::make_object(const Placement& placement) {
+void* SegmentTable::open_object(const Placement& placement) {
+  if (void* const object = idle_objects_.take(placement)) return object;
   return device_.call_as_slow_work(
       [&](Backend& backend) { return backend.open_block(locate(placement), placement.size); });
+}
+
+[[gnu::noinline]] void SegmentTable::close_object(const Placement& placement, void* object) noexcept {
+  if (void* const surplus = idle_objects_.put(placement, object)) destroy_object(surplus);
 }
 
 void SegmentTable::destroy_object(void* object) noexcept {

@@ -103,16 +103,15 @@ class SegmentTable final : public CoreSource {
   [[nodiscard]] Location locate(const Placement& placement) const noexcept {
     return {entries_[placement.segment].base, placement.offset};
   }
+  /// For an addressable backend.
+  [[nodiscard]] std::byte* address_of(const Placement& placement) const noexcept {
+    return static_cast<std::byte*>(entries_[placement.segment].base) + placement.offset;
+  }
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
 
   /// For a backend that is not addressable: the object that users hold for a placement.
-  [[nodiscard]] void* open_object(const Placement& placement) {
-    void* const object = idle_objects_.take(placement);
-    return object != nullptr ? object : make_object(placement);
-  }
-  void close_object(const Placement& placement, void* object) noexcept {
-    if (void* const surplus = idle_objects_.put(placement, object)) destroy_object(surplus);
-  }
+  [[nodiscard]] void* open_object(const Placement& placement);
+  void close_object(const Placement& placement, void* object) noexcept;
   /// From here on, closed objects are kept for reuse.
   void keep_objects() { idle_objects_.enable(); }
   /// Gives back what is held for speed alone: idle objects, and idle memory in the backend's pool.
@@ -175,7 +174,6 @@ class SegmentTable final : public CoreSource {
 
   /// With a `range`, these are some of its pages. Otherwise they are a whole segment.
   void give_back(Location start, std::size_t bytes, std::shared_ptr<PagedRange> range = nullptr) noexcept;
-  [[nodiscard]] void* make_object(const Placement& placement);
   void destroy_object(void* object) noexcept;
   /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
   void remember_freed(const void* begin, std::size_t bytes) noexcept;

@@ -61,7 +61,7 @@ StreamPool& StreamPools::add_pool(bool has_policy) {
   StreamPool& own = *pools_.emplace_back(std::move(added));
   assert(own.pool->id() == pools_.size());
   own.is_orphan = true;
-  if (has_policy) own.pool->start(std::move(policy), true);
+  if (has_policy) own.pool->start(std::move(policy));
   return own;
 }
 

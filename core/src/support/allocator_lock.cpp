@@ -1,5 +1,7 @@
 #include "core/src/support/allocator_lock.hpp"
 
+#include <utility>
+
 namespace berth::detail {
 
 void AllocatorLock::lock_after_failing() noexcept {
@@ -25,9 +27,14 @@ void AllocatorLock::enter_beside_workers(std::uint32_t leaving) noexcept {
   }
 }
 
+[[gnu::noinline]] void AllocatorLock::unlock_slowly() noexcept {
+  catch_up();
+  leave(std::exchange(workers_, 0));
+}
+
 void AllocatorLock::become_owner() noexcept {
   if (!is_guest()) return;
-  unlock_leaving_chores();
+  leave(std::exchange(workers_, 0));
   lock();
 }
 
@@ -42,7 +49,7 @@ SlowWork::SlowWork(AllocatorLock& lock) noexcept : lock_(lock), role_(Role::nest
   if (AllocatorLock::is_this_thread(lock.sleeper_)) return;
   role_ = lock.is_guest() ? Role::guest : Role::owner;
   if (role_ == Role::owner) lock.sleeper_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  lock.leave(lock.workers_ + AllocatorLock::one_worker);
+  lock.leave(std::exchange(lock.workers_, 0) + AllocatorLock::one_worker);
 }
 
 SlowWork::~SlowWork() {

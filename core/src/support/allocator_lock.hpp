@@ -42,15 +42,12 @@ class alignas(64) AllocatorLock {
   }
   void visit_after_failing() noexcept;
 
-  void unlock() noexcept {
-    if (has_chores()) [[unlikely]] {
-      catch_up();
-    }
-    unlock_leaving_chores();
+  void unlock() noexcept { is_quiet() ? unlock_at_once() : unlock_slowly(); }
+  /// For an owner. Any chores are left to the next one.
+  void unlock_at_once() noexcept {
+    assert(!is_guest());
+    leave(0);
   }
-  void unlock_leaving_chores() noexcept { leave(workers_); }
-  /// The same for an owner.
-  void unlock_at_once() noexcept { leave(0); }
 
   // The caller holds the lock for these.
 
@@ -58,6 +55,8 @@ class alignas(64) AllocatorLock {
   void become_owner() noexcept;
   void add_chore() noexcept { has_chores_.store(true, std::memory_order_relaxed); }
   [[nodiscard]] bool has_chores() const noexcept { return has_chores_.load(std::memory_order_relaxed); }
+  /// Whether the caller is the owner, with nothing left to do.
+  [[nodiscard]] bool is_quiet() const noexcept { return !has_chores() && !is_guest(); }
   /// Does an owner's chores now. That may drop the lock, and the caller may then be a guest.
   void catch_up() noexcept;
 
@@ -88,15 +87,15 @@ class alignas(64) AllocatorLock {
 
   void leave(std::uint32_t workers) noexcept {
     assert(spinner_.exchange({}, std::memory_order_relaxed) == std::this_thread::get_id());
-    workers_ = 0;
     word_.store(workers, std::memory_order_release);
   }
 
+  void unlock_slowly() noexcept;
   /// Takes the spin lock as soon as it is free, and takes `leaving` from the workers.
   void enter_beside_workers(std::uint32_t leaving) noexcept;
 
   Atomic<std::uint32_t> word_{0};
-  std::uint32_t workers_ = 0;  ///< The word's count, for the holder of the spin lock.
+  std::uint32_t workers_ = 0;  ///< The word's count, for the holder of the spin lock. Otherwise 0.
   std::atomic<bool> has_chores_{false};
   Thread spinner_{};
   Thread sleeper_{};  ///< The owner, during its slow work.

@@ -149,13 +149,11 @@ void Checker::on_release(const Segment& segment) noexcept {
 }
 
 void Checker::allow(const Placement& range) const noexcept {
-  if (has_marks_)
-    asan::allow(static_cast<std::byte*>(segments_.locate(range).segment) + range.offset, range.size);
+  if (has_marks_) asan::allow(segments_.address_of(range), range.size);
 }
 
 void Checker::forbid(const Placement& range) const noexcept {
-  if (has_marks_)
-    asan::forbid(static_cast<std::byte*>(segments_.locate(range).segment) + range.offset, range.size);
+  if (has_marks_) asan::forbid(segments_.address_of(range), range.size);
 }
 
 void Checker::fill(const Placement& range, std::byte value, Stream stream) {

@@ -242,11 +242,13 @@ struct berth_plugin {
   void (*release)(const berth_plugin* plugin);
 };
 
+#pragma GCC visibility push(default)
 /* A plugin defines this. It is called once for each time that the plugin is loaded. */
-__attribute__((visibility("default"))) const berth_plugin* berth_plugin_entry(void);
+const berth_plugin* berth_plugin_entry(void);
 
 /* Adds a program's own tables to the default registry, as if they were a plugin's. */
-__attribute__((visibility("default"))) berth_status berth_add_plugin(const berth_plugin* plugin);
+berth_status berth_add_plugin(const berth_plugin* plugin);
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 }
