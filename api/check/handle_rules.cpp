@@ -44,8 +44,8 @@ void assigning_a_handle_frees_its_old_block(Trial& trial) {
 
 void pins_nest_and_hold_the_block_still(Trial& trial) {
   AllocatorInterface& memory = trial.memory();
-  std::vector<Handle> row;
-  for (std::size_t i = 0; i < 3; ++i) row.push_back(filled_handle(memory, 100_KiB, i));
+  std::vector<Handle> row(3);
+  for (std::size_t i = 0; i < row.size(); ++i) row[i] = filled_handle(memory, 100_KiB, i);
   const Pin outer = row[2].pin();
   void* const address = outer.get();
   require(row[2].try_pin().get() == address, "a second pin has another address");

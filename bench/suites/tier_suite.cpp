@@ -88,8 +88,9 @@ RoundTrip by_plain_copy(const std::shared_ptr<AllocatorInterface>& memory,
 }
 
 RoundTrip by_plain_file(const std::shared_ptr<Handle>& block) {
-  const std::shared_ptr<std::FILE> file(
-      fdopen(open(spill_folder, O_TMPFILE | O_RDWR, S_IRUSR | S_IWUSR), "r+"), std::fclose);
+  const int descriptor = open(spill_folder, O_TMPFILE | O_RDWR, S_IRUSR | S_IWUSR);
+  if (descriptor < 0) throw std::runtime_error(std::string("cannot make a file in ") + spill_folder);
+  const std::shared_ptr<std::FILE> file(fdopen(descriptor, "r+"), std::fclose);
   const auto whole = [=](auto call) {
     if (call(fileno(file.get()), **block, spilled_bytes, 0) != spilled_bytes)
       throw std::runtime_error("the file failed");
@@ -133,9 +134,9 @@ void loop_over_layers(benchmark::State& state, const std::vector<std::size_t>& s
   const std::size_t excess = total / 5;
   for ([[maybe_unused]] auto iteration : state) {
     const auto memory = make_allocator("sim", "tiered:capacity=" + std::to_string(total - excess));
-    std::vector<Handle> weights;
-    for (std::size_t i = 0; i < layers * sizes.size(); ++i)
-      weights.push_back(memory->make_handle(sizes[i % sizes.size()]));
+    std::vector<Handle> weights(layers * sizes.size());
+    for (std::size_t i = 0; i < weights.size(); ++i)
+      weights[i] = memory->make_handle(sizes[i % sizes.size()]);
     for (std::size_t i = 0; i < passes * weights.size(); ++i) weights[i % weights.size()].pin(access).reset();
     const Stats stats = memory->stats();
     const std::size_t least = excess * (passes + 1 + (access == Access::read ? 0 : passes - 1));

@@ -31,8 +31,8 @@ std::vector<float> infer(berth::AllocatorInterface& memory, const network::OpenC
     berth::copy<float, float>(tensor, values, count, stream);
     return tensor;
   };
-  std::vector<berth::Handle> weights;
-  for (std::size_t i = 0; i < layers; ++i) weights.push_back(random_tensor(weight_count));
+  std::vector<berth::Handle> weights(layers);
+  for (berth::Handle& layer : weights) layer = random_tensor(weight_count);
 
   std::vector<float> results(requests * value_count);
   for (std::size_t request = 0; request < requests; ++request) {

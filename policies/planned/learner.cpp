@@ -147,6 +147,7 @@ Script Learner::plan_for(const std::vector<std::size_t>& lifetimes, std::size_t 
                 .progress = [&](const PlanProgress& /*now*/) { return ++turns <= most_search_turns; }});
 
   std::vector<Script::Line> lines;
+  lines.reserve(2 * period);
   for (std::size_t index = 0; index < period; ++index)
     lines.push_back({step[index].size, plan.offsets[index]});
   for (std::size_t index = 0, second = period; index < period && buffers.size() != period; ++index)

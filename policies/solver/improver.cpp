@@ -8,8 +8,6 @@
 namespace berth::detail {
 namespace {
 
-/// Most real problems yield to one of these.
-constexpr std::int64_t first_passes = 8;
 /// A pass costs about as much as this many of the exact search's looks at each item.
 constexpr std::int64_t looks_per_pass = 40;
 
@@ -35,11 +33,7 @@ std::size_t grain_of(const PlanProblem& problem) noexcept {
 }  // namespace
 
 Improver::Improver(const PlanProblem& problem)
-    : problem_(problem),
-      grain_(grain_of(problem)),
-      reordering_(problem),
-      passes_due_(first_passes),
-      least_height_(problem.lower_bound) {
+    : problem_(problem), grain_(grain_of(problem)), reordering_(problem), least_height_(problem.lower_bound) {
   offer(reordering_.pass(least_height_));
 }
 

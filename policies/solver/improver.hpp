@@ -42,7 +42,8 @@ class Improver {
   Reordering reordering_;
   std::array<Attempt, 3> attempts_;
   std::size_t turns_ = 0;
-  std::int64_t passes_due_;  ///< Before the exact search has its next turn.
+  /// Before the exact search has its next turn. Most real problems yield to one of the first eight.
+  std::int64_t passes_due_ = 8;
   std::vector<std::size_t> offsets_;
   std::size_t height_ = unlimited;
   std::size_t least_height_;

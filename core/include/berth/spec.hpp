@@ -74,7 +74,7 @@ class Options {
   Options(const Spec& spec, std::span<const OptionInfo> declared);
   explicit Options(detail::OptionValues values) noexcept : values_(std::move(values)) {}
 
-  [[nodiscard]] bool has(std::string_view name) const { return values_.find(name) != values_.end(); }
+  [[nodiscard]] bool has(std::string_view name) const { return values_.contains(name); }
   [[nodiscard]] std::size_t size(std::string_view name) const {
     return number(name, OptionType::size, "size");
   }

@@ -28,6 +28,7 @@ Placement guard_of(const Placement& placement, std::size_t bytes) {
 /// The ranges that the moves have left with no block in them.
 std::vector<Placement> vacated_by(std::span<const Move> moves, std::size_t copied) {
   std::vector<Placement> vacated;
+  vacated.reserve(moves.size());
   for (std::size_t i = 0; i < moves.size(); ++i) vacated.push_back(i < copied ? moves[i].from : moves[i].to);
   for (std::size_t i = 0; i < moves.size(); ++i) {
     const Placement& kept = i < copied ? moves[i].to : moves[i].from;

@@ -29,6 +29,7 @@ AddressMap::AddressMap(std::span<const bench::Lifetime> blocks, const bench::Lay
 
 void AddressMap::add_blocks(std::span<const bench::Lifetime> blocks, const bench::Layout& layout) {
   std::vector<Stay> latest;
+  latest.reserve(blocks.size());
   for (std::size_t number = 0; number < blocks.size(); ++number)
     latest.push_back({blocks[number].born, std::min(blocks[number].died, end_), layout.addresses[number],
                       blocks[number].bytes, number});

@@ -43,6 +43,7 @@ PythonPin pin(const PythonHandle& self, std::optional<Address> stream, bool read
 std::vector<PythonPin> pin_together(const std::vector<PythonHandle>& handles, std::optional<Address> stream,
                                     const std::vector<bool>& readonly) {
   std::vector<PinRequest> requests;
+  requests.reserve(handles.size());
   for (std::size_t i = 0; i < handles.size(); ++i)
     requests.emplace_back(*held(handles[i]), readonly.at(i) ? Access::read : Access::read_write);
   const WithoutGil unlocked;
