@@ -32,7 +32,7 @@ std::vector<float> infer(berth::AllocatorInterface& memory, const network::OpenC
     return tensor;
   };
   std::vector<berth::Handle> weights(layers);
-  for (berth::Handle& layer : weights) layer = random_tensor(weight_count);
+  for (berth::Handle& tensor : weights) tensor = random_tensor(weight_count);
 
   std::vector<float> results(requests * value_count);
   for (std::size_t request = 0; request < requests; ++request) {
