@@ -9,7 +9,7 @@ listed() { grep -v '^#' "$api/symbols.txt"; }
 tables=()
 [[ $1 == *.a ]] || tables=(--dynamic)
 diff <(listed) <(nm "${tables[@]}" --defined-only "$1" | awk '$2 == "T" && $3 ~ /^berth_/ { print $3 }' | sort -u)
-diff <(listed) <(sed -nE '/^(static|typedef)/d; s/^[a-z_ ]+\*? (berth_[a-z_]+)\(.*/\1/p' "$api"/include/berth/*.h | sort)
+diff <(listed) <(sed -nE '/^(static|typedef)|berth_plugin_entry/d; s/^[a-z_ ]+\*? (berth_[a-z_]+)\(.*/\1/p' "$api"/include/berth/*.h | sort)
 
 # A shared library must export none of the internals that no public header names, but for those of berth::check.
 [[ $1 == *.a ]] && exit

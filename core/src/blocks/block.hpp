@@ -25,22 +25,25 @@ using BlockHook =
 
 /// All that the core knows of one block, and the only code that changes its state.
 ///
-/// A block is in one `State`, which changes under the allocator's lock. It may also have flags, which share
-/// an atomic word with its count of pins. To add a state, give it a name, a transition and a line in
-/// `mobility`. To add a flag, take a free bit below and give it members to set and to test it.
+/// A block is in one `State`, which changes under the allocator's lock. No other code names a state: it asks
+/// the questions below. So a new state needs its transitions, and a case in the two switches, which the
+/// compiler asks for.
+///
+/// A block may also have flags, which share an atomic word with its count of pins. A new flag takes a free
+/// bit at the end of this class.
 class alignas(64) Block : public Binding {
- public:
   enum class State : std::uint8_t {
     spare,        ///< It stands for no memory.
     taken,        ///< It has a place, and is about to be handed out.
     raw,          ///< Live and unbound.
+    raw_spilled,  ///< Unbound while it was spilled, so that a wrapper can free it by its pointer.
     bound,        ///< Live, and owned by a Handle or by Pins that outlived it.
-    raw_spilled,  ///< Live, in a tier, and on its way through a wrapper to be freed.
     freed,        ///< Its free has begun, and may be queued; see `Reclaimer`.
     held,         ///< Free, but kept from the policy while a stream may be using it.
     cached,       ///< Free, and kept by its pool for reuse.
   };
 
+ public:
   explicit Block(BlockId index) noexcept : id(index) {}
   [[nodiscard]] static Block* of(const Handle& handle) noexcept {
     return static_cast<Block*>(HandleAccess::binding(handle));
@@ -49,10 +52,21 @@ class alignas(64) Block : public Binding {
     return static_cast<Block*>(HandleAccess::binding(pin));
   }
 
-  [[nodiscard]] bool is(State state) const noexcept { return state_.load(relaxed) == state; }
-  [[nodiscard]] bool is_live() const noexcept {
-    return is(State::raw) || is(State::bound) || is(State::raw_spilled);
+  [[nodiscard]] bool is_spare() const noexcept { return is(State::spare); }
+  [[nodiscard]] bool is_bound() const noexcept { return is(State::bound); }
+  /// Whether it may be resized, bound, or given work through its pointer.
+  [[nodiscard]] bool is_raw() const noexcept { return is(State::raw); }
+  /// Whether its user holds it by a pointer, and may free it by that.
+  [[nodiscard]] bool is_unbound() const noexcept {
+    // clang-format off
+    switch (state_.load(relaxed)) {
+      case State::raw: case State::raw_spilled: return true;
+      case State::spare: case State::taken: case State::bound: case State::freed: case State::held: case State::cached: break;
+    }
+    // clang-format on
+    return false;
   }
+  [[nodiscard]] bool is_live() const noexcept { return is_unbound() || is_bound(); }
   /// Whether its place is closed to other blocks, even after the caches are flushed.
   [[nodiscard]] bool blocks_its_place() const noexcept { return !is(State::spare) && !is(State::cached); }
   /// False for a spilled block. Its `address` is then that of this object, by which a wrapper can free it.
@@ -97,19 +111,18 @@ class alignas(64) Block : public Binding {
     change({State::bound}, is_placed() ? State::raw : State::raw_spilled);
   }
   void free() noexcept {
-    assert(is_abandoned(word.load()) && wrapper == nullptr);
-    change({State::raw, State::bound, State::raw_spilled}, State::freed);
+    assert(is_live() && is_abandoned(word.load()) && wrapper == nullptr);
+    state_.store(State::freed, relaxed);
   }
   void hold() noexcept { change({State::freed, State::taken, State::held}, State::held); }
   void cache() noexcept {
     assert(is_placed() && !has(claimed | tracked | borrowed));
     change({State::freed, State::taken, State::held, State::raw}, State::cached);
   }
-  /// A raw block is dropped only as a leak, when its allocator ends.
+  /// A live block is dropped only as a leak, when its allocator ends.
   void drop() noexcept {
-    assert(!is_claimed());
-    change({State::freed, State::taken, State::held, State::cached, State::raw, State::raw_spilled},
-           State::spare);
+    assert(!is_spare() && !is_bound() && !is_claimed());
+    state_.store(State::spare, relaxed);
   }
 
   // Pins. These need no lock.
@@ -220,6 +233,7 @@ class alignas(64) Block : public Binding {
   static constexpr unsigned generation_shift = 40;
   static_assert(((claimed | supervised | tracked) & ~slow_pins) == 0);
 
+  [[nodiscard]] bool is(State state) const noexcept { return state_.load(relaxed) == state; }
   void change([[maybe_unused]] std::initializer_list<State> from, State to) noexcept {
     assert(std::find(from.begin(), from.end(), state_.load()) != from.end());
     state_.store(to, relaxed);

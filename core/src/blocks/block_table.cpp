@@ -55,16 +55,18 @@ Block& BlockTable::live_block(const void* pointer) const {
 
 Block& BlockTable::raw_block(const void* pointer) const {
   Block* const block = find(pointer);
-  if (block == nullptr || !block->is(Block::State::raw)) throw_bad_pointer(pointer);
+  if (block == nullptr || !block->is_raw()) throw_bad_pointer(pointer);
   return *block;
 }
 
 [[gnu::cold, gnu::noinline]] void BlockTable::throw_bad_pointer(const void* pointer) const {
   const std::string name = format_pointer(pointer);
   const Block* const exact = find(pointer);
-  if (exact != nullptr && exact->is(Block::State::bound))
+  if (exact != nullptr && exact->is_bound())
     reporter_.throw_misuse(ErrorCode::bound_pointer,
                            name + " is bound to a Handle: reset the Handle, or unbind it first");
+  if (exact != nullptr && exact->is_live())
+    reporter_.throw_misuse(ErrorCode::invalid_argument, name + " can only be freed just now");
   if (exact == nullptr && is_addressable_) {
     for_each([&](const Block& block) {
       const std::size_t depth =

@@ -32,10 +32,10 @@ void BoundBlocks::bind(void* pointer, Handle& handle) {
   if (pointer == nullptr) return;
   const Lock lock(lock_);
   device_.require_usable();
-  Block& block = blocks_.live_block(pointer);
-  if (!block.is(Block::State::raw))
+  if (blocks_.live_block(pointer).is_bound())
     reporter_.throw_misuse(ErrorCode::already_bound,
                            format_pointer(pointer) + " is already bound to a Handle");
+  Block& block = blocks_.raw_block(pointer);
   if (block.pool != main_pool)
     reporter_.throw_misuse(ErrorCode::foreign_pointer,
                            format_pointer(pointer) + " belongs to a runtime's stream, and cannot be bound");

@@ -27,7 +27,7 @@ struct Default {
     Engine& engine = HandleAccess::engine(*held);
     const Lock lock = lock_or_visit(engine.lock());
     bool is_found = false;
-    engine.blocks().for_each([&](const Block& block) { is_found |= block.is(Block::State::raw); });
+    engine.blocks().for_each([&](const Block& block) { is_found |= block.is_unbound(); });
     return is_found;
   }
 };

@@ -53,7 +53,7 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   if (!lock_.try_lock()) return deallocate_contended(pointer);
   BlockCache& cache = pools_.main().cache();
   Block* const block = blocks_.find(pointer);
-  const bool is_for_cache = block != nullptr && block->is(Block::State::raw) && device_.allows_fast_path() &&
+  const bool is_for_cache = block != nullptr && block->is_raw() && device_.allows_fast_path() &&
                             block->is_easy_to_free() && cache.has_room_for(*block);
   if (!is_for_cache) return deallocate_and_unlock(pointer, block);
   blocks_.ledger().remove(*block);
@@ -85,8 +85,7 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
 }
 
 [[gnu::noinline]] std::size_t Engine::deallocate_and_unlock(void* pointer, Block* block) noexcept {
-  if (block == nullptr || !(block->is(Block::State::raw) || block->is(Block::State::raw_spilled)))
-      [[unlikely]] {
+  if (block == nullptr || !block->is_unbound()) [[unlikely]] {
     lock_.unlock();
     raw_blocks_.free_elsewhere(pointer);
     return 0;

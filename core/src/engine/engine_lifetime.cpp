@@ -41,7 +41,7 @@ Engine::Engine(Recipe recipe)
     const Lock lock(lock_);
     const SlowWork slow(lock_);
     if (order_.is_asynchronous() || !device_.traits().survives_fork) bound_blocks_.supervise_pins();
-    if (recipe.policy.uses_backend_pool) segments_.use_pool();
+    if (recipe.policy.uses_backend_pool) segments_.use_driver_pool();
     start_moving(recipe);
     start_main_pool(recipe);
     start_recording(recipe);  // Last, so that a spec which fails leaves an old file as it is.
@@ -150,14 +150,14 @@ void Engine::release_segments() noexcept {
     // HandleReferences may keep the blocks, so they must hold nothing of the backend's.
     blocks_.for_each([&](Block& block) {
       block.fenced.reset();
-      if (!block.is(Block::State::spare)) blocks_.drop(block);
+      if (!block.is_spare()) blocks_.drop(block);
     });
     {
       const SlowWork slow(lock_);
       pools_.stop();
     }
     // A pool's last stream may be gone by now. So may an attached one, which a lost device could not detach.
-    if (segments_.is_pooled() || !device_.is_usable()) segments_.set_stream({});
+    if (segments_.has_driver_pool() || !device_.is_usable()) segments_.set_stream({});
     for (const auto& [base, segment] : segments_.entries()) {
       if (base != nullptr) segments_.release(segment.id);
     }

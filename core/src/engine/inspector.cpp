@@ -164,8 +164,8 @@ std::vector<SegmentSnapshot> Inspector::describe_segments() const {
       for (; next != blocks.end() && starts_before(**next, entry.segment.id, offset + bytes); ++next) {
         const Block& block = **next;
         segments.back().blocks.push_back({block.address, block.placement.offset - offset, block.size,
-                                          block.placement.size, block.alignment(),
-                                          block.is(Block::State::bound), block.pins(), block.id});
+                                          block.placement.size, block.alignment(), block.is_bound(),
+                                          block.pins(), block.id});
       }
     });
   }
@@ -179,8 +179,7 @@ void Inspector::verify() const {
   std::vector<Placement> held;
   std::size_t placed_bytes = 0;
   std::size_t placed_blocks = 0;
-  for (const Block* const block :
-       sorted_blocks(blocks_, [](const Block& any) { return !any.is(Block::State::spare); })) {
+  for (const Block* const block : sorted_blocks(blocks_, [](const Block& any) { return !any.is_spare(); })) {
     require(blocks_.find(block->address) == block, "a block is not found by its address");
     require(segments_.admits(block->placement, 1), "a block stands where there is no memory");
     require(!block->is_claimed(), "a block is still claimed by a move");
@@ -191,7 +190,7 @@ void Inspector::verify() const {
   require(placed_bytes == blocks_.ledger().placed_bytes, "the ledger does not match the blocks");
   std::size_t spilled_blocks = 0;
   blocks_.for_each([&](const Block& block) {
-    if (block.is(Block::State::spare)) return;
+    if (block.is_spare()) return;
     require(block.is_placed() != block.is_spilled(), "a block is in two places, or in none");
     require(block.is_placed() || tiering_->tracked().of(block).copy != nullptr,
             "a spilled block is in no tier");
@@ -209,9 +208,8 @@ OutOfMemory Inspector::explain_shortage(std::size_t bytes) const {
                     .largest_free_bytes = largest_free()};
   std::size_t raw_bytes = 0;
   blocks_.for_each([&](const Block& block) {
-    if (block.is(Block::State::raw)) raw_bytes += block.size;
-    if (block.is(Block::State::bound) && block.is_placed() && block.pins() != 0)
-      shortage.pinned_bytes += block.size;
+    if (block.is_unbound()) raw_bytes += block.size;
+    if (block.is_bound() && block.is_placed() && block.pins() != 0) shortage.pinned_bytes += block.size;
   });
   const std::size_t capacity = segments_.total_capacity();
   return OutOfMemory("out of memory: asked for " + format_size(bytes) + " with " +

@@ -71,7 +71,7 @@ Block* OomRecovery::from_free_space(const Need& need) {
 Block* OomRecovery::from_new_memory(const Need& need) {
   if (is_hopeless(need.request)) return nullptr;
   const auto grow = [&] {
-    if (segments_.is_pooled()) segments_.set_stream(need.stream.stream);
+    if (segments_.has_driver_pool()) segments_.set_stream(need.stream.stream);
     return pool_.grow(need.request, need.returning);
   };
   const auto place_or_grow = [&] {

@@ -15,7 +15,8 @@ namespace berth::detail {
 /// 3. `by_moving` moves blocks, or spills them.
 /// 4. `ask_for_relief` calls the pressure callback, and all begins again.
 ///
-/// A new step is a line in one of the first three. The caller owns the lock, which the last two drop.
+/// A new step is a line in one of the first three, and a line in the list in docs/library.md. The caller owns
+/// the lock, which the last two drop.
 class OomRecovery {
  public:
   OomRecovery(AllocatorLock& lock, Device& device, SegmentTable& segments, const BlockTable& blocks,
@@ -38,8 +39,8 @@ class OomRecovery {
 
   /// A block of the main pool, or null if nothing helped.
   [[nodiscard]] Block* find_block(Pressure pressure, const Request& request, const KnownStream& stream);
-  /// The same for a runtime's stream, whose pool borrows from the main one once its own policy can do no
-  /// more.
+  /// The same for a runtime's stream, whose pool borrows from the main one by `find_block`, once its own
+  /// policy can do no more.
   [[nodiscard]] Block* find_block_for_runtime(const Pressure& pressure, const Request& request,
                                               const KnownStream& stream);
   /// Every step but the last, for a block that is to come back from a tier. The caller has the `Mover`'s

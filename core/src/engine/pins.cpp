@@ -54,7 +54,7 @@ void Pins::end_fenced_use(Block& block, FencedUse& use) noexcept {
   try {
     const bool needs_fence = &use != &recorded_use_;
     const Lock lock = needs_fence ? Lock(lock_) : lock_or_visit(lock_);
-    if (block.is(Block::State::bound)) watchers_.recorder().unpin(block);
+    if (block.is_bound()) watchers_.recorder().unpin(block);
     if (needs_fence && device_.is_usable()) order_.uses().end_pin(use);
   } catch (...) {
     pin_for_good(block);
@@ -71,7 +71,7 @@ void Pins::end_unfenced_use(Block& block) noexcept {
 
 void Pins::pin_for_good(Block& block) noexcept {
   // Such work, a graph's for one, may touch the block at any time. The pin loses its room, but harms no one.
-  if (device_.is_usable()) block.is(Block::State::bound) ? block.add_pin() : device_.mark_lost();
+  if (device_.is_usable()) block.is_bound() ? block.add_pin() : device_.mark_lost();
   reporter_.report_failed_free();
 }
 

@@ -39,7 +39,7 @@ std::size_t RawBlocks::size_of(const void* pointer) const {
 
 const Block& RawBlocks::require_raw(const void* pointer) const {
   const Lock lock = lock_or_visit(lock_);
-  if (const Block* const block = blocks_.find(pointer); block == nullptr || !block->is(Block::State::raw))
+  if (const Block* const block = blocks_.find(pointer); block == nullptr || !block->is_raw())
     lock_.become_owner();
   return blocks_.raw_block(pointer);
 }
@@ -94,7 +94,7 @@ void RawBlocks::copy(const void* to, const void* from, std::size_t bytes, Stream
   Block& source = blocks_.live_block(from);
   const Location source_location = segments_.locate(source.placement);
   const Location target_location = segments_.locate(blocks_.live_block(to).placement);
-  if (order_.is_asynchronous() && source.is(Block::State::raw)) {
+  if (order_.is_asynchronous() && source.is_unbound()) {
     order_.uses().wait_for_all_uses(known, source);
     BlockUses::add_raw_use(source, known);
   }

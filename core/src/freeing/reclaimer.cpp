@@ -3,7 +3,7 @@
 namespace berth::detail {
 
 void Reclaimer::free(Block& block) noexcept {
-  const bool was_raw = block.is(Block::State::raw);
+  const bool was_raw = block.is_unbound();
   watchers_.recorder().deallocate(block);
   blocks_.count_out(block);
   // While the observers hear of it, the block can neither be claimed nor go to anyone else.
@@ -45,7 +45,7 @@ bool Reclaimer::finish_queued_frees() noexcept {
 }
 
 void Reclaimer::dispose(Block& block) {
-  assert(lock_.is_owned() && block.is(Block::State::freed) && !block.is_claimed());
+  assert(lock_.is_owned() && !block.is_live() && !block.is_claimed());
   untrack(block);
   if (!block.is_placed() || !device_.is_usable()) return blocks_.drop(block);
   // A runtime's program may still be reading the block on any stream, and it may be poisoned or released
@@ -78,7 +78,7 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes) {
   }
   trim_main_pool(keep_bytes);
   stream_pools_.trim_all_but(nullptr, keep_bytes);
-  if (before >= keep_bytes) segments_.shed();
+  if (before >= keep_bytes) segments_.drop_idle_objects_and_driver_memory();
   return before - std::min(before, segments_.reserved_bytes());
 }
 

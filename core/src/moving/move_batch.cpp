@@ -36,7 +36,7 @@ bool MoveBatch::has_room_for(const Move& move) const noexcept {
 Block* MoveBatch::subject(const Move& move) const noexcept {
   Block* const block = blocks_.by_id(move.block);
   const bool is_current =
-      block != nullptr && block->is(Block::State::bound) && block->placement.segment == move.from.segment &&
+      block != nullptr && block->is_bound() && block->placement.segment == move.from.segment &&
       block->placement.offset == move.from.offset && block->placement.size == move.from.size;
   return is_current ? block : nullptr;
 }

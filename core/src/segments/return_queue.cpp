@@ -47,7 +47,8 @@ void ReturnQueue::give_back(Item item, std::exception_ptr& first_failure) noexce
     const auto meter = device_.meter();
     device_.call([&](Backend& backend) {
       if (item.range != nullptr) return item.range->unmap(item.start.offset, item.bytes, item.last_user);
-      if (item.pool != nullptr) return item.pool->deallocate(item.start.segment, item.last_user);
+      if (item.driver_pool != nullptr)
+        return item.driver_pool->deallocate(item.start.segment, item.last_user);
       backend.deallocate(item.start.segment, item.bytes, item.last_user);
     });
   } catch (...) {

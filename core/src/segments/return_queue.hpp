@@ -19,8 +19,8 @@ class ReturnQueue {
     Location start;
     std::size_t bytes = 0;
     Stream last_user;
-    StreamOrderedPool* pool = nullptr;  ///< Set for a segment of the backend's pool.
-    std::shared_ptr<PagedRange> range;  ///< Set for pages. The last holder gives the addresses back.
+    StreamOrderedPool* driver_pool = nullptr;  ///< Set for a segment that came from one.
+    std::shared_ptr<PagedRange> range;         ///< Set for pages. The last holder gives the addresses back.
   };
 
   ReturnQueue(AllocatorLock& lock, Device& device) noexcept : lock_(lock), device_(device) {}

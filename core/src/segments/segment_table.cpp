@@ -50,7 +50,8 @@ std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alig
   stock_id();
   alignment = std::max(alignment, this->alignment());
   void* const base = ask_backend([&](Backend& backend) {
-    return is_pooled() ? pool_->allocate(bytes, alignment, stream_) : backend.allocate(bytes, alignment);
+    return has_driver_pool() ? driver_pool_->allocate(bytes, alignment, stream_)
+                             : backend.allocate(bytes, alignment);
   });
   if (base == nullptr) {
     backend_refused_ = true;
@@ -119,13 +120,14 @@ void SegmentTable::set_state(const Pages& part, PageState state) noexcept {
 }
 
 void SegmentTable::give_back(Location start, std::size_t bytes, std::shared_ptr<PagedRange> range) noexcept {
-  returns_.add({start, bytes, is_pooled() ? stream_ : last_user(), pool_.get(), std::move(range)});
+  returns_.add(
+      {start, bytes, has_driver_pool() ? stream_ : last_user(), driver_pool_.get(), std::move(range)});
   // An unattached stream may be gone once this call ends, so no other thread can be left to name it.
-  if (is_pooled() || (scoped_stream_ && *scoped_stream_ != whole_device())) returns_.wait_until_sent();
+  if (has_driver_pool() || (scoped_stream_ && *scoped_stream_ != whole_device())) returns_.wait_until_sent();
 }
 
-void SegmentTable::use_pool() {
-  pool_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_pool(); });
+void SegmentTable::use_driver_pool() {
+  driver_pool_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_pool(); });
 }
 
 void* SegmentTable::open_object(const Placement& placement) {
@@ -144,11 +146,11 @@ void SegmentTable::destroy_object(void* object) noexcept {
   device_.call_as_slow_work([&](Backend& backend) { backend.close_block(object); });
 }
 
-void SegmentTable::shed() {
+void SegmentTable::drop_idle_objects_and_driver_memory() {
   idle_objects_.drain([](SegmentId /*id*/) { return true; }, [&](void* object) { destroy_object(object); });
-  if (!is_pooled()) return;
+  if (!has_driver_pool()) return;
   const auto meter = device_.meter();
-  device_.call_as_slow_work([&](Backend& /*backend*/) { pool_->trim(); });
+  device_.call_as_slow_work([&](Backend& /*backend*/) { driver_pool_->trim(); });
 }
 
 std::size_t SegmentTable::capacity() const noexcept {

@@ -114,16 +114,16 @@ class SegmentTable final : public CoreSource {
   void close_object(const Placement& placement, void* object) noexcept;
   /// From here on, closed objects are kept for reuse.
   void keep_objects() { idle_objects_.enable(); }
-  /// Gives back what is held for speed alone: idle objects, and idle memory in the backend's pool.
-  void shed();
+  /// Gives back what is held for speed alone: idle objects, and idle memory in the driver's pool.
+  void drop_idle_objects_and_driver_memory();
 
   /// Whether `pointer` is in memory that the allocator holds, or gave back lately.
   [[nodiscard]] bool has_held(const void* pointer) const noexcept;
 
-  /// Takes all segments from the backend's stream-ordered pool.
-  void use_pool();
-  [[nodiscard]] bool is_pooled() const noexcept { return pool_ != nullptr; }
-  /// The stream in whose order segments are released, and acquired from a pool; see `StreamOrder`.
+  /// Takes all segments from the driver's stream-ordered pool.
+  void use_driver_pool();
+  [[nodiscard]] bool has_driver_pool() const noexcept { return driver_pool_ != nullptr; }
+  /// The stream in whose order segments are released, and acquired from a driver's pool; see `StreamOrder`.
   void set_stream(Stream stream) noexcept { stream_ = stream; }
   /// Whose work may still be using memory that is given back now.
   [[nodiscard]] Stream last_user() const noexcept { return scoped_stream_.value_or(stream_); }
@@ -187,7 +187,7 @@ class SegmentTable final : public CoreSource {
   std::vector<Span> freed_;  ///< A ring.
   std::size_t freed_count_ = 0;
   IdleObjects idle_objects_;
-  std::unique_ptr<StreamOrderedPool> pool_;
+  std::unique_ptr<StreamOrderedPool> driver_pool_;
   ReturnQueue returns_;
   std::array<SegmentListener*, 2> listeners_{};
   Stream stream_;

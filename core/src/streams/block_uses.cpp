@@ -207,7 +207,7 @@ void BlockUses::forget(Block& block, const KnownStream& stream) noexcept {
   }
   if (!arrived_there) return;
   block.origin = default_lane;
-  const bool is_raw = block.is(Block::State::raw);
+  const bool is_raw = block.is_unbound();
   block.users.fetch_or(settled_bit | (is_raw ? Lanes::bit(default_lane) : 0), std::memory_order_release);
 }
 

@@ -85,7 +85,7 @@ void StreamOrder::add_to_free_space(const KnownStream& stream) noexcept try {
 }
 
 void StreamOrder::retire_slowly(Block& block) {
-  if (segments_.is_pooled()) return return_to_pool(block);
+  if (segments_.has_driver_pool()) return return_to_driver(block);
   const std::uint64_t lanes = BlockUses::lanes_of(block);
   const bool has_one_lane = lanes != 0 && (lanes & (lanes - 1)) == 0 && block.fenced == nullptr;
   if (has_one_lane && frees_on_main_lane(static_cast<Lane>(std::countr_zero(lanes)))) {
@@ -97,7 +97,7 @@ void StreamOrder::retire_slowly(Block& block) {
   pool_.give_back(block);
 }
 
-void StreamOrder::return_to_pool(Block& block) {
+void StreamOrder::return_to_driver(Block& block) {
   block.hold();
   const KnownStream last = uses_.lasting_user(block);
   try {
@@ -107,7 +107,7 @@ void StreamOrder::return_to_pool(Block& block) {
   }
   block.fenced.reset();
   segments_.set_stream(last.stream);
-  ++returns_to_pool_;
+  ++returns_to_driver_;
   pool_.release(block);
 }
 

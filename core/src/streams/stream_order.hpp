@@ -63,7 +63,7 @@ class StreamOrder {
 
   /// Changes whenever the free space, or the backend's pool, gains a part that unfinished work may still
   /// touch.
-  [[nodiscard]] std::uint64_t version() const noexcept { return epoch_ + returns_to_pool_; }
+  [[nodiscard]] std::uint64_t version() const noexcept { return epoch_ + returns_to_driver_; }
 
   /// Whether `stream` is the main lane's, and so can take free space at once.
   [[nodiscard]] bool is_main(Stream stream) const noexcept { return stream == main_stream_; }
@@ -88,7 +88,7 @@ class StreamOrder {
 
   void forget(const KnownStream& stream);
   void retire_slowly(Block& block);
-  void return_to_pool(Block& block);
+  void return_to_driver(Block& block);
   [[nodiscard]] bool try_hold(Block& block);
   [[nodiscard]] bool frees_on_main_lane(Lane lane) noexcept;
   [[nodiscard]] StreamId sole_user(const Block& block) const noexcept;
@@ -115,7 +115,7 @@ class StreamOrder {
   Lane rival_ = no_lane;  ///< The lane of the latest frees, and how many there were in a row.
   unsigned rival_frees_ = 0;
 
-  std::uint64_t returns_to_pool_ = 0;
+  std::uint64_t returns_to_driver_ = 0;
   std::uint64_t epoch_ = 0;  ///< Counts additions to the free space that unfinished work may still touch.
   std::array<std::uint64_t, Lanes::count> seen_{};      ///< The epoch that each lane is ordered after.
   std::pair<StreamId, std::uint64_t> unattached_seen_;  ///< The same for the latest unattached stream.

@@ -71,14 +71,14 @@ Fetcher::PinCensus Fetcher::count_pins(std::span<Block* const> wanted) const {
     if (!block.is_live() || !block.is_placed()) return;
     const Tracking* const tracking = block.is_tracked() ? &tracked_.of(block) : nullptr;
     const std::thread::id pinner = tracking != nullptr ? tracking->pinner.load() : std::thread::id();
-    const bool is_pinned = block.is(Block::State::bound) && block.pins() != 0;
+    const bool is_pinned = block.is_bound() && block.pins() != 0;
     const bool is_unknown = pinner == std::thread::id();
     const bool may_be_own = is_pinned && (is_unknown || pinner == std::this_thread::get_id());
     const bool may_be_others = is_pinned && (is_unknown ? tracked_.is_shared() : !may_be_own);
     census.has_own = census.has_own || may_be_own;
     census.has_others = census.has_others || may_be_others;
-    const bool lasts = block.is(Block::State::raw) || (is_pinned && !may_be_others) ||
-                       (tracking != nullptr && tracking->is_kept);
+    const bool lasts =
+        block.is_unbound() || (is_pinned && !may_be_others) || (tracking != nullptr && tracking->is_kept);
     if (lasts && std::find(wanted.begin(), wanted.end(), &block) == wanted.end())
       census.lasting_bytes += block.placement.size;
   });

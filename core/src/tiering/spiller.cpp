@@ -46,7 +46,7 @@ std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream)
   for (const Victim& victim : plan.victims) {
     if (freed >= plan.bytes) break;
     Block& block = *victim.block;
-    if (!block.is(Block::State::bound) || block.generation() != victim.generation) continue;
+    if (!block.is_bound() || block.generation() != victim.generation) continue;
     const Tracking& tracking = tracked_.track(block);
     if (tracking.is_kept || (refusals >= most_refusals && tracking.copy == nullptr)) continue;
     const Claim claim = mover_.claim(block);

@@ -22,8 +22,8 @@ Survey survey(const BlockTable& blocks, TrackedBlocks& tracked) {
   const std::uint64_t now = tracked.now();
   Survey found;
   blocks.for_each([&](Block& block) {
-    if (block.is(Block::State::spare) || !block.is_placed()) return;
-    if (!block.is(Block::State::bound)) return found.barriers.push_back(block.placement);
+    if (block.is_spare() || !block.is_placed()) return;
+    if (!block.is_bound()) return found.barriers.push_back(block.placement);
     const Tracking& tracking = tracked.track(block);
     if (block.pins() != 0) return found.barriers.push_back(block.placement);
     if (tracking.is_kept || tracking.is_gathered) return found.stayers.push_back(block.placement);

@@ -90,7 +90,7 @@ void Recorder::begin() {
   blocks_.for_each([&](const Block& block) {
     if (!block.is_live()) return;
     append({"alloc", block.id, block.size, 0, block.alignment()});
-    if (!block.is(Block::State::bound)) return;
+    if (!block.is_bound()) return;
     append({"bind", block.id});
     for (std::size_t pins = block.pins(); pins != 0; --pins) append({"pin", block.id});
   });
