@@ -186,6 +186,36 @@ TEST(SlowWork, AnAllocationWaitsItsTurnAtThePolicy) {
   memory->deallocate(second.get());
 }
 
+TEST(SlowWork, ATrimEndsOnlyOnceItsMemoryIsBackBehindAnotherThreads) {
+  const auto host = std::make_shared<HookedBackend>();
+  const auto backend = std::make_shared<WaitingBackend>(host);
+  const auto memory = make_allocator(backend, "direct");
+  void* const first = memory->allocate(1_MiB);
+  void* const second = memory->allocate(1_MiB);
+  std::future<std::size_t> held_after_trim;
+  backend->before = [&](std::string_view /*call*/) {
+    if (held_after_trim.valid()) return;
+    std::thread([&] { memory->deallocate(second); }).join();
+    held_after_trim = std::async(std::launch::async, [&] {
+      memory->trim();
+      return host->held_bytes.load();
+    });
+    EXPECT_EQ(held_after_trim.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  };
+  memory->deallocate(first);
+  EXPECT_EQ(held_after_trim.get(), 0U);
+}
+
+TEST(SlowWork, ADeviceThatIsLostAsMemoryGoesBackFailsTheRequest) {
+  const auto backend = std::make_shared<WaitingBackend>(make_backend("sim"));
+  const auto memory = make_allocator(backend, "caching:capacity=64MiB");
+  memory->deallocate(memory->allocate(30_MiB));
+  backend->before = [](std::string_view call) {
+    if (call == "deallocate") throw Error(ErrorCode::device_lost, "it fell off the bus");
+  };
+  EXPECT_EQ(code_of([&] { return memory->allocate(50_MiB); }), ErrorCode::device_lost);
+}
+
 TEST(SlowWork, AFreeEndsWhileARecordingIsBlockedAndItsRowFollows) {
   const ScratchFolder folder;
   const std::string path = folder.path() + "/pipe";

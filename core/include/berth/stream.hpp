@@ -37,7 +37,8 @@ struct ResolvedStream {
   StreamId id = 0;
 };
 
-/// A point in a stream's work, made by `Backend::record`. It outlives its stream. Thread-safe.
+/// A point in a stream's work, made by `Backend::record`. It outlives its stream. Thread-safe. Its destructor
+/// must not block.
 class Fence {
  public:
   Fence() = default;

@@ -33,7 +33,6 @@ void report_current_exception(const AllocatorInterface& allocator) noexcept {
 void verify_bookkeeping(const AllocatorInterface& allocator) {
   Engine& engine = HandleAccess::engine(allocator);
   const Lock lock(engine.lock());
-  const SlowWork slow(engine.lock());
   engine.inspector().verify();
 }
 

@@ -6,8 +6,7 @@
 namespace berth::detail {
 
 Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& options) {
-  std::optional<BriefHolds::Scope> hold;
-  if (options.zeroed || device_.is_watched()) hold.emplace(brief_holds_);
+  const BriefHolds::Scope hold(brief_holds_);  // The lock may be dropped while the block is still raw.
   Lock lock(lock_, std::defer_lock);
   Block* const block = supply_.take_slowly(lock, bytes, options);
   if (bytes == 0) return {};

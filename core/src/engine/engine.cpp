@@ -133,8 +133,7 @@ RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {
   result.freed_bytes = freed_bytes;
   if (spills && segments_.reserved_bytes() == segments_.scratch().segment.size) segments_.release_scratch();
   turn.unlock();
-  segments_.returns().send();
-  watchers_.tell_what_is_left();
+  finish_call();
   return result;
 }
 
@@ -145,9 +144,14 @@ std::size_t Engine::do_trim(const TrimOptions& options) {
   watchers_.recorder().trim(options.keep_bytes);
   watchers_.checker().check_free_memory();
   const std::size_t released = reclaimer_.trim(options.keep_bytes);
-  segments_.returns().send();  // Not as a chore, so that the caller gets the backend's failure.
-  watchers_.tell_what_is_left();
+  finish_call();
   return released;
+}
+
+void Engine::finish_call() {
+  segments_.returns().wait_until_sent();
+  segments_.returns().send();
+  watchers_.tell_what_is_left();
 }
 
 void Engine::do_chores() noexcept {
@@ -165,11 +169,13 @@ void Engine::end_step() {
   device_.require_usable();
   watchers_.recorder().mark();
   pools_.for_each_policy([](Policy& policy) { policy.end_step(); });
+  finish_call();
 }
 
 void Engine::flush_cache() {
   const Lock lock(lock_);
   if (pools_.main().flush_cache()) watchers_.recorder().flush();
+  finish_call();
 }
 
 void Engine::restart_peaks() noexcept {

@@ -91,6 +91,9 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void start_moving(Recipe& recipe);
   void start_main_pool(const Recipe& recipe);
   void start_recording(const Recipe& recipe);
+  /// For a call that promises that what it released is back, and that throws the backend's failure to take
+  /// it.
+  void finish_call();
   void do_chores() noexcept;
   void before_fork() noexcept override;
   void after_fork(bool is_child) noexcept override;

@@ -135,8 +135,10 @@ Engine::~Engine() {
     const Lock lock(lock_);
     if (device_.is_usable()) watchers_.checker().check_free_memory();
     watchers_.tell_what_is_left();
+    lock_.become_owner();
     if (device_.is_usable()) order_.take_all();
     if (pools_.has_others() && device_.is_usable() && !stream_pools_.reclaim()) segments_.wait_for_device();
+    finish_call();
   } catch (...) {
     // At exit a driver may have gone first, and has then freed everything.
     if (device_.is_usable()) reporter_.report_current_exception();

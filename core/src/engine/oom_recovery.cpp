@@ -33,13 +33,15 @@ Block* OomRecovery::find_block_for_runtime(const Pressure& pressure, const Reque
   const ResolvedStream owner{stream.stream, stream.id};
   StreamPool& own = stream_pools_.open(owner);
   stream_pools_.limit_borrowed();
-  Block* block = stream_pools_.take(own, pressure.requested_bytes, request);
-  if (block == nullptr && own.pool->has_policy() && !is_hopeless(request)) {
-    const auto grow = [&] { return stream_pools_.grow(own, pressure.requested_bytes, request); };
+  const auto grow = [&] { return stream_pools_.grow(own, pressure.requested_bytes, request); };
+  Block* block = nullptr;
+  do {
+    block = stream_pools_.take(own, pressure.requested_bytes, request);
+    if (block != nullptr || !own.pool->has_policy() || is_hopeless(request)) continue;
     block = grow();
     if (block == nullptr && stream_pools_.reclaim()) block = grow();
     if (block == nullptr) block = by_releasing(request, &own, grow);
-  }
+  } while (block == nullptr && reclaimer_.finish_queued_frees());
   if (block != nullptr) return block;
   block = find_block(pressure, request, stream);
   // That may have dropped the lock, and another stream may have the pool by now.

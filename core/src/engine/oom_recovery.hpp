@@ -54,7 +54,7 @@ class OomRecovery {
 
   /// Call it unlocked.
   void set_pressure_callback(std::shared_ptr<PressureCallback> callback) noexcept {
-    const Lock lock(lock_);
+    const Lock lock = lock_or_visit(lock_);
     callback_.swap(callback);
   }
 

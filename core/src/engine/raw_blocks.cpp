@@ -61,7 +61,7 @@ bool RawBlocks::resize_in_place(void* pointer, std::size_t bytes) {
     watchers_.recorder().flush();
     placement = pool_.policy().resize(block.placement, size);
   }
-  if (placement) change_size(block, *placement, bytes);
+  placement ? change_size(block, *placement, bytes) : watchers_.tell_what_is_left();
   return placement.has_value();
 }
 

@@ -11,6 +11,7 @@ void Reclaimer::free(Block& block) noexcept {
     watchers_.observers().tell(&Observer::on_free, watchers_.observers().describe(block));
   try {
     dispose_or_queue(block, was_raw);
+    if (lock_.is_guest()) return;  // What is left to tell is the owner's.
   } catch (...) {
     reporter_.defer_failed_free();
   }

@@ -18,8 +18,7 @@ void Mover::copy_with(Way way, std::span<const Claim> claims, const KnownStream&
     if (way == Way::in) return note_arrival(first, stream);
   } catch (...) {
     order_.add_to_free_space(stream);  // It may have written a part of the destinations.
-    if (way == Way::in) undo_return(first);
-    device_.require_usable();
+    way == Way::in ? undo_return(first) : device_.require_usable();
     throw;
   }
   order_.add_to_free_space(stream);  // It reads the sources.

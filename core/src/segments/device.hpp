@@ -31,7 +31,6 @@ class Device {
   /// The same, but asynchronous.
   [[nodiscard]] bool allows_stream_path() const noexcept { return mode() == Mode::asynchronous; }
   [[nodiscard]] bool allows_either_path() const noexcept { return mode() <= Mode::asynchronous; }
-  [[nodiscard]] bool is_watched() const noexcept { return mode() == Mode::watched; }
   [[nodiscard]] bool is_usable() const noexcept { return mode() <= Mode::watched; }
   [[nodiscard]] bool is_forked() const noexcept { return mode() == Mode::forked; }
 

@@ -49,6 +49,7 @@ bool SegmentTable::map_pieces(const Pages& pages, std::size_t piece) {
 }
 
 std::size_t SegmentTable::device_room() {
+  const Lock lock = lock_if_called_directly();
   returns_.wait_until_sent();
   const std::size_t total = device_.traits().total_bytes;
   return std::min(device_.call_as_slow_work([](Backend& backend) { return backend.device_room(); }),

@@ -25,6 +25,7 @@ void SegmentTable::wait_for_device() {
 }
 
 void SegmentTable::run_slow_work(const std::function<void()>& work) {
+  const Lock lock = lock_if_called_directly();
   const SlowWork slow(lock_);
   work();
 }

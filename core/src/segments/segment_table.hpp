@@ -159,6 +159,7 @@ class SegmentTable final : public CoreSource {
   template <class Call>
   decltype(auto) ask_backend(Call call, std::uint64_t least_driver_calls = 1) {
     returns_.wait_until_sent();
+    device_.require_usable();
     ++backend_calls_;
     const auto meter = device_.meter(least_driver_calls);
     return device_.call_as_slow_work(call);
