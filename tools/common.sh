@@ -63,9 +63,10 @@ pip_into() {
 conda_create() {
   pip_into "$1/rattler" py-rattler==0.28.0
   PYTHONPATH=$1/rattler python3 - "$1/conda" "${@:2}" >&2 <<'END'
-import asyncio, sys, rattler
+import asyncio, os, sys, rattler
 records = asyncio.run(rattler.solve(["conda-forge"], sys.argv[2:], virtual_packages=rattler.VirtualPackage.detect()))
 asyncio.run(rattler.install(records, sys.argv[1], show_progress=False))
+os._exit(0)  # Its threads can crash an interpreter that shuts down in the usual way.
 END
 }
 
