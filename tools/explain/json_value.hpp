@@ -15,7 +15,7 @@ namespace berth::bench {
 
 /// A value on its way to RapidJSON's writer. RapidJSON's own cannot be written as a list in braces, and wants
 /// an allocator in every call.
-struct Json {
+struct Json {  // NOLINT(misc-no-recursion): a copy of a tree copies its branches.
   using Array = std::vector<Json>;
   using Member = std::pair<std::string, Json>;
   using Object = std::vector<Member>;  ///< In the order of the output.

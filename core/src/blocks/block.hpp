@@ -227,8 +227,7 @@ class alignas(64) Block : public Binding {
   static constexpr std::uint64_t tracked = 1ULL << 30U;     ///< Its pins are noted; see `TrackedBlocks`.
   static constexpr std::uint64_t leaving = 1ULL << 34U;     ///< For another allocator; references wait.
   static constexpr std::uint64_t migrated = 1ULL << 35U;    ///< It came from another; see `Migrations`.
-  static constexpr std::uint64_t borrowed = 1ULL
-                                            << 36U;  ///< Its place is the main pool's, not its own pool's.
+  static constexpr std::uint64_t borrowed = 1ULL << 36U;    ///< Its place is lent by the main pool.
   /// Above this are the generation's low bits, so that a rebinding makes a stale exchange fail.
   static constexpr unsigned generation_shift = 40;
   static_assert(((claimed | supervised | tracked) & ~slow_pins) == 0);

@@ -8,8 +8,9 @@
 namespace berth::detail {
 namespace {
 
-std::unique_ptr<Policy> make_policy(const PolicyInfo& info, const Options& options, bool is_trusted,
-                                    SegmentTable& segments) {
+/// The guard is left out for a policy that `is_trusted`.
+std::unique_ptr<Policy> make_guarded_policy(const PolicyInfo& info, const Options& options, bool is_trusted,
+                                            SegmentTable& segments) {
   if (is_trusted) return info.make(options, segments);
   return std::make_unique<PlacementGuard>(info, options, segments);
 }
@@ -78,7 +79,7 @@ void Engine::start_main_pool(const Recipe& recipe) {
   watchers_.checker().start(options.has("check") ? std::optional(options.flag("check")) : std::nullopt);
   blocks_.set_guard_bytes(watchers_.checker().guard_bytes());
   Pool& pool = pools_.main();
-  pool.start(make_policy(recipe.policy, options, recipe.is_trusted, segments_));
+  pool.start(make_guarded_policy(recipe.policy, options, recipe.is_trusted, segments_));
   blocks_.set_max_blocks(pool.traits().max_blocks);
   if (pool.traits().allows_reuse && !device_.traits().addressable) segments_.keep_objects();
 }
@@ -99,7 +100,7 @@ void Engine::keep_memory_with_streams(const PolicyInfo& policy) {
   if (wants_all_memory || policy.uses_backend_pool) return stream_pools_.turn_on(nullptr);
   stream_pools_.turn_on([this, policy, options = Options(Spec::parse(spec_), policy.options)] {
     const SlowWork slow(lock_);
-    return make_policy(policy, options, policy.trusted, segments_);
+    return make_guarded_policy(policy, options, policy.trusted, segments_);
   });
 }
 

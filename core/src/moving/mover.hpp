@@ -36,8 +36,8 @@ class Mover {
   /// again.
   template <class Enqueue>
   void copy(Way way, std::span<const Claim> claims, const KnownStream& stream, const Enqueue& enqueue) {
-    copy_with(way, claims, stream,
-              std::cref(enqueue));  // By reference, so that this cannot fail for want of heap.
+    // By reference, so that this cannot fail for want of heap.
+    copy_with(way, claims, stream, std::cref(enqueue));
   }
 
   /// `address` is from `BlockTable::open`. The policy hears of a whole batch afterwards.

@@ -80,9 +80,13 @@ void BlockUses::end_raw_uses(Block& block) {
   }
 }
 
-void BlockUses::end_raw_uses_or_wait(Block& block) try { end_raw_uses(block); } catch (...) {
-  wait_on_host(block);
-  for (FencedUse& use : block.fenced->uses) use.raw = false;
+void BlockUses::end_raw_uses_or_wait(Block& block) {
+  try {
+    end_raw_uses(block);
+  } catch (...) {
+    wait_on_host(block);
+    for (FencedUse& use : block.fenced->uses) use.raw = false;
+  }
 }
 
 bool BlockUses::try_add_pin(Block& block, const KnownStream& stream) noexcept {

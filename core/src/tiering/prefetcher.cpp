@@ -42,8 +42,8 @@ void Prefetcher::work() noexcept {
     run(job);
   }
   is_working_ = false;
-  lock_.unlock_at_once();  // With no chore, so that this thread ends without waiting for the one that joins
-                           // it.
+  // With no chore, so that this thread ends without waiting for the one that joins it.
+  lock_.unlock_at_once();
 }
 
 void Prefetcher::run(const Job& job) noexcept {

@@ -9,8 +9,8 @@ namespace berth::detail {
 
 class UntypedView::Ending {
  public:
-  std::shared_ptr<AllocatorInterface>
-      allocator;  ///< Hears of a failure, and keeps the buffer's backend alive.
+  /// Hears of a failure, and keeps the buffer's backend alive.
+  std::shared_ptr<AllocatorInterface> allocator;
   std::function<void()> finish;
   bool is_in_place = true;  ///< Whether the buffer's own elements may be used meanwhile.
   std::shared_ptr<void> host_copy;
