@@ -17,8 +17,9 @@ std::shared_ptr<AllocatorInterface> from_c(const berth_allocator* allocator) noe
 
 }  // namespace berth
 
-// A function with C linkage is the same function in any namespace.
+// A function with C linkage is the same function in any namespace, but GCC forgets its visibility there.
 namespace berth::detail::c {
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_make_allocator(const char* backend, const char* policy, berth_allocator** allocator) {
@@ -84,4 +85,5 @@ berth_status berth_add_plugin(const berth_plugin* plugin) {
 }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

@@ -10,6 +10,7 @@ namespace {
 
 }  // namespace
 
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_allocate(berth_allocator* allocator, size_t bytes, const berth_allocate_options* options,
@@ -54,4 +55,5 @@ berth_status berth_size_of(const berth_allocator* allocator, const void* block, 
 }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

@@ -64,6 +64,7 @@ std::shared_ptr<Observer> find_observer(const AllocatorInterface& memory, berth_
 
 }  // namespace
 
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_set_pressure_callback(berth_allocator* allocator, berth_pressure_callback callback,
@@ -107,4 +108,5 @@ berth_status berth_remove_observer(berth_allocator* allocator, berth_observer ob
 }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

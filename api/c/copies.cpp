@@ -42,6 +42,7 @@ Completion& completion_of(berth_completion* completion) { return given(completio
 
 }  // namespace
 
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_copy(const berth_span* to, const berth_span* from, size_t bytes, berth_stream stream,
@@ -73,4 +74,5 @@ void berth_completion_detach(berth_completion* completion) {
 }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

@@ -12,6 +12,7 @@ char* to_c_text(const std::string& text) {
 
 }  // namespace
 
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stats) {
@@ -53,4 +54,5 @@ berth_status berth_snapshot_json(const berth_allocator* allocator, char** json) 
 void berth_text_free(char* text) { delete[] text; }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

@@ -54,6 +54,7 @@ berth_status fill_pin(berth_pin* target, berth_stream stream, berth_access acces
 
 }  // namespace
 
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_make_handle(berth_allocator* allocator, size_t bytes,
@@ -183,4 +184,5 @@ berth_status berth_reference_pin(const berth_reference* reference, berth_stream 
 }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

@@ -24,6 +24,7 @@ PlanOptions plan_options_of(const berth_plan_options* options) {
 
 }  // namespace
 
+BERTH_BEGIN_API
 extern "C" berth_status berth_make_plan(const berth_plan_buffer* buffers, size_t count,
                                         const berth_plan_options* options, size_t* offsets,
                                         berth_plan_result* result) {
@@ -39,5 +40,6 @@ extern "C" berth_status berth_make_plan(const berth_plan_buffer* buffers, size_t
                 {0, plan.capacity_bytes, plan.lower_bound_bytes, static_cast<std::int64_t>(plan.outcome)});
   });
 }
+BERTH_END_API
 
 }  // namespace berth::detail::c

@@ -1,6 +1,7 @@
 #include "api/c/boundary.hpp"
 
 namespace berth::detail::c {
+BERTH_BEGIN_API
 extern "C" {
 
 berth_status berth_rebalance(berth_allocator* allocator, const berth_rebalance_options* options,
@@ -46,4 +47,5 @@ berth_status berth_synchronize(berth_allocator* allocator, berth_stream stream) 
 }
 
 }  // extern "C"
+BERTH_END_API
 }  // namespace berth::detail::c

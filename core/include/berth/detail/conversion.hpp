@@ -8,6 +8,7 @@
 
 #include <berth/scalar_type.hpp>
 
+BERTH_BEGIN_API
 namespace berth::detail {
 
 using HostLoop = void (*)(void* to, const void* from, std::size_t count);
@@ -71,3 +72,4 @@ template <class T, class U>
 }
 
 }  // namespace berth::detail
+BERTH_END_API
