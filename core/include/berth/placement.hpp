@@ -72,7 +72,7 @@ struct MovePlan {
 
 enum class Mobility : std::uint8_t {
   movable,  ///< Bound, with no pin just now.
-  pinned,   ///< Bound, but held still.
+  pinned,   ///< Held still for now: bound with a pin, or just being freed.
   fixed,    ///< Unbound, or freed while a stream may still use it.
   cached,   ///< Freed, and kept by the core for reuse. None is left when moves are planned.
 };

@@ -27,7 +27,10 @@ using BlockHook =
 ///
 /// A block is in one `State`, which changes under the allocator's lock. No other code names a state: it asks
 /// the questions below. So a new state needs its transitions, and a case in the two switches, which the
-/// compiler asks for.
+/// compiler asks for. It closes its place to other blocks unless `occupies_its_place` says otherwise.
+///
+///     spare, cached or held -> taken -> raw <-> bound -> raw_spilled
+///     raw, bound or raw_spilled -> freed -> (held ->) cached or spare
 ///
 /// A block may also have flags, which share an atomic word with its count of pins. A new flag takes a free
 /// bit at the end of this class.
@@ -68,7 +71,7 @@ class alignas(64) Block : public Binding {
   }
   [[nodiscard]] bool is_live() const noexcept { return is_unbound() || is_bound(); }
   /// Whether its place is closed to other blocks, even after the caches are flushed.
-  [[nodiscard]] bool blocks_its_place() const noexcept { return !is(State::spare) && !is(State::cached); }
+  [[nodiscard]] bool occupies_its_place() const noexcept { return !is(State::spare) && !is(State::cached); }
   /// False for a spilled block. Its `address` is then that of this object, by which a wrapper can free it.
   [[nodiscard]] bool is_placed() const noexcept { return placement.size != 0; }
 

@@ -33,7 +33,7 @@ std::size_t Inspector::largest_free() const {
       return *known;
   }
   const std::vector<const Block*> blocks =
-      sorted_blocks(blocks_, [](const Block& block) { return block.blocks_its_place(); });
+      sorted_blocks(blocks_, [](const Block& block) { return block.occupies_its_place(); });
   std::size_t largest = 0;
   auto block = blocks.begin();
   for (SegmentId id = 0; id < segments_.entries().size(); ++id) {

@@ -14,16 +14,20 @@ constexpr std::size_t rounds_of_release = 16;
 
 }  // namespace
 
+Block* OomRecovery::try_each_step(const Need& need) {
+  Block* block = without_moving(need);
+  if (block == nullptr) block = by_moving_in_turn(need);
+  return block;
+}
+
 Block* OomRecovery::find_block(Pressure pressure, const Request& request, const KnownStream& stream) {
   const BriefHolds::Pause pause(brief_holds_);
-  const Need need{request, stream};
-  for (int idle_calls = 0;; ++pressure.earlier_calls) {
-    if (Block* const block = without_moving(need)) return block;
-    if (Block* const block = by_moving_in_turn(need)) return block;
+  for (int vain_calls = 0;; ++pressure.earlier_calls) {
+    if (Block* const block = try_each_step({request, stream})) return block;
     recorder_.shortage(pressure.requested_bytes, request);
     const std::size_t placed = blocks_.ledger().placed_bytes;
-    if (idle_calls == most_calls_that_free_nothing || !ask_for_relief(pressure)) return nullptr;
-    if (blocks_.ledger().placed_bytes >= placed) ++idle_calls;
+    if (vain_calls == most_calls_that_free_nothing || !ask_for_relief(pressure)) return nullptr;
+    if (blocks_.ledger().placed_bytes >= placed) ++vain_calls;
   }
 }
 
@@ -49,8 +53,8 @@ Block* OomRecovery::find_block_for_runtime(const Pressure& pressure, const Reque
 }
 
 bool OomRecovery::place_again(Block& block, const KnownStream& stream) {
-  const Need need{{blocks_.rounded(block.size), block.alignment(), stream.id}, stream, &block};
-  return without_moving(need) != nullptr || by_moving(need) != nullptr;
+  const Request request{blocks_.rounded(block.size), block.alignment(), stream.id};
+  return try_each_step({request, stream, &block}) != nullptr;
 }
 
 Block* OomRecovery::without_moving(const Need& need) {
@@ -109,6 +113,7 @@ Block* OomRecovery::by_releasing(const Request& request, StreamPool* asking, Gro
 
 Block* OomRecovery::by_moving_in_turn(const Need& need) {
   if (rebalancer_ == nullptr) return nullptr;
+  if (need.returning != nullptr) return by_moving(need);  // Whoever fetches it has the turn.
   std::unique_lock turn(turn_, std::try_to_lock);
   if (!turn) {
     {

@@ -8,15 +8,11 @@
 
 namespace berth::detail {
 
-/// All that is tried before a request fails, cheapest first, and each step only as far as it is needed:
+/// All that is tried before a request fails, cheapest first, and each step only as far as it is needed.
 ///
-/// 1. `from_free_space` uses what the policy holds.
-/// 2. `from_new_memory` takes more from the backend, and gives idle memory back to make room for it.
-/// 3. `by_moving` moves blocks, or spills them.
-/// 4. `ask_for_relief` calls the pressure callback, and all begins again.
-///
-/// A new step is a line in one of the first three, and a line in the list in docs/library.md. The caller owns
-/// the lock, which the last two drop.
+/// `try_each_step` has the steps in their order, and is where a new one goes. If none works, `ask_for_relief`
+/// calls the pressure callback, and all begins again. docs/library.md lists them for users. The caller owns
+/// the lock, which moving and the callback drop.
 class OomRecovery {
  public:
   OomRecovery(AllocatorLock& lock, Device& device, SegmentTable& segments, const BlockTable& blocks,
@@ -43,8 +39,7 @@ class OomRecovery {
   /// policy can do no more.
   [[nodiscard]] Block* find_block_for_runtime(const Pressure& pressure, const Request& request,
                                               const KnownStream& stream);
-  /// Every step but the last, for a block that is to come back from a tier. The caller has the `Mover`'s
-  /// turn.
+  /// For a block that is to come back from a tier. The caller has the `Mover`'s turn, and asks for relief.
   [[nodiscard]] bool place_again(Block& block, const KnownStream& stream);
   /// Returns whether to try again.
   [[nodiscard]] bool ask_for_relief(const Pressure& pressure);
@@ -66,6 +61,7 @@ class OomRecovery {
   };
 
   // Each returns the block, or null.
+  [[nodiscard]] Block* try_each_step(const Need& need);
   [[nodiscard]] Block* without_moving(const Need& need);
   [[nodiscard]] Block* from_free_space(const Need& need);
   [[nodiscard]] Block* from_new_memory(const Need& need);

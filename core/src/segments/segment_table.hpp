@@ -114,7 +114,8 @@ class SegmentTable final : public CoreSource {
   void close_object(const Placement& placement, void* object) noexcept;
   /// From here on, closed objects are kept for reuse.
   void keep_objects() { idle_objects_.enable(); }
-  /// Gives back what is held for speed alone: idle objects, and idle memory in the driver's pool.
+  /// Gives back what is held for speed alone: idle objects, and idle memory in the driver's pool. It is slow
+  /// work, and may wait for the whole device.
   void drop_idle_objects_and_driver_memory();
 
   /// Whether `pointer` is in memory that the allocator holds, or gave back lately.

@@ -35,7 +35,7 @@ void StreamOrder::forget(const KnownStream& stream) {
   segments_.returns().wait_until_sent();  // What is on its way back may name the stream.
   device_.call_as_slow_work([&](Backend& backend) { backend.synchronize(stream.stream); });
   blocks_.for_each([&](Block& block) {
-    if (block.blocks_its_place()) BlockUses::forget(block, stream);
+    if (block.occupies_its_place()) BlockUses::forget(block, stream);
   });
   if (stream.is_unattached()) return;
   if (main_lane_ == stream.lane) {
