@@ -104,6 +104,7 @@ if(NOT BERTH_SANITIZE STREQUAL thread) # They run on one thread.
 endif()
 if(BERTH_SCHEDULING_POINTS)
   berth_add_sharded_tests(races 2 races/races_test.cpp races/scheduler.cpp races/scheduler_test.cpp)
+  target_compile_definitions(races_tests PRIVATE BERTH_SANITIZE="${BERTH_SANITIZE}")
   # ThreadSanitizer must not see the turns being passed, or it would take them for the program's own order.
   set_source_files_properties(races/scheduler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread
                                                              SKIP_PRECOMPILE_HEADERS ON)

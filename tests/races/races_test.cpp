@@ -75,7 +75,9 @@ class Races : public ::testing::TestWithParam<Pairing> {
 };
 
 TEST_P(Races, NoScheduleOfTwoThreadsLosesAnything) {
-  for (const Cast& cast : casts_of(2)) explore(cast, effort() > 1 ? 3 : 2);
+  // ThreadSanitizer sees a missing order without the schedule that shows its harm.
+  const std::size_t usual = effort() == 0 && std::string_view(BERTH_SANITIZE) == "thread" ? 1 : 2;
+  for (const Cast& cast : casts_of(2)) explore(cast, effort() > 1 ? 3 : usual);
 }
 
 TEST_P(Races, NorDoesOneOfAPinAFreeAndAMove) {

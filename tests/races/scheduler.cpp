@@ -4,10 +4,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cassert>
 #include <cstdlib>
 #include <iostream>
-#include <thread>
-#include <vector>
 
 // This file is built without ThreadSanitizer, and passes turns by bare futexes. So that tool sees only the
 // library's own ordering, and checks it in each schedule.
@@ -30,15 +29,38 @@ void sleep_on(std::uint32_t& may_run) {
 
 }  // namespace
 
+Scheduler::~Scheduler() {
+  if (workers_.empty()) return;
+  bodies_ = {};
+  pthread_barrier_wait(&start_);
+  for (std::thread& worker : workers_) worker.join();
+  pthread_barrier_destroy(&start_);
+  pthread_barrier_destroy(&end_);
+}
+
+void Scheduler::start_workers() {
+  thread_count_ = bodies_.size();
+  for (pthread_barrier_t* const barrier : {&start_, &end_})
+    pthread_barrier_init(barrier, nullptr, static_cast<unsigned>(thread_count_) + 1);
+  for (std::size_t number = 0; number < thread_count_; ++number) {
+    workers_.emplace_back([this, number] {
+      for (pthread_barrier_wait(&start_); !bodies_.empty(); pthread_barrier_wait(&start_)) {
+        live(number, bodies_[number]);
+        pthread_barrier_wait(&end_);
+      }
+    });
+  }
+}
+
 void Scheduler::run(std::span<const std::function<void()>> bodies) {
+  bodies_ = bodies;
+  if (workers_.empty()) start_workers();
+  assert(bodies.size() == thread_count_);
   threads_ = {};
-  thread_count_ = bodies.size();
   preemptions_ = choices_made_ = turn_count_ = 0;
-  std::vector<std::thread> threads;
-  for (std::size_t number = 0; number < bodies.size(); ++number)
-    threads.emplace_back([this, number, &bodies] { live(number, bodies[number]); });
   wake(threads_[choose(nobody)].may_run);
-  for (std::thread& thread : threads) thread.join();
+  pthread_barrier_wait(&start_);
+  pthread_barrier_wait(&end_);
 }
 
 bool Scheduler::advance() noexcept {

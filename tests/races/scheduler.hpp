@@ -1,11 +1,15 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
 #include <span>
 #include <string>
+#include <thread>
+#include <vector>
 
 #include <berth/detail/atomic.hpp>
 
@@ -21,6 +25,9 @@ class Scheduler {
   static constexpr std::size_t most_threads = 4;
 
   explicit Scheduler(std::size_t most_preemptions) noexcept : most_preemptions_(most_preemptions) {}
+  Scheduler(const Scheduler&) = delete;
+  Scheduler& operator=(const Scheduler&) = delete;
+  ~Scheduler();
 
   /// Runs the present schedule. The threads must do the same each time that they get the same turns.
   void run(std::span<const std::function<void()>> bodies);
@@ -49,6 +56,7 @@ class Scheduler {
   };
 
   static void offer(detail::Turn turn);
+  void start_workers();
   void live(std::size_t self, const std::function<void()>& body);
   void take_turn(std::size_t self, detail::Turn turn);
   void note_write(std::size_t self) noexcept;
@@ -56,6 +64,14 @@ class Scheduler {
   [[nodiscard]] std::size_t choose(std::size_t self);
   [[nodiscard]] std::size_t decide(std::size_t options);
   [[noreturn]] void give_up(const char* why) const;
+
+  /// They serve every schedule: under a sanitizer, starting a thread takes longer than a schedule does.
+  std::vector<std::thread> workers_;
+  std::span<const std::function<void()>> bodies_;  ///< Empty once the workers are to end.
+  // ThreadSanitizer sees these. With only one, it would order a thread that starts late after one that has
+  // ended.
+  pthread_barrier_t start_{};
+  pthread_barrier_t end_{};
 
   std::size_t most_preemptions_;
   std::size_t preemptions_ = 0;

@@ -44,6 +44,7 @@ struct JsonPrinter {
     const std::string text = with_replacement_characters(bytes);
     writer.String(text.data(), static_cast<rapidjson::SizeType>(text.size()));
   }
+  // NOLINTBEGIN(misc-no-recursion): the trees are our own, and shallow.
   void operator()(const Json::Array& items) {
     writer.StartArray();
     for (const Json& item : items) std::visit(*this, item.value);
@@ -57,6 +58,7 @@ struct JsonPrinter {
     }
     writer.EndObject();
   }
+  // NOLINTEND(misc-no-recursion)
 
   std::string print(const Json& json) {
     std::visit(*this, json.value);

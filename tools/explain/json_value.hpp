@@ -27,8 +27,8 @@ struct Json {  // NOLINT(misc-no-recursion): a copy of a tree copies its branche
   Json(std::string text) : value(std::move(text)) {}
   Json(std::string_view text) : value(std::string(text)) {}
   Json(Array items) : value(std::move(items)) {}
-  template <class Number, class = std::enable_if_t<std::is_arithmetic_v<Number>>>
-  Json(Number number) : value(number) {}
+  template <class Number>
+  requires std::is_arithmetic_v<Number> Json(Number number) : value(number) {}
   template <class Item>
   Json(const std::vector<Item>& items) : value(Array(items.begin(), items.end())) {}
   template <class Item>

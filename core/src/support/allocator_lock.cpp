@@ -45,7 +45,7 @@ void AllocatorLock::catch_up() noexcept {
   }
 }
 
-SlowWork::SlowWork(AllocatorLock& lock) noexcept : lock_(lock), role_(Role::nested) {
+SlowWork::SlowWork(AllocatorLock& lock) noexcept : lock_(lock) {
   if (AllocatorLock::is_this_thread(lock.sleeper_)) return;
   role_ = lock.is_guest() ? Role::guest : Role::owner;
   if (role_ == Role::owner) lock.sleeper_.store(std::this_thread::get_id(), std::memory_order_relaxed);

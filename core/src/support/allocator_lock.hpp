@@ -123,7 +123,7 @@ class SlowWork {
   enum class Role : std::uint8_t { owner, guest, nested };
 
   AllocatorLock& lock_;
-  Role role_;
+  Role role_ = Role::nested;
 };
 
 /// Drops the lock for a scope, for a copy or for the user's code. Anything may change meanwhile.
