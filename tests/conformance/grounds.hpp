@@ -29,10 +29,10 @@ struct Ground {
 [[nodiscard]] inline std::size_t with_effort(std::size_t rounds) {
   return effort() == 0 ? 1 : rounds * effort();
 }
-/// Faults take longest on OpenCL. At an effort of 0 only `tiered`, which also moves and spills, meets them
-/// there.
+/// Faults take longest where blocks are objects. At an effort of 0 only `tiered`, which also moves and
+/// spills, meets them there.
 [[nodiscard]] inline bool meets_faults(const PolicyInfo& policy, const Ground& ground) {
-  return effort() != 0 || ground.name != "opencl" || policy.name == "tiered";
+  return effort() != 0 || (ground.name != "opencl" && ground.name != "fake") || policy.name == "tiered";
 }
 
 /// One policy on one ground, as the parameter of a test.
