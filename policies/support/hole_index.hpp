@@ -13,12 +13,13 @@ namespace berth::detail {
 
 /// Holes by size: two-level segregated fit, with 32 classes to each power of two and a bitmap of the classes
 /// that are not empty. Looking at a few holes of a class, not just the first, brings it close to best fit.
+/// In a unity build, GCC runs out of its budget for inlining before it comes to these members.
 class HoleIndex {
  public:
   /// No hole may be larger than `largest_size`.
   explicit HoleIndex(std::size_t largest_size) : classes_(class_of(largest_size) + 1) {}
 
-  void insert(Range& hole) noexcept {
+  [[gnu::always_inline]] void insert(Range& hole) noexcept {
     const std::size_t size_class = class_of(hole.size);
     hole.size_class = static_cast<std::uint16_t>(size_class);
     classes_[size_class].push_front(hole);
@@ -26,7 +27,7 @@ class HoleIndex {
     occupied_words_ |= 1ULL << (size_class / 64);
   }
 
-  void erase(Range& hole) noexcept {
+  [[gnu::always_inline]] void erase(Range& hole) noexcept {
     const std::size_t size_class = hole.size_class;
     RangePeers& peers = classes_[size_class];
     peers.erase(RangePeers::s_iterator_to(hole));
@@ -36,7 +37,7 @@ class HoleIndex {
   }
 
   /// Call after changing a hole's size.
-  void update(Range& hole) noexcept {
+  [[gnu::always_inline]] void update(Range& hole) noexcept {
     if (class_of(hole.size) == hole.size_class) return;
     erase(hole);
     insert(hole);
@@ -44,7 +45,7 @@ class HoleIndex {
 
   /// One of the smallest holes of at least `size`. O(1), but for one look through the class of `size`
   /// before it gives up.
-  [[nodiscard]] Range* best_fit(std::size_t size) noexcept {
+  [[nodiscard, gnu::always_inline]] Range* best_fit(std::size_t size) noexcept {
     const std::size_t own = class_of(size);
     const std::size_t first = first_occupied(own);
     if (first == none) return nullptr;

@@ -41,7 +41,7 @@ class BlockCache {
     return live_bytes + bytes >= tight_from_ && bytes >= large_from_;
   }
 
-  [[nodiscard]] Block* take(std::size_t bytes) noexcept {
+  [[nodiscard, gnu::always_inline]] Block* take(std::size_t bytes) noexcept {
     Block* const block = take_to_hand_out(bytes);
     if (block != nullptr) block->take();
     return block;
@@ -52,7 +52,7 @@ class BlockCache {
     return list.empty() ? nullptr : &pop(list);
   }
 
-  void put(Block& block) noexcept {
+  [[gnu::always_inline]] void put(Block& block) noexcept {
     block.cache();
     block.set_alignment_log2(shift_);
     list_for(block.size).push_front(block);

@@ -35,7 +35,7 @@ class BlockIndex {
 
   void insert(Block& block) noexcept { bucket(block.address).push_front(block); }
 
-  void erase(Block& block) noexcept {
+  [[gnu::always_inline]] void erase(Block& block) noexcept {
     Bucket& chain = bucket(block.address);
     chain.erase_after(chain.previous(Bucket::s_iterator_to(block)));
   }

@@ -62,7 +62,7 @@ class BlockTable {
   /// Gives a claimed block another place, or none.
   void relocate(Block& block, const Placement& placement, void* address) noexcept;
   /// Forgets a block without telling its policy.
-  void drop(Block& block) noexcept {
+  [[gnu::always_inline]] void drop(Block& block) noexcept {
     index_.erase(block);
     block.drop();
     spares_.push_front(block);

@@ -32,14 +32,17 @@ class BoundBlocks {
   void bind(void* pointer, Handle& handle);
   [[nodiscard]] void* unbind(Handle& handle);
   /// The end of a binding, for a caller that owns the lock.
-  [[nodiscard]] Handle attach(Block& block) noexcept {
+  [[nodiscard]] Handle attach(Block& block) noexcept { return attach(block, blocks_); }
+  [[nodiscard]] Handle attach(Block& block, BlockTable& blocks) noexcept {
     ++holders_;
-    blocks_.bind(block, engine_, are_pins_supervised_);
+    blocks.bind(block, engine_, are_pins_supervised_);
     return HandleAccess::adopt(&block);
   }
 
   /// Keeps the engine alive as a bound block does, until `drop_hold`.
   void add_hold() noexcept;
+  /// Drops a holder unless it is the last. The caller holds the lock.
+  [[nodiscard]] bool try_drop_holder() noexcept { return holders_ > 1 && --holders_ != 0; }
 
   // These return whether that was the engine's last holder, and the caller must end it.
 

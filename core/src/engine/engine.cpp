@@ -20,7 +20,14 @@ namespace berth::detail {
 
 /// As `Reclaimer::free`.
 [[gnu::always_inline]] inline void Engine::free_live(Block& block) noexcept {
-  if (!device_.allows_fast_path() || lock_.is_guest() || !block.is_easy_to_free()) [[unlikely]] {
+  // A branch for each, or GCC takes what follows for a rare path.
+  if (!device_.allows_fast_path()) [[unlikely]] {
+    return reclaimer_.free(block);
+  }
+  if (lock_.is_guest()) [[unlikely]] {
+    return reclaimer_.free(block);
+  }
+  if (!block.is_easy_to_free()) [[unlikely]] {
     return reclaimer_.free(block);
   }
   blocks_.count_out(block);
@@ -33,17 +40,32 @@ namespace berth::detail {
   watchers_.tell_what_is_left();
 }
 
-// A cache hit is a leaf: all else is a tail call, so that it saves no registers and needs no stack.
-
-void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
-  if (!lock_.try_lock()) return allocate_contended(bytes, options);
+/// A live block from the main pool's cache, or null.
+[[gnu::always_inline]] inline Block* Engine::take_cached(std::size_t bytes, const AllocateOptions& options) {
   BlockCache& cache = pools_.main().cache();
   const bool may_be_cached = cache.covers(bytes) &&
                              BlockSupply::is_simple(options, blocks_.default_alignment()) &&
                              device_.allows_fast_path();
   Block* const block = may_be_cached ? cache.take_to_hand_out(bytes) : nullptr;
+  if (block != nullptr) blocks_.count_in(*block, bytes);
+  return block;
+}
+
+/// Frees a live block into that cache, if nothing else has a say.
+[[gnu::always_inline]] inline bool Engine::try_cache(Block& block) noexcept {
+  BlockCache& cache = pools_.main().cache();
+  if (!cache.has_room_for(block) || !device_.allows_fast_path() || !block.is_easy_to_free()) return false;
+  blocks_.ledger().remove(block);
+  cache.put(block);
+  return true;
+}
+
+// A cache hit is a leaf: all else is a tail call, so that it saves no registers and needs no stack.
+
+void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
+  if (!lock_.try_lock()) return allocate_contended(bytes, options);
+  const Block* const block = take_cached(bytes, options);
   if (block == nullptr) return allocate_and_unlock(bytes, options);
-  blocks_.count_in(*block, bytes);
   void* const address = block->address;
   lock_.unlock_at_once();
   return address;
@@ -51,13 +73,9 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
 
 std::size_t Engine::do_deallocate(void* pointer) noexcept {
   if (!lock_.try_lock()) return deallocate_contended(pointer);
-  BlockCache& cache = pools_.main().cache();
   Block* const block = blocks_.find(pointer);
-  const bool is_for_cache = block != nullptr && block->is_raw() && device_.allows_fast_path() &&
-                            block->is_easy_to_free() && cache.has_room_for(*block);
-  if (!is_for_cache) return deallocate_and_unlock(pointer, block);
-  blocks_.ledger().remove(*block);
-  cache.put(*block);
+  if (block == nullptr || !block->is_raw() || !try_cache(*block))
+    return deallocate_and_unlock(pointer, block);
   const std::size_t bytes = block->size;
   lock_.unlock_at_once();
   return bytes;
@@ -97,12 +115,21 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
 }
 
 Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
+  lock_.lock();
+  Block* const block = take_cached(bytes, options);
+  if (block == nullptr) return make_handle_and_unlock(bytes, options);
+  Handle handle = bound_blocks_.attach(*block, blocks_);
+  lock_.unlock_at_once();
+  return handle;
+}
+
+[[gnu::noinline]] Handle Engine::make_handle_and_unlock(std::size_t bytes, const AllocateOptions& options) {
   {
-    const std::lock_guard guard(lock_);
+    const std::lock_guard guard(lock_, std::adopt_lock);
     if (Block* const block = take_at_once(bytes, options)) [[likely]] {
       if (!device_.allows_fast_path())
         block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
-      Handle handle = bound_blocks_.attach(*block);
+      Handle handle = bound_blocks_.attach(*block, blocks_);
       if (lock_.has_chores()) watchers_.tell_what_is_left();
       return handle;
     }
@@ -111,12 +138,17 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
 }
 
 void Engine::free_abandoned(Block& block) noexcept {
+  // First, because the caller has just written the block's word, and the lock would wait for a read of that.
+  lock_.lock_or_visit();
   if (block.has_migrated() || block.wrapper != nullptr) [[unlikely]] {
+    lock_.unlock();
     return end_if(bound_blocks_.free(block));
   }
-  lock_.lock_or_visit();
   free_live(block);
-  end_if(bound_blocks_.drop_holder_and_unlock());
+  if (!lock_.is_quiet() || !bound_blocks_.try_drop_holder()) [[unlikely]] {
+    return end_if(bound_blocks_.drop_holder_and_unlock());
+  }
+  lock_.unlock_at_once();
 }
 
 RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {

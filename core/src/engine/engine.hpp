@@ -81,10 +81,13 @@ class Engine final : public AllocatorInterface, private ForkListener {
   std::size_t do_trim(const TrimOptions& options) override;
   [[nodiscard]] std::shared_ptr<AllocatorInterface> as_wrapper() noexcept override { return nullptr; }
 
+  [[nodiscard]] Block* take_cached(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] bool try_cache(Block& block) noexcept;
   [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options);
   void free_live(Block& block) noexcept;
   [[nodiscard]] void* allocate_contended(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Handle make_handle_and_unlock(std::size_t bytes, const AllocateOptions& options);
   std::size_t deallocate_contended(void* pointer) noexcept;
   std::size_t deallocate_and_unlock(void* pointer, Block* block) noexcept;
 

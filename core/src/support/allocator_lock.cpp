@@ -1,40 +1,32 @@
 #include "core/src/support/allocator_lock.hpp"
 
-#include <utility>
-
 namespace berth::detail {
 
 void AllocatorLock::lock_after_failing() noexcept {
   for (Backoff backoff;;) {
     backoff.pause();
-    const std::uint32_t word = word_.load(std::memory_order_relaxed);
-    if (word == 0 && try_lock()) return;
-    if (word >= one_worker && backoff.is_napping()) word_.wait(word);
+    if (is_free() && workers() == 0 && try_lock()) return;
+    if (const std::uint32_t count = workers(); count != 0 && backoff.is_napping()) workers_.wait(count);
   }
 }
 
 void AllocatorLock::visit_after_failing() noexcept {
-  if (word_.load(std::memory_order_relaxed) < one_worker) Backoff().pause();
-  enter_beside_workers(0);
+  if (workers() == 0) Backoff().pause();
+  enter();
 }
 
-void AllocatorLock::enter_beside_workers(std::uint32_t leaving) noexcept {
-  for (Backoff backoff;; backoff.pause()) {
-    const std::uint32_t word = word_.load(std::memory_order_relaxed);
-    if ((word & spun) != 0 || !try_enter(word, word - leaving + spun)) continue;
-    workers_ = word - leaving;
-    return;
-  }
+void AllocatorLock::enter() noexcept {
+  for (Backoff backoff; !is_free() || !try_enter();) backoff.pause();
 }
 
 [[gnu::noinline]] void AllocatorLock::unlock_slowly() noexcept {
   catch_up();
-  leave(std::exchange(workers_, 0));
+  leave();
 }
 
 void AllocatorLock::become_owner() noexcept {
   if (!is_guest()) return;
-  leave(std::exchange(workers_, 0));
+  leave();
   lock();
 }
 
@@ -49,16 +41,23 @@ SlowWork::SlowWork(AllocatorLock& lock) noexcept : lock_(lock) {
   if (AllocatorLock::is_this_thread(lock.sleeper_)) return;
   role_ = lock.is_guest() ? Role::guest : Role::owner;
   if (role_ == Role::owner) lock.sleeper_.store(std::this_thread::get_id(), std::memory_order_relaxed);
-  lock.leave(std::exchange(lock.workers_, 0) + AllocatorLock::one_worker);
+  lock.workers_.store(lock.workers() + 1, std::memory_order_relaxed);
+  lock.leave();
 }
 
 SlowWork::~SlowWork() {
-  if (role_ == Role::guest) lock_.enter_beside_workers(AllocatorLock::one_worker);
-  if (role_ != Role::owner) return;
+  if (role_ == Role::nested) return;
+  lock_.enter();
   // The owner goes on only after its guests' slow work, so that it never meets a free that is half done.
-  for (Backoff backoff; !lock_.try_enter(AllocatorLock::one_worker, AllocatorLock::spun);) backoff.pause();
+  while (role_ == Role::owner && lock_.workers() != 1) {
+    lock_.leave();
+    for (Backoff backoff; lock_.workers() != 1;) backoff.pause();
+    lock_.enter();
+  }
+  --lock_.workers_;
+  if (role_ == Role::guest) return;
   lock_.sleeper_.store({}, std::memory_order_relaxed);
-  lock_.word_.notify_all();
+  lock_.workers_.notify_all();
 }
 
 }  // namespace berth::detail

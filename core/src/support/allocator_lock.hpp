@@ -26,7 +26,14 @@ class alignas(64) AllocatorLock {
   /// `do_chores` is called by an owner, must not throw, and may return as a guest.
   explicit AllocatorLock(std::function<void()> do_chores) noexcept : do_chores_(std::move(do_chores)) {}
 
-  [[nodiscard]] bool try_lock() noexcept { return try_enter(0, spun); }
+  [[nodiscard, gnu::always_inline]] bool try_lock() noexcept {
+    if (!try_enter()) return false;
+    if (is_guest()) [[unlikely]] {
+      leave();
+      return false;
+    }
+    return true;
+  }
   void lock() noexcept {
     if (!try_lock()) [[unlikely]] {
       lock_after_failing();
@@ -36,22 +43,25 @@ class alignas(64) AllocatorLock {
   void lock_after_failing() noexcept;
   /// Makes the caller the owner or, during another thread's slow work, a guest.
   void lock_or_visit() noexcept {
-    if (!try_lock()) [[unlikely]] {
+    if (!try_enter()) [[unlikely]] {
       visit_after_failing();
     }
   }
   void visit_after_failing() noexcept;
 
-  void unlock() noexcept { is_quiet() ? unlock_at_once() : unlock_slowly(); }
+  [[gnu::always_inline]] void unlock() noexcept { is_quiet() ? unlock_at_once() : unlock_slowly(); }
   /// For an owner. Any chores are left to the next one.
   void unlock_at_once() noexcept {
     assert(!is_guest());
-    leave(0);
+    leave();
   }
 
   // The caller holds the lock for these.
 
-  [[nodiscard]] bool is_guest() const noexcept { return workers_ != 0; }
+  [[nodiscard]] bool is_guest() const noexcept {
+    assert(is_this_thread(spinner_));
+    return workers() != 0;
+  }
   void become_owner() noexcept;
   void add_chore() noexcept { has_chores_.store(true, std::memory_order_relaxed); }
   [[nodiscard]] bool has_chores() const noexcept { return has_chores_.load(std::memory_order_relaxed); }
@@ -71,31 +81,31 @@ class alignas(64) AllocatorLock {
   friend class SlowWork;
   using Thread = std::atomic<std::thread::id>;
 
-  // The word is one bit for the spin lock, and above it the number of threads in slow work.
-  static constexpr std::uint32_t spun = 1;
-  static constexpr std::uint32_t one_worker = 2;
-
   [[nodiscard]] static bool is_this_thread(const Thread& thread) noexcept {
     return thread.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
 
-  [[nodiscard]] bool try_enter(std::uint32_t from, std::uint32_t to) noexcept {
-    if (!word_.compare_exchange_strong(from, to, std::memory_order_seq_cst)) return false;
+  [[nodiscard]] bool try_enter() noexcept {
+    if (is_held_.exchange(true, std::memory_order_acquire)) return false;
     assert(spinner_.exchange(std::this_thread::get_id(), std::memory_order_relaxed) == std::thread::id());
     return true;
   }
 
-  void leave(std::uint32_t workers) noexcept {
+  void leave() noexcept {
     assert(spinner_.exchange({}, std::memory_order_relaxed) == std::this_thread::get_id());
-    word_.store(workers, std::memory_order_release);
+    is_held_.store(false, std::memory_order_release);
   }
 
   void unlock_slowly() noexcept;
-  /// Takes the spin lock as soon as it is free, and takes `leaving` from the workers.
-  void enter_beside_workers(std::uint32_t leaving) noexcept;
+  /// Takes the spin lock as soon as it is free.
+  void enter() noexcept;
+  [[nodiscard]] bool is_free() const noexcept { return !is_held_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint32_t workers() const noexcept { return workers_.load(std::memory_order_relaxed); }
 
-  Atomic<std::uint32_t> word_{0};
-  std::uint32_t workers_ = 0;  ///< The word's count, for the holder of the spin lock. Otherwise 0.
+  /// The spin lock. One word with the workers would need a compare-and-swap, which is slower than an
+  /// exchange.
+  Atomic<bool> is_held_{false};
+  std::atomic<std::uint32_t> workers_{0};  ///< The threads in slow work. It changes under the spin lock.
   std::atomic<bool> has_chores_{false};
   Thread spinner_{};
   Thread sleeper_{};  ///< The owner, during its slow work.

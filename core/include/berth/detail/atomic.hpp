@@ -48,9 +48,6 @@ class Atomic {
   bool compare_exchange_strong(T& expected, T value, Order order) noexcept {
     return to_write().compare_exchange_strong(expected, value, order);
   }
-  // A thread that has a scheduler never naps, and so never gets here.
-  void wait(T old) const noexcept { value_.wait(old); }
-  void notify_all() noexcept { value_.notify_all(); }
   /// Strong, so that a schedule can be run again.
   bool compare_exchange_weak(T& expected, T value, Order order) noexcept {
     return compare_exchange_strong(expected, value, order);
