@@ -12,8 +12,7 @@ endif()
 # The tests spend their time in the library, and would take longer to optimise than to run.
 add_compile_options($<$<CONFIG:Release>:-O1>)
 if(BERTH_SANITIZE)
-  # Instrumented, they take longer still, and so do the command's libraries for flags and for JSON.
-  set(tests_optimisation -O0)
+  # So would the command's libraries for flags and for JSON, once they are instrumented.
   target_compile_options(berth_cli PRIVATE -O0)
   target_compile_options(berth_explain PRIVATE -O0)
 endif()
@@ -48,8 +47,7 @@ function(berth_test_defaults target)
   berth_target_defaults(${target})
   target_link_libraries(${target} PRIVATE berth_test_support)
   # With a time in it, a precompiled header would be of no use to ccache.
-  target_compile_options(${target} PRIVATE ${tests_optimisation}
-                                           "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
+  target_compile_options(${target} PRIVATE -O0 "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fno-pch-timestamp>")
 endfunction()
 
 # The headers that every program parses, precompiled. Only a program can lend them to programs.
@@ -95,6 +93,8 @@ function(berth_add_sharded_tests name shards)
   endforeach()
 endfunction()
 
+# These wait for an OpenCL queue after most steps, and each wait wakes all of PoCL's threads.
+list(APPEND drivers POCL_MAX_PTHREAD_COUNT=set:1)
 # The number of shards is prime, so that no shard gets one rule for every subject.
 berth_add_sharded_tests(conformance 7 conformance/conformance.cpp conformance/process_test.cpp
                         conformance/reported_faults_test.cpp)
@@ -102,6 +102,7 @@ if(NOT BERTH_SANITIZE STREQUAL thread) # They run on one thread.
   berth_add_sharded_tests(heap 2 conformance/heap_faults_test.cpp policies/no_heap_test.cpp support/own_heap.cpp)
   set_source_files_properties(support/own_heap.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
+list(POP_BACK drivers)
 if(BERTH_SCHEDULING_POINTS)
   berth_add_sharded_tests(races 2 races/races_test.cpp races/scheduler.cpp races/scheduler_test.cpp)
   target_compile_definitions(races_tests PRIVATE BERTH_SANITIZE="${BERTH_SANITIZE}")

@@ -6,6 +6,11 @@ python=$root/build-python/conda/bin/python
 cuda_python=$root/build-python/cuda/bin/python
 strict=OFF
 [[ -z ${CI:-} ]] || strict=ON
+# Compilers are a tenth faster with their heap in huge pages.
+huge_heap=GLIBC_TUNABLES=glibc.malloc.hugetlb=1
+# PyTorch comes without bytecode, and each of the tests' processes would spend seconds compiling it.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$root/build-python/bytecode
 
 # Debian's names.
 # shellcheck disable=SC2034
@@ -50,7 +55,7 @@ install_missing() {
 # use_ccache FOLDER. Two builds under it share their objects if each is in the build/ of its sources.
 use_ccache() {
   command -v ccache >/dev/null || return 0
-  export CMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$1 CCACHE_SLOPPINESS=pch_defines,time_macros
+  export CMAKE_{C,CXX}_COMPILER_LAUNCHER="env;$huge_heap;ccache" CCACHE_BASEDIR=$1 CCACHE_SLOPPINESS=pch_defines,time_macros
 }
 
 # pip_into FOLDER WHEEL, with the system's Python.

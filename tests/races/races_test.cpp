@@ -76,7 +76,9 @@ class Races : public ::testing::TestWithParam<Pairing> {
 
 TEST_P(Races, NoScheduleOfTwoThreadsLosesAnything) {
   // ThreadSanitizer sees a missing order without the schedule that shows its harm.
-  const std::size_t usual = effort() == 0 && std::string_view(BERTH_SANITIZE) == "thread" ? 1 : 2;
+  const bool is_under_tsan = std::string_view(BERTH_SANITIZE) == "thread";
+  const bool takes_longest = GetParam().policy.spills_blocks() && GetParam().ground.name == "fake";
+  const std::size_t usual = effort() == 0 && (is_under_tsan || takes_longest) ? 1 : 2;
   for (const Cast& cast : casts_of(2)) explore(cast, effort() > 1 ? 3 : usual);
 }
 

@@ -42,7 +42,11 @@ class BoundBlocks {
   /// Keeps the engine alive as a bound block does, until `drop_hold`.
   void add_hold() noexcept;
   /// Drops a holder unless it is the last. The caller holds the lock.
-  [[nodiscard]] bool try_drop_holder() noexcept { return holders_ > 1 && --holders_ != 0; }
+  [[nodiscard]] bool try_drop_holder() noexcept {
+    if (holders_ == 1) return false;
+    --holders_;
+    return true;
+  }
 
   // These return whether that was the engine's last holder, and the caller must end it.
 
