@@ -155,7 +155,7 @@ if(BERTH_RUNTIMES)
     berth_add_tests(later_cccl runtimes/cccl_test.cpp)
     target_link_libraries(later_cccl_tests PRIVATE thrust_on_cpu CUDA::toolkit)
     # Unoptimised, Thrust keeps calls of the CUDA runtime that it never makes.
-    target_compile_options(later_cccl_tests PRIVATE -O1)
+    target_compile_options(later_cccl_tests PRIVATE -O2)
     set_target_properties(later_cccl_tests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
   endif()
 endif()
