@@ -167,9 +167,13 @@ class Replayer {
 
   void change_binding(const Event& event) {
     Slot& slot = slots_[event.slot];
-    if (event.op == Event::Op::bind) bind(slot);
+    // A pin or an unbind can find no room for a spilled block, and the row that undoes it still follows.
+    if (event.op == Event::Op::bind && !slot.handle) bind(slot);
     if (event.op == Event::Op::unbind) unbind(slot);
-    if (event.op == Event::Op::pin) slot.pins.push_back(slot.handle.pin(stream_of(event)));
+    if (event.op == Event::Op::pin) {
+      Pin& pin = slot.pins.emplace_back();
+      pin = slot.handle.pin(stream_of(event));
+    }
     if (event.op == Event::Op::unpin) slot.pins.pop_back();
   }
 

@@ -155,6 +155,21 @@ TEST_F(Recording, AFileOfVersionOneReadsWholeEvenFromASpreadsheet) {
   EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("out of memory once")));
 }
 
+TEST_F(Recording, AReplayGoesOnAfterAPinOrAnUnbindThatFindsNoRoom) {
+  for (const std::string rows : {"pin,0,,0,\nunpin,0,,0,\n", "unbind,0,,0,\nbind,0,,0,\n"}) {
+    const bench::Trace trace =
+        bench::read_trace(folder.write("# berth-recording 1\n# moves on\nop,id,bytes,stream,alignment\n"
+                                       "alloc,0,2097152,0,\nbind,0,,0,\nalloc,1,3145728,0,\n" +
+                                       rows + "free,1,3145728,0,\nfree,0,2097152,0,\n"),
+                          {});
+    const bench::ReplayResult result =
+        replay(trace, *make_allocator("host", "tiered:capacity=4MiB"), {.verify = true});
+    EXPECT_EQ(result.failed_allocations, 1U) << rows;
+    EXPECT_EQ(result.first_failed_event, 3U) << rows;
+    EXPECT_EQ(result.verified_bytes, 5_MiB) << rows;
+  }
+}
+
 TEST_F(Recording, ALaterVersionAndImpossibleRowsAreRefusedWithTheirLine) {
   const std::string start = "op,id,bytes,stream,alignment\nalloc,1,8,0,\n";
   EXPECT_THAT(complaint_about("# berth-recording 2\n" + start),

@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -214,6 +215,30 @@ TEST(SlowWork, ADeviceThatIsLostAsMemoryGoesBackFailsTheRequest) {
     if (call == "deallocate") throw Error(ErrorCode::device_lost, "it fell off the bus");
   };
   EXPECT_EQ(code_of([&] { return memory->allocate(50_MiB); }), ErrorCode::device_lost);
+}
+
+TEST(SlowWork, AFreeEndsWhileAForkWaitsForAnotherAllocator) {
+  const auto backend = std::make_shared<WaitingBackend>(make_backend("host"));
+  const auto older = make_allocator(backend, "caching");
+  const auto newer = make_allocator("host", "caching");
+  void* const block = newer->allocate(100);
+  std::future<int> child_status;
+  backend->before = [&](std::string_view /*call*/) {
+    if (child_status.valid()) return;
+    child_status = std::async(std::launch::async, [&] {
+      const pid_t child = fork();
+      if (child == 0) _exit(newer->stats().live_bytes == 0 && newer->allocate(100) != nullptr ? 0 : 1);
+      int status = -1;
+      waitpid(child, &status, 0);
+      return status;
+    });
+    EXPECT_EQ(child_status.wait_for(std::chrono::milliseconds(200)), std::future_status::timeout);
+    std::thread([&] { newer->deallocate(block); }).join();
+  };
+  older->deallocate(older->allocate(100));
+  backend->before = [](std::string_view /*call*/) {};
+  EXPECT_EQ(child_status.get(), 0);
+  EXPECT_EQ(newer->stats().live_bytes, 0U);
 }
 
 TEST(SlowWork, AFreeEndsWhileARecordingIsBlockedAndItsRowFollows) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <berth/registry.hpp>
@@ -98,7 +99,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
   /// it.
   void finish_call();
   void do_chores() noexcept;
-  void before_fork() noexcept override;
+  void wind_down() noexcept override;
+  void before_fork() noexcept override { wait_for_fork_.reset(); }
   void after_fork(bool is_child) noexcept override;
   void release_segments() noexcept;
 
@@ -132,6 +134,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Pins pins_{lock_,     device_, blocks_.ledger(), order_,   watchers_,
              recovery_, supply_, brief_holds_,     reporter_};
   std::string spec_;
+  std::optional<SlowWork> wait_for_fork_;
   ForkGuard fork_guard_{*this};
 };
 

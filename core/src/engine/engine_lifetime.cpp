@@ -104,10 +104,11 @@ void Engine::keep_memory_with_streams(const PolicyInfo& policy) {
   });
 }
 
-void Engine::before_fork() noexcept {
+void Engine::wind_down() noexcept {
   mover_.turn().lock();
   lock_.lock();
   segments_.returns().wait_until_sent();  // The child must not find the backend in the middle of a call.
+  wait_for_fork_.emplace(lock_);
 }
 
 void Engine::after_fork(bool is_child) noexcept {

@@ -31,6 +31,7 @@ void prepare_fork() noexcept {
     backoff.pause();
   }
   guards().lock.lock();
+  for (const ForkGuard& guard : guards().list) guard.listener().wind_down();
   for (const ForkGuard& guard : guards().list) guard.listener().before_fork();
 }
 

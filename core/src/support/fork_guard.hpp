@@ -6,7 +6,10 @@ namespace berth::detail {
 
 class ForkListener {
  public:
-  /// Waits until the listener is at rest, and keeps it so until `after_fork`.
+  /// Waits for slow work to end, and lets no more begin. Frees go on: another listener's work may wait for
+  /// one.
+  virtual void wind_down() noexcept = 0;
+  /// Once all have wound down. It keeps the listener at rest until `after_fork`.
   virtual void before_fork() noexcept = 0;
   virtual void after_fork(bool is_child) noexcept = 0;
 
