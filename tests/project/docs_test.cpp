@@ -80,7 +80,7 @@ std::vector<std::string> comparable_lines(const std::string& output) {
 }
 
 TEST(Docs, TheCommandPrintsWhatThePagesShow) {
-#ifndef __OPTIMIZE__
+#ifndef NDEBUG
   GTEST_SKIP() << "these replays are too slow in a build that is not optimised";
 #endif
   std::set<std::string> checked;
