@@ -32,10 +32,9 @@ class BoundBlocks {
   void bind(void* pointer, Handle& handle);
   [[nodiscard]] void* unbind(Handle& handle);
   /// The end of a binding, for a caller that owns the lock.
-  [[nodiscard]] Handle attach(Block& block) noexcept { return attach(block, blocks_); }
-  [[nodiscard]] Handle attach(Block& block, BlockTable& blocks) noexcept {
+  [[nodiscard]] Handle attach(Block& block) noexcept {
     ++holders_;
-    blocks.bind(block, engine_, are_pins_supervised_);
+    blocks_.bind(block, engine_, are_pins_supervised_);
     return HandleAccess::adopt(&block);
   }
 

@@ -118,7 +118,7 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
   lock_.lock();
   Block* const block = take_cached(bytes, options);
   if (block == nullptr) return make_handle_and_unlock(bytes, options);
-  Handle handle = bound_blocks_.attach(*block, blocks_);
+  Handle handle = bound_blocks_.attach(*block);
   lock_.unlock_at_once();
   return handle;
 }
@@ -129,7 +129,7 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
     if (Block* const block = take_at_once(bytes, options)) [[likely]] {
       if (!device_.allows_fast_path())
         block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
-      Handle handle = bound_blocks_.attach(*block, blocks_);
+      Handle handle = bound_blocks_.attach(*block);
       if (lock_.has_chores()) watchers_.tell_what_is_left();
       return handle;
     }
