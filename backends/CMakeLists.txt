@@ -29,6 +29,8 @@ target_sources(
     host/caller_memory.cpp
     host/host.cpp
     host/host_range.cpp
+    host/leftovers.cpp
+    host/mapping_budget.cpp
     host/mappings.cpp
     opencl/api.cpp
     opencl/context.cpp
@@ -49,4 +51,5 @@ target_sources(
     tiers/extents.cpp
     tiers/file_tier.cpp
     tiers/simulated_tier.cpp
+    tiers/spill_file.cpp
 )

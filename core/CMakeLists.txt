@@ -26,6 +26,7 @@ target_sources(
     src/engine/pin_all.cpp
     src/engine/pins.cpp
     src/engine/raw_blocks.cpp
+    src/freeing/free_pages.cpp
     src/freeing/reclaimer.cpp
     src/moving/brief_holds.cpp
     src/moving/copier.cpp
@@ -33,6 +34,7 @@ target_sources(
     src/moving/mover.cpp
     src/moving/rebalancer.cpp
     src/segments/backend.cpp
+    src/segments/pageable_segments.cpp
     src/segments/return_queue.cpp
     src/segments/segment_pages.cpp
     src/segments/segment_table.cpp
@@ -40,10 +42,13 @@ target_sources(
     src/streams/block_uses.cpp
     src/streams/stream_order.cpp
     src/streams/stream_pools.cpp
+    src/support/alarm.cpp
     src/support/allocator_lock.cpp
     src/support/error.cpp
     src/support/error_reporter.cpp
+    src/support/files.cpp
     src/support/fork_guard.cpp
+    src/support/signals.cpp
     src/support/spin_lock.cpp
     src/support/text.cpp
     src/tiering/fetcher.cpp
@@ -62,6 +67,7 @@ target_sources(
     src/transfer/untyped_buffer.cpp
     src/transfer/untyped_view.cpp
     src/watching/checker.cpp
+    src/watching/gzip.cpp
     src/watching/observers.cpp
     src/watching/record_file.cpp
     src/watching/recorder.cpp

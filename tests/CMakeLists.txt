@@ -15,6 +15,7 @@ if(BERTH_SANITIZE)
   # So would the command's libraries for flags and for JSON, once they are instrumented.
   target_compile_options(berth_cli PRIVATE -O0)
   target_compile_options(berth_explain PRIVATE -O0)
+  target_compile_options(berth_report PRIVATE -O0)
 endif()
 
 add_subdirectory(api/plugins)

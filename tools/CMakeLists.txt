@@ -18,6 +18,11 @@ target_link_libraries(berth_explain PUBLIC berth_bench PRIVATE Boost::headers)
 
 include(berth/report/embed.cmake)
 berth_embed_report(${CMAKE_CURRENT_BINARY_DIR}/generated)
+add_library(berth_report STATIC berth/report/address_map.cpp berth/report/picture.cpp berth/report/report.cpp)
+berth_target_defaults(berth_report)
+set_target_properties(berth_report PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
+target_include_directories(berth_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_link_libraries(berth_report PUBLIC berth_explain PRIVATE Boost::headers)
 
 # All but main() is a library, so that tests can run the command in their own process.
 add_library(
@@ -31,15 +36,11 @@ add_library(
   berth/plan_command.cpp
   berth/progress_line.cpp
   berth/replay_commands.cpp
-  berth/report/address_map.cpp
-  berth/report/picture.cpp
-  berth/report/report.cpp
   berth/table.cpp
   berth/write_commands.cpp)
 berth_target_defaults(berth_cli)
 set_target_properties(berth_cli PROPERTIES UNITY_BUILD ON)
-target_include_directories(berth_cli SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_link_libraries(berth_cli PUBLIC berth_explain PRIVATE Boost::headers CLI11::CLI11)
+target_link_libraries(berth_cli PUBLIC berth_report PRIVATE Boost::headers CLI11::CLI11)
 
 add_executable(berth_command berth/main.cpp)
 add_executable(berth::command ALIAS berth_command)

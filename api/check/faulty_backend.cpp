@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "api/check/trial.hpp"
+#include "core/internal/pageable_memory.hpp"
 
 namespace berth::detail {
 namespace {
@@ -148,7 +149,9 @@ class FaultyRange final : public PagedRange {
 class FaultyBackend final : public Backend {
  public:
   FaultyBackend(std::shared_ptr<Backend> real, SharedAccount account)
-      : Backend(real->traits()), real_(std::move(real)), account_(std::move(account)) {}
+      : Backend(real->traits()), real_(std::move(real)), account_(std::move(account)) {
+    PageableMemory::declare(*this, PageableMemory::of(*real_));
+  }
 
   void* allocate(std::size_t bytes, std::size_t alignment) override {
     if (!has_room(*account_, bytes)) return nullptr;

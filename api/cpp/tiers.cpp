@@ -13,7 +13,8 @@ namespace {
 
 std::shared_ptr<Backend> make_host_memory() {
   const BackendInfo host = host_backend();
-  return host.make(Options(Spec{host.name, {}}, host.options));
+  // A tier fills its chunks from end to end.
+  return host.make(Options(Spec{host.name, {{"huge_pages", "on"}}}, host.options));
 }
 
 std::string spill_folder(const Options& options) {

@@ -1,114 +1,157 @@
+#include "backends/host/host_range.hpp"
+
 #include <sys/mman.h>
 
-#include <atomic>
-#include <cerrno>
-#include <fstream>
+#include <cstdint>
 
-#include "backends/host/mappings.hpp"
-#include "core/internal/driver_cost.hpp"
-#include "core/internal/page_set.hpp"
+#include <berth/error.hpp>
+
+#include "backends/support/address_ranges.hpp"
+#include "core/internal/process_limits.hpp"
 
 namespace berth::detail {
 namespace {
 
-/// MREMAP_DONTUNMAP, from Linux 5.7. Without it the source would be a gap that another thread could map into.
-constexpr int keep_source = 4;
+constexpr std::size_t granule = huge_page;
+constexpr int writable = PROT_READ | PROT_WRITE;
 
-/// The kernel counts a page that has been moved as a mapping of its own, and the rest after it as another.
-/// So this many take at most a quarter of its limit.
-std::size_t read_most_moved_pages() {
-  std::size_t limit = 65530;
-  std::ifstream("/proc/sys/vm/max_map_count") >> limit;
-  return limit / 8;
+std::uintptr_t where_the_kernel_maps() noexcept {
+  std::byte* const probe = map_anywhere(system_page(), PROT_NONE);
+  if (probe != nullptr) munmap(probe, system_page());
+  return reinterpret_cast<std::uintptr_t>(probe);
 }
 
-/// In the whole process: the addresses that a page has ever been moved to.
-std::atomic<std::size_t> moved_pages{0};
-
-/// An unmapped page is one that has been dropped, and stays writable: to protect it would split the mapping.
-class HostRange final : public PagedRange {
- public:
-  HostRange(std::size_t bytes, std::size_t page, bool huge_pages)
-      : moved_to_(bytes, page),
-        bytes_(bytes),
-        huge_pages_(huge_pages && page >= huge_page),
-        base_(map_aligned(bytes, std::max(page, huge_page), PROT_NONE)) {
-    if (base_ != nullptr) advise(base_, bytes);
+/// The fourteenth sixteenth of the addresses up to there. That is above the heap, and above the addresses
+/// that other allocators choose for themselves.
+struct FarAddresses {
+  static FarAddresses& instance() {
+    // Never destroyed: allocators in static storage may end after anything else.
+    static auto* const far = new FarAddresses(where_the_kernel_maps());
+    return *far;
   }
 
-  ~HostRange() override {
-    if (base_ != nullptr) munmap(base_, bytes_);
-    moved_pages -= moved_count_;
+  explicit FarAddresses(std::uintptr_t usual_address)
+      : size(align_down(usual_address / 16, granule)), ranges(13 * size + own_shift(), size / 2) {}
+
+  /// Two copies of Berth in one process are to begin far apart.
+  [[nodiscard]] std::size_t own_shift() const noexcept {
+    constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
+    return align_down(reinterpret_cast<std::uintptr_t>(this) * golden_ratio % (size / 2 + 1), granule);
   }
 
-  [[nodiscard]] void* base() const noexcept override { return base_; }
-
-  bool map(std::size_t offset, std::size_t bytes) override {
-    return mprotect(base_ + offset, bytes, PROT_READ | PROT_WRITE) == 0;
-  }
-
-  void unmap(std::size_t offset, std::size_t bytes, Stream /*stream*/) override {
-    // Pages that the program has locked cannot be dropped, only replaced.
-    if (madvise(base_ + offset, bytes, MADV_DONTNEED) != 0) replace(offset, bytes);
-  }
-
-  void remap(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes,
-             Stream stream) override {
-    // One at a time, since most kernels refuse a source that spans two mappings.
-    std::size_t moved = 0;
-    auto* const source = static_cast<std::byte*>(from.base()) + from_offset;
-    while (moved < bytes && move_page(offset + moved, source + moved)) moved += moved_to_.page();
-    if (moved == bytes) return;
-    from.unmap(from_offset + moved, bytes - moved, stream);
-    if (!map(offset + moved, bytes - moved)) throw_system_failure("mprotect");
-  }
-
- private:
-  /// Returns false if it must be dropped, and faulted in anew.
-  [[nodiscard]] bool move_page(std::size_t offset, std::byte* source) {
-    const std::size_t page = moved_to_.page();
-    if (!moved_to_.covers(offset, page)) {
-      if (moved_pages >= most_moved_pages_) return false;
-      ++moved_pages;
-      ++moved_count_;
-      moved_to_.assign(offset, page, true);
-    }
-    ++driver_cost_of_this_thread().calls;
-    if (mremap(source, page, page, MREMAP_MAYMOVE | MREMAP_FIXED | keep_source, base_ + offset) != MAP_FAILED)
-      return true;
-    // A kernel that lacks the flag has done nothing. After any other failure the target may be a gap.
-    if (errno != EINVAL) replace(offset, page);
-    return false;
-  }
-
-  void replace(std::size_t offset, std::size_t bytes) {
-    if (mmap(base_ + offset, bytes, PROT_READ | PROT_WRITE,
-             MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) == MAP_FAILED)
-      throw_system_failure("mmap");
-    advise(base_ + offset, bytes);
-  }
-
-  /// A huge page under smaller ones would hold memory that is not counted.
-  void advise(std::byte* start, std::size_t bytes) const noexcept {
-    if (huge_pages_) madvise(start, bytes, MADV_HUGEPAGE);
-    if (moved_to_.page() < huge_page) madvise(start, bytes, MADV_NOHUGEPAGE);
-  }
-
-  PageSet moved_to_;
-  std::size_t moved_count_ = 0;
-  std::size_t most_moved_pages_ = read_most_moved_pages();
-  std::size_t bytes_;
-  bool huge_pages_;
-  std::byte* base_;
+  std::size_t size;
+  AddressRanges ranges;
 };
 
 }  // namespace
 
-std::unique_ptr<PagedRange> reserve_host_range(std::size_t bytes, std::size_t page, bool huge_pages) {
-  // More than a process has. The range's own records would be too large to make.
-  if (bytes > std::size_t{1} << 47U) return nullptr;
-  auto range = std::make_unique<HostRange>(bytes, page, huge_pages);
-  return range->base() != nullptr ? std::move(range) : nullptr;
+HostRange::HostRange(Group& group, std::size_t bytes, std::size_t page, int advice)
+    : group_(group),
+      bytes_(align_up(bytes, granule)),
+      mapped_(bytes_, page),
+      open_(bytes_, granule),
+      advice_(advice),
+      far_addresses_(FarAddresses::instance().ranges.take(bytes_, std::max(page, granule))),
+      base_(static_cast<std::byte*>(far_addresses_)) {
+  const std::lock_guard guard(group_.mutex);
+  group_.ranges.push_back(*this);
+  is_loose_ = base_ != nullptr && process_limit(RLIMIT_AS) < FarAddresses::instance().size;
+  if (!is_loose_ && (base_ == nullptr || !map_if_free({base_, bytes_}, PROT_NONE)))
+    hold_anywhere(std::max(page, granule));
+}
+
+void HostRange::hold_anywhere(std::size_t alignment) noexcept {
+  std::byte* const mapping = base_ = map_anywhere(bytes_ + alignment, PROT_NONE);
+  if (mapping == nullptr) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(mapping);
+  const std::size_t head = align_up(address, alignment) - address;
+  base_ += head;
+  if (head != 0) munmap(mapping, head);
+  munmap(base_ + bytes_, alignment - head);
+}
+
+HostRange::~HostRange() {
+  const std::lock_guard guard(group_.mutex);
+  group_.ranges.erase(group_.ranges.iterator_to(*this));
+  if (is_loose_) {
+    open_.for_each_run(true, 0, bytes_,
+                       [&](std::size_t offset, std::size_t bytes) { munmap(base_ + offset, bytes); });
+  } else if (base_ != nullptr) {
+    munmap(base_, bytes_);
+  }
+  if (far_addresses_ != nullptr) FarAddresses::instance().ranges.give_back(far_addresses_, bytes_);
+}
+
+void HostRange::follow_address_limit(std::size_t limit) noexcept {
+  if (is_loose_ || base_ == nullptr || base_ != far_addresses_ || limit >= FarAddresses::instance().size)
+    return;
+  is_loose_ = true;
+  open_.for_each_run(false, 0, bytes_,
+                     [&](std::size_t offset, std::size_t bytes) { munmap(base_ + offset, bytes); });
+}
+
+bool HostRange::map(std::size_t offset, std::size_t bytes) {
+  const std::lock_guard guard(group_.mutex);
+  return open(offset, bytes);
+}
+
+void HostRange::unmap(std::size_t offset, std::size_t bytes, Stream /*stream*/) {
+  const std::lock_guard guard(group_.mutex);
+  drop(offset, bytes);
+}
+
+void HostRange::remap(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes,
+                      Stream /*stream*/) {
+  auto& source = static_cast<HostRange&>(from);
+  const std::lock_guard guard(group_.mutex);
+  const bool is_open = open(offset, bytes);
+  // Pages bring their old advice along. Any that stay behind are faulted in anew.
+  const std::size_t moved = is_open ? move_pages(base_ + offset, {source.base_ + from_offset, bytes}) : 0;
+  if (moved != 0) madvise(base_ + offset, moved, advice_);
+  source.drop(from_offset, bytes);
+  // A limit may have room for only one end at a time.
+  if (!is_open && !open(offset, bytes))
+    throw OutOfMemory("out of memory: the process is at a limit on its addresses or its data", {bytes});
+}
+
+bool HostRange::open(std::size_t offset, std::size_t bytes) noexcept {
+  // From the start of a closed run, it splits nothing.
+  const bool starts_earlier = !open_.meets(offset, 1) && !may_add_mappings();
+  const std::size_t begin = starts_earlier ? open_.start_of_run(offset) : align_down(offset, granule);
+  bool is_open = true;
+  open_.for_each_run(false, begin, align_up(offset + bytes, granule),
+                     [&](std::size_t start, std::size_t length) {
+                       is_open = is_open && (is_loose_ ? map_if_free({base_ + start, length}, writable)
+                                                       : mprotect(base_ + start, length, writable) == 0);
+                       if (!is_open) return;
+                       madvise(base_ + start, length, advice_);
+                       open_.assign(start, length, true);
+                     });
+  is_open ? mapped_.assign(offset, bytes, true) : close_unused(offset, bytes);
+  return is_open;
+}
+
+void HostRange::drop(std::size_t offset, std::size_t bytes) {
+  mapped_.assign(offset, bytes, false);
+  close_unused(offset, bytes);
+  open_.for_each_run(true, offset, offset + bytes, [&](std::size_t start, std::size_t length) {
+    if (madvise(base_ + start, length, MADV_DONTNEED) == 0) return;
+    // Pages that the program has locked cannot be dropped, only replaced.
+    if (!map_over({base_ + start, length}, writable)) throw_system_failure("mmap");
+    madvise(base_ + start, length, advice_);
+  });
+}
+
+void HostRange::close_unused(std::size_t offset, std::size_t bytes) noexcept {
+  const std::size_t end = align_up(offset + bytes, granule);
+  mapped_.for_each_run(false, align_down(offset, granule), end, [&](std::size_t unused, std::size_t length) {
+    const std::size_t last = align_down(unused + length, granule);
+    open_.for_each_run(true, align_up(unused, granule), last, [&](std::size_t start, std::size_t run) {
+      if (may_add_mappings() &&
+          (is_loose_ ? munmap(base_ + start, run) == 0 : map_over({base_ + start, run}, PROT_NONE)))
+        open_.assign(start, run, false);
+    });
+  });
 }
 
 }  // namespace berth::detail

@@ -1,18 +1,17 @@
-#include <fcntl.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
-#include "backends/tiers/extents.hpp"
 #include "backends/tiers/host_pieces.hpp"
 #include "backends/tiers/limited_tier.hpp"
+#include "backends/tiers/spill_file.hpp"
 #include "backends/tiers/tiers.hpp"
+#include "core/internal/process_limits.hpp"
+#include "core/internal/signals.hpp"
 
 namespace berth::detail {
 namespace {
@@ -21,27 +20,6 @@ namespace {
 constexpr std::size_t file_piece_bytes = 1_MiB;
 
 std::string last_system_error() { return std::generic_category().message(errno); }
-
-/// A file that only its owner may open, and that has no name, so that it goes with the process.
-struct SpillFile {
-  explicit SpillFile(const std::string& folder)
-      : descriptor(open(folder.c_str(), O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, S_IRUSR | S_IWUSR)) {
-    if (descriptor >= 0 || (errno != EOPNOTSUPP && errno != EISDIR)) return;
-    // On some file systems, such as NFS, it must have a name for a moment.
-    std::string path = folder + "/.berth-spill-XXXXXX";
-    descriptor = mkostemp(path.data(), O_CLOEXEC);
-    if (descriptor >= 0) unlink(path.c_str());
-  }
-  SpillFile(const SpillFile&) = delete;
-  SpillFile& operator=(const SpillFile&) = delete;
-  ~SpillFile() {
-    if (descriptor >= 0) close(descriptor);
-  }
-
-  int descriptor;
-  std::size_t size = 0;
-  Extents extents;
-};
 
 /// Calls `pread` or `pwrite` until all is done. After a failure `errno` says why, and is 0 at the file's end.
 template <class Call>
@@ -73,59 +51,65 @@ class FileTier final : public LimitedTier {
     pieces_.read(from, [&](std::size_t /*offset*/, std::span<std::byte> piece) {
       Extents::Lease lease = take(align_up(piece.size(), Extents::grain));
       lease.for_each(piece.size(), [&](std::uint64_t start, std::size_t offset, std::size_t bytes) {
-        if (!transfer_all(pwrite, file_->descriptor, piece.subspan(offset, bytes), start))
+        if (!(QuietWrites(), transfer_all(pwrite, file_->descriptor(), piece.subspan(offset, bytes), start)))
           refuse("cannot write in " + quote(folder_) + ": " +
                  (errno != 0 ? last_system_error() : "the write fell short"));
       });
       // Afterwards, since the write has brought the piece into the cache.
-      copy->pieces.push_back({std::move(lease), XXH3_64bits(piece.data(), piece.size())});
+      copy->room.front().pieces.push_back({std::move(lease), XXH3_64bits(piece.data(), piece.size())});
     });
     return copy;
   }
 
   void trim() override {
-    if (file_.use_count() == 1 && file_->size != 0) file_.reset();
+    if (file_.use_count() == 1 && file_->size() != 0) file_.reset();
+    if (file_ != nullptr) file_->trim();
   }
 
-  /// Both processes have blocks in the file, so neither writes to it again. It goes with the last of those.
-  void after_fork() noexcept override { file_.reset(); }
+  void before_fork() noexcept override {
+    // With no block in it, the child has no use for the file.
+    is_file_shared_ = file_.use_count() > 1;
+    may_write_on_ = !is_file_shared_ || file_->before_fork();
+  }
+
+  /// A file that is not written again goes with the last of its blocks.
+  void after_fork(bool is_child) noexcept override {
+    if (is_file_shared_) file_->after_fork(is_child);
+    if (is_child || !may_write_on_) file_.reset();
+  }
 
  private:
-  struct Piece {
-    Extents::Lease lease;
-    std::uint64_t checksum;
-  };
+  using Piece = SpillFile::Piece;
 
   struct Copy final : TierCopy {
     Copy(FileTier& owner, std::size_t bytes) : tier(owner), share(owner, bytes), file(owner.file_) {}
+    Copy(const Copy&) = delete;
+    Copy& operator=(const Copy&) = delete;
+    ~Copy() override { file->retire(room); }
+
     void load(const DeviceBytes& to) override {
       tier.pieces_.write(to, [&](std::size_t offset, std::span<std::byte> piece) {
-        tier.read(*file, pieces[offset / file_piece_bytes], piece);
+        tier.read(*file, room.front().pieces[offset / file_piece_bytes], piece);
       });
     }
 
     FileTier& tier;
     Share share;
     std::shared_ptr<SpillFile> file;
-    std::vector<Piece> pieces;
+    SpillFile::HeldRoom room = file->start_room();
   };
 
   [[nodiscard]] bool open_file() {
     file_ = std::make_shared<SpillFile>(folder_);
-    if (file_->descriptor < 0) file_.reset();
+    if (file_->descriptor() < 0) file_.reset();
     return file_ != nullptr;
   }
 
   [[nodiscard]] Extents::Lease take(std::size_t bytes) {
-    const std::size_t missing = bytes - std::min(bytes, file_->extents.free_bytes());
-    if (missing != 0) {
-      // Past this limit a write would raise SIGXFSZ, which ends the process.
-      if (rlimit most{}; getrlimit(RLIMIT_FSIZE, &most) == 0 && file_->size + missing > most.rlim_cur)
-        refuse("is at the limit on the size of files (ulimit -f), " + format_size(most.rlim_cur));
-      file_->extents.add(file_->size, missing);
-      file_->size += missing;
-    }
-    return file_->extents.take(bytes);
+    if (const std::size_t size = file_->size_for(bytes);
+        size > file_->size() && size > process_limit(RLIMIT_FSIZE))
+      refuse("is at the limit on the size of files (ulimit -f), " + format_size(process_limit(RLIMIT_FSIZE)));
+    return file_->take(bytes);
   }
 
   void read(const SpillFile& file, const Piece& piece, std::span<std::byte> to) const {
@@ -134,14 +118,16 @@ class FileTier final : public LimitedTier {
                   "a block cannot come back from the spill file in " + quote(folder_) + ": " + cause);
     };
     piece.lease.for_each(to.size(), [&](std::uint64_t start, std::size_t offset, std::size_t bytes) {
-      if (!transfer_all(pread, file.descriptor, to.subspan(offset, bytes), start))
+      if (!transfer_all(pread, file.descriptor(), to.subspan(offset, bytes), start))
         fail(errno != 0 ? last_system_error() : "the file has been cut short");
     });
     if (XXH3_64bits(to.data(), to.size()) != piece.checksum) fail("it is damaged, as its checksum shows");
   }
 
   std::string folder_;
-  std::shared_ptr<SpillFile> file_;  ///< Null until the next store, after a fork or a trim.
+  std::shared_ptr<SpillFile> file_;  ///< Null until the next store, in a child or after a trim.
+  bool is_file_shared_ = false;      ///< By the latest fork.
+  bool may_write_on_ = true;
   HostPieces pieces_{file_piece_bytes};
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <functional>
 
 #include <berth/detail/operand.hpp>
@@ -38,6 +39,15 @@ void flush_cache(const AllocatorInterface& allocator);
 [[nodiscard]] Placement placement_of(const AllocatorInterface& allocator, BlockId block);
 /// The listener first hears of the segments that are held already. Null removes it.
 void listen_to_segments(const AllocatorInterface& allocator, SegmentListener* listener) noexcept;
+
+// For the runtimes under Python.
+
+/// As the option `idle_ms` of `host`, unless the user has given that. Throws `std::bad_alloc`.
+void return_idle_pages(const AllocatorInterface& allocator, std::chrono::milliseconds period);
+/// As `stats`, without the figures that a policy must be asked for. It takes nanoseconds.
+[[nodiscard]] Stats counted_stats(const AllocatorInterface& allocator) noexcept;
+/// The part of the reserved bytes that is in memory, or 0 unless they are pageable. It asks the system.
+[[nodiscard]] std::size_t resident_bytes(const AllocatorInterface& allocator) noexcept;
 
 // For PyTorch and CuPy, which keep memory with the stream that it was allocated on.
 

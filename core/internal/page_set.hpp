@@ -31,12 +31,26 @@ class PageSet {
     return std::clamp(next(is_member, begin >> shift_, end_page(end)) << shift_, begin, end);
   }
 
-  /// Puts whole pages in, or takes them out.
+  /// Puts every page that these bytes touch in, or takes it out.
   void assign(std::size_t offset, std::size_t bytes, bool is_member) noexcept {
-    for (std::size_t at = offset >> shift_; at < end_page(offset + bytes); ++at) {
-      const std::uint64_t bit = 1ULL << (at % 64);
-      words_[at / 64] = is_member ? words_[at / 64] | bit : words_[at / 64] & ~bit;
+    const std::size_t end = end_page(offset + bytes);
+    for (std::size_t at = offset >> shift_; at < end; at = (at | 63U) + 1) {
+      const std::uint64_t bits = ~0ULL >> (64 - std::min<std::size_t>(end - at, 64)) << (at % 64);
+      words_[at / 64] = is_member ? words_[at / 64] | bits : words_[at / 64] & ~bits;
     }
+  }
+  /// Takes out the members of a set for the same bytes.
+  void subtract(const PageSet& other) noexcept {
+    for (std::size_t word = 0; word < words_.size(); ++word) words_[word] &= ~other.words_[word];
+  }
+  [[nodiscard]] bool is_empty() const noexcept {
+    return std::ranges::all_of(words_, [](std::uint64_t word) { return word == 0; });
+  }
+  /// Where the run of members, or of other pages, begins that has the page at `offset`.
+  [[nodiscard]] std::size_t start_of_run(std::size_t offset) const noexcept {
+    std::size_t start = offset >> shift_ << shift_;
+    while (start != 0 && meets(start - 1, 1) == meets(offset, 1)) start -= page();
+    return start;
   }
 
   /// Calls `visit(offset, bytes)` for each longest run of members, or of the other pages, cut to the bytes

@@ -46,8 +46,9 @@ class Tier {
   [[nodiscard]] virtual std::unique_ptr<TierCopy> store(const DeviceBytes& from) = 0;
   /// Gives back the memory that holds nothing.
   virtual void trim() {}
-  /// Called in both processes, while no other member runs.
-  virtual void after_fork() noexcept {}
+  /// No other member runs from the one to the other, and no copy is dropped.
+  virtual void before_fork() noexcept {}
+  virtual void after_fork(bool /*is_child*/) noexcept {}
 
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   [[nodiscard]] std::size_t limit() const noexcept { return limit_; }

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <csignal>
 #include <iostream>
 
 #include <berth/berth.hpp>
@@ -8,6 +9,7 @@
 #include "tools/berth/command_line.hpp"
 
 int main(int argc, char** argv) {
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));  // So that a write past `ulimit -f` gets its message.
   berth::Registry registry;
   berth::add_builtins(registry);
   berth::bench::add_baselines(registry);

@@ -12,15 +12,17 @@ nanobind_add_module(
   native/gil.cpp
   native/handles.cpp
   native/host_hooks.cpp
+  native/host_limits.cpp
+  native/job_table.cpp
   native/module.cpp
   native/numpy_handler.cpp
   native/policies.cpp
   native/traces.cpp)
 berth_target_defaults(berth_python)
-target_link_libraries(berth_python PRIVATE berth_explain)
+target_link_libraries(berth_python PRIVATE berth_report)
 # So that a Berth which another library in the process has linked stays apart from this one.
 target_link_options(berth_python PRIVATE -Wl,--exclude-libs,ALL)
-set_target_properties(berth_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 6)
+set_target_properties(berth_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
 
 if(SKBUILD)
   install(TARGETS berth_python DESTINATION berth)

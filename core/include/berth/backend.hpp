@@ -11,6 +11,7 @@
 #include <berth/stream.hpp>
 
 namespace berth::detail {
+class PageableMemory;
 class Staging;
 }  // namespace berth::detail
 
@@ -164,12 +165,14 @@ class Backend {
   [[nodiscard]] virtual std::size_t device_room();
 
  private:
+  friend class detail::PageableMemory;
   friend class detail::Staging;
 
   [[nodiscard]] std::byte* host_address(Location location) const;
 
   BackendTraits traits_;
   std::unique_ptr<detail::Staging> staging_;
+  detail::PageableMemory* pageable_ = nullptr;
 };
 
 }  // namespace berth

@@ -29,7 +29,7 @@ void BlockTable::relocate(Block& block, const Placement& placement, void* addres
   const Placement old_placement = std::exchange(block.placement, placement);
   void* const old_address = std::exchange(block.address, address);
   index_.insert(block);
-  if (old_placement.size != 0) close(old_placement, old_address);
+  if (old_placement.size != 0) segments_.close(old_placement, old_address);
 }
 
 std::size_t BlockTable::limit() const noexcept {
@@ -67,7 +67,7 @@ Block& BlockTable::raw_block(const void* pointer) const {
                            name + " is bound to a Handle: reset the Handle, or unbind it first");
   if (exact != nullptr && exact->is_live())
     reporter_.throw_misuse(ErrorCode::invalid_argument, name + " can only be freed just now");
-  if (exact == nullptr && is_addressable_) {
+  if (exact == nullptr && segments_.traits().addressable) {
     for_each([&](const Block& block) {
       const std::size_t depth =
           reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(block.address);

@@ -15,10 +15,7 @@ namespace berth::detail {
 class BlockTable {
  public:
   BlockTable(SegmentTable& segments, ErrorReporter& reporter)
-      : alignment_(segments.alignment()),
-        is_addressable_(segments.traits().addressable),
-        segments_(segments),
-        reporter_(reporter) {}
+      : alignment_(segments.alignment()), segments_(segments), reporter_(reporter) {}
 
   /// Makes this many blocks up front, and refuses more.
   void set_max_blocks(std::size_t count);
@@ -66,15 +63,7 @@ class BlockTable {
     index_.erase(block);
     block.drop();
     spares_.push_front(block);
-    if (!is_addressable_ && block.is_placed()) segments_.close_object(block.placement, block.address);
-  }
-
-  /// The pointer that users hold for a placement. Pair it with `close`, `enter` or `relocate`.
-  [[nodiscard]] void* open(const Placement& placement) {
-    return is_addressable_ ? segments_.address_of(placement) : segments_.open_object(placement);
-  }
-  void close(const Placement& placement, void* address) noexcept {
-    if (!is_addressable_) segments_.close_object(placement, address);
+    if (block.is_placed()) segments_.close(block.placement, block.address);
   }
 
   /// Makes a taken block live.
@@ -113,7 +102,6 @@ class BlockTable {
   BlockStack spares_;
   BlockIndex index_;
   std::size_t alignment_;
-  bool is_addressable_;
   std::shared_ptr<Slab<Block>> slab_ = std::make_shared<Slab<Block>>();
   SegmentTable& segments_;
   ErrorReporter& reporter_;

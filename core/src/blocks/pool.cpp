@@ -7,8 +7,7 @@ void Pool::start(std::unique_ptr<Policy> policy) {
   // The cache sorts blocks by their size alone, and guard bytes would put one in the wrong list.
   if (blocks_.guard_bytes() != 0) traits_.cache_up_to = 0;
   cache_.configure(traits_.cache_up_to, alignment_, blocks_.limit());
-  is_addressable_ = segments_.traits().addressable;
-  keeps_last_freed_ = !is_addressable_ && traits_.cache_up_to == unlimited;
+  keeps_last_freed_ = !segments_.traits().addressable && traits_.cache_up_to == unlimited;
   policy_ = std::move(policy);
 }
 
@@ -32,11 +31,16 @@ bool Pool::flush_cache() {
   if (Block* const before = std::exchange(last_freed_, block)) release(*before);
 }
 
-[[gnu::noinline]] void* Pool::open_or_release(const Placement& placement) try {
-  return blocks_.open(placement);
-} catch (...) {
-  policy_->release(placement);
-  throw;
+[[gnu::noinline]] void* Pool::open_or_release(const Placement& placement) {
+  void* address = nullptr;
+  try {
+    address = segments_.open(placement);
+  } catch (...) {
+    policy_->release(placement);
+    throw;
+  }
+  if (address == nullptr) policy_->release(placement);
+  return address;
 }
 
 void Pool::displace(Block& block) {
@@ -49,8 +53,9 @@ Block* Pool::readmit(Request request, Block& block, Ask member) {
   assert(!block.is_placed());
   request.block = block.id;
   const std::optional<Placement> placement = ((*policy_).*member)(request);
-  if (!placement) return nullptr;
-  blocks_.relocate(block, *placement, open(*placement));
+  void* const address = placement ? open(*placement) : nullptr;
+  if (address == nullptr) return nullptr;
+  blocks_.relocate(block, *placement, address);
   return &block;
 }
 

@@ -16,7 +16,7 @@ namespace berth::detail {
 /// streams or Handles. The blocks that it returns are `taken`. The caller owns the lock.
 class Pool final : public BlockView {
  public:
-  Pool(const SegmentTable& segments, BlockTable& blocks, PoolId id) noexcept
+  Pool(SegmentTable& segments, BlockTable& blocks, PoolId id) noexcept
       : segments_(segments), blocks_(blocks), alignment_(blocks.default_alignment()), id_(id) {}
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
@@ -88,7 +88,9 @@ class Pool final : public BlockView {
     request.block = block->id;
     const std::optional<Placement> placement = ((*policy_).*Member)(request);
     if (!placement) return nullptr;
-    blocks.enter(*block, *placement, open(*placement));
+    void* const address = open(*placement);
+    if (address == nullptr) return nullptr;
+    blocks.enter(*block, *placement, address);
     block->pool = id_;
     block->set_alignment(request.alignment);
     return block;
@@ -96,7 +98,7 @@ class Pool final : public BlockView {
   [[nodiscard]] Block* readmit(Request request, Block& block, Ask member);
 
   [[nodiscard]] void* open(const Placement& placement) {
-    return is_addressable_ ? segments_.address_of(placement) : open_or_release(placement);
+    return segments_.is_open(placement) ? segments_.address_of(placement) : open_or_release(placement);
   }
   [[nodiscard]] void* open_or_release(const Placement& placement);
 
@@ -106,7 +108,7 @@ class Pool final : public BlockView {
   void release_and_flush(Block& block);
 
   BlockCache cache_;
-  const SegmentTable& segments_;
+  SegmentTable& segments_;
   BlockTable& blocks_;
   std::unique_ptr<Policy> policy_;
   /// Where blocks are objects, the latest large one is cached too, until any other is placed. In training
@@ -114,7 +116,6 @@ class Pool final : public BlockView {
   Block* last_freed_ = nullptr;
   std::size_t alignment_;
   PoolId id_;
-  bool is_addressable_ = true;
   bool keeps_last_freed_ = false;
   PolicyTraits traits_;
 };
@@ -122,7 +123,7 @@ class Pool final : public BlockView {
 /// An allocator's pools, which share its capacity and its `BlockTable`. The caller owns the lock.
 class Pools {
  public:
-  Pools(const SegmentTable& segments, BlockTable& blocks) noexcept
+  Pools(SegmentTable& segments, BlockTable& blocks) noexcept
       : main_(segments, blocks, main_pool), segments_(segments), blocks_(blocks) {}
 
   /// The one that serves a request unless another is named. Only its blocks can be bound.
@@ -149,7 +150,7 @@ class Pools {
 
  private:
   Pool main_;
-  const SegmentTable& segments_;
+  SegmentTable& segments_;
   BlockTable& blocks_;
   std::vector<std::unique_ptr<Pool>> others_;
 };

@@ -51,10 +51,34 @@ void listen_to_segments(const AllocatorInterface& allocator, SegmentListener* li
   for (const SegmentTable::Entry& entry : engine.segments().entries()) {
     if (listener == nullptr || entry.base == nullptr) continue;
     listener->on_acquire(entry.segment);
-    engine.segments().for_each_mapped(entry.segment, [&](std::size_t offset, std::size_t bytes) {
-      listener->on_map({entry.segment.id, offset, bytes});
-    });
+    engine.segments().for_each_mapped(entry.segment, [&](const Pages& pages) { listener->on_map(pages); });
   }
+}
+
+void return_idle_pages(const AllocatorInterface& allocator, std::chrono::milliseconds period) {
+  const PageableMemory* const memory = PageableMemory::of(*allocator.backend());
+  if (memory != nullptr && !memory->idle_time())
+    HandleAccess::engine(allocator).free_pages().return_when_idle(period);
+}
+
+Stats counted_stats(const AllocatorInterface& allocator) noexcept {
+  Engine& engine = HandleAccess::engine(allocator);
+  const Lock lock(engine.lock());
+  return engine.inspector().counts();
+}
+
+std::size_t resident_bytes(const AllocatorInterface& allocator) noexcept {
+  Engine& engine = HandleAccess::engine(allocator);
+  const PageableMemory* const memory = engine.segments().pageable().memory();
+  if (memory == nullptr) return 0;
+  const Lock lock(engine.lock());
+  const SlowWork slow(engine.lock());
+  std::size_t total = 0;
+  engine.segments().for_each_mapped([&](const Pages& pages) {
+    total +=
+        memory->resident_bytes({engine.segments().address_of({0, pages.offset, pages.segment}), pages.size});
+  });
+  return total;
 }
 
 void keep_memory_with_streams(const AllocatorInterface& allocator, const PolicyInfo& policy) {

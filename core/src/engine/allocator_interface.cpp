@@ -42,7 +42,12 @@ void* AllocatorInterface::reallocate(void* pointer, std::size_t bytes, const All
     }
     return pointer;
   }
-  void* const fresh = do_allocate(bytes, {std::max(options.alignment, old_alignment), stream});
+  const std::size_t kept_bytes = std::min(bytes, old_bytes);
+  const bool moves_pages = raw_blocks.moves_pages(kept_bytes);
+  // Only blocks that start alike within a page can pass pages on. In a capacity, that could cost the last
+  // hole.
+  const std::size_t page = moves_pages && available() == unlimited ? backend()->traits().least_page : 0;
+  void* const fresh = do_allocate(bytes, {std::max({options.alignment, old_alignment, page}), stream});
   if (fresh == nullptr && bytes != 0) {
     // Shrinking need not fail, unless a wrapper would have to be told.
     if (!may_stay || bytes > old_bytes || as_wrapper() != nullptr) throw_out_of_memory(bytes);
@@ -50,9 +55,10 @@ void* AllocatorInterface::reallocate(void* pointer, std::size_t bytes, const All
     return pointer;
   }
   try {
-    if (fresh != nullptr) raw_blocks.copy(fresh, pointer, std::min(bytes, old_bytes), stream);
+    if (fresh != nullptr && !moves_pages) raw_blocks.copy(fresh, pointer, kept_bytes, stream);
     if (zeroes_tail) raw_blocks.zero(fresh, old_bytes, stream);
     engine_.supply().wait_if_for_host(options);
+    if (moves_pages) raw_blocks.move_pages(fresh, pointer, kept_bytes);  // Last, since it cannot be undone.
   } catch (...) {
     deallocate(fresh);
     throw;

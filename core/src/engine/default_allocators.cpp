@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/internal/failure_note.hpp"
+#include "core/internal/idle_bound.hpp"
 #include "core/internal/process_lock.hpp"
 #include "core/src/engine/engine.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 struct Default {
   std::shared_ptr<AllocatorInterface> held;
   std::weak_ptr<AllocatorInterface> owners;
+  std::shared_ptr<IdleBound> idle = std::make_shared<IdleBound>();
 
   [[nodiscard]] bool is_wrapper() const noexcept { return held.get() != &HandleAccess::engine(*held); }
   /// `copies` of this exist, besides that in the list.
@@ -47,6 +49,7 @@ void drop_the_unneeded() {
   for (const Default& one : unowned) {
     lock.unlock();
     const bool is_needed = one.has_raw_blocks();
+    if (is_needed) one.idle->keep(*one.held, 0, IdleBound::when_replaced);
     lock.lock();
     if (!is_needed && !one.is_owned(1))
       std::erase_if(defaults(), [&](const Default& any) { return any.held == one.held; });

@@ -176,6 +176,7 @@ std::size_t Engine::do_trim(const TrimOptions& options) {
   watchers_.recorder().trim(options.keep_bytes);
   watchers_.checker().check_free_memory();
   const std::size_t released = reclaimer_.trim(options.keep_bytes);
+  free_pages_.trim(options.keep_bytes);
   finish_call();
   return released;
 }
@@ -189,6 +190,7 @@ void Engine::finish_call() {
 void Engine::do_chores() noexcept {
   reclaimer_.finish_queued_frees();
   watchers_.recorder().write_rows();
+  free_pages_.set_alarm();
   try {
     segments_.returns().send();
   } catch (...) {

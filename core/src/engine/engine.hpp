@@ -10,6 +10,7 @@
 #include "core/src/engine/bound_blocks.hpp"
 #include "core/src/engine/pins.hpp"
 #include "core/src/engine/raw_blocks.hpp"
+#include "core/src/freeing/free_pages.hpp"
 #include "core/src/streams/running_copies.hpp"
 #include "core/src/support/fork_guard.hpp"
 
@@ -51,6 +52,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] StreamOrder& order() noexcept { return order_; }
   [[nodiscard]] RunningCopies& running_copies() noexcept { return running_copies_; }
   [[nodiscard]] Watchers& watchers() noexcept { return watchers_; }
+  [[nodiscard]] FreePages& free_pages() noexcept { return free_pages_; }
   [[nodiscard]] BriefHolds& brief_holds() noexcept { return brief_holds_; }
   [[nodiscard]] OomRecovery& recovery() noexcept { return recovery_; }
   [[nodiscard]] const Inspector& inspector() const noexcept { return inspector_; }
@@ -100,7 +102,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void finish_call();
   void do_chores() noexcept;
   void wind_down() noexcept override;
-  void before_fork() noexcept override { wait_for_fork_.reset(); }
+  void before_fork() noexcept override;
   void after_fork(bool is_child) noexcept override;
   void release_segments() noexcept;
 
@@ -116,6 +118,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Watchers watchers_{lock_, device_, segments_, blocks_, order_.uses(), reporter_};
   Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,  pools_.main(),
                        order_, stream_pools_, watchers_, reporter_};
+  FreePages free_pages_{lock_, device_, segments_, blocks_};
   BriefHolds brief_holds_;
   Mover mover_{lock_, device_, blocks_, pools_.main(), order_, watchers_};
   std::unique_ptr<Rebalancer> rebalancer_;  ///< Null unless the policy moves blocks.

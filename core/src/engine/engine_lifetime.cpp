@@ -26,7 +26,10 @@ std::shared_ptr<AllocatorInterface> Engine::create(Recipe recipe) {
     if (engine->raw_blocks_.was_default()) DefaultAllocators::prune();
     engine->end_if(engine->bound_blocks_.drop_hold());
   };
-  return {new Engine(std::move(recipe)), let_go};
+  const std::shared_ptr<Engine> engine(new Engine(std::move(recipe)), let_go);
+  if (const PageableMemory* const memory = engine->segments_.pageable().memory())
+    engine->free_pages_.return_when_idle(memory->idle_time().value_or(PageableMemory::never));
+  return engine;
 }
 
 Engine::Engine(Recipe recipe)
@@ -60,6 +63,7 @@ void Engine::start_moving(Recipe& recipe) {
         lock_, blocks_.ledger(), pools_.main(), reclaimer_, mover_,
         MoveBatch(device_, segments_, blocks_, pools_.main(), mover_, watchers_.checker()));
     recovery_.allow_moving(*rebalancer_);
+    free_pages_.set_moves([this] { return rebalancer_->begun_moves(); });
   }
   if (!recipe.policy.spills_blocks()) return;
   const std::chrono::milliseconds patience(
@@ -111,18 +115,25 @@ void Engine::wind_down() noexcept {
   wait_for_fork_.emplace(lock_);
 }
 
+void Engine::before_fork() noexcept {
+  wait_for_fork_.reset();
+  if (tiering_ != nullptr) tiering_->before_fork();
+}
+
 void Engine::after_fork(bool is_child) noexcept {
   if (tiering_ != nullptr) tiering_->after_fork(is_child);
   if (is_child) {
     if (!device_.traits().survives_fork) device_.mark_forked();
     watchers_.recorder().after_fork_in_child();
     brief_holds_.forget_all();
+    free_pages_.after_fork_in_child();
   }
   lock_.unlock_at_once();  // Other allocators are still locked, and a chore might call one.
   is_child ? mover_.turn().unlock_and_forget_queue() : mover_.turn().unlock();
 }
 
 Engine::~Engine() {
+  free_pages_.stop();
   if (tiering_ != nullptr) tiering_->prefetcher().stop();
   try {
     if (const std::size_t leaked = blocks_.ledger().live_blocks(); leaked != 0) {

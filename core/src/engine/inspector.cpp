@@ -25,6 +25,13 @@ bool starts_before(const Block& block, SegmentId segment, std::size_t end) {
   return block.placement.segment == segment && block.placement.offset < end;
 }
 
+/// For a spec.
+std::string spell_at_least(std::size_t bytes) {
+  if (bytes < 1_KiB) return std::to_string(bytes);
+  return bytes < 2_MiB ? std::to_string(align_up(bytes, 1_KiB) / 1_KiB) + "KiB"
+                       : std::to_string(align_up(bytes, 1_MiB) / 1_MiB) + "MiB";
+}
+
 }  // namespace
 
 std::size_t Inspector::largest_free() const {
@@ -39,9 +46,10 @@ std::size_t Inspector::largest_free() const {
   for (SegmentId id = 0; id < segments_.entries().size(); ++id) {
     const SegmentTable::Entry* const entry = segments_.find(id);
     if (entry == nullptr) continue;
-    segments_.for_each_mapped(entry->segment, [&](std::size_t offset, std::size_t bytes) {
+    segments_.for_each_mapped(entry->segment, [&](const Pages& pages) {
+      const auto [segment, offset, bytes] = pages;
       std::size_t end = offset;
-      for (; block != blocks.end() && starts_before(**block, id, offset + bytes); ++block) {
+      for (; block != blocks.end() && starts_before(**block, segment, offset + bytes); ++block) {
         largest = std::max(largest, (*block)->placement.offset - end);
         end = (*block)->placement.offset + (*block)->placement.size;
       }
@@ -49,6 +57,37 @@ std::size_t Inspector::largest_free() const {
     });
   }
   return largest;
+}
+
+std::size_t Inspector::bytes_in_use() const {
+  const std::size_t page = segments_.page();
+  std::size_t total = segments_.scratch().segment.size;
+  Pages counted{};
+  for (const Block* const block :
+       sorted_blocks(blocks_, [](const Block& any) { return any.occupies_its_place(); })) {
+    const Placement& place = block->placement;
+    const std::size_t whole = segments_.entries()[place.segment].segment.size;
+    std::size_t begin = page != 0 ? align_down(place.offset, page) : 0;
+    const std::size_t end = page != 0 ? std::min(whole, align_up(place.offset + place.size, page)) : whole;
+    if (place.segment == counted.segment) begin = std::max(begin, counted.offset + counted.size);
+    total += end - begin;
+    counted = {place.segment, begin, end - begin};
+  }
+  return total;
+}
+
+std::string Inspector::raise_the_capacity(std::size_t bytes) const {
+  // The request may get nothing of the pages and segments that other blocks keep.
+  const std::size_t page = segments_.page();
+  std::size_t enough =
+      bytes_in_use() + align_up(bytes + blocks_.guard_bytes(), std::max(page, blocks_.default_alignment()));
+  if (segments_.scratch().segment.size != 0) enough += enough / 256;  // It grows with the capacity.
+  if (blocks_.limit() != segments_.capacity() || enough <= segments_.total_capacity())
+    return "raise the capacity.";
+  // The page that a small capacity has chosen would change with it.
+  const bool names_page = page != 0 && page < 2_MiB;
+  return "raise the capacity, as in capacity=" + spell_at_least(enough) +
+         (names_page ? ",page=" + spell_at_least(page) : "") + ".";
 }
 
 std::string Inspector::advice_with_tiers(std::size_t bytes) const {
@@ -75,8 +114,8 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
   if (tiering_ != nullptr) return advice_with_tiers(rounded);
   if (rounded > blocks_.available()) {
     const std::string missing = format_size(rounded - blocks_.available());
-    return "The bytes are not there: free " + missing +
-           (blocks_.limit() == segments_.capacity() ? ", or raise the capacity by as much." : ".");
+    return "The bytes are not there: free " + missing + " or more" +
+           (blocks_.limit() == segments_.capacity() ? ", or " + raise_the_capacity(bytes) : ".");
   }
   if (segments_.backend_refused() && moves_blocks_ && blocks_.available() != unlimited) {
     return "The free bytes are split between segments: set a capacity, so that there is only one.";
@@ -96,36 +135,41 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
     return "A hole is large enough, but its alignment, the policy's rules or a wrapper ruled it out.";
   }
   if (const std::size_t page = segments_.page(); page != 0) {
-    return "The free bytes are only parts of pages of " + format_size(page) +
-           ": choose a smaller page, or raise the capacity.";
+    return "The free bytes are only parts of pages of " + format_size(page) + ": choose a smaller page, or " +
+           raise_the_capacity(bytes);
   }
   if (blocks_.limit() - std::min(blocks_.limit(), shortage.reserved_bytes) >= rounded)
     return "There is room, but the policy made no segment of it, and may need a larger one: raise the "
            "capacity.";
   if (stream_pools_.is_on())
-    return "The free bytes are split: use the 'paged' policy, or raise the capacity.";
+    return "The free bytes are split: use the 'paged' policy, or " + raise_the_capacity(bytes);
   if (!moves_blocks_)
-    return "The free bytes are split: use Handles with the 'compacting' policy, or raise the capacity.";
+    return "The free bytes are split: use Handles with the 'compacting' policy, or " +
+           raise_the_capacity(bytes);
   if (shortage.pinned_bytes + raw_bytes == 0)
-    return "The free bytes are split: call rebalance, or raise the capacity.";
+    return "The free bytes are split: call rebalance, or " + raise_the_capacity(bytes);
   return std::string("Blocks that cannot move split the free bytes: ") +
          (shortage.pinned_bytes != 0 ? "drop pins, " : "") +
-         (raw_bytes != 0 ? "bind the " + format_size(raw_bytes) + " of raw blocks, " : "") +
-         "or raise the capacity.";
+         (raw_bytes != 0 ? "bind the " + format_size(raw_bytes) + " of raw blocks, " : "") + "or " +
+         raise_the_capacity(bytes);
 }
 
 Stats Inspector::stats() const {
-  PlanCounts plans;
+  Stats stats = counts();
+  stats.largest_free_bytes = largest_free();
   pools_.for_each_policy([&](const Policy& policy) {
-    plans.planned += policy.plan_counts().planned;
-    plans.unplanned += policy.plan_counts().unplanned;
+    stats.planned_allocations += policy.plan_counts().planned;
+    stats.unplanned_allocations += policy.plan_counts().unplanned;
   });
+  return stats;
+}
+
+Stats Inspector::counts() const noexcept {
   return {.live_bytes = blocks_.ledger().live_bytes,
           .reserved_bytes = segments_.reserved_bytes(),
           .live_blocks = blocks_.ledger().live_blocks(),
           .peak_live_bytes = blocks_.ledger().peak_live_bytes,
           .peak_reserved_bytes = segments_.peak_reserved_bytes(),
-          .largest_free_bytes = largest_free(),
           .moved_bytes = blocks_.ledger().moved_bytes,
           .backend_calls = segments_.backend_calls(),
           .misuses = reporter_.misuses(),
@@ -133,8 +177,6 @@ Stats Inspector::stats() const {
           .spilled_bytes = blocks_.ledger().spilled_bytes,
           .restored_bytes = blocks_.ledger().restored_bytes,
           .nonresident_bytes = blocks_.ledger().nonresident_bytes,
-          .planned_allocations = plans.planned,
-          .unplanned_allocations = plans.unplanned,
           .driver_calls = segments_.driver_cost().calls,
           .host_waits = segments_.driver_cost().host_waits};
 }
@@ -153,22 +195,18 @@ std::vector<SegmentSnapshot> Inspector::describe_segments() const {
       sorted_blocks(blocks_, [](const Block& block) { return block.is_live(); });
   std::vector<SegmentSnapshot> segments;
   auto next = blocks.begin();
-  for (const SegmentTable::Entry& entry : segments_.entries()) {
-    if (entry.base == nullptr) continue;
-    segments_.for_each_mapped(entry.segment, [&](std::size_t offset, std::size_t bytes) {
-      segments.push_back({entry.segment.id,
-                          static_cast<std::byte*>(entry.base) + offset,
-                          bytes,
-                          entry.base == segments_.scratch().base,
-                          {}});
-      for (; next != blocks.end() && starts_before(**next, entry.segment.id, offset + bytes); ++next) {
-        const Block& block = **next;
-        segments.back().blocks.push_back({block.address, block.placement.offset - offset, block.size,
-                                          block.placement.size, block.alignment(), block.is_bound(),
-                                          block.pins(), block.id});
-      }
-    });
-  }
+  segments_.for_each_mapped([&](const Pages& pages) {
+    const auto [id, offset, bytes] = pages;
+    void* const base = segments_.entries()[id].base;
+    segments.push_back(
+        {id, static_cast<std::byte*>(base) + offset, bytes, base == segments_.scratch().base, {}});
+    for (; next != blocks.end() && starts_before(**next, id, offset + bytes); ++next) {
+      const Block& block = **next;
+      segments.back().blocks.push_back({block.address, block.placement.offset - offset, block.size,
+                                        block.placement.size, block.alignment(), block.is_bound(),
+                                        block.pins(), block.id});
+    }
+  });
   return segments;
 }
 

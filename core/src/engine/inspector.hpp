@@ -27,6 +27,8 @@ class Inspector {
         moves_blocks_(moves_blocks) {}
 
   [[nodiscard]] Stats stats() const;
+  /// Those of them that need no policy.
+  [[nodiscard]] Stats counts() const noexcept;
   [[nodiscard]] Snapshot snapshot(const std::string& spec) const;
   /// Says why a request failed and what would help.
   [[nodiscard]] OutOfMemory explain_shortage(std::size_t bytes) const;
@@ -37,6 +39,10 @@ class Inspector {
   [[nodiscard]] std::size_t largest_free() const;
   [[nodiscard]] std::vector<SegmentSnapshot> describe_segments() const;
   [[nodiscard]] std::string advice(const Shortage& shortage, std::size_t raw_bytes) const;
+  /// Of the pages, or else the segments, that hold a block.
+  [[nodiscard]] std::size_t bytes_in_use() const;
+  /// That remedy, with a capacity that has room for `bytes` more.
+  [[nodiscard]] std::string raise_the_capacity(std::size_t bytes) const;
   [[nodiscard]] std::string advice_with_tiers(std::size_t bytes) const;
 
   const SegmentTable& segments_;

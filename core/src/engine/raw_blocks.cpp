@@ -1,6 +1,7 @@
 #include "core/src/engine/raw_blocks.hpp"
 
 #include "core/internal/default_allocators.hpp"
+#include "core/internal/process_lock.hpp"
 
 namespace berth::detail {
 
@@ -61,6 +62,13 @@ bool RawBlocks::resize_in_place(void* pointer, std::size_t bytes) {
     watchers_.recorder().flush();
     placement = pool_.policy().resize(block.placement, size);
   }
+  if (placement && segments_.open(*placement) == nullptr) {
+    // A limit of the process refuses the added bytes.
+    const Placement kept = pool_.policy().resize(*placement, block.placement.size).value_or(*placement);
+    blocks_.ledger().placed_bytes += block.is_live() ? kept.size - block.placement.size : 0;
+    block.placement = kept;
+    placement.reset();
+  }
   placement ? change_size(block, *placement, bytes) : watchers_.tell_what_is_left();
   return placement.has_value();
 }
@@ -77,7 +85,7 @@ void RawBlocks::change_size(Block& block, const Placement& placement, std::size_
   watchers_.recorder().resize(block, bytes);
   blocks_.ledger().remove(block);
   const BlockEvent before = observers.describe(block);
-  block.placement = placement;
+  segments_.pageable().note_vacated(std::exchange(block.placement, placement));
   block.size = bytes;
   blocks_.ledger().add(block);
   if (watchers_.has_any()) {
@@ -100,6 +108,16 @@ void RawBlocks::copy(const void* to, const void* from, std::size_t bytes, Stream
   }
   lock.unlock();
   device_.call([&](Backend& backend) { backend.copy(target_location, source_location, bytes, stream); });
+}
+
+bool RawBlocks::moves_pages(std::size_t bytes) const noexcept {
+  return segments_.pageable().memory() != nullptr && bytes >= PageableMemory::large_block &&
+         blocks_.guard_bytes() == 0;
+}
+
+void RawBlocks::move_pages(void* to, void* from, std::size_t bytes) {
+  const ForkDelay delay;  // Or a child could find neither block whole.
+  segments_.pageable().memory()->move(static_cast<std::byte*>(to), {static_cast<std::byte*>(from), bytes});
 }
 
 void RawBlocks::zero(const void* pointer, std::size_t offset, Stream stream) {

@@ -12,7 +12,7 @@ namespace berth::detail {
 /// misuse if there is no such block.
 class RawBlocks {
  public:
-  RawBlocks(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks, Pool& pool,
+  RawBlocks(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pool& pool,
             StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
@@ -48,6 +48,10 @@ class RawBlocks {
   void truncate(const void* pointer, std::size_t bytes);
   /// Copies between two live blocks, after every raw use of `from`.
   void copy(const void* to, const void* from, std::size_t bytes, Stream stream);
+  /// Whether `move_pages` can take the place of such a copy. It needs no lock.
+  [[nodiscard]] bool moves_pages(std::size_t bytes) const noexcept;
+  /// For a block `from` that is freed next. If it throws, that block is intact. It needs no lock either.
+  void move_pages(void* to, void* from, std::size_t bytes);
   /// Zeroes a block from `offset` to its end.
   void zero(const void* pointer, std::size_t offset, Stream stream);
   void add_use(const void* pointer, Stream stream);
@@ -58,7 +62,7 @@ class RawBlocks {
 
   AllocatorLock& lock_;
   Device& device_;
-  const SegmentTable& segments_;
+  SegmentTable& segments_;
   BlockTable& blocks_;
   Pool& pool_;
   StreamOrder& order_;

@@ -45,8 +45,9 @@ MoveBatch::Outcome MoveBatch::add(Block& block, const Move& move) try {
   if (!segments_.admits(move.to, block.alignment()) || block.is_claimed()) return Outcome::obsolete;
   Claim claim = mover_.claim(block);
   if (!claim) return Outcome::pinned;
-  void* const address = blocks_.open(move.to);
-  AtExit close([&] { blocks_.close(move.to, address); });
+  void* const address = segments_.open(move.to);
+  if (address == nullptr) return Outcome::obsolete;
+  AtExit close([&] { segments_.close(move.to, address); });
   const std::optional<Placement> to = pool_.policy().begin_move({move.block, block.placement, move.to});
   if (!to) return Outcome::obsolete;
   close.cancel();
@@ -85,7 +86,7 @@ void MoveBatch::run(const KnownStream& stream) {
 }
 
 void MoveBatch::finish(std::size_t copied) {
-  for (std::size_t i = copied; i < moves_.size(); ++i) blocks_.close(moves_[i].to, new_addresses_[i]);
+  for (std::size_t i = copied; i < moves_.size(); ++i) segments_.close(moves_[i].to, new_addresses_[i]);
   const AtExit clear([this] {
     claims_.clear();
     moves_.clear();

@@ -15,13 +15,14 @@ class MoveBatch {
   enum class Outcome : std::uint8_t {
     added,
     pinned,    ///< A pin came first.
-    obsolete,  ///< The block is gone, or its destination is taken.
+    obsolete,  ///< The block is gone, or its destination cannot be had.
   };
 
   MoveBatch(Device& device, SegmentTable& segments, BlockTable& blocks, Pool& pool, Mover& mover,
             Checker& checker);
 
   [[nodiscard]] bool has_room_for(const Move& move) const noexcept;
+  [[nodiscard]] std::span<const Move> moves() const noexcept { return moves_; }
   /// The bound block that `move` is about, or null if the plan is out of date.
   [[nodiscard]] Block* subject(const Move& move) const noexcept;
   /// Gets all that the move needs. If it throws, the whole batch is cancelled.

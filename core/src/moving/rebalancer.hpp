@@ -28,6 +28,9 @@ class Rebalancer {
   /// Returns false if it has no plan.
   [[nodiscard]] bool open_hole(const Request& request, const KnownStream& stream);
 
+  /// Those whose bytes are being copied just now. This needs no turn.
+  [[nodiscard]] std::span<const Move> begun_moves() const noexcept { return batch_.moves(); }
+
  private:
   struct Run {
     std::size_t max_bytes = unlimited;

@@ -21,7 +21,7 @@ class PageTable {
  public:
   /// All pages start absent.
   PageTable(std::shared_ptr<PagedRange> range, std::size_t bytes, std::size_t page)
-      : range_(std::move(range)), resident_(bytes, page), bytes_(bytes) {}
+      : range_(std::move(range)), resident_(bytes, page) {}
 
   [[nodiscard]] const std::shared_ptr<PagedRange>& range() const noexcept { return range_; }
   [[nodiscard]] std::size_t page() const noexcept { return resident_.page(); }
@@ -33,16 +33,16 @@ class PageTable {
   void set(const Pages& pages, PageState state) noexcept {
     resident_.assign(pages.offset, pages.size, state == PageState::resident);
   }
-  /// Calls `visit(offset, bytes)` for each longest run of pages with the state. It may change that run.
+  /// Calls `visit(offset, bytes)` for each longest run of pages with the state, within `part`. It may change
+  /// that run.
   template <class Visitor>
-  void for_each_run(PageState state, Visitor visit) const {
-    resident_.for_each_run(state == PageState::resident, 0, bytes_, visit);
+  void for_each_run(PageState state, const Pages& part, Visitor visit) const {
+    resident_.for_each_run(state == PageState::resident, part.offset, part.offset + part.size, visit);
   }
 
  private:
   std::shared_ptr<PagedRange> range_;
   PageSet resident_;
-  std::size_t bytes_;
 };
 
 }  // namespace berth::detail

@@ -21,7 +21,10 @@ std::optional<Segment> SegmentTable::reserve(std::size_t bytes, std::size_t page
   std::unique_ptr<PageTable> pages = ask_backend(
       [&](Backend& backend) {
         std::unique_ptr<PagedRange> range = backend.reserve(bytes, page);
-        return range != nullptr ? std::make_unique<PageTable>(std::move(range), bytes, page) : nullptr;
+        if (range == nullptr) return std::unique_ptr<PageTable>();
+        auto table = std::make_unique<PageTable>(std::move(range), bytes, page);
+        pageable_.add(spare_ids_.back(), table->range()->base(), bytes, page);
+        return table;
       },
       0);
   backend_refused_ = pages == nullptr;
@@ -75,6 +78,7 @@ void SegmentTable::remap(const Pages& to, const Pages& from) {
     target.range()->remap(to.offset, *source.range(), from.offset, to.size, last_user());
   });
   set_state(to, PageState::resident);
+  pageable_.note_vacated({to.size, to.offset, to.segment});  // The block may take only a part of them.
   remapped_bytes_ += to.size;
 }
 

@@ -62,6 +62,12 @@ std::optional<Segment> SegmentTable::acquire(std::size_t bytes, std::size_t alig
     give_back({base}, bytes);
     throw Error(ErrorCode::backend_failure, "the backend gave a segment that lacks its own alignment");
   }
+  try {
+    pageable_.add(spare_ids_.back(), base, bytes, 0);
+  } catch (const std::bad_alloc&) {
+    give_back({base}, bytes);
+    throw;
+  }
   const Segment segment = enter(base, bytes);
   set_state({segment.id, 0, bytes}, PageState::resident);
   return segment;
@@ -71,10 +77,8 @@ void SegmentTable::release(SegmentId segment) {
   const Lock lock = lock_if_called_directly();
   const Entry entry = entries_[segment];
   assert(entry.base != nullptr);
-  if (const PageTable* const pages = pages_of(segment)) {
-    pages->for_each_run(PageState::resident, [&](std::size_t offset, std::size_t bytes) {
-      unmap({segment, offset, bytes});
-    });
+  if (pages_of(segment) != nullptr) {
+    for_each_mapped(entry.segment, [&](const Pages& pages) { unmap(pages); });
     remove(entry.segment);
     std::shared_ptr<PagedRange> range = std::exchange(page_tables_[segment], nullptr)->range();
     return give_back({}, 0, std::move(range));
@@ -106,6 +110,7 @@ void SegmentTable::remove(Segment segment) noexcept {
   if (find(segment.id) != nullptr) tell(&SegmentListener::on_release, segment);
   const Entry entry = std::exchange(entries_[segment.id], {});
   spare_ids_.push_back(segment.id);
+  pageable_.remove(segment.id);
   ++backend_calls_;
   if (device_.traits().addressable) remember_freed(entry.base, segment.size);
 }
@@ -114,6 +119,7 @@ void SegmentTable::set_state(const Pages& part, PageState state) noexcept {
   const bool is_resident = state == PageState::resident;
   assert(is_resident ? part.size <= capacity_ - reserved_bytes() : part.size <= reserved_bytes());
   if (PageTable* const pages = pages_of(part.segment)) pages->set(part, state);
+  if (!is_resident) pageable_.note_unmapped(part);
   reserved_bytes_.store(is_resident ? reserved_bytes() + part.size : reserved_bytes() - part.size,
                         std::memory_order_relaxed);
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes());
@@ -131,14 +137,21 @@ void SegmentTable::use_driver_pool() {
   driver_pool_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_pool(); });
 }
 
-void* SegmentTable::open_object(const Placement& placement) {
+void* SegmentTable::open(const Placement& placement) {
+  if (is_open(placement)) return address_of(placement);
+  if (is_addressable_) {
+    if (pageable_.prepare(placement)) return address_of(placement);
+    backend_refused_ = true;
+    return nullptr;
+  }
   if (void* const object = idle_objects_.take(placement)) return object;
   return device_.call_as_slow_work(
       [&](Backend& backend) { return backend.open_block(locate(placement), placement.size); });
 }
 
-[[gnu::noinline]] void SegmentTable::close_object(const Placement& placement, void* object) noexcept {
-  if (void* const surplus = idle_objects_.put(placement, object)) destroy_object(surplus);
+[[gnu::noinline]] void SegmentTable::close_slowly(const Placement& placement, void* address) noexcept {
+  if (is_addressable_) return pageable_.note_vacated(placement);
+  if (void* const surplus = idle_objects_.put(placement, address)) destroy_object(surplus);
 }
 
 void SegmentTable::destroy_object(void* object) noexcept {

@@ -15,6 +15,7 @@
 #include "core/internal/whole_device.hpp"
 #include "core/src/segments/idle_objects.hpp"
 #include "core/src/segments/page_table.hpp"
+#include "core/src/segments/pageable_segments.hpp"
 #include "core/src/segments/return_queue.hpp"
 
 namespace berth::detail {
@@ -43,7 +44,12 @@ class SegmentTable final : public CoreSource {
   };
 
   SegmentTable(AllocatorLock& lock, Device& device, std::size_t capacity) noexcept
-      : lock_(lock), device_(device), returns_(lock, device), capacity_(capacity) {}
+      : lock_(lock),
+        device_(device),
+        pageable_(lock, PageableMemory::of(*device.backend())),
+        is_addressable_(device.traits().addressable),
+        returns_(lock, device),
+        capacity_(capacity) {}
   SegmentTable(const SegmentTable&) = delete;
   SegmentTable& operator=(const SegmentTable&) = delete;
   ~SegmentTable() = default;
@@ -76,12 +82,26 @@ class SegmentTable final : public CoreSource {
   [[nodiscard]] const BackendTraits& traits() const noexcept { return device_.traits(); }
   [[nodiscard]] ReturnQueue& returns() noexcept { return returns_; }
 
-  /// Calls `visit(offset, bytes)` for each part of a segment that has memory.
+  [[nodiscard]] PageableSegments& pageable() noexcept { return pageable_; }
+
+  /// Calls `visit(pages)` for each run that has memory: in a part of a segment, in a segment, or in all.
+  template <class Visitor>
+  void for_each_mapped(const Pages& part, Visitor visit) const {
+    const PageTable* const pages = pages_of(part.segment);
+    if (pages == nullptr) return visit(part);
+    pages->for_each_run(PageState::resident, part, [&](std::size_t offset, std::size_t bytes) {
+      visit(Pages{part.segment, offset, bytes});
+    });
+  }
   template <class Visitor>
   void for_each_mapped(const Segment& segment, Visitor visit) const {
-    if (const PageTable* const pages = pages_of(segment.id))
-      return pages->for_each_run(PageState::resident, visit);
-    visit(std::size_t{0}, segment.size);
+    for_each_mapped(Pages{segment.id, 0, segment.size}, visit);
+  }
+  template <class Visitor>
+  void for_each_mapped(Visitor visit) const {
+    for (const Entry& entry : entries_) {
+      if (entry.base != nullptr) for_each_mapped(entry.segment, visit);
+    }
   }
 
   /// Sets a little of the capacity aside for the `Copier`. Call it before the policy takes anything.
@@ -109,9 +129,17 @@ class SegmentTable final : public CoreSource {
   }
   [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
 
-  /// For a backend that is not addressable: the object that users hold for a placement.
-  [[nodiscard]] void* open_object(const Placement& placement);
-  void close_object(const Placement& placement, void* object) noexcept;
+  /// The pointer that users hold for a place, once it is ready for a block: an address, or else an object. It
+  /// is null if a limit of the process refuses. It may do slow work.
+  [[nodiscard]] void* open(const Placement& placement);
+  /// Whether `open` is no more than `address_of`.
+  [[nodiscard]] bool is_open(const Placement& placement) const noexcept {
+    return placement.size < pageable_.least_to_prepare() && is_addressable_;
+  }
+  /// For a place that a block has left.
+  void close(const Placement& placement, void* address) noexcept {
+    if (!is_addressable_ || pageable_.has_periods()) close_slowly(placement, address);
+  }
   /// From here on, closed objects are kept for reuse.
   void keep_objects() { idle_objects_.enable(); }
   /// Gives back what is held for speed alone: idle objects, and idle memory in the driver's pool. It is slow
@@ -176,6 +204,7 @@ class SegmentTable final : public CoreSource {
 
   /// With a `range`, these are some of its pages. Otherwise they are a whole segment.
   void give_back(Location start, std::size_t bytes, std::shared_ptr<PagedRange> range = nullptr) noexcept;
+  void close_slowly(const Placement& placement, void* address) noexcept;
   void destroy_object(void* object) noexcept;
   /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
   void remember_freed(const void* begin, std::size_t bytes) noexcept;
@@ -183,6 +212,8 @@ class SegmentTable final : public CoreSource {
   std::vector<Entry> entries_;
   AllocatorLock& lock_;
   Device& device_;
+  PageableSegments pageable_;
+  bool is_addressable_;
   std::vector<std::unique_ptr<PageTable>> page_tables_;  ///< By id, and null unless the segment is paged.
   std::vector<SegmentId> spare_ids_;
   Entry scratch_;

@@ -5,12 +5,14 @@
 
 #include "core/internal/failure_note.hpp"
 #include "core/internal/reentry_guard.hpp"
+#include "core/internal/signals.hpp"
 
 namespace berth::detail {
 namespace {
 
 void print(ErrorCode code, const char* message) noexcept {
   const std::string_view name = to_string(code);
+  const QuietWrites quiet;
   static_cast<void>(
       std::fprintf(stderr, "berth: %.*s: %s\n", static_cast<int>(name.size()), name.data(), message));
 }

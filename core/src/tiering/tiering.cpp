@@ -36,8 +36,12 @@ void Tiering::reset_peaks() noexcept {
   for (const std::shared_ptr<Tier>& tier : tiers_) tier->reset_peak();
 }
 
+void Tiering::before_fork() noexcept {
+  for (const std::shared_ptr<Tier>& tier : tiers_) tier->before_fork();
+}
+
 void Tiering::after_fork(bool is_child) noexcept {
-  for (const std::shared_ptr<Tier>& tier : tiers_) tier->after_fork();
+  for (const std::shared_ptr<Tier>& tier : tiers_) tier->after_fork(is_child);
   if (!is_child) return;
   fetcher_.forget_parents_threads();
   prefetcher_.forget_parents_thread();

@@ -39,6 +39,7 @@ class Tiering {
 
   [[nodiscard]] std::vector<TierSnapshot> describe_tiers() const;
   void reset_peaks() noexcept;
+  void before_fork() noexcept;
   void after_fork(bool is_child) noexcept;
 
  private:

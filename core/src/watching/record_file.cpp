@@ -5,17 +5,24 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <filesystem>
 #include <system_error>
 #include <utility>
 
 #include <berth/error.hpp>
+#include <berth/size.hpp>
 
+#include "core/internal/files.hpp"
+#include "core/internal/signals.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {
+
+/// Less compresses badly. More would take several pages to rewrite, between which a kill could come.
+constexpr std::size_t most_loose_bytes = 8_KiB;
 
 std::string expand(const std::string& pattern) {
   std::string path;
@@ -35,9 +42,8 @@ std::string expand(const std::string& pattern) {
 }
 
 /// `run.csv` becomes `run.1234.csv`, and then `run.1234-2.csv`.
-std::string with_process_id(std::filesystem::path path, int attempt) {
-  const std::string tag = std::to_string(getpid()) + (attempt == 1 ? "" : "-" + std::to_string(attempt));
-  return path.replace_extension(tag + path.extension().string());
+std::string with_process_id(const std::string& path, int attempt) {
+  return with_tag(path, std::to_string(getpid()) + (attempt == 1 ? "" : "-" + std::to_string(attempt)));
 }
 
 std::string failure_text(const std::string& path, int error) {
@@ -49,6 +55,7 @@ std::string failure_text(const std::string& path, int error) {
 RecordFile::RecordFile(std::string pattern) : pattern_(std::move(pattern)) {
   std::error_code ignored;
   folder_ = std::filesystem::current_path(ignored);
+  if (pattern_.ends_with(".gz")) gzip_.emplace();
 }
 
 void RecordFile::open() {
@@ -61,11 +68,13 @@ void RecordFile::open() {
 
 bool RecordFile::try_open(const std::string& path) {
   path_ = path;
-  size_ = 0;
+  size_ = packed_size_ = 0;
+  loose_text_.clear();
   descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw Error(ErrorCode::file_failure, failure_text(path, errno));
   struct stat status {};
-  if (fstat(descriptor_, &status) == 0 && !S_ISREG(status.st_mode)) return true;
+  is_regular_ = fstat(descriptor_, &status) != 0 || S_ISREG(status.st_mode);
+  if (!is_regular_) return true;
   // A file system without locks gives another error, and is written all the same.
   const bool is_taken = flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
   if (!is_taken && ftruncate(descriptor_, 0) == 0) return true;
@@ -76,8 +85,30 @@ bool RecordFile::try_open(const std::string& path) {
 }
 
 void RecordFile::append(std::string_view text) {
+  if (!gzip_) return write_at(size_, text);
+  if (!is_regular_)
+    return write_at(size_, text.size() < most_loose_bytes ? gzip_->stored(text) : gzip_->compressed(text));
+  loose_text_ += text;
+  loose_text_.size() < most_loose_bytes ? write_at(size_, gzip_->stored(text)) : pack();
+}
+
+void RecordFile::pack() {
+  const std::string member = gzip_->compressed(loose_text_);
+  // What goes past the end comes first, so that a full disk leaves the file as it was.
+  const std::size_t replaced = std::min(member.size(), size_ - packed_size_);
+  write_at(size_, std::string_view(member).substr(replaced));
+  write_at(packed_size_, std::string_view(member).substr(0, replaced));
+  size_ = packed_size_ += member.size();
+  loose_text_.clear();
+  if (ftruncate(descriptor_, static_cast<off_t>(size_)) != 0)
+    throw Error(ErrorCode::file_failure, failure_text(path_, errno));
+}
+
+void RecordFile::write_at(std::size_t offset, std::string_view text) {
   for (std::string_view rest = text; !rest.empty();) {
-    const ssize_t written = write(descriptor_, rest.data(), rest.size());
+    const auto at = static_cast<off_t>(offset + text.size() - rest.size());
+    const ssize_t written = (QuietWrites(), is_regular_ ? pwrite(descriptor_, rest.data(), rest.size(), at)
+                                                        : write(descriptor_, rest.data(), rest.size()));
     const int error = written == 0 ? ENOSPC : errno;
     if (written > 0) rest.remove_prefix(static_cast<std::size_t>(written));
     if (written > 0 || error == EINTR) continue;
@@ -88,7 +119,7 @@ void RecordFile::append(std::string_view text) {
                                              (is_whole ? "" : ", in the middle of a row") +
                                              ", and the allocator goes on.");
   }
-  size_ += text.size();
+  size_ = std::max(size_, offset + text.size());
 }
 
 void RecordFile::close() noexcept {

@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "core/src/watching/gzip.hpp"
 
 namespace berth::detail {
 
@@ -10,6 +13,8 @@ namespace berth::detail {
 /// `file_failure`.
 ///
 /// Nothing is buffered. A process that is killed, or a forked worker that leaves by `_exit`, loses no row.
+/// So under a name that ends in ".gz", each text is first written as a gzip member of its own, and every so
+/// often these *loose* members are replaced by one that is compressed.
 class RecordFile {
  public:
   /// In `pattern`, `%p` is the process id. Throws `Error` with `invalid_spec` for any other `%` but `%%`.
@@ -29,6 +34,8 @@ class RecordFile {
  private:
   /// Returns false if another recording has the file.
   [[nodiscard]] bool try_open(const std::string& path);
+  void pack();
+  void write_at(std::size_t offset, std::string_view text);
 
   std::string pattern_;
   std::string first_path_;
@@ -36,6 +43,10 @@ class RecordFile {
   std::string path_;
   std::size_t size_ = 0;
   int descriptor_ = -1;
+  bool is_regular_ = true;
+  std::optional<Gzip> gzip_;
+  std::size_t packed_size_ = 0;  ///< Where the loose members begin.
+  std::string loose_text_;
 };
 
 }  // namespace berth::detail

@@ -7,6 +7,7 @@ when `install` is called.
 import os
 
 from berth import _native, cupy, numpy, torch
+from berth._current import current
 from berth._errors import Error, OutOfMemory, TraceError
 from berth._native import (
     Allocator,
@@ -44,6 +45,7 @@ __all__ = [
     "TraceError",
     "compare",
     "cupy",
+    "current",
     "fit",
     "format_size",
     "inspect",

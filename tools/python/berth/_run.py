@@ -3,106 +3,59 @@
 import argparse
 import atexit
 import contextlib
+import json
 import os
-import resource
+import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import NoReturn
 
-import berth
-from berth import _torch_cuda
-from berth._import_watch import after_import
-from berth._native import Allocator, CudaAllocators, format_size
+from berth import _native, _serving, _summary
+from berth._errors import Error, OutOfMemory
 from berth._script import run_as_main
+from berth._serving import Settings, stop
 
 
 def main(words: list[str]) -> None:
     arguments = _parse(words)
+    json_file = None if arguments.json is None else _json_file(arguments.json, arguments.script)
+    from_variable = os.environ.get("BERTH_POLICY", "") if arguments.policy is None else ""
+    policy, record = _take_record(arguments.policy or from_variable or "paged")
+    settings = Settings(
+        policy,
+        _recording(arguments.record, record),
+        arguments.backend,
+        arguments.device,
+        _native.make_job_table(),
+    )
     try:
-        run = _Run(_spec(arguments.policy, arguments.record), arguments.device)
-    except (berth.Error, berth.OutOfMemory) as error:
-        _stop(str(error))
+        _serving.start(settings)
+    except (Error, OutOfMemory) as error:
+        stop(f"{error} (BERTH_POLICY is {from_variable!r})" if from_variable else str(error))
+    os.environ.pop(_serving.VARIABLE, None)  # This may be a part of another run.
+    if not arguments.no_children:
+        _serving.offer_to_children(settings)
+        if sys.flags.ignore_environment:
+            print("berth: with -E or -I, spawned workers run without Berth", file=sys.stderr)
     # First in, so that it runs after the script's own threads and exit handlers.
-    atexit.register(run.print_summary)
+    atexit.register(_sum_up, os.getpid(), policy, json_file)
     run_as_main(arguments.script, arguments.arguments, is_module=arguments.module)
 
 
-class _Run:
-    """NumPy and PyTorch share one allocator on the host, and PyTorch and CuPy one on each GPU."""
-
-    def __init__(self, spec: str, device: str) -> None:
-        self.process = os.getpid()
-        self.users: dict[str, list[str]] = {"host": [], "cuda": []}
-        self.host = berth.make_allocator("host", spec) if device != "cuda" else None
-        self.cuda = CudaAllocators(spec) if device != "cpu" else None
-        self._watch("numpy", self._hook_numpy)
-        self._watch("torch", self._hook_torch)
-        self._watch("cupy", self._hook_cupy)
-
-    @staticmethod
-    def _watch(name: str, hook: Callable[[], None]) -> None:
-        def hook_or_stop() -> None:
-            # An exception would look like a failed import, which a script may catch and go on without.
-            try:
-                hook()
-            except (berth.Error, MemoryError) as error:
-                _stop(f"cannot serve {name}: {error}")
-
-        after_import(name, hook_or_stop)
-
-    def _hook_numpy(self) -> None:
-        if self.host is not None:
-            berth.numpy.install(self.host)
-            self.users["host"].append("NumPy")
-
-    def _hook_torch(self) -> None:
-        import torch
-
-        if self.host is not None:
-            berth.torch.install(self.host)
-            self.users["host"].append("PyTorch")
-        if self.cuda is not None and torch.version.cuda is not None:
-            _torch_cuda.require_replaceable()
-            _torch_cuda.connect(self.cuda)
-            self.users["cuda"].append("PyTorch")
-
-    def _hook_cupy(self) -> None:
-        if self.cuda is not None:
-            berth.cupy._connect(self.cuda)
-            self.users["cuda"].append("CuPy")
-
-    def print_summary(self) -> None:
-        if os.getpid() != self.process:
-            return
-        used = [(self.host, self.users["host"])] if self.host is not None and self.users["host"] else []
-        if self.cuda is not None:
-            used += [(allocator, self.users["cuda"]) for allocator in self.cuda.made().values()]
-        lines = [_summary_of(allocator, users) for allocator, users in used]
-        resident = format_size(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024)
-        lines = lines or ["the script used no NumPy, PyTorch or CuPy that Berth was to serve"]
-        lines.append(f"the process's peak resident memory was {resident}")
-        rank = f" (rank {_rank()})" if _rank() else ""
-        with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
-            sys.stdout.flush()
-        sys.stderr.write("".join(f"berth{rank}: {line}\n" for line in lines))
-
-
-def _summary_of(allocator: Allocator, users: list[str]) -> str:
-    stats = allocator.stats()
-    ratio = (
-        f" ({stats.peak_reserved_bytes / stats.peak_live_bytes:.2f}x)"
-        if stats.peak_live_bytes >= 2**20
-        else ""
-    )
-    is_on_gpu = allocator.backend != "host"
-    costs = f", {stats.driver_calls:,} driver calls, {stats.host_waits:,} host waits" if is_on_gpu else ""
-    return (
-        f"{allocator.policy} on {allocator.backend}, under {' and '.join(users)}: "
-        f"peak live {format_size(stats.peak_live_bytes)}, "
-        f"peak reserved {format_size(stats.peak_reserved_bytes)}{ratio}, "
-        f"remapped {format_size(stats.remapped_bytes)}, {stats.backend_calls:,} backend calls{costs}"
-    )
+def _sum_up(process: int, policy: str, json_file: Path | None) -> None:
+    if os.getpid() != process:
+        _native.write_job_row()
+        return
+    summary = _summary.gather(policy)
+    lines = _summary.as_lines(summary)
+    with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
+        sys.stdout.flush()
+    try:
+        if json_file is not None:
+            json_file.write_text(json.dumps(summary, indent=2) + "\n")
+    except OSError as error:
+        lines.append(f"cannot write {json_file}: {error.strerror}")
+    rank = f" (rank {_rank()})" if _rank() else ""
+    sys.stderr.write("".join(f"berth{rank}: {line}\n" for line in lines))
 
 
 def _parse(words: list[str]) -> argparse.Namespace:
@@ -111,10 +64,19 @@ def _parse(words: list[str]) -> argparse.Namespace:
         allow_abbrev=False,
         description="Runs a Python script with Berth under NumPy, PyTorch and CuPy, and sums its memory up.",
     )
-    parser.add_argument("--policy", metavar="SPEC", default="paged", help="default: paged")
-    parser.add_argument("--record", metavar="FILE", help="write a trace; each rank and each GPU gets its own")
+    parser.add_argument("--policy", metavar="SPEC", help="default: BERTH_POLICY, or else paged")
+    parser.add_argument(
+        "--backend", metavar="SPEC", default="host", help="the host's memory, such as host:idle_ms=60000"
+    )
+    parser.add_argument(
+        "--record", metavar="FILE", help="write a trace; each process and each GPU gets its own"
+    )
+    parser.add_argument("--json", metavar="FILE", help="also write the summary there")
     parser.add_argument(
         "--device", choices=["all", "cpu", "cuda"], default="all", help="which memory to serve"
+    )
+    parser.add_argument(
+        "--no-children", action="store_true", help="leave out the Pythons that the script starts"
     )
     parser.add_argument("-m", dest="module", action="store_true", help="the script is a module's name")
     parser.add_argument("script")
@@ -125,6 +87,8 @@ def _parse(words: list[str]) -> argparse.Namespace:
         arguments.arguments.insert(0, "--")
     if not arguments.module and not os.path.exists(arguments.script):
         parser.error(f"there is no script {arguments.script!r}")
+    if arguments.backend.partition(":")[0].strip() != "host":
+        parser.error(f"--backend takes 'host' with its options, not {arguments.backend!r}")
     return arguments
 
 
@@ -134,17 +98,29 @@ def _rank() -> str | None:
     return rank if rank.isdigit() and os.environ.get("WORLD_SIZE", "1") != "1" else None
 
 
-def _spec(policy: str, record: str | None) -> str:
-    if record is None:
-        return policy
-    path = Path(record)
-    if _rank() and "%p" not in record:
-        path = path.with_name(f"{path.stem}.rank{_rank()}{path.suffix}")
-    if "," in str(path):
-        _stop(f"the name of a recording cannot have a comma: {record!r}")
-    return f"{policy}{',' if ':' in policy else ':'}record={path}"
+def _for_this_rank(path: str) -> str:
+    return _native.with_tag(path, f"rank{_rank()}") if _rank() else path
 
 
-def _stop(message: str) -> NoReturn:
-    print(f"berth: {message}", file=sys.stderr)
-    sys.exit(2)
+def _take_record(spec: str) -> tuple[str, str | None]:
+    """The spec without its option `record`, which each process must name apart, and that option."""
+    found = re.search(r"(?<=[:,])\s*record\s*=([^,]+),?", spec)
+    return (spec, None) if found is None else (spec.replace(found[0], "", 1).rstrip(":,"), found[1].strip())
+
+
+def _recording(flag: str | None, option: str | None) -> str | None:
+    if flag is None:
+        return option
+    if "," in flag:
+        stop(f"the name of a recording cannot have a comma: {flag!r}")
+    return flag if "%p" in flag else _for_this_rank(flag)
+
+
+def _json_file(name: str, script: str) -> Path:
+    """It is checked now, so that a long job does not end by losing its summary."""
+    path = Path(_for_this_rank(name)).absolute()
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        stop(f"cannot write {path}: it is a folder, or its folder is missing or closed to you")
+    if path.exists() and os.path.exists(script) and path.samefile(script):
+        stop(f"--json names the script, {name}; write to another file")
+    return path

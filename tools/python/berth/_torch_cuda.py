@@ -6,6 +6,7 @@ from typing import Any, NoReturn
 
 from berth import _native, _torch_shim
 from berth._errors import Error
+from berth._hooks import note_in_use, on_cuda
 from berth._native import CudaAllocators
 
 
@@ -29,6 +30,7 @@ def connect(allocators: CudaAllocators) -> None:
     pluggable.set_reset_fn(hooks["empty_cache"])
     pluggable.set_begin_allocate_to_pool(hooks["begin_capture"])
     torch._C._cuda_changeCurrentAllocator(pluggable)
+    note_in_use(on_cuda, "PyTorch", allocators)
     torch.cuda._lazy_call(lambda: _shorten_the_way(hooks["calls_for_shim"]))
 
     # A pluggable allocator has no hook for its figures, but `torch.cuda` looks these up at each call.

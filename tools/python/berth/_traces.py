@@ -51,10 +51,18 @@ def compare(
     capacity: int | str | None = None,
     raw: bool = False,
     device: Device = None,
+    policy: str | Iterable[str] = (),
+    html: Path | None = None,
 ) -> dict[str, Any]:
-    """These policies, or all, side by side in `policies`; and which to use in `advice`."""
-    specs = [policies] if isinstance(policies, str) else list(policies)
-    return _parse(_native.compare(os.fspath(trace), _device(device), backend, specs, _size(capacity), raw))
+    """These policies, or all, side by side in `policies`; and which to use in `advice`.
+
+    `policy` is the command's name for `policies`. `html` also writes the report.
+    """
+    specs = [spec for given in (policies, policy) for spec in ([given] if isinstance(given, str) else given)]
+    report = _other_file(trace, html, "html")
+    return _parse(
+        _native.compare(os.fspath(trace), _device(device), backend, specs, _size(capacity), raw, report)
+    )
 
 
 def plan(
@@ -79,12 +87,18 @@ def plan(
             )
         buffers = [_buffer(row, alignment or 1) for row in source]
         return _parse(_native.plan_buffers(buffers, _size(capacity), time_limit))
-    target = "" if output is None else os.fspath(output)
-    if os.path.exists(target) and os.path.samefile(source, target):
-        raise ValueError("output is the source too; write to another file")
+    target = _other_file(source, output, "output")
     return _parse(
         _native.plan_file(os.fspath(source), _device(device), alignment, _size(capacity), time_limit, target)
     )
+
+
+def _other_file(source: Path, target: Path | None, keyword: str) -> str:
+    if target is None:
+        return ""
+    if os.path.exists(target) and os.path.exists(source) and os.path.samefile(source, target):
+        raise ValueError(f"{keyword} is the source too; write to another file")
+    return os.fspath(target)
 
 
 def _buffer(row: Sequence[int], least_alignment: int) -> tuple[int, int, int, int]:

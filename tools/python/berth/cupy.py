@@ -4,7 +4,7 @@ import gc
 from typing import Any
 
 from berth._errors import OutOfMemory
-from berth._hooks import require_in_use
+from berth._hooks import note_in_use, on_cuda, require_in_use
 from berth._native import Allocator, CudaAllocators
 
 __all__ = ["install", "uninstall"]
@@ -30,18 +30,32 @@ def uninstall() -> None:
     import cupy
 
     cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    _replace_with(None)
+
+
+def _replace_with(allocators: CudaAllocators | None) -> None:
+    replaced = on_cuda.get("CuPy")
+    note_in_use(on_cuda, "CuPy", allocators)
+    if replaced is not None and replaced not in on_cuda.values():
+        for allocator in replaced.made().values():
+            allocator.trim()
 
 
 class _Block:
     """Frees a raw block at its end."""
 
-    __slots__ = ("address", "allocator")
+    __slots__ = ("address", "allocator", "allocators")
+    _in_use = on_cuda.values()  # A module's names may be gone at exit.
 
-    def __init__(self, allocator: Allocator, address: int) -> None:
-        self.allocator, self.address = allocator, address
+    def __init__(self, allocators: CudaAllocators, allocator: Allocator, address: int) -> None:
+        self.allocators, self.allocator, self.address = allocators, allocator, address
 
     def __del__(self) -> None:
+        # No later array will use what a replaced allocator keeps.
+        is_stranded = self.allocators not in self._in_use and self.allocator.size_of(self.address) >= 2**20
         self.allocator.deallocate(self.address)
+        if is_stranded:
+            self.allocator.trim()
 
 
 def _connect(allocators: CudaAllocators) -> None:
@@ -63,9 +77,10 @@ def _connect(allocators: CudaAllocators) -> None:
         device = cuda.runtime.getDevice()
         allocator = allocators.at(device)
         try:
-            block = _Block(allocator, take(device, size))
+            block = _Block(allocators, allocator, take(device, size))
         except OutOfMemory as error:
             raise cuda.memory.OutOfMemoryError(size, allocator.stats().reserved_bytes) from error
         return cuda.MemoryPointer(cuda.UnownedMemory(block.address, size, block, device), 0)
 
     cuda.set_allocator(allocate)
+    _replace_with(allocators)

@@ -4,7 +4,7 @@ import importlib
 
 from berth import _native
 from berth._errors import Error
-from berth._hooks import host_allocator, require_in_use
+from berth._hooks import host_allocator, note_in_use, on_host, require_in_use
 from berth._native import Allocator
 
 __all__ = ["install", "uninstall"]
@@ -40,4 +40,5 @@ def _set_allocator(allocator: Allocator | None) -> None:
     if version < (1, 22):
         raise Error(f"NumPy takes an allocator from version 1.22 on, and this is {numpy.__version__}")
     core = importlib.import_module("numpy._core.multiarray" if version >= (2, 0) else "numpy.core.multiarray")
-    _native.set_numpy_allocator(core._ARRAY_API, allocator)
+    _native.set_numpy_allocator(core._ARRAY_API, getattr(core, "_get_madvise_hugepage", None), allocator)
+    note_in_use(on_host, "NumPy", allocator)

@@ -4,7 +4,7 @@ import ctypes
 
 from berth import _native, _torch_cuda, _torch_shim
 from berth._errors import Error
-from berth._hooks import host_allocator, require_in_use
+from berth._hooks import host_allocator, note_in_use, on_host, require_in_use
 from berth._native import Allocator
 
 __all__ = ["install", "uninstall"]
@@ -39,7 +39,12 @@ def install(policy: str | Allocator = "paged", device: object = "cpu") -> Alloca
 
 def uninstall() -> None:
     """Makes new CPU tensors come from PyTorch's earlier allocator again. Berth's tensors stay good."""
-    _native.set_torch_allocator(None)
+    _set_allocator(None)
+
+
+def _set_allocator(allocator: Allocator | None) -> None:
+    _native.set_torch_allocator(allocator)
+    note_in_use(on_host, "PyTorch", allocator)
 
 
 def _install_on_cpu(policy: str | Allocator) -> Allocator:
@@ -47,7 +52,7 @@ def _install_on_cpu(policy: str | Allocator) -> Allocator:
 
     allocator = host_allocator(policy)
     shim = _torch_shim.load()
-    _native.set_torch_allocator(allocator)
+    _set_allocator(allocator)
     try:
         shim.berth_torch_install(ctypes.c_void_p(_native.torch_calls))
         probe = torch.empty(1, dtype=torch.uint8, device="cpu")

@@ -35,7 +35,12 @@ class Shim final : public c10::Allocator {
     if (result == BERTH_TORCH_PASS) return previous->allocate(bytes);
     if (result != BERTH_TORCH_DONE) {
       c10::profiledCPUMemoryReporter().OutOfMemory(bytes);
-      berth_torch_throw(result, (std::string("Berth: ") + message.data()).c_str());
+      // Libraries that retry with a smaller batch look for PyTorch's own words.
+      const std::string own_words = "DefaultCPUAllocator: can't allocate memory: you tried to allocate " +
+                                    std::to_string(bytes) + " bytes. ";
+      berth_torch_throw(
+          result,
+          ((result == BERTH_TORCH_OUT_OF_MEMORY ? own_words : "") + "Berth: " + message.data()).c_str());
     }
     c10::profiledCPUMemoryReporter().New(block, bytes);
     // Convolutions take raw blocks, and for those the context must be the block itself.

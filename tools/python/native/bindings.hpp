@@ -49,6 +49,7 @@ struct PythonAllocator {
   std::shared_ptr<AllocatorInterface> memory;
   std::string backend;
   std::string policy;
+  std::optional<std::size_t> job_column;  ///< Set if `berth run` counts it.
 };
 
 /// A call that has dropped the GIL keeps a copy of `handle`, so another thread may reset it meanwhile.
@@ -85,5 +86,6 @@ void bind_traces(nb::module_& module);
 void bind_host_hooks(nb::module_& module);
 void bind_numpy_handler(nb::module_& module);
 void bind_cuda_hooks(nb::module_& module);
+void bind_job_table(nb::module_& module);
 
 }  // namespace berth::python

@@ -1,10 +1,10 @@
 #include "tools/python/native/cuda_allocators.hpp"
 
-#include <filesystem>
-
 #include "backends/cuda/memory.hpp"
 #include "backends/cuda/streams.hpp"
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/files.hpp"
+#include "tools/python/native/job_table.hpp"
 
 namespace berth::python {
 namespace {
@@ -18,9 +18,16 @@ const cu::Context& context_of(const PythonAllocator& allocator) noexcept {
   return *static_cast<const cu::CudaBackend&>(*allocator->backend()).context();
 }
 
+void* allocate_on(const PythonAllocator& allocator, std::size_t bytes, const ResolvedStream& stream) {
+  void* const block = detail::allocate_for_runtime(*allocator.memory, bytes, stream);
+  note_for_job(allocator, bytes);
+  return block;
+}
+
 }  // namespace
 
-CudaAllocators::CudaAllocators(const std::string& policy) : policy_(Spec::parse(policy)) {
+CudaAllocators::CudaAllocators(const std::string& policy, bool counts_for_job)
+    : policy_(Spec::parse(policy)), counts_for_job_(counts_for_job) {
   require_native_policy(policy);
   // A wrong spec is told now, with a backend that stands for CUDA's and starts no driver.
   struct Likeness final : Backend {
@@ -42,6 +49,7 @@ const PythonAllocator& CudaAllocators::make(int device) {
   auto allocator =
       std::make_unique<PythonAllocator>(backend, "cuda:" + std::to_string(device), spec_for(device));
   detail::keep_memory_with_streams(*allocator->memory, registry().policy(*backend, policy_.name));
+  if (counts_for_job_) count_for_job(*allocator, device);
   owned_[index] = std::move(allocator);
   has_several_ = first_ != nullptr;
   if (!has_several_) first_ = owned_[index].get();
@@ -49,30 +57,27 @@ const PythonAllocator& CudaAllocators::make(int device) {
   return *(published_[index] = owned_[index].get());
 }
 
-/// `run.csv` becomes `run.cuda0.csv`.
 std::string CudaAllocators::spec_for(int device) const {
   Spec spec = policy_;
-  if (const std::string* const record = spec.find("record")) {
-    std::filesystem::path path(*record);
-    spec.set("record", path.replace_extension("cuda" + std::to_string(device) + path.extension().string()));
-  }
+  if (const std::string* const record = spec.find("record"))
+    spec.set("record", detail::with_tag(*record, "cuda" + std::to_string(device)));
   return to_string(spec);
 }
 
 void* CudaAllocators::allocate(int device, std::size_t bytes, Stream stream) {
-  const AllocatorInterface& memory = *at(device).memory;
-  return detail::allocate_for_runtime(memory, bytes, detail::resolve_stream(memory, stream));
+  const PythonAllocator& allocator = at(device);
+  return allocate_on(allocator, bytes, detail::resolve_stream(*allocator.memory, stream));
 }
 
 void* CudaAllocators::allocate_trusting_stream(int device, std::size_t bytes, Stream stream, bool lasts) {
-  const AllocatorInterface& memory = *at(device).memory;
-  if (stream.is_default()) return detail::allocate_for_runtime(memory, bytes, {});
+  const PythonAllocator& allocator = at(device);
+  if (stream.is_default()) return allocate_on(allocator, bytes, {});
   static thread_local ResolvedStream lasting;
-  if (stream == lasting.stream) return detail::allocate_for_runtime(memory, bytes, lasting);
+  if (stream == lasting.stream) return allocate_on(allocator, bytes, lasting);
   const std::optional<ResolvedStream> known = cu::identify_stream(stream);
   if (!known) return allocate(device, bytes, stream);
   if (lasts) lasting = *known;
-  return detail::allocate_for_runtime(memory, bytes, *known);
+  return allocate_on(allocator, bytes, *known);
 }
 
 void CudaAllocators::deallocate(void* block) const noexcept {

@@ -13,7 +13,7 @@ namespace berth::python {
 /// takes no context on a device that it does not use. Thread-safe, with or without the GIL.
 class CudaAllocators {
  public:
-  explicit CudaAllocators(const std::string& policy);
+  CudaAllocators(const std::string& policy, bool counts_for_job);
 
   [[nodiscard]] const PythonAllocator& at(int device) {
     const PythonAllocator* const known =
@@ -47,6 +47,7 @@ class CudaAllocators {
   [[nodiscard]] std::string spec_for(int device) const;
 
   Spec policy_;
+  bool counts_for_job_;
   std::mutex mutex_;
   std::array<std::unique_ptr<PythonAllocator>, most_devices> owned_;
   std::array<std::atomic<const PythonAllocator*>, most_devices> published_{};

@@ -1,28 +1,34 @@
 #include "tools/python/native/host_hooks.hpp"
 
-#include <sys/sysinfo.h>
-
 #include <cstdio>
 
+#include "core/internal/alarm.hpp"
+#include "core/internal/handle_access.hpp"
+#include "core/internal/pageable_memory.hpp"
 #include "tools/python/berth/torch_shim.h"
+#include "tools/python/native/host_limits.hpp"
+#include "tools/python/native/job_table.hpp"
 
 namespace berth::python {
 namespace {
 
-/// `malloc` refuses more than this at once, and programs count on that. Berth's mappings would be granted,
-/// and the process killed once it used them.
-std::size_t memory_and_swap() noexcept {
-  struct sysinfo system {};
-  return sysinfo(&system) == 0 ? (system.totalram + system.totalswap) * system.mem_unit : unlimited;
-}
+using detail::PageableMemory;
 
-const std::size_t largest_request = memory_and_swap();
+/// Longer than most steps of training. Where it is not, faulting the pages in again is little beside the
+/// step.
+constexpr std::chrono::seconds usual_idle_time{5};
+/// The idle memory is looked at once this much has been freed.
+constexpr std::size_t freed_between_looks = 1_MiB;
+/// The rest of the program cannot have what Berth keeps, so that is at most this share of a limit.
+constexpr std::size_t idle_share_of_a_limit = 32;
+
 HostHooks torch_hooks;
 
 berth_torch_result allocate_for_torch(std::size_t bytes, void** block, char* message,
                                       std::size_t message_size) noexcept {
   try {
-    *block = torch_hooks.allocate(bytes);
+    const Installed* const current = torch_hooks.current();
+    *block = current != nullptr ? current->allocate(bytes) : nullptr;
     return *block != nullptr ? BERTH_TORCH_DONE : BERTH_TORCH_PASS;
   } catch (const std::exception& error) {
     std::snprintf(message, message_size, "%s", error.what());
@@ -32,7 +38,7 @@ berth_torch_result allocate_for_torch(std::size_t bytes, void** block, char* mes
 }
 
 berth_torch_result free_for_torch(void* block, void (*before)(void*)) noexcept {
-  AllocatorInterface* const owner = torch_hooks.owner_of(block);
+  Installed* const owner = Installed::owner_of(block);
   if (owner == nullptr) return BERTH_TORCH_PASS;
   before(block);
   owner->deallocate(block);
@@ -43,47 +49,78 @@ constexpr berth_torch_calls torch_calls{allocate_for_torch, free_for_torch};
 
 }  // namespace
 
-void HostHooks::install(const PythonAllocator& allocator) {
+Installed& Installed::of(const PythonAllocator& allocator) {
   const BackendTraits& backend = allocator->backend()->traits();
   if (!backend.host_accessible || backend.asynchronous)
     throw Error(ErrorCode::unsupported,
                 "this runtime needs an allocator on the host, not on '" + allocator.backend + "'");
   require_native_policy(allocator.policy);
-  const Entry* known = latest_;
-  while (known != nullptr && known->memory != allocator.memory) known = known->earlier;
-  if (known == nullptr) latest_ = new Entry{allocator.memory, latest_};
-  current_ = allocator.memory.get();
-}
-
-void* HostHooks::allocate(std::size_t bytes, bool zeroed) const {
-  AllocatorInterface* const memory = current_;
-  if (memory == nullptr) return nullptr;
-  require_possible(bytes);
-  return memory->allocate(bytes, {.zeroed = zeroed});
-}
-
-void HostHooks::require_possible(std::size_t bytes) {
-  if (bytes <= largest_request) return;
-  throw OutOfMemory("out of memory: asked for " + format_size(bytes) + ", and this machine has " +
-                        format_size(largest_request),
-                    {bytes});
-}
-
-AllocatorInterface* HostHooks::owner_of(const void* pointer) const noexcept {
-  for (const Entry* entry = latest_; entry != nullptr; entry = entry->earlier) {
-    if (entry->memory->owns(pointer)) return entry->memory.get();
+  for (Installed* known = latest; known != nullptr; known = known->earlier_) {
+    if (known->allocator_.memory == allocator.memory) return *known;
   }
-  return nullptr;
+  detail::return_idle_pages(*allocator.memory, usual_idle_time);
+  if (latest == nullptr) call_before_new_limits(make_way);
+  return *(latest = new Installed(allocator, latest));
+}
+
+Installed* Installed::owner_of(const void* pointer) noexcept {
+  Installed* one = latest;
+  while (one != nullptr && !one->allocator_->owns(pointer)) one = one->earlier_;
+  return one;
+}
+
+void Installed::make_way(std::size_t address_limit) noexcept {
+  for (Installed* one = latest; one != nullptr; one = one->earlier_) {
+    one->idle_.trim(*one->allocator_.memory);
+    if (PageableMemory* const memory = PageableMemory::of(*one->allocator_->backend()))
+      memory->follow_address_limit(address_limit);
+  }
+}
+
+void* Installed::allocate(std::size_t bytes, bool zeroed) const {
+  require_grantable(bytes);
+  void* const block = allocator_->allocate(bytes, {.zeroed = zeroed});
+  note_for_job(allocator_, bytes);
+  return block;
+}
+
+void* Installed::reallocate(void* block, std::size_t bytes) const {
+  require_grantable(bytes);
+  block = allocator_->reallocate(block, bytes);
+  note_for_job(allocator_, bytes);
+  return block;
+}
+
+void Installed::deallocate(void* block) noexcept {
+  // Threads may lose each other's bytes here, which only puts the look off.
+  const std::size_t freed = freed_unseen_.load(std::memory_order_relaxed) +
+                            detail::HandleAccess::deallocate(*allocator_.memory, block);
+  freed_unseen_.store(freed < freed_between_looks ? freed : 0, std::memory_order_relaxed);
+  if (freed < freed_between_looks) return;
+  idle_.keep(*allocator_.memory, freed, [&](const Stats& now) {
+    return runtimes_ == 0 ? detail::IdleBound::when_replaced(now) : tightest_limit() / idle_share_of_a_limit;
+  });
+}
+
+void Installed::allow_huge_pages(bool is_allowed) const noexcept {
+  if (PageableMemory* const memory = PageableMemory::of(*allocator_->backend()))
+    memory->allow_huge_pages(is_allowed);
+}
+
+void HostHooks::install(const PythonAllocator* allocator) {
+  Installed* const next = allocator != nullptr ? &Installed::of(*allocator) : nullptr;
+  if (next != nullptr) ++next->runtimes_;
+  Installed* const replaced = current_.exchange(next);
+  if (replaced != nullptr && --replaced->runtimes_ == 0) replaced->idle_.trim(*replaced->allocator_.memory);
 }
 
 void bind_host_hooks(nb::module_& module) {
   module.attr("torch_calls") = address_of(&torch_calls);
   module.def(
-      "set_torch_allocator",
-      [](const PythonAllocator* allocator) {
-        allocator != nullptr ? torch_hooks.install(*allocator) : torch_hooks.uninstall();
-      },
+      "set_torch_allocator", [](const PythonAllocator* allocator) { torch_hooks.install(allocator); },
       "allocator"_a.none());
+  module.def("pause_timer", &detail::Alarm::pause_all, nb::call_guard<WithoutGil>());
+  module.def("resume_timer", &detail::Alarm::resume_all);
 }
 
 }  // namespace berth::python

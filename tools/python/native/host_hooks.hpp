@@ -3,33 +3,53 @@
 #include <atomic>
 #include <cstddef>
 
+#include "core/internal/idle_bound.hpp"
 #include "tools/python/native/bindings.hpp"
 
 namespace berth::python {
 
-/// The allocators that one runtime on the host has been given. None is ever destroyed, since the runtime may
-/// free a block at any time, also at exit. Thread-safe with no GIL, but for `install` and `uninstall`.
-class HostHooks {
+/// An allocator that a runtime on the host has been given. None is ever destroyed, since the runtime may free
+/// a block at any time, also at exit. Thread-safe with no GIL, but for `of`.
+class Installed {
  public:
   /// Throws `Error` if a runtime that keeps pointers could not use the allocator.
-  void install(const PythonAllocator& allocator);
-  void uninstall() noexcept { current_ = nullptr; }
+  [[nodiscard]] static Installed& of(const PythonAllocator& allocator);
+  /// Null for a block of a runtime's own.
+  [[nodiscard]] static Installed* owner_of(const void* pointer) noexcept;
+  /// Before the program lowers a limit on its addresses or its data.
+  static void make_way(std::size_t address_limit) noexcept;
 
-  /// Null if the runtime is to use its own allocator. Throws `OutOfMemory`.
+  // These throw `OutOfMemory`.
   [[nodiscard]] void* allocate(std::size_t bytes, bool zeroed = false) const;
-  /// Throws `OutOfMemory` for more than the machine has.
-  static void require_possible(std::size_t bytes);
-  /// Null for a block of the runtime's own.
-  [[nodiscard]] AllocatorInterface* owner_of(const void* pointer) const noexcept;
+  [[nodiscard]] void* reallocate(void* block, std::size_t bytes) const;
+  void deallocate(void* block) noexcept;
+
+  void allow_huge_pages(bool is_allowed) const noexcept;
 
  private:
-  struct Entry {
-    std::shared_ptr<AllocatorInterface> memory;
-    const Entry* earlier;
-  };
+  friend class HostHooks;
 
-  std::atomic<AllocatorInterface*> current_{nullptr};
-  std::atomic<const Entry*> latest_{nullptr};
+  Installed(PythonAllocator allocator, Installed* earlier) noexcept
+      : allocator_(std::move(allocator)), earlier_(earlier) {}
+
+  static inline std::atomic<Installed*> latest{nullptr};
+
+  PythonAllocator allocator_;
+  Installed* earlier_;
+  std::atomic<int> runtimes_{0};  ///< That allocate from it now.
+  std::atomic<std::size_t> freed_unseen_{0};
+  detail::IdleBound idle_;
+};
+
+/// Which allocator one runtime on the host has now.
+class HostHooks {
+ public:
+  /// With null, the runtime is to use its own. The caller has the GIL. Throws as `Installed::of` does.
+  void install(const PythonAllocator* allocator);
+  [[nodiscard]] const Installed* current() const noexcept { return current_; }
+
+ private:
+  std::atomic<Installed*> current_{nullptr};
 };
 
 }  // namespace berth::python

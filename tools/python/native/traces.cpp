@@ -4,6 +4,7 @@
 
 #include "bench/plan/planning.hpp"
 #include "bench/trace/read_trace.hpp"
+#include "tools/berth/report/report.hpp"
 #include "tools/explain/json.hpp"
 #include "tools/python/native/bindings.hpp"
 
@@ -60,11 +61,21 @@ std::string fit(const std::string& path, MaybeSize device, const std::string& ba
 }
 
 std::string compare(const std::string& path, MaybeSize device, const std::string& backend,
-                    const std::vector<std::string>& policies, MaybeSize capacity, bool raw) {
+                    const std::vector<std::string>& policies, MaybeSize capacity, bool raw,
+                    const std::string& html) {
   const std::vector<Setup> setups = bench::setups_for(registry(), backend, policies, capacity);
+  std::optional<cli::Report> report;
+  if (!html.empty()) report.emplace(html, 1);
   Trace trace = load(path, device);
-  const bench::Comparison comparison = bench::compare(
-      trace, setups, {raw, capacity, [](const std::string& /*task*/) { return check_for_signals(); }});
+  const bench::CompareOptions options{raw, capacity,
+                                      [](const std::string& /*task*/) { return check_for_signals(); }};
+  const bench::Comparison comparison = bench::compare(trace, setups, options);
+  if (report) {
+    bench::Summary summary(capacity);
+    summary.add(path, trace, comparison);
+    report->add(path, trace, comparison, options);
+    report->write(summary);
+  }
   for (const bench::Contender& contender : comparison.contenders) {
     if (!contender.fault.empty()) trace.warnings.push_back(contender.fault);
   }
@@ -122,7 +133,7 @@ void bind_traces(nb::module_& module) {
              "time_limit"_a.none(), "output"_a, unlocked);
   module.def("fit", &fit, "path"_a, "device"_a.none(), "backend"_a, "policy"_a, "raw"_a, unlocked);
   module.def("compare", &compare, "path"_a, "device"_a.none(), "backend"_a, "policies"_a, "capacity"_a.none(),
-             "raw"_a, unlocked);
+             "raw"_a, "html"_a, unlocked);
 }
 
 }  // namespace berth::python
