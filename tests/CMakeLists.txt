@@ -40,6 +40,7 @@ target_link_libraries(berth_test_support PUBLIC berth_bench berth_opencl_headers
 target_compile_definitions(berth_test_support PUBLIC BERTH_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
                                                      BERTH_BINARY_DIR="${PROJECT_BINARY_DIR}")
 add_dependencies(berth_test_support berth_stand_in berth_strict_layer berth_test_plugins)
+target_compile_definitions(berth_test_support PUBLIC BERTH_SANITIZE="${BERTH_SANITIZE}")
 if(BERTH_SANITIZE MATCHES address)
   target_compile_definitions(berth_test_support PUBLIC __SANITIZE_ADDRESS__) # Only GCC defines it by itself.
 endif()
@@ -106,7 +107,6 @@ endif()
 list(POP_BACK drivers)
 if(BERTH_SCHEDULING_POINTS)
   berth_add_sharded_tests(races 2 races/races_test.cpp races/scheduler.cpp races/scheduler_test.cpp)
-  target_compile_definitions(races_tests PRIVATE BERTH_SANITIZE="${BERTH_SANITIZE}")
   # ThreadSanitizer must not see the turns being passed, or it would take them for the program's own order.
   set_source_files_properties(races/scheduler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread
                                                              SKIP_PRECOMPILE_HEADERS ON)
@@ -162,7 +162,7 @@ if(BERTH_RUNTIMES)
 endif()
 berth_add_sharded_tests(tiers 2 tiers/spilling_test.cpp tiers/storage_test.cpp)
 berth_add_tests(plans plans/planned_test.cpp plans/solver_test.cpp)
-berth_add_tests(backends backends/backends_test.cpp)
+berth_add_tests(backends backends/backends_test.cpp backends/free_pages_test.cpp backends/limits_test.cpp)
 berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp policies/compacting_test.cpp
                 policies/direct_test.cpp policies/paged_test.cpp)
 berth_add_tests(bench bench/csv_reader_test.cpp bench/limits_test.cpp bench/profile_reader_test.cpp

@@ -2,6 +2,7 @@
 #include <thread>
 
 #include "tests/support/helpers.hpp"
+#include "tests/support/hooked_backend.hpp"
 #include "tests/support/surroundings.hpp"
 #include "tests/support/test_device.hpp"
 
@@ -31,6 +32,19 @@ TEST_F(Defaults, TheEnvironmentChoosesThePolicyWithAnotherForPinnedMemory) {
   EXPECT_EQ(default_pinned_allocator()->snapshot().policy, "direct");
   EXPECT_EQ(default_pinned_allocator(), default_allocator("cuda:kind=pinned"));
   for (const char* backend : {"cuda", "cuda:kind=pinned"}) set_default_allocator(backend, nullptr);
+}
+
+TEST_F(Defaults, OneThatIsReplacedKeepsOnlyWhatIsLiveInIt) {
+  const auto backend = std::make_shared<HookedBackend>();
+  set_default_allocator("host", make_allocator(backend, "caching"));
+  void* const small = default_allocator()->allocate(100);
+  void* const large = default_allocator()->allocate(64_MiB);
+  default_allocator()->deallocate(default_allocator()->allocate(128_MiB));
+  set_default_allocator("host", make_allocator("host", "caching"));
+  EXPECT_EQ(backend->held_bytes, 66_MiB);
+  default_allocator()->deallocate(large);
+  EXPECT_EQ(backend->held_bytes, 2_MiB);
+  default_allocator()->deallocate(small);
 }
 
 TEST_F(Defaults, AWrongVariableIsNamedUntilItIsPutRight) {

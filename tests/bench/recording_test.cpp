@@ -7,6 +7,7 @@
 #include "api/check/model.hpp"
 #include "bench/replay/replay.hpp"
 #include "bench/replay/setup.hpp"
+#include "bench/trace/output_file.hpp"
 #include "bench/trace/read_trace.hpp"
 #include "tests/support/helpers.hpp"
 #include "tests/support/scratch_folder.hpp"
@@ -112,19 +113,64 @@ TEST_F(Recording, AFullDiskIsReportedOnceAndFailsNoAllocation) {
   EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::file_failure));
 }
 
-TEST_F(Recording, WhatWasWrittenBeforeTheDiskFilledStillReads) {
+TEST_F(Recording, ALimitOnItsSizeRaisesNoSignalAndWhatWasWrittenStillReads) {
+  for (const char* name : {"/run.csv", "/run.csv.gz"}) {
+    file = folder.path() + name;
+    const auto memory = recorded("caching");
+    ErrorLog errors(*memory);
+    rlimit usual{};
+    getrlimit(RLIMIT_FSIZE, &usual);
+    const rlimit small{1001, usual.rlim_max};
+    setrlimit(RLIMIT_FSIZE, &small);
+    for (int i = 0; i < 100; ++i) memory->make_handle(12345).reset();
+    setrlimit(RLIMIT_FSIZE, &usual);
+    EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::file_failure));
+    EXPECT_EQ(bench::read_trace(file, {}).peak_live_bytes, 12345U);
+  }
+}
+
+TEST_F(Recording, NorDoesAPipeWhoseReaderHasGone) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe(ends.data()), 0);
+  file = "/proc/self/fd/" + std::to_string(ends[1]);
   const auto memory = recorded("caching");
   ErrorLog errors(*memory);
-  rlimit usual{};
-  getrlimit(RLIMIT_FSIZE, &usual);
-  const rlimit small{1001, usual.rlim_max};
-  const auto handler = std::signal(SIGXFSZ, SIG_IGN);
-  setrlimit(RLIMIT_FSIZE, &small);
-  for (int i = 0; i < 100; ++i) memory->make_handle(12345).reset();
-  setrlimit(RLIMIT_FSIZE, &usual);
-  static_cast<void>(std::signal(SIGXFSZ, handler));
+  for (const int end : ends) close(end);
+  EXPECT_TRUE(memory->make_handle(100));
   EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::file_failure));
-  EXPECT_EQ(bench::read_trace(file, {}).peak_live_bytes, 12345U);
+}
+
+TEST_F(Recording, AGzippedOneIsSmallAndWholeAfterEveryCall) {
+  const auto plain = recorded("caching");
+  const std::string plain_file = std::exchange(file, file + ".gz");
+  const auto zipped = recorded("caching");
+  for (std::size_t count = 1; count <= 5000; ++count) {
+    for (const auto& memory : {plain, zipped}) memory->deallocate(memory->allocate(1000 + count % 7));
+    if (count % 1250 == 1) {
+      ASSERT_EQ(bench::read_trace(file, {}).allocations, count);
+    }
+  }
+  EXPECT_EQ(std::ifstream(file).get(), 0x1f);
+  EXPECT_LT(std::filesystem::file_size(file), std::filesystem::file_size(plain_file) / 5);
+  const auto second = recorded("caching");
+  EXPECT_TRUE(std::filesystem::exists(folder.path() + "/run." + std::to_string(getpid()) + ".csv.gz"));
+}
+
+TEST(OutputFile, HasNoNameUntilItIsWholeSoThatAnInterruptionLeavesNothing) {
+  const ScratchFolder folder;
+  const std::string path = folder.write("old", "out.csv");
+  std::filesystem::permissions(path, std::filesystem::perms::owner_all);
+  const auto count_files = [&] {
+    return std::distance(std::filesystem::directory_iterator(folder.path()), {});
+  };
+  bench::OutputFile file(path);
+  file.write(std::string(1_MiB, 'x'));
+  EXPECT_EQ(count_files(), 1);
+  EXPECT_EQ(std::filesystem::file_size(path), 3U);
+  file.commit();
+  EXPECT_EQ(count_files(), 1);
+  EXPECT_EQ(std::filesystem::file_size(path), 1_MiB);
+  EXPECT_EQ(std::filesystem::status(path).permissions(), std::filesystem::perms::owner_all);
 }
 
 TEST_F(Recording, AFileThatCannotBeMadeIsAnErrorAtOnce) {

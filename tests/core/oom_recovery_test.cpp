@@ -1,3 +1,5 @@
+#include <random>
+
 #include "tests/support/helpers.hpp"
 #include "tests/support/hooked_backend.hpp"
 
@@ -100,6 +102,32 @@ TEST(OomRecovery, ACallbackThatOwnsHandlesDoesNotKeepTheAllocatorAlive) {
   EXPECT_EQ(backend->held_bytes, 0U);
 }
 
+TEST(OutOfMemoryMessage, TheCapacityThatItNamesGetsTheSameProgramPastThatRequest) {
+  // The step that fails first, and why.
+  const auto run = [](const std::string& spec, std::size_t largest, unsigned seed) {
+    const auto memory = make_allocator("sim:like=host", spec);
+    std::mt19937 random(seed);
+    std::vector<Handle> held(8);
+    for (int step = 0;; ++step) {
+      Handle& slot = step % 3 == 0 ? held.emplace_back() : held[random() % held.size()];
+      slot.reset();
+      const std::size_t bytes = 1 + random() % (largest >> random() % 8);
+      const Failure failure = failure_of([&] { return !!(slot = memory->make_handle(bytes)); });
+      if (failure.code) return std::pair(step, failure.message);
+    }
+  };
+  for (const std::string policy : {"paged", "caching", "arena", "compacting", "direct"}) {
+    for (unsigned seed = 0; seed < 60; ++seed) {
+      const std::size_t capacity = std::array{3_MiB, 50_MiB, 1_GiB}[seed % 3];
+      const auto [step, message] = run(policy + ":capacity=" + std::to_string(capacity), capacity / 4, seed);
+      const std::size_t at = message.find("capacity=");
+      ASSERT_NE(at, std::string::npos) << message;
+      const std::string advised = policy + ":" + message.substr(at, message.size() - at - 1);
+      EXPECT_GT(run(advised, capacity / 4, seed).first, step) << advised << " " << seed << ": " << message;
+    }
+  }
+}
+
 TEST(OutOfMemoryMessage, SaysWhatIsThereAndWhatWouldHelp) {
   const auto compacting = make_allocator("host", "compacting:capacity=8MiB");
   const std::vector<Handle> row = fragment(*compacting);
@@ -108,9 +136,9 @@ TEST(OutOfMemoryMessage, SaysWhatIsThereAndWhatWouldHelp) {
       why_not(*compacting, 4_MiB),
       "out of memory: asked for 4.00 MiB with 4.00 MiB live (3.00 MiB pinned) and 8.00 MiB reserved of a "
       "capacity of 8.00 MiB; the largest hole is 1.00 MiB. Blocks that cannot move split the free bytes: "
-      "drop pins, or raise the capacity.");
+      "drop pins, or raise the capacity, as in capacity=14MiB.");
   EXPECT_THAT(why_not(*compacting, 5_MiB),
-              HasSubstr("The bytes are not there: free 1.00 MiB, or raise the capacity"));
+              HasSubstr("The bytes are not there: free 1.00 MiB or more, or raise the capacity"));
 
   const auto arena = make_allocator("host", "arena:capacity=8MiB");
   const std::vector<Handle> in_arena = fragment(*arena);

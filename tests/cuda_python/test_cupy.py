@@ -65,6 +65,19 @@ def a_cycle_with_its_stream_is_collected_before_memory_runs_out():
     assert (array.get() == 2).all()
 
 
+def a_replaced_allocator_keeps_only_what_is_live():
+    import cupy
+
+    old = berth.cupy.install()
+    small, large = cupy.empty(1), cupy.empty(64 * MIB, "uint8")
+    cupy.empty(128 * MIB, "uint8")
+    new = berth.cupy.install()
+    assert old.stats().reserved_bytes == 66 * MIB
+    del large
+    assert (old.stats().reserved_bytes, old.owns(small.data.ptr)) == (2 * MIB, True)
+    assert berth.current("cuda") is new
+
+
 def each_device_has_its_allocator():
     import cupy
 
@@ -82,6 +95,7 @@ def each_device_has_its_allocator():
     [
         streams_and_errors,
         a_cycle_with_its_stream_is_collected_before_memory_runs_out,
+        a_replaced_allocator_keeps_only_what_is_live,
         pytest.param(each_device_has_its_allocator, marks=with_two_devices),
     ],
 )

@@ -39,6 +39,15 @@ TEST(ArenaWithMaxBlocks, MakesNoHeapCallAfterConstruction) {
   EXPECT_EQ(heap_calls_of("arena:max_blocks=64,mode=bump"), 0U);
 }
 
+TEST(ArenaWithMaxBlocks, NorDoesATrimOfTheHostsPages) {
+  const auto memory = make_allocator("host", "arena:capacity=16MiB,max_blocks=8");
+  const std::size_t before = heap_calls();
+  const Handle kept = memory->make_handle(1_MiB);
+  memory->trim();
+  memory->make_handle(8_MiB).reset();
+  EXPECT_EQ(heap_calls(), before);
+}
+
 TEST(ArenaWithoutMaxBlocks, DoesWhichShowsThatTheCountWorks) { EXPECT_GT(heap_calls_of("arena"), 0U); }
 
 }  // namespace

@@ -1,13 +1,8 @@
-#include <sys/mman.h>
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <cstring>
-#include <fstream>
-#include <iterator>
 
 #include "tests/support/helpers.hpp"
 #include "tests/support/in_child.hpp"
+#include "tests/support/process_figures.hpp"
 
 namespace berth::testing {
 namespace {
@@ -17,19 +12,6 @@ std::vector<Handle> comb(AllocatorInterface& memory, std::size_t count, std::siz
   std::vector<Handle> row = row_of_handles(memory, count, bytes);
   for (std::size_t i = 0; i < count; i += 2) row[i].reset();
   return row;
-}
-
-std::size_t resident_bytes(void* block, std::size_t bytes) {
-  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  std::vector<unsigned char> states(bytes / page);
-  EXPECT_EQ(mincore(block, bytes, states.data()), 0);
-  return page * static_cast<std::size_t>(std::count_if(
-                    states.begin(), states.end(), [](unsigned char state) { return (state & 1U) != 0; }));
-}
-
-std::size_t count_mappings() {
-  std::ifstream maps("/proc/self/maps");
-  return static_cast<std::size_t>(std::count(std::istreambuf_iterator<char>(maps), {}, '\n'));
 }
 
 TEST(Paged, HolesServeALargerBlockAndNothingMoves) {
@@ -131,8 +113,7 @@ TEST(Paged, ASnapshotShowsEachRunOfMappedPages) {
 }
 
 TEST(Paged, ScatteredPagesStayWellUnderTheLimitOnMappings) {
-  std::size_t limit = 0;
-  std::ifstream("/proc/sys/vm/max_map_count") >> limit;
+  const std::size_t limit = limit_on_mappings();
   if (limit > 100'000) GTEST_SKIP() << "this system's limit is out of reach";
   const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const auto memory = make_allocator("host", "paged:check=off,page=" + std::to_string(page));
@@ -151,12 +132,7 @@ TEST(Paged, ALimitOnTheProcessesDataIsOutOfMemoryAndNoHang) {
     const auto memory = make_allocator("host", "paged:check=off");
     std::vector<Handle> row = row_of_handles(*memory, 3, 10_MiB);
     row[2].reset();
-    std::size_t pages = 0;
-    std::ifstream status("/proc/self/statm");
-    for (int field = 0; field < 6; ++field) status >> pages;
-    const rlim_t bytes = pages * static_cast<std::size_t>(sysconf(_SC_PAGESIZE)) + 50_MiB;
-    const rlimit limit{bytes, bytes};
-    return setrlimit(RLIMIT_DATA, &limit) == 0 && memory->try_allocate(100_MiB) == nullptr &&
+    return leave_only(RLIMIT_DATA, 50_MiB) && memory->try_allocate(100_MiB) == nullptr &&
            holds(*memory, filled_handle(*memory, 20_MiB, 9), 9) && row_is_intact(*memory, row);
   }));
 }

@@ -111,3 +111,18 @@ def test_no_compiler_and_no_cuda_are_said_clearly(python, tmp_path):
                 berth.torch.install(device="cuda")
     """
     python(code, CXX="no-such-compiler", BERTH_CACHE=str(tmp_path / "empty"))
+
+
+def test_running_out_has_pytorchs_words_and_a_remedy_that_works_for_spawned_ranks(python):
+    code = """
+        import torch
+        def rank(_):
+            kept = [torch.ones(size) for size in (10, 300_000, 3_000_000)]
+        if __name__ == "__main__":
+            torch.multiprocessing.spawn(rank)
+    """
+    run = ("-m", "berth", "run", "--policy")
+    failure = python(code, *run, "paged:capacity=12MiB", "{script}", status=1).stderr
+    assert "OutOfMemoryError: DefaultCPUAllocator: can't allocate memory" in failure
+    advised = failure.split("as in ")[1].split(".")[0]
+    assert "peak live 12.6 MiB" in python(code, *run, f"paged:{advised}", "{script}").stderr

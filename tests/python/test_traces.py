@@ -74,3 +74,11 @@ def test_a_plan_for_buffers_gives_offsets_or_says_that_none_fit():
 def test_a_bad_file_is_named(tmp_path):
     with pytest.raises(berth.TraceError, match=r"missing\.csv"):
         berth.inspect(tmp_path / "missing.csv")
+
+
+def test_compare_takes_the_commands_flags_as_keywords(trace, tmp_path):
+    result = berth.compare(trace, policy="paged", html=tmp_path / "report.html")
+    assert [policy["policy"] for policy in result["policies"]] == ["paged"]
+    assert "trace.csv" in (tmp_path / "report.html").read_text()
+    with pytest.raises(ValueError, match="another file"):
+        berth.compare(trace, html=trace)

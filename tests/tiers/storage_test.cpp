@@ -1,5 +1,6 @@
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -155,11 +156,9 @@ TEST_F(SpillFile, SoDoALimitOnItsSizeAndAShortWrite) {
   setrlimit(RLIMIT_FSIZE, &usual);
   memory->make_handle(tier_block).reset();
   row[2].pin().reset();
-  const auto old_handler = std::signal(SIGXFSZ, SIG_IGN);
   setrlimit(RLIMIT_FSIZE, &tight);
   expect_a_refusal_that_loses_nothing("File too large");
   setrlimit(RLIMIT_FSIZE, &usual);
-  static_cast<void>(std::signal(SIGXFSZ, old_handler));
   EXPECT_TRUE(row_is_intact(*memory, row));
 }
 
@@ -184,6 +183,50 @@ TEST_F(SpillFile, NeitherSideOfAForkDamagesTheOthersBlocks) {
   kill(child, SIGCONT);
   waitpid(child, &status, 0);
   EXPECT_EQ(status, 0);
+}
+
+TEST_F(SpillFile, ForksLeaveNeitherFilesNorDiskBehind) {
+  const auto disk_bytes = [&] {
+    struct stat facts {};
+    fstat(descriptor(), &facts);
+    return static_cast<std::size_t>(facts.st_blocks) * 512;
+  };
+  const auto count_descriptors = [] {
+    return std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {});
+  };
+  const auto descriptors = count_descriptors();
+  std::vector<Handle> kept;
+  for (std::size_t round = 0; round < 20; ++round) {
+    const Handle scratch = filled_handle(*memory, tier_block, 9);
+    kept.push_back(filled_handle(*memory, 100, round));
+    memory->rebalance({.free_bytes = unlimited});
+    EXPECT_TRUE(in_child([&] { return holds(*memory, scratch, 9); }));
+  }
+  EXPECT_EQ(count_descriptors(), descriptors);
+  EXPECT_LT(disk_bytes(), 5 * tier_block);
+  EXPECT_TRUE(row_is_intact(*memory, row));
+  row.clear();
+  memory->trim();
+  EXPECT_LT(disk_bytes(), tier_block);
+  EXPECT_TRUE(row_is_intact(*memory, kept));
+}
+
+TEST_F(SpillFile, AGrandchildKeepsItsBlocksWhenItsParentHasEnded) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+  char answer = 'n';
+  EXPECT_TRUE(in_child([&] {
+    if (fork() != 0) return true;
+    answer = read(ends[1], &answer, 1) == 1 && row_is_intact(*memory, row) ? 'y' : 'n';
+    return write(ends[1], &answer, 1) == 1;
+  }));
+  close(ends[1]);
+  row = filled_handles(*memory, 1);
+  memory->trim();
+  for (int i = 0; i < 4; ++i) row.push_back(filled_handle(*memory, tier_block, 50));
+  EXPECT_TRUE(write(ends[0], &answer, 1) == 1 && read(ends[0], &answer, 1) == 1);
+  EXPECT_EQ(answer, 'y');
+  close(ends[0]);
 }
 
 }  // namespace

@@ -81,7 +81,8 @@ std::string Inspector::raise_the_capacity(std::size_t bytes) const {
   const std::size_t page = segments_.page();
   std::size_t enough =
       bytes_in_use() + align_up(bytes + blocks_.guard_bytes(), std::max(page, blocks_.default_alignment()));
-  if (segments_.scratch().segment.size != 0) enough += enough / 256;  // It grows with the capacity.
+  // With more room, the earlier blocks are placed otherwise. In random runs that never took more than this.
+  enough = std::min(enough + enough / 8, segments_.traits().total_bytes);
   if (blocks_.limit() != segments_.capacity() || enough <= segments_.total_capacity())
     return "raise the capacity.";
   // The page that a small capacity has chosen would change with it.
@@ -117,7 +118,8 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
     return "The bytes are not there: free " + missing + " or more" +
            (blocks_.limit() == segments_.capacity() ? ", or " + raise_the_capacity(bytes) : ".");
   }
-  if (segments_.backend_refused() && moves_blocks_ && blocks_.available() != unlimited) {
+  if (segments_.backend_refused() && moves_blocks_ && blocks_.available() != unlimited &&
+      segments_.capacity() == unlimited) {
     return "The free bytes are split between segments: set a capacity, so that there is only one.";
   }
   // More than the odd ends of pages would explain.

@@ -140,9 +140,8 @@ void SegmentTable::use_driver_pool() {
 void* SegmentTable::open(const Placement& placement) {
   if (is_open(placement)) return address_of(placement);
   if (is_addressable_) {
-    if (pageable_.prepare(placement)) return address_of(placement);
-    backend_refused_ = true;
-    return nullptr;
+    backend_refused_ = !pageable_.prepare(placement);
+    return backend_refused_ ? nullptr : address_of(placement);
   }
   if (void* const object = idle_objects_.take(placement)) return object;
   return device_.call_as_slow_work(
