@@ -102,7 +102,7 @@ def test_workers_are_served_recorded_and_counted_even_if_they_are_killed(python,
     # Two workers at a time, and their parent's block once.
     assert (host["peak_live_bytes"] >> 20, host["runtimes"]) == (20, ["NumPy"])
     assert result.stderr.count("peak live") == 1
-    assert f"in {host['processes']} processes: peak live 20." in result.stderr
+    assert f"of the {len(summary['processes'])} processes" in result.stderr
     peaks = sorted(berth.inspect(path)["peak_live_bytes"] >> 20 for path in tmp_path.glob("run.*.csv.gz"))
     assert peaks[-4:] == [12 if method == "fork" else 8] * 4
     assert gzip.decompress((tmp_path / "run.csv.gz").read_bytes()).startswith(b"# berth-recording 1")

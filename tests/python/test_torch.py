@@ -125,4 +125,4 @@ def test_running_out_has_pytorchs_words_and_a_remedy_that_works_for_spawned_rank
     failure = python(code, *run, "paged:capacity=12MiB", "{script}", status=1).stderr
     assert "OutOfMemoryError: DefaultCPUAllocator: can't allocate memory" in failure
     advised = failure.split("as in ")[1].split(".")[0]
-    assert "peak live 12.6 MiB" in python(code, *run, f"paged:{advised}", "{script}").stderr
+    assert "peak live 12.59 MiB" in python(code, *run, f"paged:{advised}", "{script}").stderr

@@ -37,7 +37,7 @@ def main(words: list[str]) -> None:
         if sys.flags.ignore_environment:
             print("berth: with -E or -I, spawned workers run without Berth", file=sys.stderr)
     # First in, so that it runs after the script's own threads and exit handlers.
-    atexit.register(_sum_up, os.getpid(), policy, json_file)
+    atexit.register(_sum_up, os.getpid(), settings.spec(), json_file)
     run_as_main(arguments.script, arguments.arguments, is_module=arguments.module)
 
 

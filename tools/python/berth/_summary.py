@@ -63,11 +63,14 @@ def as_lines(summary: Figures) -> list[str]:
     lines = lines or ["the script used no NumPy, PyTorch or CuPy that Berth was to serve"]
     resident = format_size(summary["peak_resident_bytes"])
     unserved = format_size(summary["unserved_resident_bytes"])
-    whose = "the process's" if len(summary["processes"]) == 1 else "the largest process's"
-    lines.append(f"{whose} peak resident memory was {resident}")
-    each = "" if len(summary["processes"]) == 1 else " in one process"
-    lines.append(f"Berth did not serve {unserved} of resident memory{each}, such as code and mapped files")
-    if len(summary["processes"]) == _native.most_job_rows:
+    if (count := len(summary["processes"])) == 1:
+        whose, where = "the process's peak resident memory", ""
+    else:
+        whose, where = f"the largest peak resident memory of the {count:,} processes", " in one of them"
+    lines.append(
+        f"{whose} was {resident}; Berth did not serve {unserved}{where}, such as code and mapped files"
+    )
+    if count == _native.most_job_rows:
         lines.append(f"only the first {_native.most_job_rows:,} processes were counted")
     return lines
 
@@ -75,13 +78,12 @@ def as_lines(summary: Figures) -> list[str]:
 def _line_for(policy: str, total: Figures) -> str:
     live, reserved = (total[key] for key in _PEAKS)
     ratio = f" ({reserved / live:.2f}x)" if live >= 2**20 else ""
-    processes = f" in {total['processes']:,} processes" if total["processes"] > 1 else ""
     is_on_gpu = total["backend"] != "host"
     costs = (
         f", {total['driver_calls']:,} driver calls, {total['host_waits']:,} host waits" if is_on_gpu else ""
     )
     return (
-        f"{policy} on {total['backend']}, under {' and '.join(total['runtimes'])}{processes}: "
+        f"{policy} on {total['backend']}, under {' and '.join(total['runtimes'])}: "
         f"peak live {format_size(live)}, peak reserved {format_size(reserved)}{ratio}, "
         f"remapped {format_size(total['remapped_bytes'])}, {total['backend_calls']:,} backend calls{costs}"
     )
