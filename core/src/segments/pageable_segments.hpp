@@ -31,8 +31,11 @@ class PageableSegments {
   void remove(SegmentId segment) noexcept;
   void note_unmapped(const Pages& pages) noexcept;
 
-  /// A smaller block needs no `prepare`.
-  [[nodiscard]] std::size_t least_to_prepare() const noexcept { return least_to_prepare_; }
+  /// Whether a place needs no `prepare`.
+  [[nodiscard]] bool is_ready(const Placement& place) const noexcept {
+    return place.size < least_to_prepare_ ||
+           (closed_bytes_ == 0 && segments_[place.segment]->huge.covers(place.offset, place.size));
+  }
   /// Makes a place ready for a block. Returns false if a limit of the process refuses.
   [[nodiscard]] bool prepare(const Placement& place) noexcept;
 

@@ -134,7 +134,7 @@ class SegmentTable final : public CoreSource {
   [[nodiscard]] void* open(const Placement& placement);
   /// Whether `open` is no more than `address_of`.
   [[nodiscard]] bool is_open(const Placement& placement) const noexcept {
-    return placement.size < pageable_.least_to_prepare() && is_addressable_;
+    return is_addressable_ && pageable_.is_ready(placement);
   }
   /// For a place that a block has left.
   void close(const Placement& placement, void* address) noexcept {
