@@ -129,9 +129,9 @@ class HostBackend final : public Backend, private PageableMemory {
     std::memcpy(to + head + moved, from.data() + head + moved, from.size() - head - moved);
   }
 
-  void follow_address_limit(std::size_t limit) noexcept override {
+  void follow_address_limit() noexcept override {
     const std::lock_guard guard(ranges_.mutex);
-    for (HostRange& range : ranges_.ranges) range.follow_address_limit(limit);
+    for (HostRange& range : ranges_.ranges) range.follow_address_limit();
   }
 
   std::size_t page_ = system_page();

@@ -33,6 +33,9 @@ struct FarAddresses {
   explicit FarAddresses(std::uintptr_t usual_address)
       : size(align_down(usual_address / 16, granule)), ranges(13 * size + own_shift(), size / 2) {}
 
+  /// For mappings that the kernel places.
+  [[nodiscard]] bool are_out_of_reach() const noexcept { return process_limit(RLIMIT_AS) < size; }
+
   /// Two copies of Berth in one process are to begin far apart.
   [[nodiscard]] std::size_t own_shift() const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
@@ -55,7 +58,7 @@ HostRange::HostRange(Group& group, std::size_t bytes, std::size_t page, int advi
       base_(static_cast<std::byte*>(far_addresses_)) {
   const std::lock_guard guard(group_.mutex);
   group_.ranges.push_back(*this);
-  is_loose_ = base_ != nullptr && process_limit(RLIMIT_AS) < FarAddresses::instance().size;
+  is_loose_ = base_ != nullptr && FarAddresses::instance().are_out_of_reach();
   if (!is_loose_ && (base_ == nullptr || !map_if_free({base_, bytes_}, PROT_NONE)))
     hold_anywhere(std::max(page, granule));
 }
@@ -82,8 +85,9 @@ HostRange::~HostRange() {
   if (far_addresses_ != nullptr) FarAddresses::instance().ranges.give_back(far_addresses_, bytes_);
 }
 
-void HostRange::follow_address_limit(std::size_t limit) noexcept {
-  if (is_loose_ || base_ == nullptr || base_ != far_addresses_ || limit >= FarAddresses::instance().size)
+void HostRange::follow_address_limit() noexcept {
+  if (is_loose_ || base_ == nullptr || base_ != far_addresses_ ||
+      !FarAddresses::instance().are_out_of_reach())
     return;
   is_loose_ = true;
   open_.for_each_run(false, 0, bytes_,

@@ -37,7 +37,7 @@ class HostRange final : public PagedRange, public boost::intrusive::list_base_ho
              Stream stream) override;
 
   /// The caller has the group's mutex.
-  void follow_address_limit(std::size_t limit) noexcept;
+  void follow_address_limit() noexcept;
 
  private:
   void hold_anywhere(std::size_t alignment) noexcept;

@@ -53,7 +53,7 @@ class PageableMemory {
   /// If it throws, `from` is as it was.
   virtual void move(std::byte* to, Bytes from) = 0;
   /// Under a limit on the process's addresses, gives up those that have no memory behind them.
-  virtual void follow_address_limit(std::size_t limit) noexcept = 0;
+  virtual void follow_address_limit() noexcept = 0;
 
  protected:
   ~PageableMemory() = default;

@@ -102,7 +102,8 @@ class AllocatorInterface {
   [[nodiscard]] std::size_t available() const noexcept;
   /// Compacts the bound blocks that have no pin. Other threads go on allocating, freeing and pinning.
   RebalanceResult rebalance(const RebalanceOptions& options = {}) { return do_rebalance(options); }
-  /// Gives idle memory back to the backend, and returns how many bytes.
+  /// Gives idle memory back to the backend, and returns by how much `reserved_bytes` fell. On `host` the free
+  /// pages between blocks go back to the system too, and stay reserved.
   std::size_t trim(const TrimOptions& options = {}) { return do_trim(options); }
 
   /// Says that a step of a repeating workload has ended, for `planned` to learn from and for a recording.

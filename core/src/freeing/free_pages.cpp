@@ -1,6 +1,5 @@
 #include "core/src/freeing/free_pages.hpp"
 
-#include "core/internal/process_limits.hpp"
 #include "core/src/freeing/taken_places.hpp"
 
 namespace berth::detail {
@@ -31,10 +30,11 @@ bool FreePages::with_taken_places(Predicate wanted, Work work) noexcept {
 }
 
 void FreePages::trim(std::size_t keep_bytes) noexcept {
-  if (!is_on()) return;
-  discard_all(keep_bytes, true);
-  const SlowWork slow(lock_);
-  granules_.memory()->follow_address_limit(process_limit(RLIMIT_AS));
+  if (granules_.memory() != nullptr) {
+    const SlowWork slow(lock_);
+    granules_.memory()->follow_address_limit();
+  }
+  if (is_on()) discard_all(keep_bytes, true);
 }
 
 void FreePages::after_fork_in_child() noexcept {

@@ -3,7 +3,7 @@
 import os
 from typing import TypeVar
 
-from berth import _native
+from berth import _limits, _native
 from berth._errors import Error
 from berth._native import Allocator, CudaAllocators, make_allocator
 
@@ -24,6 +24,7 @@ def note_in_use(in_use: dict[str, Memory], runtime: str, memory: Memory | None) 
 
 
 def host_allocator(policy: str | Allocator) -> Allocator:
+    _limits.watch()
     return policy if isinstance(policy, Allocator) else make_allocator("host", policy)
 
 

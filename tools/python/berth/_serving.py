@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, NoReturn
 
-from berth import _native, _torch_cuda, cupy, numpy, torch
+from berth import _limits, _native, _torch_cuda, cupy, numpy, torch
 from berth._errors import Error
 from berth._import_watch import after_import
 
@@ -43,6 +43,7 @@ class Serving:
             _native.count_host_for_job(self.host)
 
     def watch_imports(self) -> None:
+        _limits.watch()  # Before the script takes the functions out of their module.
         self._watch("numpy", self._hook_numpy)
         self._watch("torch", self._hook_torch)
         self._watch("cupy", self._hook_cupy)

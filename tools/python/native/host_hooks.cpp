@@ -59,7 +59,7 @@ Installed& Installed::of(const PythonAllocator& allocator) {
     if (known->allocator_.memory == allocator.memory) return *known;
   }
   detail::return_idle_pages(*allocator.memory, usual_idle_time);
-  if (latest == nullptr) call_before_new_limits(make_way);
+  read_limits();
   return *(latest = new Installed(allocator, latest));
 }
 
@@ -69,12 +69,9 @@ Installed* Installed::owner_of(const void* pointer) noexcept {
   return one;
 }
 
-void Installed::make_way(std::size_t address_limit) noexcept {
-  for (Installed* one = latest; one != nullptr; one = one->earlier_) {
-    one->idle_.trim(*one->allocator_.memory);
-    if (PageableMemory* const memory = PageableMemory::of(*one->allocator_->backend()))
-      memory->follow_address_limit(address_limit);
-  }
+void Installed::follow_limits() noexcept {
+  read_limits();
+  for (Installed* one = latest; one != nullptr; one = one->earlier_) one->idle_.trim(*one->allocator_.memory);
 }
 
 void* Installed::allocate(std::size_t bytes, bool zeroed) const {
@@ -119,6 +116,7 @@ void bind_host_hooks(nb::module_& module) {
   module.def(
       "set_torch_allocator", [](const PythonAllocator* allocator) { torch_hooks.install(allocator); },
       "allocator"_a.none());
+  module.def("follow_limits", &Installed::follow_limits);
   module.def("pause_timer", &detail::Alarm::pause_all, nb::call_guard<WithoutGil>());
   module.def("resume_timer", &detail::Alarm::resume_all);
 }

@@ -16,8 +16,8 @@ class Installed {
   [[nodiscard]] static Installed& of(const PythonAllocator& allocator);
   /// Null for a block of a runtime's own.
   [[nodiscard]] static Installed* owner_of(const void* pointer) noexcept;
-  /// Before the program lowers a limit on its addresses or its data.
-  static void make_way(std::size_t address_limit) noexcept;
+  /// For when the program has set a limit on its addresses or its data.
+  static void follow_limits() noexcept;
 
   // These throw `OutOfMemory`.
   [[nodiscard]] void* allocate(std::size_t bytes, bool zeroed = false) const;

@@ -4,11 +4,12 @@
 #include <sys/sysinfo.h>
 
 #include <algorithm>
+#include <atomic>
 #include <fstream>
-#include <string_view>
+
+#include <berth/error.hpp>
 
 #include "core/internal/process_limits.hpp"
-#include "tools/python/native/bindings.hpp"
 
 namespace berth::python {
 namespace {
@@ -26,25 +27,7 @@ bool read_whether_overcommit_is_off() {
 
 const std::size_t memory_and_swap = read_memory_and_swap();
 const bool is_overcommit_off = read_whether_overcommit_is_off();
-void (*limit_listener)(std::size_t) noexcept = nullptr;
-
-/// Both events end with the resource and its new limits, which are None if they are only asked for.
-int on_audit_event(const char* event, PyObject* arguments, void* /*data*/) noexcept {
-  if (event[0] != 'r' ||
-      (std::string_view(event) != "resource.setrlimit" && std::string_view(event) != "resource.prlimit"))
-    return 0;
-  try {
-    const auto all = nb::borrow<nb::tuple>(arguments);
-    const auto resource = nb::cast<int>(all[all.size() - 2]);
-    if (resource != RLIMIT_AS && resource != RLIMIT_DATA) return 0;
-    // `RLIM_INFINITY` is -1 in some versions of Python.
-    const auto limit = nb::cast<std::int64_t>(nb::object(all[all.size() - 1])[0]);
-    if (limit >= 0) limit_listener(resource == RLIMIT_AS ? static_cast<std::size_t>(limit) : unlimited);
-  } catch (const std::exception&) {
-    // It sets no limit, or the call itself will say what is wrong.
-  }
-  return 0;
-}
+std::atomic<std::size_t> tightest{unlimited};
 
 }  // namespace
 
@@ -58,14 +41,11 @@ void require_grantable(std::size_t bytes) {
                     {bytes});
 }
 
-std::size_t tightest_limit() noexcept {
-  return std::min({detail::process_limit(RLIMIT_AS), detail::process_limit(RLIMIT_DATA),
-                   is_overcommit_off ? memory_and_swap : unlimited});
+void read_limits() noexcept {
+  tightest = std::min({detail::process_limit(RLIMIT_AS), detail::process_limit(RLIMIT_DATA),
+                       is_overcommit_off ? memory_and_swap : unlimited});
 }
 
-void call_before_new_limits(void (*listener)(std::size_t address_limit) noexcept) {
-  limit_listener = listener;
-  if (PySys_AddAuditHook(on_audit_event, nullptr) != 0) PyErr_Clear();  // Another hook has forbidden it.
-}
+std::size_t tightest_limit() noexcept { return tightest.load(std::memory_order_relaxed); }
 
 }  // namespace berth::python

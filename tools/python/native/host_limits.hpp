@@ -10,11 +10,9 @@ namespace berth::python {
 /// Berth's own kind of mapping would be granted, and the process killed once it used it.
 void require_grantable(std::size_t bytes);
 
-/// The least of the limits that count memory whether or not it is resident, or `unlimited`.
+/// The least of the limits that count memory whether or not it is resident, or `unlimited`. It is as of the
+/// last `read_limits`, since to ask the system takes several times as long as a free.
 [[nodiscard]] std::size_t tightest_limit() noexcept;
-
-/// Has `listener` called whenever the module `resource` is about to set a limit on addresses or on data. It
-/// gets the limit on addresses that is to be. The caller has the GIL.
-void call_before_new_limits(void (*listener)(std::size_t address_limit) noexcept);
+void read_limits() noexcept;
 
 }  // namespace berth::python
