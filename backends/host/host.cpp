@@ -155,7 +155,7 @@ BackendInfo host_backend() {
           .summary = "the process's own memory, untouched until it is used",
           .options = {{.name = "huge_pages",
                        .type = OptionType::flag,
-                       .help = "ask for transparent huge pages everywhere, or nowhere (unset: under blocks "
+                       .help = "ask for transparent huge pages everywhere, or nowhere (unset: for blocks "
                                "of 4 MiB or more)"},
                       {.name = "idle_ms",
                        .help = "give back the pages that stay free this long, on a timer thread (unset: "

@@ -18,9 +18,11 @@ void Leftovers::unmap(HostBytes pages) {
   HostBytes run = pages;
   if (const auto after = by_address_.find(pages.data() + pages.size()); after != by_address_.end())
     run = {run.data(), run.size() + forget(after).size()};
-  if (auto before = by_address_.lower_bound(pages.data());
-      before != by_address_.begin() && (--before)->first + before->second == pages.data())
-    run = {forget(before).data(), run.data() + run.size()};
+  if (const auto next = by_address_.lower_bound(pages.data()); next != by_address_.begin()) {
+    const auto before = std::prev(next);
+    if (before->first + before->second == pages.data())
+      run = {forget(before).data(), run.data() + run.size()};
+  }
 
   const bool may_go =
       may_add_mappings() || !is_mapped(run.data() - system_page()) || !is_mapped(run.data() + run.size());

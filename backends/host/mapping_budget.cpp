@@ -31,6 +31,7 @@ bool read_in_pieces(const char* path, Visitor visit) noexcept {
   const int file = open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return false;
   std::array<char, 4096> text{};
+  // NOLINTNEXTLINE(clang-analyzer-unix.BlockInCriticalSection): these files wait for nothing.
   for (ssize_t size = 0; (size = read(file, text.data(), text.size())) > 0;)
     visit(std::string_view(text.data(), static_cast<std::size_t>(size)));
   close(file);

@@ -98,6 +98,10 @@ void throw_system_failure(const char* call) {
 }
 
 std::size_t move_pages(std::byte* to, HostBytes from) {
+  // A process that is past a limit would be refused the move, and then the mending of its target too.
+  std::byte* const probe = map_anywhere(system_page(), PROT_READ | PROT_WRITE);
+  if (probe == nullptr) return 0;
+  munmap(probe, system_page());
   std::size_t moved = 0;
   while (moved < from.size() && may_add_mappings()) {
     const HostBytes piece = first_mapping_of(from.subspan(moved));

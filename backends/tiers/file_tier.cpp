@@ -45,7 +45,7 @@ class FileTier final : public LimitedTier {
   }
 
   std::unique_ptr<TierCopy> store(const DeviceBytes& from) override {
-    if (file_ == nullptr && !open_file())
+    if ((file_ == nullptr || file_->is_replaced()) && !open_file())
       refuse("cannot make a file in " + quote(folder_) + ": " + last_system_error());
     auto copy = std::make_unique<Copy>(*this, align_up(from.size, Extents::grain));
     pieces_.read(from, [&](std::size_t /*offset*/, std::span<std::byte> piece) {
@@ -63,13 +63,13 @@ class FileTier final : public LimitedTier {
 
   void trim() override {
     if (file_.use_count() == 1 && file_->size() != 0) file_.reset();
-    if (file_ != nullptr) file_->trim();
+    if (file_ != nullptr && file_->is_open()) file_->trim();
   }
 
   void before_fork() noexcept override {
     // With no block in it, the child has no use for the file.
     is_file_shared_ = file_.use_count() > 1;
-    may_write_on_ = !is_file_shared_ || file_->before_fork();
+    may_write_on_ = !is_file_shared_ || (file_->is_open() && file_->before_fork());
   }
 
   /// A file that is not written again goes with the last of its blocks.

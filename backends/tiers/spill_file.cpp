@@ -4,8 +4,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "core/internal/files.hpp"
-
 namespace berth::detail {
 namespace {
 
@@ -23,8 +21,13 @@ struct flock lock_on(short type, off_t begin, off_t end) noexcept {
 SpillFile::SpillFile(const std::string& folder) : descriptor_(open_unnamed_file(folder, S_IRUSR | S_IWUSR)) {}
 
 SpillFile::~SpillFile() {
-  if (descriptor_ >= 0) close(descriptor_);
-  if (childs_lock_ >= 0) close(childs_lock_);
+  if (is_open()) close(descriptor_);
+  if (childs_lock_ >= 0 && identity_of(childs_lock_) == identity_) close(childs_lock_);
+}
+
+bool SpillFile::is_replaced() const noexcept {
+  struct stat status {};
+  return !is_open() && fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 SpillFile::HeldRoom SpillFile::start_room() const {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "backends/tiers/extents.hpp"
+#include "core/internal/files.hpp"
 
 namespace berth::detail {
 
@@ -43,6 +44,12 @@ class SpillFile {
   ~SpillFile();
 
   [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
+  /// False if the program has closed the descriptor.
+  [[nodiscard]] bool is_open() const noexcept {
+    return descriptor_ >= 0 && identity_of(descriptor_) == identity_;
+  }
+  /// Whether a write would then go into a file of the program's, instead of failing.
+  [[nodiscard]] bool is_replaced() const noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
   [[nodiscard]] HeldRoom start_room() const;
@@ -64,6 +71,7 @@ class SpillFile {
   [[nodiscard]] bool has_child_among(Forks forks) const noexcept;
 
   int descriptor_;
+  FileIdentity identity_ = identity_of(descriptor_);
   int childs_lock_ = -1;  ///< A descriptor, which the parent has only while it forks.
   bool is_inherited_ = false;
   std::size_t size_ = 0;

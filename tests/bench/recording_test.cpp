@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -138,6 +139,21 @@ TEST_F(Recording, NorDoesAPipeWhoseReaderHasGone) {
   for (const int end : ends) close(end);
   EXPECT_TRUE(memory->make_handle(100));
   EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::file_failure));
+}
+
+TEST_F(Recording, NeverGoesIntoAFileThatTheProgramHasOpenedInItsPlace) {
+  const std::string own = folder.write("", "own");
+  const int next_descriptor = open(own.c_str(), O_WRONLY | O_CLOEXEC);
+  close(next_descriptor);
+  auto memory = recorded("caching");
+  ErrorLog errors(*memory);
+  close(next_descriptor);
+  ASSERT_EQ(open(own.c_str(), O_WRONLY | O_CLOEXEC), next_descriptor);
+  memory->make_handle(100).reset();
+  memory.reset();
+  EXPECT_THAT(errors.take(), ElementsAre(ErrorCode::file_failure));
+  EXPECT_EQ(std::filesystem::file_size(own), 0U);
+  EXPECT_EQ(close(next_descriptor), 0);
 }
 
 TEST_F(Recording, AGzippedOneIsSmallAndWholeAfterEveryCall) {

@@ -99,15 +99,19 @@ def test_under_a_limit_that_the_program_sets_it_can_have_what_berth_has_freed(gu
         bytes(900 * MIB)
         numpy.empty(900 * MIB, "uint8")
         bytes(900 * MIB)
+        shrunk = numpy.empty(900 * MIB, "uint8")
+        shrunk.resize(MIB, refcheck=False)
+        bytes(900 * MIB)
         assert kept.sum() == MIB
     """)
 
 
 def test_more_than_the_machine_has_is_refused_or_granted_as_without_berth(guest):
     guest("""
+        memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
         def is_granted():
             try:
-                return numpy.empty(4 * os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE"), "uint8").size > 0
+                return numpy.empty(4 * memory, "uint8").size > 0
             except MemoryError:
                 return False
         expected = is_granted()

@@ -113,7 +113,7 @@ def test_a_python_that_the_script_starts_is_served_unless_a_flag_says_not_to(pyt
     (tmp_path / "site" / "sitecustomize.py").write_text("mark = 5")
     code = """
         import subprocess, sys
-        child = "import sys; print('berth' in sys.modules, sys.modules['sitecustomize'].mark, sys.path, end=' ')"
+        child = "import sys; print('berth' in sys.modules, sys.modules['sitecustomize'].mark, sys.path)"
         child += "; import numpy, berth; print(berth.current() and berth.current().policy)"
         subprocess.run([sys.executable, "-c", child], check=True)
     """
@@ -124,6 +124,26 @@ def test_a_python_that_the_script_starts_is_served_unless_a_flag_says_not_to(pyt
     assert python(code, *RUN, "--policy", "caching", "{script}", **site).stdout == alone.replace(
         "None", "caching"
     )
+
+
+def test_a_spawned_worker_may_limit_its_own_addresses(python):
+    code = """
+        from resource import RLIMIT_AS, setrlimit
+        import multiprocessing, numpy, pickle, sys
+        class Worker:
+            limit = pickle.loads(pickle.dumps(setrlimit))
+            def __call__(self):
+                kept = numpy.ones(8 << 20, "uint8")
+                self.limit(RLIMIT_AS, (2 << 30, 2 << 30))
+                bytearray(50 << 20)
+        if __name__ == "__main__":
+            worker = multiprocessing.get_context("spawn").Process(target=Worker())
+            worker.start()
+            worker.join()
+            sys.stdout = None
+            sys.exit(worker.exitcode)
+    """
+    assert "peak live 8.0" in python(code, *RUN, "{script}", OPENBLAS_NUM_THREADS="1").stderr
 
 
 def test_a_python_that_lacks_berth_says_so_and_goes_on(python, tmp_path):

@@ -145,6 +145,18 @@ TEST_F(SpillFile, AFullDiskLeavesTheBlockWhereItWas) {
   EXPECT_TRUE(row_is_intact(*memory, row));
 }
 
+TEST_F(SpillFile, NeverGoesIntoAFileThatTheProgramHasOpenedInItsPlace) {
+  const int file = descriptor();
+  const std::string path = folder.write("", "own");
+  const int own = open(path.c_str(), O_RDWR | O_CLOEXEC);
+  ASSERT_EQ(dup2(own, file), file);
+  EXPECT_EQ(code_of([&] { return row[0].pin(); }), ErrorCode::file_failure);
+  row = filled_handles(*memory, 3);
+  EXPECT_TRUE(row_is_intact(*memory, row));
+  EXPECT_EQ(std::filesystem::file_size(path), 0U);
+  EXPECT_EQ(close(file) + close(own), 0);
+}
+
 TEST_F(SpillFile, SoDoALimitOnItsSizeAndAShortWrite) {
   rlimit usual{};
   getrlimit(RLIMIT_FSIZE, &usual);

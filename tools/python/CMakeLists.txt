@@ -13,7 +13,7 @@ nanobind_add_module(
   native/handles.cpp
   native/host_hooks.cpp
   native/host_limits.cpp
-  native/job_table.cpp
+  native/job_member.cpp
   native/module.cpp
   native/numpy_handler.cpp
   native/policies.cpp

@@ -53,7 +53,8 @@ class Timer final : private ForkListener {
 
   void resume() noexcept {
     const std::lock_guard guard(mutex_);
-    if (pauses_ != 0 && --pauses_ == 0 && has_work()) static_cast<void>(start());
+    if (pauses_ != 0) --pauses_;
+    if (has_work()) static_cast<void>(start());
   }
 
  private:
@@ -65,7 +66,7 @@ class Timer final : private ForkListener {
   [[nodiscard]] bool has_work() const noexcept { return pauses_ == 0 && !alarms_.empty(); }
 
   [[nodiscard]] bool start() noexcept {
-    if (is_running_) return true;
+    if (is_running_ || Clock::now() < next_attempt_) return is_running_;
     join();
     pthread_attr_t attributes{};
     pthread_attr_init(&attributes);
@@ -78,6 +79,7 @@ class Timer final : private ForkListener {
     pthread_t thread{};
     is_running_ = pthread_create(&thread, &attributes, body, this) == 0;
     if (is_running_) thread_ = thread;
+    if (!is_running_) next_attempt_ = Clock::now() + std::chrono::seconds(1);
     pthread_attr_destroy(&attributes);
     return is_running_;
   }
@@ -134,6 +136,7 @@ class Timer final : private ForkListener {
   const Alarm* ringing_ = nullptr;
   std::optional<pthread_t> thread_;  ///< Until it is joined.
   bool is_running_ = false;
+  Clock::time_point next_attempt_;  ///< At a limit on threads, each free would otherwise try for one.
   std::size_t pauses_ = 0;
   ForkGuard fork_guard_{*this};
 };

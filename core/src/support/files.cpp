@@ -1,6 +1,7 @@
 #include "core/internal/files.hpp"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -23,6 +24,12 @@ int open_unnamed_file(const std::string& folder, mode_t mode) {
 }
 
 std::string path_of_descriptor(int descriptor) { return "/proc/self/fd/" + std::to_string(descriptor); }
+
+FileIdentity identity_of(int descriptor) noexcept {
+  struct stat status {};
+  return descriptor >= 0 && fstat(descriptor, &status) == 0 ? FileIdentity(status.st_dev, status.st_ino)
+                                                            : FileIdentity();
+}
 
 std::string with_tag(std::string_view path, const std::string& tag) {
   const std::string_view zipped = path.ends_with(".gz") ? ".gz" : "";

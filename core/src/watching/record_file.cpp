@@ -14,7 +14,6 @@
 #include <berth/error.hpp>
 #include <berth/size.hpp>
 
-#include "core/internal/files.hpp"
 #include "core/internal/signals.hpp"
 #include "core/internal/text.hpp"
 
@@ -72,6 +71,7 @@ bool RecordFile::try_open(const std::string& path) {
   loose_text_.clear();
   descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
   if (descriptor_ < 0) throw Error(ErrorCode::file_failure, failure_text(path, errno));
+  identity_ = identity_of(descriptor_);
   struct stat status {};
   is_regular_ = fstat(descriptor_, &status) != 0 || S_ISREG(status.st_mode);
   if (!is_regular_) return true;
@@ -85,6 +85,11 @@ bool RecordFile::try_open(const std::string& path) {
 }
 
 void RecordFile::append(std::string_view text) {
+  if (identity_of(descriptor_) != identity_) {
+    close();
+    throw Error(ErrorCode::file_failure, "the program has closed the recording '" + printable(path_) +
+                                             "'. It ends here, and the allocator goes on.");
+  }
   if (!gzip_) return write_at(size_, text);
   if (!is_regular_)
     return write_at(size_, text.size() < most_loose_bytes ? gzip_->stored(text) : gzip_->compressed(text));
@@ -123,7 +128,8 @@ void RecordFile::write_at(std::size_t offset, std::string_view text) {
 }
 
 void RecordFile::close() noexcept {
-  if (is_open()) ::close(std::exchange(descriptor_, -1));
+  if (is_open() && identity_of(descriptor_) == identity_) ::close(descriptor_);
+  descriptor_ = -1;
 }
 
 }  // namespace berth::detail

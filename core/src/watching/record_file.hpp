@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "core/internal/files.hpp"
 #include "core/src/watching/gzip.hpp"
 
 namespace berth::detail {
@@ -43,6 +44,7 @@ class RecordFile {
   std::string path_;
   std::size_t size_ = 0;
   int descriptor_ = -1;
+  FileIdentity identity_;
   bool is_regular_ = true;
   std::optional<Gzip> gzip_;
   std::size_t packed_size_ = 0;  ///< Where the loose members begin.

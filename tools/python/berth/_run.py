@@ -47,7 +47,9 @@ def _sum_up(process: int, policy: str, json_file: Path | None) -> None:
         return
     summary = _summary.gather(policy)
     lines = _summary.as_lines(summary)
-    with contextlib.suppress(OSError, ValueError):  # The script may have closed it.
+    with contextlib.suppress(
+        OSError, ValueError, AttributeError
+    ):  # The script may have closed or dropped it.
         sys.stdout.flush()
     try:
         if json_file is not None:
@@ -55,7 +57,8 @@ def _sum_up(process: int, policy: str, json_file: Path | None) -> None:
     except OSError as error:
         lines.append(f"cannot write {json_file}: {error.strerror}")
     rank = f" (rank {_rank()})" if _rank() else ""
-    sys.stderr.write("".join(f"berth{rank}: {line}\n" for line in lines))
+    if sys.stderr is not None and not getattr(sys.stderr, "closed", False):
+        sys.stderr.write("".join(f"berth{rank}: {line}\n" for line in lines))
 
 
 def _parse(words: list[str]) -> argparse.Namespace:

@@ -1,4 +1,4 @@
-"""Puts Berth under the runtimes of one process of `berth run`, and passes that on to the Pythons it starts."""
+"""Puts Berth under the runtimes of one process of `berth run`, and passes that on to its children."""
 
 import atexit
 import json

@@ -68,7 +68,7 @@ def as_lines(summary: Figures) -> list[str]:
     else:
         whose, where = f"the largest peak resident memory of the {count:,} processes", " in one of them"
     lines.append(
-        f"{whose} was {resident}; Berth did not serve {unserved}{where}, such as code and mapped files"
+        f"{whose} was {resident}; Berth did not serve {unserved}{where}, such as code, objects and mapped files"
     )
     if count == _native.most_job_rows:
         lines.append(f"only the first {_native.most_job_rows:,} processes were counted")

@@ -51,14 +51,16 @@ def compare(
     capacity: int | str | None = None,
     raw: bool = False,
     device: Device = None,
-    policy: str | Iterable[str] = (),
+    policy: str | Iterable[str] | None = None,
     html: Path | None = None,
 ) -> dict[str, Any]:
     """These policies, or all, side by side in `policies`; and which to use in `advice`.
 
     `policy` is the command's name for `policies`. `html` also writes the report.
     """
-    specs = [spec for given in (policies, policy) for spec in ([given] if isinstance(given, str) else given)]
+    specs = [
+        spec for given in (policies, policy or ()) for spec in ([given] if isinstance(given, str) else given)
+    ]
     report = _other_file(trace, html, "html")
     return _parse(
         _native.compare(os.fspath(trace), _device(device), backend, specs, _size(capacity), raw, report)

@@ -4,7 +4,7 @@
 #include "backends/cuda/streams.hpp"
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/files.hpp"
-#include "tools/python/native/job_table.hpp"
+#include "tools/python/native/job_member.hpp"
 
 namespace berth::python {
 namespace {

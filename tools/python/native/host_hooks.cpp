@@ -7,7 +7,7 @@
 #include "core/internal/pageable_memory.hpp"
 #include "tools/python/berth/torch_shim.h"
 #include "tools/python/native/host_limits.hpp"
-#include "tools/python/native/job_table.hpp"
+#include "tools/python/native/job_member.hpp"
 
 namespace berth::python {
 namespace {
@@ -81,17 +81,22 @@ void* Installed::allocate(std::size_t bytes, bool zeroed) const {
   return block;
 }
 
-void* Installed::reallocate(void* block, std::size_t bytes) const {
+void* Installed::reallocate(void* block, std::size_t bytes) {
   require_grantable(bytes);
-  block = allocator_->reallocate(block, bytes);
+  const std::size_t before = allocator_->size_of(block);
+  void* const resized = allocator_->reallocate(block, bytes);
   note_for_job(allocator_, bytes);
-  return block;
+  note_freed(resized != block ? before : before - std::min(before, bytes));
+  return resized;
 }
 
 void Installed::deallocate(void* block) noexcept {
+  note_freed(detail::HandleAccess::deallocate(*allocator_.memory, block));
+}
+
+void Installed::note_freed(std::size_t bytes) noexcept {
   // Threads may lose each other's bytes here, which only puts the look off.
-  const std::size_t freed = freed_unseen_.load(std::memory_order_relaxed) +
-                            detail::HandleAccess::deallocate(*allocator_.memory, block);
+  const std::size_t freed = freed_unseen_.load(std::memory_order_relaxed) + bytes;
   freed_unseen_.store(freed < freed_between_looks ? freed : 0, std::memory_order_relaxed);
   if (freed < freed_between_looks) return;
   idle_.keep(*allocator_.memory, freed, [&](const Stats& now) {

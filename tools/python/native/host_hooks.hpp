@@ -21,7 +21,7 @@ class Installed {
 
   // These throw `OutOfMemory`.
   [[nodiscard]] void* allocate(std::size_t bytes, bool zeroed = false) const;
-  [[nodiscard]] void* reallocate(void* block, std::size_t bytes) const;
+  [[nodiscard]] void* reallocate(void* block, std::size_t bytes);
   void deallocate(void* block) noexcept;
 
   void allow_huge_pages(bool is_allowed) const noexcept;
@@ -31,6 +31,8 @@ class Installed {
 
   Installed(PythonAllocator allocator, Installed* earlier) noexcept
       : allocator_(std::move(allocator)), earlier_(earlier) {}
+
+  void note_freed(std::size_t bytes) noexcept;
 
   static inline std::atomic<Installed*> latest{nullptr};
 

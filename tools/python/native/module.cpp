@@ -28,5 +28,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_host_hooks(module);
   bind_numpy_handler(module);
   bind_cuda_hooks(module);
-  bind_job_table(module);
+  bind_job_member(module);
 }

@@ -1,4 +1,4 @@
-"""Whole jobs that know nothing of Berth. Each prints its seconds when its work is done, and then stays idle."""
+"""Whole jobs that know nothing of Berth. Each prints its seconds when it is done, and then stays idle."""
 
 import random
 import sys

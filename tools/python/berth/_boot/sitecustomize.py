@@ -1,6 +1,7 @@
-"""Under `berth run`, this folder is first in PYTHONPATH, so each Python that the script starts runs this file.
+"""Under `berth run`, this folder is first in PYTHONPATH, so the Pythons that the script starts run this.
 
-That may be any Python, with or without Berth. It imports Berth only once it imports a runtime.
+That may be any Python, with or without Berth. It imports Berth only once it imports a runtime, or the
+module with which it could set a limit.
 """
 
 import os
@@ -16,7 +17,7 @@ class _FirstRuntime:
         self.is_waiting = "BERTH_RUN" in os.environ
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
-        if not self.is_waiting or name not in ("numpy", "torch", "cupy"):
+        if not self.is_waiting or name not in ("numpy", "torch", "cupy", "resource"):
             return None
         self.is_waiting = False
         from importlib.util import find_spec
@@ -24,7 +25,8 @@ class _FirstRuntime:
         try:
             from berth._serving import join_job
         except ImportError:
-            if find_spec(name) is not None:
+            self.is_waiting = name == "resource"
+            if name != "resource" and find_spec(name) is not None:
                 sys.stderr.write("berth: " + sys.executable + " runs without Berth, which it cannot import\n")
             return None
         join_job()

@@ -1,109 +1,35 @@
-#include "tools/python/native/job_table.hpp"
+#include "tools/python/native/job_member.hpp"
 
-#include <fcntl.h>
 #include <nanobind/stl/pair.h>
 #include <pthread.h>
-#include <sys/file.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <chrono>
-#include <csignal>
 #include <fstream>
 #include <span>
 
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/files.hpp"
-#include "core/internal/signals.hpp"
+#include "tools/python/native/job_table.hpp"
 
 namespace berth::python {
 namespace {
 
-constexpr std::size_t columns = 64;
-/// A server may fork for ever.
-constexpr std::size_t most_rows = 4096;
 constexpr std::size_t bytes_between_notes = 64_KiB;
 /// Asking the system what is resident takes at most this share of the time.
 constexpr int share_for_samples = 300;
 
-struct Figures {
-  std::uint64_t is_used, peak_live_bytes, peak_reserved_bytes, remapped_bytes, backend_calls, driver_calls,
-      host_waits;
-};
-
-struct Row {
-  pid_t process;
-  std::uint32_t ended_before;  ///< The first later row whose process found this one gone, or 0.
-  std::uint64_t runtimes, peak_resident_bytes, unserved_resident_bytes;
-  std::array<Figures, columns> allocators;  ///< The host's, and then each GPU's.
-};
-static_assert(sizeof(Row) <= 4_KiB);
-
-/// A file in the memory of the job's first process, with a page for each row. It is locked while it is open.
-class Table {
- public:
-  /// A path in /proc, and an inode: the descriptor there may have been closed, and stand for another file
-  /// now.
-  using Name = std::pair<std::string, ino_t>;
-
-  explicit Table(const Name& name) noexcept {
-    struct stat status {};
-    if (stat(name.first.c_str(), &status) != 0 || status.st_ino != name.second || status.st_nlink != 0)
-      return;
-    file_ = open(name.first.c_str(), O_RDWR | O_CLOEXEC);
-    while (file_ >= 0 && flock(file_, LOCK_EX) != 0 && errno == EINTR) continue;
-    if (fstat(file_, &status) == 0) rows_ = static_cast<std::size_t>(status.st_size) / stride_;
-  }
-  Table(const Table&) = delete;
-  Table& operator=(const Table&) = delete;
-  ~Table() {
-    if (file_ >= 0 && flock(file_, LOCK_UN) == 0) close(file_);
-  }
-
-  template <class Visitor>
-  void for_each(Visitor visit) const {
-    auto* const all = static_cast<std::byte*>(map(0, rows_));
-    if (all == nullptr) return;
-    const detail::AtExit unmap([&] { munmap(all, rows_ * stride_); });
-    for (std::size_t row = 0; row < rows_; ++row) visit(*reinterpret_cast<Row*>(all + row * stride_));
-  }
-
-  /// A row for this process, which stays mapped; or null.
-  [[nodiscard]] Row* add() const noexcept {
-    const auto size = static_cast<off_t>((rows_ + 1) * stride_);
-    if (rows_ == most_rows || (detail::QuietWrites(), ftruncate(file_, size)) != 0) return nullptr;
-    for_each([&](Row& row) {
-      if (row.ended_before == 0 && kill(row.process, 0) != 0 && errno == ESRCH)
-        row.ended_before = static_cast<std::uint32_t>(rows_);
-    });
-    auto* const row = static_cast<Row*>(map(rows_, 1));
-    if (row != nullptr) row->process = getpid();
-    return row;
-  }
-
- private:
-  [[nodiscard]] void* map(std::size_t first, std::size_t rows) const noexcept {
-    void* const pages = mmap(nullptr, rows * stride_, PROT_READ | PROT_WRITE, MAP_SHARED, file_,
-                             static_cast<off_t>(first * stride_));
-    return pages != MAP_FAILED ? pages : nullptr;
-  }
-
-  std::size_t stride_ = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  int file_ = -1;
-  std::size_t rows_ = 0;
-};
-
 /// This process's part. A thread that finds another writing goes on, and loses nothing: peaks only rise.
-class Member {
+class JobMember {
  public:
-  void join(Table::Name table) {
+  void join(JobTable::Name table) {
     table_ = std::move(table);
     pthread_atfork(nullptr, nullptr, [] { instance().start_as_forked_child(); });
   }
-  [[nodiscard]] static Member& instance() {
-    static auto* const member = new Member;  // Never destroyed: allocations go on during exit.
+  [[nodiscard]] static JobMember& instance() {
+    static auto* const member = new JobMember;  // Never destroyed: allocations go on during exit.
     return *member;
   }
 
@@ -123,7 +49,7 @@ class Member {
 
   void write_all() noexcept {
     if (is_writing_.test_and_set(std::memory_order_acquire)) return;
-    for (std::size_t column = 0; column < columns; ++column) {
+    for (std::size_t column = 0; column < JobRow::columns; ++column) {
       if (counted_[column] != nullptr) write(column);
     }
     sample();
@@ -134,7 +60,7 @@ class Member {
   void for_each_row(Visitor visit) {
     bool has_own = false;
     if (row() != &private_row_) {
-      Table(table_).for_each([&](const Row& row) {
+      JobTable(table_).for_each([&](const JobRow& row) {
         has_own = true;
         visit(row);
       });
@@ -143,8 +69,8 @@ class Member {
   }
 
  private:
-  [[nodiscard]] Row* row() noexcept {
-    if (row_ == nullptr) row_ = Table(table_).add();
+  [[nodiscard]] JobRow* row() noexcept {
+    if (row_ == nullptr) row_ = JobTable(table_).add();
     if (row_ == nullptr) *(row_ = &private_row_) = {getpid(), 0, 0, 0, 0, {}};
     row_->runtimes = runtimes_;
     return row_;
@@ -153,7 +79,7 @@ class Member {
   void write(std::size_t column) noexcept {
     const Stats now = detail::counted_stats(**counted_[column]);
     const Stats before = column == 0 ? inherited_ : Stats();
-    Figures& own = row()->allocators[column];
+    JobFigures& own = row()->allocators[column];
     // The program may have reset the peaks.
     const std::uint64_t live = std::max(own.peak_live_bytes, above(now.peak_live_bytes, before.live_bytes));
     const std::uint64_t reserved = above(now.peak_reserved_bytes, before.reserved_bytes);
@@ -178,7 +104,7 @@ class Member {
       if (word == "VmHWM:") status >> peak;
       if (word == "VmRSS:") status >> resident;
     }
-    Row& own = *row();
+    JobRow& own = *row();
     own.peak_resident_bytes = std::max(own.peak_resident_bytes, peak * 1_KiB);
     // The last is for a peak that came between two samples.
     const std::uint64_t most_served = own.allocators[0].peak_reserved_bytes + inherited_.reserved_bytes;
@@ -191,7 +117,7 @@ class Member {
 
   /// It counts only what it adds to its parent's, and takes a row only if it allocates.
   void start_as_forked_child() noexcept {
-    if (row_ != nullptr && row_ != &private_row_) munmap(row_, sizeof(Row));
+    if (row_ != nullptr && row_ != &private_row_) munmap(row_, sizeof(JobRow));
     row_ = nullptr;
     is_writing_.clear();
     unnoted_bytes_ = bytes_between_notes;
@@ -207,28 +133,21 @@ class Member {
     return bytes - std::min(bytes, floor);
   }
 
-  Table::Name table_;
-  std::array<std::atomic<const std::shared_ptr<AllocatorInterface>*>, columns> counted_{};
+  JobTable::Name table_;
+  std::array<std::atomic<const std::shared_ptr<AllocatorInterface>*>, JobRow::columns> counted_{};
   std::atomic<std::uint64_t> runtimes_{0};
   std::atomic<std::size_t> unnoted_bytes_{bytes_between_notes};
   std::atomic_flag is_writing_;
-  Row* row_ = nullptr;
-  Row private_row_{};  ///< For a process that cannot reach the table.
+  JobRow* row_ = nullptr;
+  JobRow private_row_{};  ///< For a process that cannot reach the table.
   Stats inherited_;
   std::chrono::steady_clock::time_point next_sample_;
 };
 
-Table::Name make_table() {
-  const int file = memfd_create("berth-job", MFD_CLOEXEC);
-  struct stat status {};
-  if (fstat(file, &status) != 0) return {};
-  return {"/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file), status.st_ino};
-}
-
-nb::dict describe(const Row& row) {
+nb::dict describe(const JobRow& row) {
   nb::list allocators;
-  for (std::size_t column = 0; column < columns; ++column) {
-    const Figures& figures = row.allocators[column];
+  for (std::size_t column = 0; column < JobRow::columns; ++column) {
+    const JobFigures& figures = row.allocators[column];
     if (figures.is_used == 0) continue;
     nb::dict one;
     one["backend"] = column == 0 ? "host" : "cuda:" + std::to_string(column - 1);
@@ -254,29 +173,29 @@ nb::dict describe(const Row& row) {
 
 void count_for_job(PythonAllocator& allocator, std::optional<int> gpu) {
   const std::size_t column = gpu ? static_cast<std::size_t>(*gpu) + 1 : 0;
-  if (column >= columns) return;
+  if (column >= JobRow::columns) return;
   allocator.job_column = column;
-  Member::instance().add(allocator);
+  JobMember::instance().add(allocator);
 }
 
 void note_counted(const PythonAllocator& allocator, std::size_t bytes) noexcept {
-  Member::instance().note(*allocator.job_column, bytes);
+  JobMember::instance().note(*allocator.job_column, bytes);
 }
 
-void bind_job_table(nb::module_& module) {
-  module.attr("most_job_rows") = most_rows;
-  module.def("make_job_table", &make_table);
+void bind_job_member(nb::module_& module) {
+  module.attr("most_job_rows") = JobTable::most_rows;
+  module.def("make_job_table", &JobTable::make);
   module.def(
-      "join_job", [](Table::Name table) { Member::instance().join(std::move(table)); }, "table"_a);
+      "join_job", [](JobTable::Name table) { JobMember::instance().join(std::move(table)); }, "table"_a);
   module.def(
       "count_host_for_job", [](PythonAllocator& allocator) { count_for_job(allocator, std::nullopt); },
       "allocator"_a);
   module.def(
-      "add_job_runtimes", [](std::uint64_t bits) { Member::instance().add_runtimes(bits); }, "bits"_a);
-  module.def("write_job_row", [] { Member::instance().write_all(); });
+      "add_job_runtimes", [](std::uint64_t bits) { JobMember::instance().add_runtimes(bits); }, "bits"_a);
+  module.def("write_job_row", [] { JobMember::instance().write_all(); });
   module.def("read_job_rows", [] {
     nb::list rows;
-    Member::instance().for_each_row([&](const Row& row) { rows.append(describe(row)); });
+    JobMember::instance().for_each_row([&](const JobRow& row) { rows.append(describe(row)); });
     return rows;
   });
   module.def(
