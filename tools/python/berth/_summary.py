@@ -67,9 +67,8 @@ def as_lines(summary: Figures) -> list[str]:
         whose, where = "the process's peak resident memory", ""
     else:
         whose, where = f"the largest peak resident memory of the {count:,} processes", " in one of them"
-    lines.append(
-        f"{whose} was {resident}; Berth did not serve {unserved}{where}, such as code, objects and mapped files"
-    )
+    examples = "such as code, objects and mapped files"
+    lines.append(f"{whose} was {resident}; Berth did not serve {unserved}{where}, {examples}")
     if count == _native.most_job_rows:
         lines.append(f"only the first {_native.most_job_rows:,} processes were counted")
     return lines
