@@ -28,10 +28,14 @@ class Result(NamedTuple):
     idle_mebibytes: float
 
 
+def mebibytes_in(file: str, field: str) -> float:
+    return int(Path(file).read_text().split(f"\n{field}:")[1].split()[0]) / 1024
+
+
 def mebibytes_of_tree(process: int) -> float:
     total = 0.0
     with contextlib.suppress(OSError, IndexError):  # A worker may end at any time.
-        total += int(Path(f"/proc/{process}/smaps_rollup").read_text().split("\nPss:")[1].split()[0]) / 1024
+        total += mebibytes_in(f"/proc/{process}/smaps_rollup", "Pss")
         for children in Path(f"/proc/{process}/task").glob("*/children"):
             total += sum(mebibytes_of_tree(int(child)) for child in children.read_text().split())
     return total
@@ -53,6 +57,8 @@ def run(job: str, allocator: str, arguments: argparse.Namespace) -> Result:
         seconds = float(process.stdout.readline() or sys.exit(f"{job} failed under {allocator}"))
         if allocator in PRELOADED and allocator not in Path(f"/proc/{process.pid}/maps").read_text():
             sys.exit(f"{allocator} was not loaded")
+        # Samples miss a brief peak, but the kernel keeps that of each process.
+        peak = max(peak, mebibytes_in(f"/proc/{process.pid}/status", "VmHWM"))
         time.sleep(arguments.idle)
         return Result(seconds, peak, mebibytes_of_tree(process.pid))
 
