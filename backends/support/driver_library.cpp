@@ -10,14 +10,14 @@
 namespace berth::detail {
 namespace {
 
-std::atomic<std::uint64_t> forks{0};
+std::atomic<std::uint64_t> fork_count{0};
 
 std::uint64_t start_counting_forks() {
   [[maybe_unused]] static const bool registered = [] {
-    if (pthread_atfork(nullptr, nullptr, [] { ++forks; }) != 0) throw std::bad_alloc();
+    if (pthread_atfork(nullptr, nullptr, [] { ++fork_count; }) != 0) throw std::bad_alloc();
     return true;
   }();
-  return forks;
+  return fork_count;
 }
 
 }  // namespace
@@ -29,7 +29,9 @@ DriverLibrary::DriverLibrary(const char* file, std::string advice)
   forks_ = start_counting_forks();
 }
 
-bool DriverLibrary::is_forked() const noexcept { return forks.load(std::memory_order_relaxed) != forks_; }
+bool DriverLibrary::is_forked() const noexcept {
+  return fork_count.load(std::memory_order_relaxed) != forks_;
+}
 
 void DriverLibrary::require_not_forked() const {
   if (!is_forked()) return;

@@ -27,7 +27,7 @@ SpillFile::~SpillFile() {
 
 bool SpillFile::is_replaced() const noexcept {
   struct stat status {};
-  return !is_open() && fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
+  return descriptor_ >= 0 && !is_open() && fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
 }
 
 SpillFile::HeldRoom SpillFile::start_room() const {

@@ -1,11 +1,6 @@
 #include "core/src/segments/pageable_segments.hpp"
 
 namespace berth::detail {
-namespace {
-
-constexpr std::size_t granule = PageableMemory::granule;
-
-}  // namespace
 
 PageableSegments::PageableSegments(AllocatorLock& lock, PageableMemory* memory) noexcept
     : lock_(lock),

@@ -63,7 +63,7 @@ class PageableSegments {
       if (segment == nullptr) continue;
       segment->stale.for_each_run(true, 0, segment->size, [&](std::size_t offset, std::size_t run) {
         if (bytes == 0) return;
-        run = std::min(run, align_up(bytes, PageableMemory::granule));
+        run = std::min(run, align_up(bytes, granule));
         bytes -= std::min(bytes, run);
         segment->stale.assign(offset, run, false);
         visit(Pages{id, offset, run});
@@ -76,6 +76,8 @@ class PageableSegments {
   void forget_news() noexcept { is_aging_ = has_news_ = false; }
 
  private:
+  static constexpr std::size_t granule = PageableMemory::granule;
+
   struct Granules {
     std::byte* base;
     std::size_t size;
