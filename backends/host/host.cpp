@@ -79,8 +79,7 @@ class HostBackend final : public Backend, private PageableMemory {
     const std::size_t slack = alignment - page_;
     std::byte* const mapping = map_anywhere(length + slack, PROT_READ | PROT_WRITE);
     if (mapping == nullptr) return nullptr;
-    const auto address = reinterpret_cast<std::uintptr_t>(mapping);
-    const std::size_t head = align_up(address, alignment) - address;
+    const std::size_t head = bytes_to_alignment(mapping, alignment);
     leftovers_.unmap({mapping, head});
     leftovers_.unmap({mapping + head + length, slack - head});
     return mapping + head;
@@ -118,10 +117,9 @@ class HostBackend final : public Backend, private PageableMemory {
   }
 
   void move(std::byte* to, Bytes from) override {
-    const auto address = reinterpret_cast<std::uintptr_t>(from.data());
-    const std::size_t head = align_up(address, page_) - address;
+    const std::size_t head = bytes_to_alignment(from.data(), page_);
     std::size_t moved = 0;
-    if ((reinterpret_cast<std::uintptr_t>(to) - address) % page_ == 0) {
+    if (bytes_to_alignment(to, page_) == head) {
       const std::lock_guard guard(ranges_.mutex);  // It may map the page after `from` for a moment.
       moved = move_pages(to + head, from.subspan(head, align_down(from.size() - head, page_)));
     }

@@ -66,8 +66,7 @@ HostRange::HostRange(Group& group, std::size_t bytes, std::size_t page, int advi
 void HostRange::hold_anywhere(std::size_t alignment) noexcept {
   std::byte* const mapping = base_ = map_anywhere(bytes_ + alignment, PROT_NONE);
   if (mapping == nullptr) return;
-  const auto address = reinterpret_cast<std::uintptr_t>(mapping);
-  const std::size_t head = align_up(address, alignment) - address;
+  const std::size_t head = bytes_to_alignment(mapping, alignment);
   base_ += head;
   if (head != 0) munmap(mapping, head);
   munmap(base_ + bytes_, alignment - head);

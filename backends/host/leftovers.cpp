@@ -2,10 +2,7 @@
 
 #include <sys/mman.h>
 
-#include <cstdint>
 #include <new>
-
-#include <berth/size.hpp>
 
 namespace berth::detail {
 
@@ -36,8 +33,7 @@ std::byte* Leftovers::take(std::size_t length, std::size_t alignment) noexcept {
   const auto fit = by_size_.lower_bound({length + alignment - system_page(), nullptr});
   if (fit == by_size_.end()) return nullptr;
   const HostBytes run = forget(by_address_.find(fit->second));
-  const auto address = reinterpret_cast<std::uintptr_t>(run.data());
-  const std::size_t head = align_up(address, alignment) - address;
+  const std::size_t head = bytes_to_alignment(run.data(), alignment);
   keep(run.first(head));
   keep(run.subspan(head + length));
   return run.data() + head;

@@ -72,6 +72,11 @@ void for_each_residence(HostBytes pages, Visitor visit) noexcept {
 
 std::size_t system_page() noexcept { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
+std::size_t bytes_to_alignment(const std::byte* start, std::size_t alignment) noexcept {
+  const auto address = reinterpret_cast<std::uintptr_t>(start);
+  return align_up(address, alignment) - address;
+}
+
 std::byte* map_anywhere(std::size_t length, int protection, void* hint) noexcept {
   void* const mapping = mmap(hint, length, protection, anonymous, -1, 0);
   return mapping != MAP_FAILED ? static_cast<std::byte*>(mapping) : nullptr;
@@ -122,10 +127,10 @@ std::size_t move_pages(std::byte* to, HostBytes from) {
 void clear_lazily(std::byte* start, std::size_t bytes) noexcept {
   if (bytes < least_lazy_clear) return clear_pages(start, bytes, true);
   const std::size_t page = system_page();
-  const auto address = reinterpret_cast<std::uintptr_t>(start);
-  std::byte* const first = start + (align_up(address, page) - address);
-  std::byte* const end = start + (align_down(address + bytes, page) - address);
-  std::memset(start, 0, static_cast<std::size_t>(first - start));
+  const std::size_t head = bytes_to_alignment(start, page);
+  std::byte* const first = start + head;
+  std::byte* const end = first + align_down(bytes - head, page);
+  std::memset(start, 0, head);
   std::memset(end, 0, static_cast<std::size_t>(start + bytes - end));
   if (bytes >= least_dropped) return clear_pages(first, static_cast<std::size_t>(end - first), false);
 

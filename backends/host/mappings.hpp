@@ -12,6 +12,8 @@ using HostBytes = std::span<std::byte>;
 inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
 
 [[nodiscard]] std::size_t system_page() noexcept;
+/// How far it is from `start` to the first address that has this alignment.
+[[nodiscard]] std::size_t bytes_to_alignment(const std::byte* start, std::size_t alignment) noexcept;
 
 /// A new mapping, or null. The system puts it at `hint` if that is free.
 [[nodiscard]] std::byte* map_anywhere(std::size_t length, int protection, void* hint = nullptr) noexcept;

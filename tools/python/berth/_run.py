@@ -47,9 +47,8 @@ def _sum_up(process: int, policy: str, json_file: Path | None) -> None:
         return
     summary = _summary.gather(policy)
     lines = _summary.as_lines(summary)
-    with contextlib.suppress(
-        OSError, ValueError, AttributeError
-    ):  # The script may have closed or dropped it.
+    # The script may have closed or dropped it.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
     try:
         if json_file is not None:

@@ -16,6 +16,7 @@
 #include <berth/size.hpp>
 
 #include "core/internal/at_exit.hpp"
+#include "core/internal/files.hpp"
 #include "core/internal/signals.hpp"
 
 // The table in shared memory that has the figures of each process of `berth run`.
@@ -50,9 +51,9 @@ class JobTable {
   /// An empty table, which lasts as long as this process.
   [[nodiscard]] static Name make() {
     const int file = memfd_create("berth-job", MFD_CLOEXEC);
-    struct stat status {};
-    if (file < 0 || fstat(file, &status) != 0) return {};
-    return {"/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file), status.st_ino};
+    if (file < 0) return {};
+    return {"/proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(file),
+            detail::identity_of(file).second};
   }
 
   /// One that cannot be opened has no rows, and takes none.
