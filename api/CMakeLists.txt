@@ -16,6 +16,7 @@ target_sources(
     c/figures.cpp
     c/handles.cpp
     c/plans.cpp
+    c/pools.cpp
     c/upkeep.cpp
     cpp/berth.cpp
     cpp/defaults.cpp
@@ -41,6 +42,7 @@ add_library(
   check/model.cpp
   check/model_audit.cpp
   check/model_calls.cpp
+  check/model_pools.cpp
   check/pattern.cpp
   check/pressure_rules.cpp
   check/shrink.cpp

@@ -10,6 +10,7 @@ add_library(
   replay/fit.cpp
   replay/layout_recorder.cpp
   replay/replay.cpp
+  replay/replay_pools.cpp
   replay/replay_streams.cpp
   replay/setup.cpp
   trace/address_events.cpp

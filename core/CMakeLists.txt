@@ -3,8 +3,10 @@ target_sources(
   berth
   PRIVATE
     src/blocks/block_table.cpp
+    src/blocks/own_ranges.cpp
     src/blocks/placement_guard.cpp
     src/blocks/pool.cpp
+    src/blocks/pools.cpp
     src/config/options.cpp
     src/config/registry.cpp
     src/config/size.cpp
@@ -25,7 +27,12 @@ target_sources(
     src/engine/oom_recovery.cpp
     src/engine/pin_all.cpp
     src/engine/pins.cpp
+    src/engine/pool_scopes.cpp
     src/engine/raw_blocks.cpp
+    src/engine/reallocation.cpp
+    src/engine/resizer.cpp
+    src/engine/resizer_moves.cpp
+    src/engine/sleeper.cpp
     src/freeing/free_pages.cpp
     src/freeing/reclaimer.cpp
     src/moving/brief_holds.cpp
@@ -39,6 +46,10 @@ target_sources(
     src/segments/segment_pages.cpp
     src/segments/segment_table.cpp
     src/segments/staging.cpp
+    src/sleeping/page_sleep.cpp
+    src/sleeping/sleep_tiers.cpp
+    src/sleeping/spill_sleep.cpp
+    src/sleeping/way_to_sleep.cpp
     src/streams/block_uses.cpp
     src/streams/stream_order.cpp
     src/streams/stream_pools.cpp

@@ -1,3 +1,5 @@
+#include <bit>
+
 #include "api/abi/plugin_tables.hpp"
 #include "api/abi/sized_struct.hpp"
 #include "core/internal/text.hpp"
@@ -30,6 +32,15 @@ class BackendInstance {
     require((table.*function)(self, arguments...));
   }
 
+  /// Returns false if it declines.
+  template <class Function, class... Arguments>
+  [[nodiscard]] bool ask(Function berth_backend_table::*function, Arguments... arguments) const {
+    const berth_status status = (table.*function)(self, arguments...);
+    if (status == BERTH_DECLINED || status == BERTH_OUT_OF_MEMORY) return false;
+    require(status);
+    return true;
+  }
+
   const berth_backend_table table;
   void* self = nullptr;
 
@@ -60,6 +71,54 @@ class PluginFence final : public Fence {
   void* fence_ = nullptr;
 };
 
+class PluginRange final : public PagedRange {
+ public:
+  /// `base` is null if the plugin has declined.
+  PluginRange(Backend& backend, const BackendInstance& instance, std::size_t bytes, std::size_t page)
+      : backend_(backend), instance_(instance), bytes_(bytes) {
+    if (!instance.ask(&berth_backend_table::reserve_range, bytes, page, &base_)) base_ = nullptr;
+  }
+  ~PluginRange() override {
+    if (base_ != nullptr) instance_.table.release_range(instance_.self, base_, bytes_);
+  }
+
+  [[nodiscard]] void* base() const noexcept override { return base_; }
+
+  bool map(std::size_t offset, std::size_t bytes) override {
+    return instance_.ask(&berth_backend_table::map_pages, berth_location{base_, offset}, bytes);
+  }
+
+  void unmap(std::size_t offset, std::size_t bytes, Stream stream) override {
+    instance_.call(&berth_backend_table::unmap_pages, berth_location{base_, offset}, bytes, stream.native());
+  }
+
+  void remap(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes,
+             Stream stream) override {
+    try {
+      if (instance_.table.move_pages != nullptr) backend_.synchronize(stream);
+      if (move(offset, from, from_offset, bytes)) return;
+    } catch (...) {
+      from.unmap(from_offset, bytes, stream);
+      throw;
+    }
+    from.unmap(from_offset, bytes, stream);
+    if (!map(offset, bytes))
+      throw OutOfMemory("out of memory: the backend has not mapped again what it had unmapped", {bytes});
+  }
+
+  bool move(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes) override {
+    return instance_.table.move_pages != nullptr &&
+           instance_.ask(&berth_backend_table::move_pages, berth_location{base_, offset},
+                         berth_location{from.base(), from_offset}, bytes);
+  }
+
+ private:
+  Backend& backend_;
+  const BackendInstance& instance_;
+  void* base_ = nullptr;
+  std::size_t bytes_;
+};
+
 class PluginBackend final : public Backend {
  public:
   PluginBackend(BackendTraits traits, std::shared_ptr<const BackendInstance> instance)
@@ -67,10 +126,7 @@ class PluginBackend final : public Backend {
 
   void* allocate(std::size_t bytes, std::size_t alignment) override {
     void* segment = nullptr;
-    const berth_status status = table().allocate(instance_->self, bytes, alignment, &segment);
-    if (status == BERTH_DECLINED || status == BERTH_OUT_OF_MEMORY) return nullptr;
-    instance_->require(status);
-    return segment;
+    return instance_->ask(&berth_backend_table::allocate, bytes, alignment, &segment) ? segment : nullptr;
   }
 
   void deallocate(void* segment, std::size_t bytes, Stream stream) override {
@@ -129,6 +185,15 @@ class PluginBackend final : public Backend {
     if (!traits().addressable) table().close_block(instance_->self, block);
   }
 
+  std::unique_ptr<PagedRange> reserve(std::size_t bytes, std::size_t page) override {
+    if (table().reserve_range == nullptr) return Backend::reserve(bytes, page);
+    auto range = std::make_unique<PluginRange>(*this, *instance_, bytes, page);
+    if (reinterpret_cast<std::uintptr_t>(range->base()) % page != 0)
+      throw Error(ErrorCode::backend_failure,
+                  "backend " + quote(table().name) + " gave a range that does not start on a page");
+    return range->base() != nullptr ? std::move(range) : nullptr;
+  }
+
  private:
   [[nodiscard]] static berth_location plain(Location location) noexcept {
     return {location.segment, location.offset};
@@ -153,6 +218,12 @@ BackendTraits traits_from(const berth_backend_traits& told, const berth_backend_
       .survives_fork = (told.flags & BERTH_SURVIVES_FORK) != 0,
       .device = static_cast<int>(told.device)};
   if (table.copy == nullptr && (!traits.host_accessible || traits.asynchronous)) traits.features.clear();
+  if (table.reserve_range == nullptr) return traits;
+  if (!std::has_single_bit(told.least_page) || told.least_page > 1_GiB)
+    throw_bad_table("backend " + quote(table.name) +
+                    " has pages, so it must set least_page to a power of two up to 1 GiB");
+  traits.least_page = told.least_page;
+  traits.features.push_back(Feature::remap);
   return traits;
 }
 
@@ -175,7 +246,8 @@ berth_backend_traits to_c_traits(const BackendTraits& traits) noexcept {
           bit(traits.host_accessible, BERTH_HOST_ACCESSIBLE) |
               bit(traits.overlapping_copies, BERTH_OVERLAPPING_COPIES) |
               bit(traits.survives_fork, BERTH_SURVIVES_FORK) | bit(traits.holds_bytes, BERTH_HOLDS_BYTES),
-          traits.device};
+          traits.device,
+          traits.least_page};
 }
 
 BackendInfo read_backend_table(const berth_backend_table* table, const PluginHold& hold) {
@@ -190,6 +262,10 @@ BackendInfo read_backend_table(const berth_backend_table* table, const PluginHol
                       read.fence_hold_back, read.fence_wait, read.destroy_fence);
   require_all_or_none(title, "open_block and close_block", read.open_block, read.close_block);
   require_all_or_none(title, "create_stream and destroy_stream", read.create_stream, read.destroy_stream);
+  require_all_or_none(title, "the functions for pages", read.reserve_range, read.release_range,
+                      read.map_pages, read.unmap_pages);
+  if (read.reserve_range != nullptr && read.open_block != nullptr)
+    throw_bad_table(title + " has both pages and open_block, but pages need addresses");
 
   BackendInfo info{.name = read.name,
                    .summary = printable(text_or_empty(read.summary)),

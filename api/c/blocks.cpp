@@ -40,6 +40,10 @@ berth_status berth_reallocate(berth_allocator* allocator, void** block, size_t b
   });
 }
 
+berth_status berth_try_resize(berth_allocator* allocator, void* block, size_t bytes, int* is_resized) {
+  return produce(is_resized, [&] { return static_cast<int>(memory_of(allocator).try_resize(block, bytes)); });
+}
+
 berth_status berth_deallocate(berth_allocator* allocator, void* block) {
   if (block == nullptr) return BERTH_OK;
   if (allocator == nullptr) return guarded([] { throw_null("allocator"); });

@@ -27,7 +27,9 @@ AllocateOptions read_options(const berth_allocate_options* options) {
   require_known_flags(read.flags, BERTH_ZEROED);
   return {.alignment = read.alignment,
           .stream = read.stream != nullptr ? std::optional(stream_of(read.stream)) : std::nullopt,
-          .zeroed = read.flags != 0};
+          .zeroed = read.flags != 0,
+          .pool = read.pool != nullptr ? std::optional<std::string_view>(read.pool) : std::nullopt,
+          .reserve = read.reserve};
 }
 
 }  // namespace berth::detail::c

@@ -19,11 +19,11 @@ berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stat
   return guarded([&] {
     require_sized(stats, "berth_stats");
     const Stats now = memory_of(allocator).stats();
-    write_sized(
-        stats, {0, now.live_bytes, now.reserved_bytes, now.live_blocks, now.peak_live_bytes,
-                now.peak_reserved_bytes, now.largest_free_bytes, now.moved_bytes, now.backend_calls,
-                now.misuses, now.remapped_bytes, now.spilled_bytes, now.restored_bytes, now.nonresident_bytes,
-                now.planned_allocations, now.unplanned_allocations, now.driver_calls, now.host_waits});
+    write_sized(stats, {0, now.live_bytes, now.reserved_bytes, now.live_blocks, now.peak_live_bytes,
+                        now.peak_reserved_bytes, now.largest_free_bytes, now.moved_bytes, now.backend_calls,
+                        now.misuses, now.remapped_bytes, now.spilled_bytes, now.restored_bytes,
+                        now.nonresident_bytes, now.planned_allocations, now.unplanned_allocations,
+                        now.driver_calls, now.host_waits, now.copied_bytes});
   });
 }
 

@@ -8,6 +8,7 @@ namespace {
 
 // The work grows with the square of the length, so a sequence is short, and crowded enough that blocks move.
 constexpr std::size_t steps_with_faults = 70;
+constexpr std::size_t steps_with_faults_and_pools = 40;
 constexpr std::size_t slots_with_faults = 8;
 constexpr std::size_t steps_after_a_fault = 8;
 constexpr std::size_t largest_faulty_block = 192_KiB;
@@ -16,10 +17,11 @@ constexpr std::size_t crowded_capacity = 512_KiB;
 /// One sequence, on a fresh allocator for each fault.
 class FaultRound {
  public:
-  FaultRound(const check::Subject& subject, std::uint64_t seed)
+  FaultRound(const check::Subject& subject, Mix mix, std::uint64_t seed)
       : given_(subject),
         seed_(seed),
-        steps_(generate_steps(seed, steps_with_faults, largest_faulty_block, slots_with_faults)) {
+        steps_(generate_steps(seed, mix == Mix::plain ? steps_with_faults : steps_with_faults_and_pools,
+                              largest_faulty_block, slots_with_faults, mix)) {
     if (seed % 2 == 0 && takes_capacity(subject_, crowded_capacity)) capacity_ = crowded_capacity;
     Trial probe(subject_, capacity_);
     probe.drop_allocator();  // A region has room for one.
@@ -119,8 +121,10 @@ void any_backend_call_may_fail(Trial& trial) {
 void fail_each_call_in_turn(const check::Subject& subject, std::initializer_list<Fault::Kind> kinds) {
   if (subject.fault_rounds == 0) skip_rule("no round of faults was asked for");
   for (std::uint64_t round = 0; round < subject.fault_rounds; ++round) {
-    FaultRound faults(subject, subject.seed + round);
-    for (const Fault::Kind kind : kinds) faults.run(kind);
+    for (const Mix mix : {Mix::plain, Mix::with_pools}) {
+      FaultRound faults(subject, mix, subject.seed + round);
+      for (const Fault::Kind kind : kinds) faults.run(kind);
+    }
   }
 }
 

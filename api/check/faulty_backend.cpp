@@ -127,6 +127,12 @@ class FaultyRange final : public PagedRange {
     real_->remap(offset, *source.real_, from_offset, bytes, stream);
   }
 
+  bool move(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes) override {
+    return !Fault::strikes_segment() && unless_struck("move", [&] {
+      return real_->move(offset, *static_cast<FaultyRange&>(from).real_, from_offset, bytes);
+    });
+  }
+
  private:
   template <class Call>
   bool take(std::size_t bytes, Call call) {

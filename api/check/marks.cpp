@@ -36,16 +36,18 @@ void Marks::write(Backend& backend, void* block, Stream stream) const {
 bool Marks::are_in(AllocatorInterface& memory, void* block, Stream stream, std::size_t limit) const {
   bool are_intact = true;
   for_each_window(*this, [&](std::size_t offset, std::size_t length) {
-    if (offset < limit)
-      are_intact &= has_pattern(*memory.backend(), {block, offset}, std::min(length, limit - offset),
-                                seed + offset, stream);
+    if (offset >= limit || length == 0) return;
+    length = std::min(length, limit - offset);
+    are_intact &= are_zeros ? is_all(memory, {block, offset}, length, 0, stream)
+                            : has_pattern(*memory.backend(), {block, offset}, length, seed + offset, stream);
   });
   return are_intact && (limit < bytes || end_in(memory, {block}, stream));
 }
 
 bool Marks::end_in(AllocatorInterface& memory, Location block, Stream stream) const {
   const std::size_t tail = tail_bytes_of(*this);
-  return is_all(memory, block + (bytes - tail), tail, std::to_integer<int>(tail_value_of(*this)), stream);
+  return is_all(memory, block + (bytes - tail), tail,
+                are_zeros ? 0 : std::to_integer<int>(tail_value_of(*this)), stream);
 }
 
 }  // namespace berth::detail

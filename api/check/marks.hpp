@@ -13,6 +13,7 @@ struct Marks {
   std::size_t bytes = 0;
   std::uint64_t seed = 0;
   std::size_t windows = 8;
+  bool are_zeros = false;  ///< As after a sleep that saved nothing.
 
   /// On a device, the write to the block's end is left running.
   void write(Backend& backend, void* block, Stream stream) const;

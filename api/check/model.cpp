@@ -5,8 +5,10 @@
 #include <berth/pin_all.hpp>
 
 #include "api/check/trial.hpp"
+#include "core/internal/allocator_access.hpp"
 
-// How a step is chosen and judged. model_calls.cpp makes the calls, and model_audit.cpp looks at the result.
+// How a step is chosen and judged. model_calls.cpp and model_pools.cpp make the calls, and model_audit.cpp
+// looks at the result.
 
 namespace berth::detail {
 
@@ -15,8 +17,11 @@ Model::Model(AllocatorInterface& memory, std::uint64_t number, Fault* fault)
       backend_(*memory.backend()),
       is_alone_(number == 0),
       fault_(fault),
+      has_pages_(pools_have_pages(memory)),
       last_seed_(number << 40U) {
   for (std::size_t i = 1; i < streams_.size(); ++i) streams_.at(i) = backend_.make_stream();
+  for (std::size_t i = 1; i < pools_.size(); ++i)
+    pools_.at(i).name = std::to_string(number * Step::pools + i);
 }
 
 Model::~Model() {
@@ -36,14 +41,16 @@ Model::~Model() {
 
 bool Model::take(Step step, std::vector<Step>* log) {
   Item& item = items_.at(step.slot);
-  if (!suits(step, item)) return false;
+  if (!suits(step, item) || !suits_pools(step, item)) return false;
   fit(step, item);
   Step& taken = log != nullptr ? log->emplace_back(step) : step;
   taken.has_thrown = false;
   if (step.call < Step::Call::rebalance) verify_if_resident(item);
   strikes_before_step_ = strikes();
   try {
-    call(step, item);
+    if (step.call < Step::Call::rebalance) make_pool(step.pool);
+    taken.has_thrown = is_refused(step, item);
+    if (!taken.has_thrown) call(step, item);
   } catch (...) {
     excuse_failure();
     taken.has_thrown = true;
@@ -71,6 +78,10 @@ void Model::excuse_failure() const {
 
 void Model::finish() {
   fault_ = nullptr;
+  for (std::size_t pool = 1; pool < pools_.size(); ++pool) {
+    for (const Step::Call call : {Step::Call::share_pages, Step::Call::wake})
+      take({.call = call, .pool = pool});
+  }
   for (std::size_t slot = 0; slot < items_.size(); ++slot) {
     if (!items_.at(slot).handle.is_resident()) take({Step::Call::use_on_host, slot});
     for (const Step::Call call : {Step::Call::deallocate, Step::Call::reset, Step::Call::unpin}) {
@@ -96,7 +107,7 @@ void Model::require_loss() {
 bool Model::suits(const Step& step, const Item& item) const noexcept {
   using Call = Step::Call;
   const Call call = step.call;
-  if (call == Call::reallocate && has_pressure_callback_ && step.slot % 2 == 1)
+  if ((call == Call::reallocate || call == Call::try_resize) && has_pressure_callback_ && step.slot % 2 == 1)
     return false;  // It may free it.
   if (call == Call::copy && !backend_.traits().holds_bytes) return false;
   if (call < Call::deallocate) return item.marks.bytes == 0;
@@ -119,6 +130,10 @@ void Model::fit(Step& step, const Item& item) const noexcept {
   using Call = Step::Call;
   if (step.call == Call::copy || step.call == Call::prefetch)
     step = {step.call, step.slot, step.stream, item.marks.bytes, item.alignment};
+  if (step.call >= Call::try_resize && step.call < Call::rebalance) step.pool = 0;
+  step.reserve = has_pages_ && step.reserve != 0 && step.call < Call::try_resize
+                     ? std::max(step.reserve, step.bytes)
+                     : 0;
   // A pinned block stays with its stream.
   if ((step.call >= Call::pin && step.call <= Call::migrate) ||
       (step.call == Call::use_handle && !item.pins.empty())) {
@@ -134,6 +149,7 @@ void Model::call(const Step& step, Item& item) {
     case Call::allocate: case Call::try_allocate: case Call::make_handle: return create(step, item);
     case Call::deallocate: case Call::reset: case Call::unbind_and_deallocate: case Call::unpin: return let_go(step.call, item);
     case Call::reallocate: return reallocate(step, item);
+    case Call::try_resize: return try_resize(step, item);
     case Call::bind: return bind(item);
     case Call::bind_again: return bind_again(item);
     case Call::unbind: return unbind(item);
@@ -154,6 +170,9 @@ void Model::call(const Step& step, Item& item) {
     case Call::detach_stream: return detach(stream);
     case Call::reset_peaks: memory_.reset_peaks(); peak_live_bytes_ = live_bytes_; return;
     case Call::mark_step: return armed([&] { memory_.mark_step(); });
+    case Call::sleep: case Call::sleep_in_a_small_tier: case Call::discard: return sleep(step);
+    case Call::wake: return wake(step);
+    case Call::keep_pages: case Call::share_pages: return keep_pages(step.pool, step.call == Call::keep_pages);
     case Call::add_observer: return observe(std::make_shared<Tally>());
     case Call::remove_observer: return observe(nullptr);
     case Call::set_pressure_callback: return set_pressure_callback([this](const Pressure&) { return free_a_raw_block(); });
@@ -190,7 +209,7 @@ void Model::verify(const Item& item) {
 }
 
 void Model::verify_if_resident(const Item& item) {
-  if (item.marks.bytes != 0 && item.handle.is_resident()) verify(item);
+  if (item.marks.bytes != 0 && is_resident(item)) verify(item);
 }
 
 void Model::note_peak(std::size_t more_bytes) noexcept {

@@ -3,6 +3,7 @@
 #include <array>
 #include <atomic>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include <berth/allocator_interface.hpp>
@@ -47,6 +48,15 @@ class Model {
     void* seen_at = nullptr;  ///< Where it stood at the last look.
     Hint hint = Hint::none;
     bool must_stay = false;  ///< It has been seen resident under `keep_resident`.
+    std::size_t pool = 0;
+    std::size_t reserve = 0;
+  };
+
+  struct Pool {
+    std::string name;
+    bool is_made = false;
+    bool is_asleep = false;
+    bool keeps_pages = false;
   };
 
   /// Keeps its own count of the live bytes, from the events alone.
@@ -72,7 +82,9 @@ class Model {
   void excuse_failure() const;
 
   [[nodiscard]] AllocateOptions options_of(const Step& step) const noexcept {
-    return {step.alignment, stream_of(step), step.zeroed};
+    AllocateOptions options{step.alignment, stream_of(step), step.zeroed, std::nullopt, step.reserve};
+    if (step.pool != 0 && !step.uses_scope()) options.pool = pools_.at(step.pool).name;
+    return options;
   }
   void create(const Step& step, Item& item);
   void reallocate(const Step& step, Item& item);
@@ -95,6 +107,27 @@ class Model {
   void observe(const std::shared_ptr<Tally>& next);
   void set_pressure_callback(const PressureCallback& callback);
   bool free_a_raw_block();
+
+  // These are in model_pools.cpp.
+  [[nodiscard]] bool is_asleep(const Item& item) const noexcept {
+    return item.marks.bytes != 0 && pools_.at(item.pool).is_asleep;
+  }
+  [[nodiscard]] bool is_resident(const Item& item) const noexcept {
+    return !is_asleep(item) && item.handle.is_resident();
+  }
+  /// Whether the step names the pool, by itself or among all.
+  [[nodiscard]] static bool is_among(std::size_t pool, const Step& step) noexcept {
+    return pool != 0 && (step.pool == 0 || step.pool == pool);
+  }
+  [[nodiscard]] bool suits_pools(const Step& step, const Item& item) const noexcept;
+  /// If a sleeping pool must refuse the step, requires that it does, and returns true.
+  [[nodiscard]] bool is_refused(const Step& step, Item& item);
+  void make_pool(std::size_t pool);
+  void try_resize(const Step& step, Item& item);
+  void sleep(const Step& step);
+  void wake(const Step& step);
+  void keep_pages(std::size_t pool, bool keeps);
+  void audit_pools(const Snapshot& snapshot) const;
 
   /// Calls `action` with the block's address, held still for its stream.
   template <class Action>
@@ -122,6 +155,8 @@ class Model {
   std::shared_ptr<AllocatorInterface> elsewhere_;
   std::array<std::shared_ptr<void>, Step::streams> streams_;
   std::array<Item, Step::slots> items_;
+  std::array<Pool, Step::pools> pools_;
+  bool has_pages_;
   std::uint64_t last_seed_;
   std::size_t live_bytes_ = 0;
   std::size_t peak_live_bytes_ = 0;

@@ -7,6 +7,7 @@ namespace berth::detail {
 void Model::audit() {
   const Snapshot snapshot = memory_.snapshot();
   audit_layout(snapshot);
+  audit_pools(snapshot);
   verify_bookkeeping(memory_);
   require_equal(snapshot.stats.live_bytes, live_bytes_, "live_bytes");
   require_equal(snapshot.stats.peak_live_bytes, peak_live_bytes_, "peak_live_bytes");
@@ -18,7 +19,7 @@ void Model::audit() {
               memory_.available() <= snapshot.capacity - (live_bytes_ - snapshot.stats.nonresident_bytes),
           "available counts live bytes");
   for (Item& item : items_) {
-    const bool is_kept = item.hint == Hint::keep_resident;
+    const bool is_kept = item.hint == Hint::keep_resident && !is_asleep(item);
     require(!is_kept || !item.must_stay || item.handle.is_resident(),
             "a block was spilled despite keep_resident");
     item.must_stay = is_kept && item.handle.is_resident();
@@ -27,7 +28,7 @@ void Model::audit() {
   // Reading a device's blocks would wait for its streams, and so hide a missing fence.
   if (backend_.traits().asynchronous) return;
   for (Item& item : items_) {
-    if (item.marks.bytes == 0 || !item.handle.is_resident()) continue;
+    if (item.marks.bytes == 0 || !is_resident(item)) continue;
     void* const address = item.raw != nullptr ? item.raw
                           : item.handle       ? item.handle.pin(Access::read).get()
                                               : item.pins.front().get();
@@ -62,8 +63,9 @@ void Model::audit_layout(const Snapshot& snapshot) const {
   std::size_t spilled_bytes = 0;
   for (const Item& item : items_) {
     own_blocks += item.marks.bytes != 0 ? 1 : 0;
-    spilled_blocks += item.handle.is_resident() ? 0U : 1U;
-    spilled_bytes += item.handle.is_resident() ? 0 : item.marks.bytes;
+    const bool is_away = item.handle ? !item.handle.is_resident() : is_asleep(item);
+    spilled_blocks += is_away ? 1U : 0U;
+    spilled_bytes += is_away ? item.marks.bytes : 0;
     own_pins += item.pins.size();
   }
   require_equal(blocks, own_blocks - spilled_blocks, "the number of blocks in the snapshot");

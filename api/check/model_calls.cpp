@@ -14,6 +14,8 @@ namespace berth::detail {
 
 void Model::create(const Step& step, Item& item) {
   const AllocateOptions options = options_of(step);
+  const PoolScope scope =
+      step.uses_scope() ? armed([&] { return memory_.pool(pools_.at(step.pool).name); }) : PoolScope();
   if (step.call == Step::Call::make_handle) {
     item.reference = item.handle = armed([&] { return memory_.make_handle(step.bytes, options); });
   } else {
@@ -24,6 +26,8 @@ void Model::create(const Step& step, Item& item) {
     if (item.raw == nullptr) return;
   }
   item.alignment = step.alignment;
+  item.pool = step.pool;
+  item.reserve = step.reserve;
   item.stream = stream_of(step);
   with_address(item, [&](void* block) {
     require(!step.zeroed || is_all(memory_, {block}, std::min(step.bytes, 64_KiB), 0, item.stream),
@@ -37,7 +41,12 @@ void Model::reallocate(const Step& step, Item& item) {
   item.raw = armed([&] { return memory_.reallocate(old, step.bytes, options_of(step)); });
   item.stream = stream_of(step);
   item.alignment = std::max(item.alignment, step.alignment);
-  item.raw != old ? note_peak(step.bytes) : memory_.record_stream(item.raw, item.stream);
+  if (step.pool != 0) item.pool = step.pool;
+  item.reserve = std::max(step.reserve, step.bytes <= item.reserve ? item.reserve : 0);
+  // A block that takes its pages along is never live twice.
+  const std::size_t least_peak = std::max(peak_live_bytes_, live_bytes_ - item.marks.bytes + step.bytes);
+  if (item.raw != old && (!has_pages_ || memory_.stats().peak_live_bytes > least_peak)) note_peak(step.bytes);
+  if (item.raw == old) memory_.record_stream(item.raw, item.stream);
   require(item.marks.are_in(memory_, item.raw, item.stream, step.bytes), "reallocate lost the contents");
   const std::size_t added = step.bytes - std::min(step.bytes, item.marks.bytes);
   require(!step.zeroed || added == 0 ||
@@ -117,11 +126,14 @@ void Model::spill_as_cold(Stream stream, Item& item) {
   hint(item, Hint::cold);
   const bool has_spilled = armed([&] { return memory_.rebalance({0, stream, 1}); }).freed_bytes != 0;
   if (!item.handle.is_resident()) item.hint = Hint::none;
-  if (!has_spilled || !item.handle.is_resident() || !is_alone_ || was_struck()) return;
+  if (!has_spilled || !item.handle.is_resident() || !is_alone_ || was_struck() || item.pool != 0 ||
+      item.reserve != 0)
+    return;
   // Another block went first. That is right only if it was cold too, or a full tier refused this one.
   const auto is_cold = [](const Item& any) { return any.hint == Hint::cold; };
   require(std::count_if(items_.begin(), items_.end(), is_cold) > 1 ||
-              memory_.snapshot().tiers.back().limit != unlimited,
+              std::ranges::any_of(memory_.snapshot().tiers,
+                                  [](const TierSnapshot& tier) { return tier.limit != unlimited; }),
           "another block was spilled before the cold one");
 }
 
@@ -144,6 +156,7 @@ void Model::replace(Item& item, Handle copy) {
   require(item.reference.expired(), "a reference outlived its Handle");
   item.reference = item.handle;
   item.hint = Hint::none;
+  item.pool = item.reserve = 0;
 }
 
 void Model::migrate(Item& item) {
@@ -151,6 +164,7 @@ void Model::migrate(Item& item) {
     elsewhere_ = make_allocator(backend_.traits().holds_bytes ? "host" : "sim", "caching");
   armed([&] { item.handle.migrate(*elsewhere_); });
   item.hint = Hint::none;
+  item.pool = item.reserve = 0;
   live_bytes_ -= item.marks.bytes;
   try {
     armed([&] { item.handle.migrate(memory_, item.stream); });
@@ -190,7 +204,7 @@ void Model::let_go(Step::Call call, Item& item) {
     return armed([&] { call == Step::Call::unpin ? item.pins.pop_back() : item.handle.reset(); });
   if (call == Step::Call::unbind_and_deallocate) {
     armed([&] { memory_.unbind_and_deallocate(item.handle); });
-  } else if (backend_.traits().asynchronous && item.handle.is_resident()) {
+  } else if (backend_.traits().asynchronous && is_resident(item)) {
     // A last write is still to come when the block is freed. It must not reach the next owner.
     with_address(item, [&](void* block) {
       backend_.fill({block}, std::byte{0xdd}, std::min(item.marks.bytes, 64_KiB), item.stream);

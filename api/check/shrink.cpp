@@ -35,6 +35,7 @@ std::vector<Step> shrink(std::vector<Step> failing, const Attempt& fails) {
     change([](Step& step) { step.stream = 0; });
     change([](Step& step) { step.alignment = 0; });
     change([](Step& step) { step.zeroed = false; });
+    change([](Step& step) { step.reserve = 0; });
     // A limit is plainest as it is.
     if (index >= failing.size() || failing[index].call >= Step::Call::rebalance) return;
     change([](Step& step) { step.bytes = 1; });

@@ -16,17 +16,19 @@ using Call = Step::Call;
 /// Follows what each slot would hold if no request failed, so that few steps are skipped.
 class Generator {
  public:
-  Generator(std::uint64_t seed, std::size_t largest_block, std::size_t slots)
-      : random_(seed), largest_block_(largest_block), slots_(slots) {}
+  Generator(Mix mix, std::uint64_t seed, std::size_t largest_block, std::size_t slots)
+      : mix_(mix), random_(seed), largest_block_(largest_block), slots_(slots) {}
 
   Step next() {
     Step step{.slot = pick(slots_.size()), .stream = pick(Step::streams), .bytes = any_size()};
     step.alignment = pick(8) == 0 ? std::size_t{1} << pick(15) : 0;
     step.zeroed = pick(16) == 0;
+    if (mix_ == Mix::with_pools && pick(5) == 0) return pool_step(step);
     step.call = pick(12) == 0 ? whole_call() : block_call(slots_[step.slot]);
     if (step.call == Call::rebalance && pick(2) == 0) step.bytes = unlimited;
     if (step.call == Call::rebalance && step.slot % 2 == 1) step.free_bytes = step.bytes;
     if (step.call == Call::trim && pick(2) == 0) step.bytes = 0;
+    if (mix_ == Mix::with_pools && step.call < Call::bind) add_pool_and_reserve(step);
     return step;
   }
 
@@ -49,6 +51,24 @@ class Generator {
     return last_size_ = kind == 1 ? last_size_ : size;
   }
 
+  /// A pool does not sleep for long, since little can be done with its blocks meanwhile.
+  Step pool_step(Step step) {
+    step.pool = pick(Step::pools);
+    if (std::exchange(may_be_asleep_, false) && pick(4) != 0) return {.call = Call::wake, .pool = 0};
+    step.call = one_of({Call::sleep, Call::sleep, Call::sleep, Call::sleep_in_a_small_tier, Call::discard,
+                        Call::wake, Call::keep_pages, Call::share_pages});
+    may_be_asleep_ = true;
+    return step;
+  }
+
+  void add_pool_and_reserve(Step& step) {
+    if (step.call == Call::deallocate) return;
+    const bool is_new = step.call != Call::reallocate;
+    if (!is_new && pick(2) == 0) step.call = Call::try_resize;
+    if (is_new || pick(8) == 0) step.pool = pick(Step::pools);
+    if (pick(is_new ? 3 : 8) == 0) step.reserve = step.bytes + pick(2 * largest_block_);
+  }
+
   Call whole_call() {
     if (pick(5) < 3) return Call::rebalance;
     return one_of({Call::trim, Call::trim, Call::attach_stream, Call::attach_stream, Call::detach_stream,
@@ -68,6 +88,9 @@ class Generator {
   }
 
   Call choose_for(const Slot& slot) {
+    if (mix_ == Mix::with_pools && slot.is_raw && pick(2) == 0) return Call::reallocate;
+    if (mix_ == Mix::with_pools && !slot.is_raw && !slot.is_bound && slot.pins == 0 && pick(3) == 0)
+      return Call::allocate;
     if (slot.is_raw)
       return one_of({Call::deallocate, Call::deallocate, Call::reallocate, Call::bind, Call::use_raw});
     if (slot.pins != 0)
@@ -84,20 +107,23 @@ class Generator {
                    Call::use_on_host, Call::bind_again});
   }
 
+  Mix mix_;
+  bool may_be_asleep_ = false;
   std::mt19937_64 random_;
   std::size_t largest_block_;
   std::size_t last_size_ = 1;
   std::vector<Slot> slots_;
 };
 
-/// `#` is the slot, `~` its partner, `$` the stream, `%` the bytes, `^` those to free, and `@` the bytes with
-/// the options.
+/// `#` is the slot, `~` its partner, `$` the stream, `%` the bytes, `^` those to free, `'` the pool, `|` the
+/// pools, and `@` the bytes with the options.
 constexpr std::array lines_of_calls{
     "p[#] = memory->allocate(@);",
     "p[#] = memory->try_allocate(@);",
     "h[#] = memory->make_handle(@);",
     "memory->deallocate(std::exchange(p[#], nullptr));",
     "p[#] = memory->reallocate(p[#], @);",
+    "if (memory->try_resize(p[#], %)) {}",
     "memory->bind(p[#], h[#]); p[#] = nullptr;",
     "memory->record_stream(p[#], $); backend->fill({p[#]}, std::byte{1}, 1, $);",
     "h[#].reset();",
@@ -125,6 +151,12 @@ constexpr std::array lines_of_calls{
     "memory->detach_stream($);",
     "memory->reset_peaks();",
     "memory->mark_step();",
+    "memory->sleep(|, {.tiers = \"host\"});",
+    "memory->sleep(|, {.tiers = \"host@64KiB\"});",
+    "memory->sleep(|, {.keep = false});",
+    "memory->wake(|);",
+    "memory->pool(', {.keep_pages = true}).reset();",
+    "memory->pool(', {.keep_pages = false}).reset();",
     "memory->add_observer(observer);",
     "memory->remove_observer(observer);",
     "memory->set_pressure_callback([&](const berth::Pressure&) { for (auto i = 1U; i < p.size(); i += 2) "
@@ -141,11 +173,15 @@ std::string size_text(std::size_t bytes) {
   return bytes == unlimited ? "berth::unlimited" : std::to_string(bytes);
 }
 
+std::string pool_text(const Step& step) { return "\"" + std::to_string(step.pool) + "\""; }
+
 std::string request_text(const Step& step) {
   std::vector<std::string> options;
   if (step.alignment != 0) options.push_back(".alignment = " + std::to_string(step.alignment));
   if (step.stream != 0) options.push_back(".stream = " + stream_text(step));
   if (step.zeroed) options.emplace_back(".zeroed = true");
+  if (step.pool != 0 && !step.uses_scope()) options.push_back(".pool = " + pool_text(step));
+  if (step.reserve != 0) options.push_back(".reserve = " + std::to_string(step.reserve));
   return std::to_string(step.bytes) + (options.empty() ? "" : ", {" + join(options) + "}");
 }
 
@@ -159,11 +195,14 @@ std::string line_of(const Step& step) {
       case '$': line += stream_text(step); break;
       case '%': line += size_text(step.bytes); break;
       case '^': line += size_text(step.free_bytes); break;
+      case '\'': line += pool_text(step); break;
+      case '|': line += step.pool != 0 ? pool_text(step) : "{}"; break;
       case '@': line += request_text(step); break;
       default: line += letter;
     }
     // clang-format on
   }
+  if (step.uses_scope()) line = "{ const auto scope = memory->pool(" + pool_text(step) + "); " + line + " }";
   return step.has_thrown ? "try { " + line + " } catch (const std::exception&) {}" : line;
 }
 
@@ -172,9 +211,9 @@ std::string literal(const std::string& text) { return "R\"(" + text + ")\""; }
 }  // namespace
 
 std::vector<Step> generate_steps(std::uint64_t seed, std::size_t count, std::size_t largest_block,
-                                 std::size_t slots) {
+                                 std::size_t slots, Mix mix) {
   std::vector<Step> steps(count);
-  Generator generator(seed, largest_block, slots);
+  Generator generator(mix, seed, largest_block, slots);
   for (Step& step : steps) step = generator.next();
   return steps;
 }

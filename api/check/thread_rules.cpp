@@ -22,8 +22,10 @@ void workloads_on_several_threads_lose_nothing(Trial& trial) {
   const check::Subject& subject = trial.subject();
   on_threads(4, [&](std::uint64_t number) {
     Model model(trial.memory(), number);
+    const bool has_pools = number > 2;
     for (const Step& step :
-         generate_steps(subject.seed + number, std::min<std::size_t>(subject.steps / 3, 20'000), 1_MiB))
+         generate_steps(subject.seed + number, std::min<std::size_t>(subject.steps / 3, 20'000), 1_MiB,
+                        has_pools ? 16 : Step::slots, has_pools ? Mix::with_pools : Mix::plain))
       model.take(step);
     model.finish();
   });

@@ -11,6 +11,9 @@ namespace {
 constexpr std::size_t steps_in_a_round = 1500;
 /// With this many of the largest blocks in the capacity, a round lives near it, and now and then past it.
 constexpr std::size_t largest_blocks_in_capacity = 8;
+/// Each round is followed by a shorter one with pools. It has fewer blocks, since one pin keeps a pool awake.
+constexpr std::size_t share_with_pools = 4;
+constexpr std::size_t slots_with_pools = 16;
 
 /// The spec's own; or else by turns the usual one, and a small and odd one if the policy takes that.
 std::size_t capacity_for(const check::Subject& subject, std::uint64_t seed) {
@@ -24,7 +27,7 @@ std::size_t capacity_for(const check::Subject& subject, std::uint64_t seed) {
 }
 
 /// One sequence, on as many fresh allocators as it takes to shrink it.
-void run_round(const check::Subject& subject, std::uint64_t seed, std::size_t count) {
+void run_round(const check::Subject& subject, Mix mix, std::uint64_t seed, std::size_t count) {
   const std::size_t capacity = capacity_for(subject, seed);
   const std::size_t large_block = Trial(subject, capacity).largest_fresh_block();
   require(large_block != 0 || Spec::parse(subject.policy).find("capacity") == nullptr,
@@ -56,7 +59,8 @@ void run_round(const check::Subject& subject, std::uint64_t seed, std::size_t co
     steps = std::move(taken);
     return true;
   };
-  std::vector<Step> steps = generate_steps(seed, count, capacity / largest_blocks_in_capacity);
+  std::vector<Step> steps = generate_steps(seed, count, capacity / largest_blocks_in_capacity,
+                                           mix == Mix::plain ? Step::slots : slots_with_pools, mix);
   if (!fails(steps)) return;
   steps = shrink(std::move(steps), fails);
   fail_with_steps(failure, steps, subject, seed, capacity);
@@ -66,8 +70,11 @@ void a_random_workload_loses_nothing(Trial& trial) {
   const check::Subject& subject = trial.subject();
   trial.drop_allocator();
   std::uint64_t seed = subject.seed;
-  for (std::size_t done = 0; done < subject.steps; done += steps_in_a_round)
-    run_round(subject, seed++, std::min(steps_in_a_round, subject.steps - done));
+  for (std::size_t done = 0; done < subject.steps; done += steps_in_a_round, ++seed) {
+    const std::size_t count = std::min(steps_in_a_round, subject.steps - done);
+    run_round(subject, Mix::plain, seed, count);
+    run_round(subject, Mix::with_pools, seed, count / share_with_pools);
+  }
 }
 
 }  // namespace

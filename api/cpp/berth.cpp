@@ -11,6 +11,7 @@
 #include "backends/host/host.hpp"
 #include "backends/opencl/opencl.hpp"
 #include "backends/sim/sim.hpp"
+#include "core/internal/pool_parts.hpp"
 #include "core/internal/reentry_guard.hpp"
 #include "policies/arena/arena.hpp"
 #include "policies/caching/caching.hpp"
@@ -33,6 +34,17 @@ PolicyInfo cuda_async_policy() {
   policy.uses_backend_pool = true;
   return policy;
 }
+
+std::unique_ptr<Policy> make_named_pools_policy(const Spec& main, const BackendTraits& backend,
+                                                SegmentSource& source) {
+  const PolicyInfo policy = backend.has(Feature::remap) ? detail::paged_policy() : detail::caching_policy();
+  Spec spec{policy.name, {}};
+  if (const std::string* const page = main.name == policy.name ? main.find("page") : nullptr)
+    spec.set("page", *page);
+  return policy.make(Options(spec, policy.options), source);
+}
+
+constexpr detail::PoolParts pool_parts{make_named_pools_policy, detail::tiers_for_sleep};
 
 /// Threads may do this at once, since loading a file twice does no harm. A plugin whose own start-up asks for
 /// the registry gets it as it is.
@@ -69,6 +81,7 @@ void add_builtins(Registry& registry) {
   registry.add_policy(detail::tiered_policy(detail::tiers_from_options));
   registry.add_policy(detail::planned_policy(detail::read_plan_file));
   registry.add_policy(cuda_async_policy());
+  detail::RegistryAccess::set_pool_parts(registry, pool_parts);
 }
 
 Registry& default_registry() {

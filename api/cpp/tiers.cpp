@@ -17,9 +17,9 @@ std::shared_ptr<Backend> make_host_memory() {
   return host.make(Options(Spec{host.name, {{"huge_pages", "on"}}}, host.options));
 }
 
-std::string spill_folder(const Options& options) {
+std::string spill_folder(const std::string& dir) {
   // On many systems /tmp is in memory, where spilling gains nothing.
-  std::string folder = options.has("dir") ? options.text("dir") : environment("TMPDIR");
+  std::string folder = !dir.empty() ? dir : environment("TMPDIR");
   if (folder.empty()) return "/var/tmp";
   std::error_code no_working_folder;
   const std::filesystem::path whole = std::filesystem::absolute(folder, no_working_folder);
@@ -37,14 +37,14 @@ void require_known(const std::string& name, const Registry& registry) {
                                            " The tiers are: " + join(known) + ".");
 }
 
-std::shared_ptr<Tier> make_tier(std::string_view text, const Options& options, Backend& device,
+std::shared_ptr<Tier> make_tier(std::string_view text, const std::string& dir, Backend& device,
                                 const Registry& registry) {
   const std::size_t at = text.find('@');
   const std::string name(strip(text.substr(0, at)));
   const std::size_t limit = at == std::string_view::npos ? unlimited : parse_size(strip(text.substr(at + 1)));
   require_known(name, registry);
   if (!device.traits().holds_bytes) return make_simulated_tier(name, limit);
-  if (name == "file") return make_file_tier(limit, spill_folder(options));
+  if (name == "file") return make_file_tier(limit, spill_folder(dir));
   if (name == "lz4" || name == "zstd")
     return make_compressed_tier(name, limit, name == "lz4" ? make_lz4() : make_zstd(), make_host_memory());
 
@@ -56,19 +56,30 @@ std::shared_ptr<Tier> make_tier(std::string_view text, const Options& options, B
   return make_backend_tier(name, limit, std::move(memory), device);
 }
 
-}  // namespace
-
-Tiers tiers_from_options(const Options& options, Backend& device, const Registry& registry) {
+/// Either text may be empty, for its default.
+Tiers make_tiers(const std::string& named, const std::string& dir, Backend& device,
+                 const Registry& registry) {
   const std::string usual = is_ordinary_memory(device) ? "file" : "pinned";
-  const std::string& list = options.has("tiers") ? options.text("tiers") : usual;
+  const std::string& list = !named.empty() ? named : usual;
   Tiers tiers;
   for (std::size_t begin = 0, end = 0; begin <= list.size(); begin = end + 1) {
     end = std::min(list.find('+', begin), list.size());
     tiers.push_back(blame_variable("option 'tiers'", [&] {
-      return make_tier(std::string_view(list).substr(begin, end - begin), options, device, registry);
+      return make_tier(std::string_view(list).substr(begin, end - begin), dir, device, registry);
     }));
   }
   return tiers;
+}
+
+}  // namespace
+
+Tiers tiers_from_options(const Options& options, Backend& device, const Registry& registry) {
+  const auto text_of = [&](const char* name) { return options.has(name) ? options.text(name) : ""; };
+  return make_tiers(text_of("tiers"), text_of("dir"), device, registry);
+}
+
+Tiers tiers_for_sleep(const SleepOptions& options, Backend& device, const Registry& registry) {
+  return make_tiers(options.tiers, options.dir, device, registry);
 }
 
 }  // namespace berth::detail

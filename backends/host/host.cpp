@@ -116,8 +116,8 @@ class HostBackend final : public Backend, private PageableMemory {
     return count_resident({pages.data(), align_up(pages.size(), page_)});
   }
 
-  void move(std::byte* to, Bytes from) override {
-    const std::size_t head = bytes_to_alignment(from.data(), page_);
+  [[nodiscard]] std::size_t move(std::byte* to, Bytes from) override {
+    const std::size_t head = std::min(from.size(), bytes_to_alignment(from.data(), page_));
     std::size_t moved = 0;
     if (bytes_to_alignment(to, page_) == head) {
       const std::lock_guard guard(ranges_.mutex);  // It may map the page after `from` for a moment.
@@ -125,6 +125,7 @@ class HostBackend final : public Backend, private PageableMemory {
     }
     std::memcpy(to, from.data(), head);
     std::memcpy(to + head + moved, from.data() + head + moved, from.size() - head - moved);
+    return moved;
   }
 
   void follow_address_limit() noexcept override {

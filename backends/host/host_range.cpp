@@ -3,10 +3,12 @@
 #include <sys/mman.h>
 
 #include <cstdint>
+#include <cstring>
 
 #include <berth/error.hpp>
 
 #include "backends/support/address_ranges.hpp"
+#include "core/internal/at_exit.hpp"
 #include "core/internal/process_limits.hpp"
 
 namespace berth::detail {
@@ -101,6 +103,9 @@ bool HostRange::map(std::size_t offset, std::size_t bytes) {
 void HostRange::unmap(std::size_t offset, std::size_t bytes, Stream /*stream*/) {
   const std::lock_guard guard(group_.mutex);
   drop(offset, bytes);
+  // A touch of a sleeping pool must not read zeros, however many mappings the process has. This adds none.
+  if (mapped_.is_empty())
+    open_.for_each_run(true, 0, bytes_, [&](std::size_t start, std::size_t run) { close(start, run); });
 }
 
 void HostRange::remap(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes,
@@ -115,6 +120,25 @@ void HostRange::remap(std::size_t offset, PagedRange& from, std::size_t from_off
   // A limit may have room for only one end at a time.
   if (!is_open && !open(offset, bytes))
     throw OutOfMemory("out of memory: the process is at a limit on its addresses or its data", {bytes});
+}
+
+bool HostRange::move(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes) {
+  auto& source = static_cast<HostRange&>(from);
+  const std::lock_guard guard(group_.mutex);
+  if (!open(offset, bytes)) return false;
+  AtExit undo([&] {
+    mapped_.assign(offset, bytes, false);
+    close_unused(offset, bytes);
+  });
+  const std::size_t moved = move_pages(base_ + offset, {source.base_ + from_offset, bytes});
+  if (moved == 0) return false;
+  undo.cancel();
+  // There is no way back once the system has stopped halfway.
+  std::memcpy(base_ + offset + moved, source.base_ + from_offset + moved, bytes - moved);
+  madvise(source.base_ + from_offset + moved, bytes - moved, MADV_DONTNEED);
+  source.mapped_.assign(from_offset, bytes, false);
+  source.close_unused(from_offset, bytes);
+  return true;
 }
 
 bool HostRange::open(std::size_t offset, std::size_t bytes) noexcept {
@@ -150,11 +174,14 @@ void HostRange::close_unused(std::size_t offset, std::size_t bytes) noexcept {
   mapped_.for_each_run(false, align_down(offset, granule), end, [&](std::size_t unused, std::size_t length) {
     const std::size_t last = align_down(unused + length, granule);
     open_.for_each_run(true, align_up(unused, granule), last, [&](std::size_t start, std::size_t run) {
-      if (may_add_mappings() &&
-          (is_loose_ ? munmap(base_ + start, run) == 0 : map_over({base_ + start, run}, PROT_NONE)))
-        open_.assign(start, run, false);
+      if (may_add_mappings()) close(start, run);
     });
   });
+}
+
+void HostRange::close(std::size_t offset, std::size_t bytes) noexcept {
+  if (is_loose_ ? munmap(base_ + offset, bytes) == 0 : map_over({base_ + offset, bytes}, PROT_NONE))
+    open_.assign(offset, bytes, false);
 }
 
 }  // namespace berth::detail

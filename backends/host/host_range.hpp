@@ -35,6 +35,8 @@ class HostRange final : public PagedRange, public boost::intrusive::list_base_ho
   void unmap(std::size_t offset, std::size_t bytes, Stream stream) override;
   void remap(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes,
              Stream stream) override;
+  [[nodiscard]] bool move(std::size_t offset, PagedRange& from, std::size_t from_offset,
+                          std::size_t bytes) override;
 
   /// The caller has the group's mutex.
   void follow_address_limit() noexcept;
@@ -45,6 +47,7 @@ class HostRange final : public PagedRange, public boost::intrusive::list_base_ho
   void drop(std::size_t offset, std::size_t bytes);
   /// Closes the granules around these bytes that have no mapped page.
   void close_unused(std::size_t offset, std::size_t bytes) noexcept;
+  void close(std::size_t offset, std::size_t bytes) noexcept;
 
   Group& group_;
   std::size_t bytes_;  ///< Whole granules.

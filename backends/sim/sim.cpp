@@ -84,6 +84,10 @@ class SimBackend final : public Backend {
     }
     void remap(std::size_t /*offset*/, PagedRange& /*from*/, std::size_t /*from_offset*/,
                std::size_t /*bytes*/, Stream /*stream*/) override {}
+    bool move(std::size_t /*offset*/, PagedRange& /*from*/, std::size_t /*from_offset*/,
+              std::size_t /*bytes*/) override {
+      return true;
+    }
 
    private:
     SimBackend& backend_;

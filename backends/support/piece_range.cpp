@@ -33,8 +33,7 @@ bool PieceRange::put(std::size_t offset, std::size_t bytes, Next next) {
       failure = std::current_exception();
     }
     if (!is_attached) {
-      count_driver_call();
-      release(piece.memory, piece.bytes);
+      let_go(piece);
       if (failure) std::rethrow_exception(failure);
       return false;
     }
@@ -77,6 +76,29 @@ void PieceRange::remap(std::size_t offset, PagedRange& from, std::size_t from_of
     throw OutOfMemory("out of memory in the driver, which needs some of its own to map pages", {bytes});
 }
 
+bool PieceRange::move(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes) {
+  auto& source = static_cast<PieceRange&>(from);
+  const auto original = [&](std::size_t at) -> Piece& {
+    return source.pieces_[(from_offset + (at - offset)) / page_];
+  };
+  free_left_overs();
+  // The memory is at both addresses until nothing more can fail.
+  if (!put(offset, bytes, [&](std::size_t at) {
+        return Piece{original(at).memory, original(at).bytes, false, true};
+      }))
+    return false;
+  for (std::size_t at = offset; at < offset + bytes; at += page_)
+    std::swap(pieces_[at / page_].is_alias, original(at).is_alias);
+  source.drop_quietly(from_offset, bytes);
+  return true;
+}
+
+void PieceRange::let_go(const Piece& piece) {
+  if (piece.is_alias) return;
+  count_driver_call();
+  release(piece.memory, piece.bytes);
+}
+
 void PieceRange::drop_all(bool is_work_gone) noexcept {
   try {
     if (!is_work_gone) free_left_overs();
@@ -108,9 +130,7 @@ void PieceRange::free_dropped(std::size_t offset, std::size_t bytes) {
   for (std::size_t at = offset; at < offset + bytes; at += page_) {
     if (!pieces_[at / page_].is_dropped) continue;
     try {
-      const Piece piece = take(at);
-      count_driver_call();
-      release(piece.memory, piece.bytes);
+      let_go(take(at));
     } catch (...) {
       failure = std::current_exception();
     }

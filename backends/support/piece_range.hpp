@@ -22,6 +22,8 @@ class PieceRange : public PagedRange {
   void unmap(std::size_t offset, std::size_t bytes, Stream stream) final;
   void remap(std::size_t offset, PagedRange& from, std::size_t from_offset, std::size_t bytes,
              Stream stream) final;
+  [[nodiscard]] bool move(std::size_t offset, PagedRange& from, std::size_t from_offset,
+                          std::size_t bytes) final;
 
  protected:
   using Memory = unsigned long long;
@@ -36,6 +38,7 @@ class PieceRange : public PagedRange {
     Memory memory = 0;
     std::size_t bytes = 0;  ///< 0 where no piece starts.
     bool is_dropped = false;
+    bool is_alias = false;  ///< Its memory is mapped elsewhere too, and is released there.
   };
 
   // Each is one call of the driver. Those with a result give none, or false, for want of memory.
@@ -48,6 +51,7 @@ class PieceRange : public PagedRange {
   /// Fills these addresses with the pieces that `next(offset)` gives, or else with nothing.
   template <class Next>
   [[nodiscard]] bool put(std::size_t offset, std::size_t bytes, Next next);
+  void let_go(const Piece& piece);
   /// Unmaps the piece that starts here, and returns it.
   [[nodiscard]] Piece take(std::size_t offset);
   void mark_dropped(std::size_t offset, std::size_t bytes) noexcept;

@@ -27,7 +27,7 @@ class TorchPolicy final : public Policy {
     const std::optional<Segment> segment = source_.acquire(
         segment_size(pools_.rounded(request)), std::max(request.alignment, source_.segment_alignment()));
     if (!segment) return std::nullopt;
-    pools_.add_segment(*segment, pools_.pool_for(request));
+    pools_.add_segment(*segment, pools_.pool_for(request), source_);
     pools_.add_free(segment->id, 0, segment->size);
     return pools_.take(segment->id, 0, share_of(segment->size, request));
   }

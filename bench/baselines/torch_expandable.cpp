@@ -129,19 +129,19 @@ class ExpandablePolicy final : public Policy {
 
   [[nodiscard]] bool add_range(const Request& request) {
     pools_.stock();
-    mapped_.resize(pools_.owners().size() + 1);
     const std::size_t page = page_of(pools_.pool_for(request));
     const std::size_t bytes =
         std::max(pages_per_range * page, round_up(pools_.rounded(request) + request.alignment, page));
     const std::optional<Segment> segment = source_.reserve(bytes, small_page);
     if (!segment) return false;
     try {
+      if (segment->id >= mapped_.size()) mapped_.resize(segment->id + 1);
       mapped_[segment->id] = detail::PageSet(bytes, small_page);
     } catch (const std::bad_alloc&) {
       source_.release(segment->id);
       throw;
     }
-    pools_.add_segment(*segment, pools_.pool_for(request));
+    pools_.add_segment(*segment, pools_.pool_for(request), source_);
     return true;
   }
 

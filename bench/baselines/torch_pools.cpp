@@ -7,15 +7,19 @@
 namespace berth::bench {
 
 void TorchPools::stock() {
-  owners_.reserve(std::bit_ceil(owners_.size() + 1));
   while (spare_nodes_.size() < blocks_ + 4) {
     spare_nodes_.reserve(std::bit_ceil(spare_nodes_.size() + free_.size() + 1));
     spare_nodes_.emplace_back(Sizes{{0, 0}}.extract(0), std::set<Hole>{Hole{}}.extract(Hole{}));
   }
 }
 
-void TorchPools::add_segment(const Segment& segment, Pool pool) noexcept {
-  if (segment.id >= owners_.size()) owners_.resize(segment.id + 1);
+void TorchPools::add_segment(const Segment& segment, Pool pool, SegmentSource& source) {
+  try {
+    if (segment.id >= owners_.size()) owners_.resize(segment.id + 1);
+  } catch (const std::bad_alloc&) {
+    source.release(segment.id);
+    throw;
+  }
   owners_[segment.id] = {segment, pool, segments_made_++, {}};
 }
 

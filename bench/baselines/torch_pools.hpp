@@ -54,10 +54,11 @@ class TorchPools {
     return {request.stream, rounded(request) <= largest_small_request ? largest_small_request : unlimited};
   }
 
-  /// Gets the heap for a new segment, a placement and every block's release, so that none fails halfway.
+  /// Gets the heap for a placement and for every block's release, so that none fails halfway.
   void stock();
 
-  void add_segment(const Segment& segment, Pool pool) noexcept;
+  /// Or it gives the segment back, and throws `std::bad_alloc`.
+  void add_segment(const Segment& segment, Pool pool, SegmentSource& source);
   /// It must have no holes left.
   void remove_segment(SegmentId segment) noexcept { owners_[segment].segment = {}; }
   [[nodiscard]] const std::vector<Owner>& owners() const noexcept { return owners_; }

@@ -61,7 +61,8 @@ class LayoutRecorder final : public Observer, detail::SegmentListener {
   void on_move(const BlockEvent& event) override {
     note([&] {
       if (const std::optional<std::size_t> number = numbers_[event.block])
-        layout_.moves.push_back({now_, *number, address_of(event.block)});
+        layout_.moves.push_back(
+            {now_, *number, event.address != nullptr ? address_of(event.block) : Layout::nowhere});
     });
   }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "api/check/pattern.hpp"
+#include "bench/replay/replay_pools.hpp"
 #include "bench/replay/replay_streams.hpp"
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/text.hpp"
@@ -21,7 +22,8 @@ class Replayer {
         gives_handles_(!options.follows_a_runtime && !options.raw && !trace.tells_bindings),
         has_recorded_capacity_(trace.recording && trace.recording->capacity == allocator.snapshot().capacity),
         streams_(allocator, trace.streams.size()),
-        slots_(trace.slots) {}
+        pools_(trace, allocator, options.ignores_pools),
+        slots_(std::max(trace.slots, trace.pools.size())) {}
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
   ~Replayer() {
@@ -40,6 +42,9 @@ class Replayer {
         play(event, done);
       } catch (const OutOfMemory& error) {
         note_failure(done, error);
+      } catch (const Error& error) {
+        if (error.code() != ErrorCode::pool_asleep) throw;
+        note_failure(done, error);  // Its wake has found no room.
       }
       ++done;
       if (options_.stop_at_failure && result_.failed_allocations != 0) break;
@@ -67,9 +72,10 @@ class Replayer {
     std::size_t seed = 0;
     Stream stream;  ///< Where it was allocated, and so where its pattern is written and read.
     std::vector<Pin> pins;
+    std::uint32_t pool = 0;
   };
 
-  void note_failure(std::size_t index, const OutOfMemory& error) {
+  void note_failure(std::size_t index, const std::exception& error) {
     if (result_.failed_allocations++ != 0) return;
     result_.first_failed_event = index;
     result_.first_failure = "event " + std::to_string(index + 1) + ": " + error.what();
@@ -77,8 +83,8 @@ class Replayer {
 
   [[nodiscard]] Stream stream_of(const Event& event) const noexcept { return streams_[event.stream]; }
 
-  [[nodiscard]] AllocateOptions options_of(const Event& event) const noexcept {
-    return {.alignment = event.alignment(), .stream = stream_of(event)};
+  [[nodiscard]] AllocateOptions options_of(const Event& event, std::size_t reserve = 0) const noexcept {
+    return {.alignment = event.alignment(), .stream = stream_of(event), .reserve = reserve};
   }
 
   void play(const Event& event, std::size_t index) {
@@ -87,17 +93,19 @@ class Replayer {
     if (event.op == Event::Op::resize) return resize(event);
     if (event.op == Event::Op::use) return use(slots_[event.slot], stream_of(event));
     if (options_.serves_fatal_request && index == trace_.fatal_event)
-      return allocator_.deallocate(allocate_raw(event));
+      return allocator_.deallocate(allocate_raw(event, 0));
+    if (event.op >= Event::Op::grows_to) return change_pool(event);
     if (!event.has_block()) return call(event);
     if (!options_.raw) change_binding(event);
   }
 
   void allocate(const Event& event, std::size_t index) {
     Slot& slot = slots_[event.slot];
+    slot.pool = pools_.current();
     if (gives_handles_) {
-      slot.handle = allocator_.make_handle(event.bytes, options_of(event));
+      slot.handle = allocator_.make_handle(event.bytes, options_of(event, pools_.take_reserve()));
     } else {
-      slot.raw = allocate_raw(event);
+      slot.raw = allocate_raw(event, pools_.take_reserve());
     }
     if (!options_.verify) return;
     slot.seed = index;
@@ -105,9 +113,9 @@ class Replayer {
     fill(slot, event.bytes);
   }
 
-  [[nodiscard]] void* allocate_raw(const Event& event) {
-    if (!options_.follows_a_runtime || event.alignment() != 0)
-      return allocator_.allocate(event.bytes, options_of(event));
+  [[nodiscard]] void* allocate_raw(const Event& event, std::size_t reserve) {
+    if (!options_.follows_a_runtime || event.alignment() != 0 || reserve != 0)
+      return allocator_.allocate(event.bytes, options_of(event, reserve));
     return detail::allocate_for_runtime(allocator_, event.bytes, backend_.resolve(stream_of(event)));
   }
 
@@ -117,14 +125,24 @@ class Replayer {
     slot.bytes = bytes;
   }
 
+  void change_pool(const Event& event) {
+    pools_.play(event);
+    if (event.op != Event::Op::discard || !options_.verify) return;
+    for (Slot& slot : slots_) slot.bytes = slot.pool != event.slot ? slot.bytes : 0;
+  }
+
   void use(const Slot& slot, Stream stream) {
+    if (pools_.is_asleep(slot.pool)) return;
     slot.raw != nullptr ? allocator_.record_stream(slot.raw, stream) : slot.handle.pin(stream).reset();
   }
 
   /// A trace does not say when a block is used. It is taken to be read just before its free, as few are not.
   void read_and_free(Slot& slot, Stream stream, std::size_t index) {
+    const bool is_asleep = pools_.is_asleep(slot.pool);
+    if (is_asleep) slot.bytes = 0;
     try {
-      if (gives_handles_ && !slot.handle.is_resident()) slot.handle.pin(stream, Access::read).reset();
+      if (gives_handles_ && !slot.handle.is_resident() && !is_asleep)
+        slot.handle.pin(stream, Access::read).reset();
       if (slot.bytes != 0) verify(slot);
     } catch (const OutOfMemory& error) {
       note_failure(index, error);
@@ -145,9 +163,10 @@ class Replayer {
 
   void resize(const Event& event) {
     Slot& slot = slots_[event.slot];
+    const std::size_t reserve = pools_.take_reserve();
     if (slot.handle) unbind(slot);
     if (slot.raw == nullptr) return;  // It did not fit in the first place.
-    slot.raw = allocator_.reallocate(slot.raw, event.bytes, options_of(event));
+    slot.raw = allocator_.reallocate(slot.raw, event.bytes, options_of(event, reserve));
     if (gives_handles_) bind(slot);
     if (!options_.verify) return;
     slot.bytes = std::min(slot.bytes, event.bytes);
@@ -194,6 +213,7 @@ class Replayer {
   bool gives_handles_;
   bool has_recorded_capacity_;
   ReplayStreams streams_;
+  ReplayPools pools_;
   std::vector<Slot> slots_;
   ReplayResult result_;
 };
@@ -222,6 +242,7 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   ReplayOptions adapted = options;
   adapted.serves_fatal_request = setup.serves_fatal_request();
   adapted.follows_a_runtime = setup.follows_a_runtime(options.raw);
+  adapted.ignores_pools = setup.ignores_pools();
   return replay(trace, *allocator, adapted);
 }
 

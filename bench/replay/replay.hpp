@@ -24,6 +24,7 @@ struct ReplayOptions {
   std::function<void(std::size_t event)> before_event{};
   bool serves_fatal_request = false;  ///< See `Trace::fatal_event`.
   bool follows_a_runtime = false;     ///< See `Setup::follows_a_runtime`.
+  bool ignores_pools = false;         ///< See `Setup::ignores_pools`.
 };
 
 struct ReplayResult {

@@ -82,6 +82,10 @@ Setup Setup::suited_to(const Trace& trace) const {
   return suited;
 }
 
+bool Setup::ignores_pools() const noexcept {
+  return info_->name == reference_policy || info_->name == expandable_policy;
+}
+
 Setup Setup::with_fatal_request() const {
   Setup setup = *this;
   setup.serves_fatal_request_ = true;

@@ -40,6 +40,8 @@ class Setup {
   [[nodiscard]] bool follows_a_runtime(bool raw) const noexcept {
     return keeps_memory_with_streams_ && (raw || !info_->moves_blocks);
   }
+  /// PyTorch's own allocator has no pools that sleep and no reserves, so its models get none.
+  [[nodiscard]] bool ignores_pools() const noexcept;
   /// Its replays must also serve the request that the recorded run ended with.
   [[nodiscard]] Setup with_fatal_request() const;
   [[nodiscard]] bool serves_fatal_request() const noexcept { return serves_fatal_request_; }

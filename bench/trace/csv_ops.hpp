@@ -10,10 +10,11 @@
 namespace berth::bench {
 
 /// In the order of `Event::Op`.
-inline constexpr std::array<std::string_view, 14> event_words{
-    "alloc", "free",  "resize", "bind",      "unbind", "pin",   "unpin",
-    "use",   "defer", "oom",    "rebalance", "trim",   "flush", "mark"};
-static_assert(event_words.size() == static_cast<std::size_t>(Event::Op::mark) + 1);
+inline constexpr std::array<std::string_view, 21> event_words{
+    "alloc",    "free",  "resize",     "bind",        "unbind", "pin",     "unpin",
+    "use",      "defer", "oom",        "rebalance",   "trim",   "flush",   "mark",
+    "grows_to", "pool",  "keep_pages", "share_pages", "sleep",  "discard", "wake"};
+static_assert(event_words.size() == static_cast<std::size_t>(Event::Op::wake) + 1);
 
 inline constexpr std::string_view reserved_word = "reserved";
 

@@ -49,6 +49,8 @@ class BerthCsvReader {
   void read_event(Op kind) {
     if (kind < Op::shortage) return read_block_event(kind);
     if (kind == Op::mark) return builder_.add_call(kind);
+    if (kind == Op::grows_to) return builder_.add_reserve(row_.number(bytes));
+    if (kind >= Op::pool) return builder_.add_pool_event(kind, detail::parse_text(row_[id]));
     if (kind != Op::shortage)
       return builder_.add_call(kind, row_.number_or(bytes, unlimited), row_.number_or(stream, 0));
     std::optional<std::size_t> limit = recording_ ? recording_->capacity : std::nullopt;

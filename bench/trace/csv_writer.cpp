@@ -65,6 +65,10 @@ class CsvWriter {
     }
     block_ += event.begins_block() ? 1U : 0U;
     if (event.has_block()) row[id] = detail::name_field(ids_[event.slot]);
+    if (event.has_pool()) {
+      row[id] = detail::text_field(trace_.pools[event.slot]);
+      row[bytes].clear();
+    }
     if (event.alignment() != 0 && event.op != Event::Op::free)
       row[alignment] = std::to_string(event.alignment());
     if (event.op == Event::Op::shortage) {

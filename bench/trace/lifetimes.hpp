@@ -17,6 +17,7 @@ struct Lifetime {
   SiteId site = 0;
   std::uint16_t stream = 0;
   std::uint8_t alignment_log2 = 0;
+  std::uint32_t pool = 0;
 
   [[nodiscard]] bool is_live_before(std::size_t event) const noexcept {
     return born < event && event <= died;
@@ -25,6 +26,9 @@ struct Lifetime {
 
 /// In the order of birth.
 [[nodiscard]] std::vector<Lifetime> lifetimes_of(const Trace& trace);
+
+/// Whether each pool is asleep just before an event.
+[[nodiscard]] std::vector<bool> sleeping_pools_at(const Trace& trace, std::size_t event);
 
 /// The live bytes just before each event, and last at the end.
 [[nodiscard]] std::vector<std::size_t> live_bytes_of(const Trace& trace);

@@ -37,7 +37,15 @@ struct Event {
     rebalance,
     trim,
     flush,
-    mark,  ///< The end of a step.
+    mark,      ///< The end of a step.
+    grows_to,  ///< The next block that is allocated or resized gets this reserve.
+    // For these, `slot` indexes `Trace::pools`.
+    pool,  ///< The requests from here on go to it.
+    keep_pages,
+    share_pages,
+    sleep,    ///< For these three, `bytes` are the pool's live ones.
+    discard,  ///< A sleep that saves nothing.
+    wake,
   };
 
   std::size_t bytes = 0;
@@ -47,6 +55,7 @@ struct Event {
   std::uint8_t alignment_log2 = 0;
 
   [[nodiscard]] bool has_block() const noexcept { return op < Op::shortage; }
+  [[nodiscard]] bool has_pool() const noexcept { return op >= Op::pool; }
   /// A block that is resized counts as a new one wherever blocks are numbered.
   [[nodiscard]] bool begins_block() const noexcept { return op == Op::allocate || op == Op::resize; }
   /// 0 for the backend's own.
@@ -83,8 +92,9 @@ struct Trace {
   std::size_t slots = 0;  ///< The most blocks that are live at once.
   std::size_t allocations = 0;
   std::size_t allocated_bytes = 0;
-  std::size_t peak_live_bytes = 0;
+  std::size_t peak_live_bytes = 0;  ///< A sleeping pool's do not count, here or in any level of live bytes.
   std::vector<std::uint64_t> streams;  ///< What the file calls each.
+  std::vector<std::string> pools{""};  ///< The first is the default one.
   std::size_t steps = 0;
   std::optional<std::size_t> device;
   std::optional<std::size_t> recorded_peak_reserved_bytes;  ///< What the recorded run really held.

@@ -7,6 +7,7 @@
 
 #include <berth/size.hpp>
 
+#include "core/internal/pool_names.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {
@@ -45,12 +46,14 @@ SiteId TraceBuilder::site(std::string_view name) {
 
 void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream, std::size_t alignment,
                             SiteId site) {
+  require_awake(current_pool_).live_bytes += bytes;
+  use_reserve(bytes);
   add_live_bytes(bytes);
   if (bytes > unlimited - trace_.allocated_bytes) throw TraceError("the allocated bytes overflow 64 bits");
   if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(trace_.slots++));
   const Event event{bytes, spare_slots_.back(), number_of(stream), Event::Op::allocate, log2_of(alignment)};
   spare_slots_.pop_back();
-  live_.emplace(key, Live{event, site});
+  live_.emplace(key, Live{.event = event, .site = site, .pool = current_pool_});
   begin_block(key, site);
   trace_.events.push_back(event);
   ++trace_.allocations;
@@ -58,11 +61,15 @@ void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t 
 }
 
 void TraceBuilder::free(std::uint64_t key) {
-  Event event = live_.extract(key).mapped().event;
+  const Live block = live_.extract(key).mapped();
+  Event event = block.event;
   event.op = Event::Op::free;
   trace_.events.push_back(event);
   spare_slots_.push_back(event.slot);
-  live_bytes_ -= event.bytes;
+  Pool& pool = pools_[block.pool];
+  pool.live_bytes -= event.bytes;
+  pool.pins -= block.pins;
+  live_bytes_ -= pool.is_asleep ? 0 : event.bytes;
 }
 
 void TraceBuilder::free_on(std::uint64_t key, std::uint64_t stream) {
@@ -74,6 +81,8 @@ void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
   Live& block = live_.at(key);
   require(!block.is_bound, "resized while it is bound");
   require(bytes != 0 && block.event.bytes != 0, "resized to or from 0 bytes");
+  require_awake(block.pool).live_bytes += bytes - block.event.bytes;
+  use_reserve(bytes);
   live_bytes_ -= std::exchange(block.event.bytes, bytes);
   add_live_bytes(bytes);
   begin_block(key, block.site);
@@ -82,6 +91,7 @@ void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
 
 void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_t stream) {
   Live& block = live_.at(key);
+  if (op >= Event::Op::bind && op <= Event::Op::pin) static_cast<void>(require_awake(block.pool));
   if (op == Event::Op::bind) {
     require(!std::exchange(block.is_bound, true), "bound twice");
     trace_.tells_bindings = true;
@@ -91,8 +101,10 @@ void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_
   } else if (op == Event::Op::pin) {
     require(block.is_bound, "pinned, but is not bound");
     ++block.pins;
+    ++pools_[block.pool].pins;
   } else if (op == Event::Op::unpin) {
     require(block.pins-- != 0, "unpinned, but has no pin");
+    --pools_[block.pool].pins;
   }
   const std::uint16_t number =
       op == Event::Op::pin || op == Event::Op::use ? number_of(stream) : block.event.stream;
@@ -112,6 +124,45 @@ void TraceBuilder::add_failure(std::size_t bytes, std::uint64_t stream, std::siz
   // A size that has wrapped around is refused as any that is too large, and sums must not wrap with it.
   trace_.events.push_back(
       {std::min(bytes, most_live_bytes), 0, number_of(stream), Event::Op::shortage, log2_of(alignment)});
+}
+
+void TraceBuilder::add_reserve(std::size_t bytes) {
+  require_sane(bytes, "a reserve");
+  add_call(Event::Op::grows_to, reserve_ = bytes);
+}
+
+void TraceBuilder::use_reserve(std::size_t bytes) {
+  const std::size_t reserve = std::exchange(reserve_, 0);
+  require(reserve == 0 || bytes <= reserve, "larger than the size that it grows to");
+}
+
+void TraceBuilder::add_pool_event(Event::Op op, std::string_view name) {
+  if (name.empty() && op != Event::Op::pool) throw TraceError("id is empty, and must name a pool");
+  const auto number =
+      static_cast<std::uint32_t>(std::ranges::find(trace_.pools, name) - trace_.pools.begin());
+  if (number == pools_.size()) {
+    if (!detail::can_name_a_pool(name)) throw TraceError(detail::quote(name) + " cannot name a pool");
+    if (number > detail::most_named_pools)
+      throw TraceError("there are more than " + std::to_string(detail::most_named_pools) + " pools");
+    trace_.pools.emplace_back(name);
+    pools_.emplace_back();
+  }
+  Pool& pool = pools_[number];
+  if (op == Event::Op::pool) current_pool_ = number;
+  if (const bool sleeps = op != Event::Op::wake; op >= Event::Op::sleep) {
+    if (sleeps == pool.is_asleep) return;
+    if (pool.pins != 0)
+      throw TraceError("the pool " + detail::quote(name) + " cannot sleep while a block is pinned");
+    pool.is_asleep = sleeps;
+    sleeps ? void(live_bytes_ -= pool.live_bytes) : add_live_bytes(pool.live_bytes);
+  }
+  trace_.events.push_back({op >= Event::Op::sleep ? pool.live_bytes : 0, number, 0, op});
+}
+
+TraceBuilder::Pool& TraceBuilder::require_awake(std::uint32_t pool) {
+  if (pools_[pool].is_asleep)
+    throw TraceError("the pool " + detail::quote(trace_.pools[pool]) + " is asleep");
+  return pools_[pool];
 }
 
 void TraceBuilder::set_reserved(std::size_t bytes) {

@@ -40,6 +40,10 @@ class TraceBuilder {
   void add_failure(std::size_t bytes, std::uint64_t stream, std::size_t alignment,
                    std::optional<std::size_t> capacity);
 
+  /// These throw `TraceError` for a size or a name that none can have.
+  void add_reserve(std::size_t bytes);
+  void add_pool_event(Event::Op op, std::string_view name);
+
   // What the recorded run held. If there are segments, keys are taken for addresses in them.
 
   void set_reserved(std::size_t bytes);
@@ -57,9 +61,19 @@ class TraceBuilder {
     SiteId site = 0;
     bool is_bound = false;
     std::size_t pins = 0;
+    std::uint32_t pool = 0;
+  };
+
+  struct Pool {
+    std::size_t live_bytes = 0;
+    std::size_t pins = 0;
+    bool is_asleep = false;
   };
 
   [[nodiscard]] std::uint16_t number_of(std::uint64_t stream);
+  [[nodiscard]] Pool& require_awake(std::uint32_t pool);
+  /// For the block that the latest reserve is meant for.
+  void use_reserve(std::size_t bytes);
   void find_fatal_failure();
   void add_live_bytes(std::size_t bytes);
   void begin_block(std::uint64_t key, SiteId site);
@@ -69,7 +83,10 @@ class TraceBuilder {
   std::unordered_map<std::uint64_t, std::uint16_t> streams_;
   std::unordered_map<std::string, SiteId> sites_{{"", 0}};
   std::vector<std::uint32_t> spare_slots_;
-  std::size_t live_bytes_ = 0;
+  std::vector<Pool> pools_{1};
+  std::uint32_t current_pool_ = 0;
+  std::size_t reserve_ = 0;
+  std::size_t live_bytes_ = 0;       ///< In the pools that are awake.
   std::size_t live_at_failure_ = 0;  ///< The latest.
   std::size_t reserved_bytes_ = 0;
 };

@@ -23,6 +23,8 @@ void give_up_on_device(const AllocatorInterface& allocator) noexcept;
 // These are exported for `berth::check`, which is a library of its own.
 BERTH_BEGIN_API
 [[nodiscard]] bool has_usable_device(const AllocatorInterface& allocator) noexcept;
+/// Whether its named pools, and blocks with a reserve, get pages of their own.
+[[nodiscard]] bool pools_have_pages(const AllocatorInterface& allocator) noexcept;
 /// Throws if the core's bookkeeping or the policy's contradicts itself. No other call may be running.
 void verify_bookkeeping(const AllocatorInterface& allocator);
 BERTH_END_API

@@ -49,9 +49,9 @@ class PageableMemory {
   [[nodiscard]] virtual bool reopen(Bytes granules) noexcept = 0;
   [[nodiscard]] virtual std::size_t resident_bytes(Bytes pages) const noexcept = 0;
 
-  /// As `memcpy` from bytes that are about to be freed, at any address. Where it can, it moves their pages.
-  /// If it throws, `from` is as it was.
-  virtual void move(std::byte* to, Bytes from) = 0;
+  /// As `memcpy` from bytes that are about to be freed, at any address. Where it can, it moves their pages,
+  /// and it returns how many bytes went so. If it throws, `from` is as it was.
+  [[nodiscard]] virtual std::size_t move(std::byte* to, Bytes from) = 0;
   /// Under a limit on the process's addresses, gives up those that have no memory behind them.
   virtual void follow_address_limit() noexcept = 0;
 

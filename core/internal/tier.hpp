@@ -6,8 +6,10 @@
 #include <memory>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include <berth/backend.hpp>
+#include <berth/error.hpp>
 #include <berth/snapshot.hpp>
 
 namespace berth::detail {
@@ -66,5 +68,18 @@ class Tier {
   std::atomic<std::size_t> held_{0};
   std::atomic<std::size_t> peak_{0};
 };
+
+/// Null if none has room, and `causes` then says why.
+[[nodiscard]] inline std::unique_ptr<TierCopy> store_in_first_with_room(
+    const std::vector<std::shared_ptr<Tier>>& tiers, const DeviceBytes& bytes, std::string& causes) {
+  for (const std::shared_ptr<Tier>& tier : tiers) {
+    try {
+      return tier->store(bytes);
+    } catch (const OutOfMemory& refusal) {
+      causes.append(causes.empty() ? "" : "; ").append(refusal.what());
+    }
+  }
+  return nullptr;
+}
 
 }  // namespace berth::detail

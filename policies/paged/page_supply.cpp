@@ -64,7 +64,8 @@ Pages PageSupply::untouched_part(const Range& hole) const noexcept {
   return {hole.segment, begin, end - begin};
 }
 
-std::size_t PageSupply::cost_of(const Space::Spot& spot, std::size_t bytes) const noexcept {
+std::size_t PageSupply::cost_of(const Space::Spot& spot, std::size_t bytes) const {
+  if (keeps_idle_pages_) return missing(spot.hole->segment, spot.offset, bytes);
   const Pages untouched = untouched_part(*spot.hole);
   const std::size_t begin = std::max(align_down(spot.offset, page_), untouched.offset);
   const std::size_t end = std::min(align_up(spot.offset + bytes, page_), untouched.offset + untouched.size);
@@ -82,7 +83,7 @@ bool PageSupply::would_use_idle_piece(const Space::Spot& spot, std::size_t bytes
 
 template <class Visitor>
 void PageSupply::for_each_idle(Visitor visit) {
-  bool goes_on = true;
+  bool goes_on = !keeps_idle_pages_;
   for (Space& space : spaces_) {
     space.holes().from_largest([&](const Range& hole) {
       if (!goes_on) return unlimited;
@@ -210,10 +211,14 @@ void PageSupply::release_idle_pieces() {
 
 void PageSupply::unmap(const Pages& pages) {
   if (pages.size == 0) return;
+  forget(pages);
+  source_.unmap(pages);
+}
+
+void PageSupply::forget(const Pages& pages) noexcept {
   segments_[pages.segment].mapped.assign(pages.offset, pages.size, false);
   segments_[pages.segment].joined.assign(pages.offset, pages.size, false);
   mapped_bytes_ -= pages.size;
-  source_.unmap(pages);
 }
 
 }  // namespace berth::detail

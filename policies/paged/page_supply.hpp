@@ -38,7 +38,7 @@ class PageSupply {
   /// The bytes of the pages under a block that are not mapped.
   [[nodiscard]] std::size_t missing(SegmentId segment, std::size_t offset, std::size_t bytes) const;
   /// The bytes of the pages that a block at this spot would be alone on.
-  [[nodiscard]] std::size_t cost_of(const Space::Spot& spot, std::size_t bytes) const noexcept;
+  [[nodiscard]] std::size_t cost_of(const Space::Spot& spot, std::size_t bytes) const;
   [[nodiscard]] bool would_use_idle_piece(const Space::Spot& spot, std::size_t bytes) const noexcept;
 
   [[nodiscard]] bool has_costly_pages() const noexcept {
@@ -57,6 +57,11 @@ class PageSupply {
   /// Unmaps at least `bytes` of idle pages, or all.
   void release_idle(std::size_t bytes);
   void release_idle_pieces();
+  /// For pages that have gone with no call of this one's.
+  void forget(const Pages& pages) noexcept;
+  /// While this is set, no page counts as idle.
+  void keep_idle_pages(bool keeps) noexcept { keeps_idle_pages_ = keeps; }
+  [[nodiscard]] bool keeps_idle_pages() const noexcept { return keeps_idle_pages_; }
 
  private:
   struct SegmentPages {
@@ -85,6 +90,7 @@ class PageSupply {
   std::vector<SegmentPages> segments_;  ///< By id.
   std::size_t mapped_bytes_ = 0;
   bool has_had_pieces_ = false;
+  bool keeps_idle_pages_ = false;
 };
 
 }  // namespace berth::detail

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "core/internal/at_exit.hpp"
+#include "core/internal/paged_placer.hpp"
 #include "policies/paged/page_supply.hpp"
 #include "policies/support/invariant.hpp"
 
@@ -48,7 +49,7 @@ std::size_t page_for(const Options& options, const SegmentSource& source) {
   return page;
 }
 
-class PagedPolicy final : public Policy {
+class PagedPolicy final : public PagedPlacer {
  public:
   PagedPolicy(const Options& options, SegmentSource& source)
       : source_(source),
@@ -90,7 +91,7 @@ class PagedPolicy final : public Policy {
       return grow_without_room(spot, request);
     }
     const std::size_t left = likely_room - missing;
-    is_short_ = is_short_ || (uses_pieces_ && left < (source_.reserved_bytes() + likely_room) / last_share);
+    is_short_ = is_short_ || (may_be_short() && left < (source_.reserved_bytes() + likely_room) / last_share);
     return take_and_back(spot, request, way_for(spot, request), likely_room);
   }
 
@@ -130,8 +131,18 @@ class PagedPolicy final : public Policy {
                         "a block's page is not mapped");
   }
 
+  [[nodiscard]] std::size_t page() const noexcept override { return page_; }
+  void forget(const Pages& pages) noexcept override { supply_.forget(pages); }
+  void release_idle(std::size_t bytes) override { supply_.release_idle(bytes); }
+  void keep_pages(bool keeps) noexcept override {
+    supply_.keep_idle_pages(keeps);
+    is_short_ = is_short_ && may_be_short();
+  }
+
  private:
   using Way = PageSupply::Way;
+
+  [[nodiscard]] bool may_be_short() const noexcept { return uses_pieces_ && !supply_.keeps_idle_pages(); }
 
   /// Small blocks are kept apart, so that one which lives long does not hold a page between large ones.
   [[nodiscard]] std::size_t kind_of(const Request& request) const noexcept {
@@ -159,7 +170,7 @@ class PagedPolicy final : public Policy {
     const std::size_t cost = best.hole != nullptr ? supply_.cost_of(best, request.size) : unlimited;
     const Space::Spot spot = cost <= likely_room + idle ? best : find_within(likely_room + idle, request);
     if (spot.hole != nullptr) {
-      is_short_ = uses_pieces_;
+      is_short_ = may_be_short();
       return take_and_back(spot, request, way_for(spot, request), likely_room);
     }
     // The backend's own estimate may be wrong, so it has the last word.

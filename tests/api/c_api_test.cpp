@@ -105,7 +105,8 @@ TEST_F(CApi, AStructOfAnEarlierOrALaterReleaseWorks) {
   berth_handle_free(handle);
 
   struct {
-    berth_allocate_options known{sizeof(berth_allocate_options) + sizeof(std::uint64_t), 0, nullptr, 0};
+    berth_allocate_options known{
+        sizeof(berth_allocate_options) + sizeof(std::uint64_t), 0, nullptr, 0, nullptr, 0};
     std::uint64_t added = 0;
   } later;
   void* block = nullptr;

@@ -191,6 +191,8 @@ TEST(Check, EachCallOfASequenceComesWithTheVariablesThatItNeeds) {
 TEST(Check, ARoundOfTheWorkloadHasEveryKindOfStep) {
   std::set<detail::Step::Call> calls;
   for (const detail::Step& step : detail::generate_steps(1, 1500, 1_MiB)) calls.insert(step.call);
+  for (const detail::Step& step : detail::generate_steps(1, 375, 1_MiB, 16, detail::Mix::with_pools))
+    calls.insert(step.call);
   EXPECT_EQ(calls.size(), static_cast<std::size_t>(detail::Step::Call::remove_pressure_callback) + 1);
 }
 

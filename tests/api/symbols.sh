@@ -23,6 +23,6 @@ for name in $hidden; do
 done
 # These few are for berth::check and the command.
 for name in $internals; do
-  [[ $name =~ ^(assemble|has_usable_device|join|quote|suggestion|verify_bookkeeping)$ ]] || is_public "$name" ||
+  [[ $name =~ ^(assemble|has_usable_device|join|pools_have_pages|quote|suggestion|verify_bookkeeping)$ ]] || is_public "$name" ||
     { echo "berth::detail::$name is exported" && exit 1; }
 done

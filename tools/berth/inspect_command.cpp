@@ -44,6 +44,7 @@ void print_contents(std::ostream& out, const std::string& path, const bench::Tra
   print_groups(out, "size", breakdown.sizes, trace);
   print_groups(out, "lifetime", breakdown.lifetimes, trace);
   if (breakdown.streams.size() > 1) print_groups(out, "stream", breakdown.streams, trace, most_ranked_rows);
+  print_groups(out, "pool", breakdown.pools, trace, most_ranked_rows);
   print_groups(out, "call site", breakdown.sites, trace, most_ranked_rows);
 }
 

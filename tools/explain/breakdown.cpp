@@ -13,9 +13,18 @@
 namespace berth::bench {
 namespace {
 
+struct Peak {
+  [[nodiscard]] bool has(const Lifetime& block) const {
+    return block.is_live_before(event) && !is_asleep[block.pool];
+  }
+
+  std::size_t event;
+  std::vector<bool> is_asleep;  ///< By pool.
+};
+
 /// `class_of` gives a block's class, a small number, and `name_of` names that.
 template <class Classifier, class Namer>
-std::vector<BlockGroup> group_blocks(std::span<const Lifetime> blocks, std::size_t peak, Classifier class_of,
+std::vector<BlockGroup> group_blocks(std::span<const Lifetime> blocks, const Peak& peak, Classifier class_of,
                                      Namer name_of) {
   std::vector<BlockGroup> groups;
   for (const Lifetime& block : blocks) {
@@ -24,7 +33,7 @@ std::vector<BlockGroup> group_blocks(std::span<const Lifetime> blocks, std::size
     BlockGroup& group = groups[index];
     if (group.blocks++ == 0) group.name = name_of(index);
     group.bytes += block.bytes;
-    if (!block.is_live_before(peak)) continue;
+    if (!peak.has(block)) continue;
     ++group.blocks_at_peak;
     group.bytes_at_peak += block.bytes;
   }
@@ -62,7 +71,8 @@ std::string lifetime_class_name(std::size_t digits) {
 
 Breakdown breakdown_of(const Trace& trace) {
   const std::vector<Lifetime> blocks = lifetimes_of(trace);
-  const std::size_t peak = event_after_peak(trace);
+  const std::size_t peak_event = event_after_peak(trace);
+  const Peak peak{peak_event, sleeping_pools_at(trace, peak_event)};
   const auto lifetime_class = [&](const Lifetime& block) {
     return block.died == trace.events.size() ? never_freed : std::to_string(block.died - block.born).size();
   };
@@ -70,11 +80,16 @@ Breakdown breakdown_of(const Trace& trace) {
   const auto name_of_site = [&](std::size_t site) {
     return site == 0 ? "(no call site)" : trace.sites[site];
   };
-  return {peak, group_blocks(blocks, peak, size_class, size_class_name),
+  const auto name_of_pool = [&](std::size_t pool) { return pool == 0 ? "(default)" : trace.pools[pool]; };
+  return {peak_event,
+          group_blocks(blocks, peak, size_class, size_class_name),
           group_blocks(blocks, peak, lifetime_class, lifetime_class_name),
           largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream), name_of_stream)),
           trace.sites.size() > 1
               ? largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::site), name_of_site))
+              : std::vector<BlockGroup>(),
+          trace.pools.size() > 1
+              ? largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::pool), name_of_pool))
               : std::vector<BlockGroup>()};
 }
 

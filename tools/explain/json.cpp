@@ -141,6 +141,7 @@ Json describe_inspection(const std::string& path, const Trace& trace, std::span<
                                       {"by_lifetime", describe_each(breakdown.lifetimes)},
                                       {"by_stream", describe_each(breakdown.streams)},
                                       {"by_call_site", describe_each(breakdown.sites)},
+                                      {"by_pool", describe_each(breakdown.pools)},
                                       {"out_of_memory", describe_each(diagnoses)}};
 }
 

@@ -157,10 +157,11 @@ Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t eve
 
   const std::vector<Lifetime> blocks = lifetimes_of(trace);
   const std::vector<std::uint64_t> addresses = layout.addresses_at(event);
+  const std::vector<bool> is_asleep = sleeping_pools_at(trace, event);
   std::vector<Occupant> occupants;
   for (std::size_t number = 0; number < blocks.size(); ++number) {
     const Lifetime& block = blocks[number];
-    if (!block.is_live_before(event)) continue;
+    if (!block.is_live_before(event) || is_asleep[block.pool]) continue;
     shortfall.live_bytes += block.bytes;
     if (block.deferred < event) shortfall.waiting_bytes += block.bytes;
     if (!addresses.empty()) occupants.push_back({addresses[number], block.bytes, block.deferred < event});

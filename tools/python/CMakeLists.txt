@@ -17,6 +17,7 @@ nanobind_add_module(
   native/module.cpp
   native/numpy_handler.cpp
   native/policies.cpp
+  native/pools.cpp
   native/traces.cpp)
 berth_target_defaults(berth_python)
 target_link_libraries(berth_python PRIVATE berth_report)

@@ -4,16 +4,19 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string_view>
 
 #include <berth/backend.hpp>
 #include <berth/error.hpp>
 #include <berth/handle.hpp>
 #include <berth/observer.hpp>
+#include <berth/pool.hpp>
 #include <berth/snapshot.hpp>
 #include <berth/stats.hpp>
 
 namespace berth::detail {
 class Engine;
+class Reallocation;
 }  // namespace berth::detail
 
 BERTH_BEGIN_API
@@ -26,6 +29,12 @@ struct AllocateOptions {
   /// for the default stream, and for the host too if the host can reach it: the call then waits until it is.
   std::optional<Stream> stream{};
   bool zeroed = false;
+  /// The block's pool, which is made if it is new. "" is the default pool. With none, the thread's scope
+  /// decides.
+  std::optional<std::string_view> pool{};
+  /// The most that `try_resize` may make of the block. It gets addresses for that much, and memory only for
+  /// its size, which is at least one byte. Throws `Error` with `unsupported` where there are no pages.
+  std::size_t reserve = 0;
 };
 
 struct RebalanceOptions {
@@ -68,14 +77,18 @@ class AllocatorInterface {
   /// A raw block, which never moves. Throws `OutOfMemory`.
   [[nodiscard]] void* allocate(std::size_t bytes, const AllocateOptions& options = {}) {
     void* const pointer = do_allocate(bytes, options);
-    if (pointer == nullptr && bytes != 0) throw_out_of_memory(bytes);
+    if (pointer == nullptr && (bytes != 0 || options.reserve != 0)) throw_out_of_memory(bytes);
     return pointer;
   }
   /// Null on any failure. One that is not for want of memory also goes to the error handler.
   [[nodiscard]] void* try_allocate(std::size_t bytes, const AllocateOptions& options = {}) noexcept;
-  /// Resizes a raw block, in place if it can. The block keeps its contents and at least its alignment, and
-  /// `zeroed` applies to the added bytes. If it throws, the old block is intact.
+  /// Resizes a raw block, in place if it can. The block keeps its contents, at least its alignment and,
+  /// unless `options` names another, its pool. `zeroed` applies to the added bytes. If it throws, the old
+  /// block is intact.
   [[nodiscard]] void* reallocate(void* pointer, std::size_t bytes, const AllocateOptions& options = {});
+  /// Resizes a raw block with no move and no copy, or returns false and changes nothing. Within the block's
+  /// `reserve` it fails only for want of memory. Added bytes are not initialised.
+  [[nodiscard]] bool try_resize(void* pointer, std::size_t bytes);
   void deallocate(void* pointer) noexcept { do_deallocate(pointer); }
 
   /// Whether a live block, raw or bound, starts at `pointer`.
@@ -91,7 +104,7 @@ class AllocatorInterface {
   void bind(void* pointer, Handle& handle);
   /// Empties the Handle and returns its block, raw again, where it is now. It must have no pin.
   [[nodiscard]] void* unbind(Handle& handle);
-  void unbind_and_deallocate(Handle& handle) { deallocate(unbind(handle)); }
+  void unbind_and_deallocate(Handle& handle);
   /// Whether the Handle holds one of this allocator's blocks. A wrapper's are those bound through it.
   [[nodiscard]] bool is_bound(const Handle& handle) const noexcept;
   /// Whether it does, and that block is now at `pointer`.
@@ -105,6 +118,22 @@ class AllocatorInterface {
   /// Gives idle memory back to the backend, and returns by how much `reserved_bytes` fell. On `host` the free
   /// pages between blocks go back to the system too, and stay reserved.
   std::size_t trim(const TrimOptions& options = {}) { return do_trim(options); }
+
+  /// Sends this thread's allocations to a pool until the result ends. The pool is made if it is new, and ""
+  /// is the default pool. All pools share the capacity, and a free needs none.
+  PoolScope pool(std::string_view name, const PoolOptions& options = {});
+  /// Waits for the work on these pools, saves their live bytes in a tier, and gives all their memory back.
+  /// Returns how much. Pools that are asleep already are left so. Until the wake their blocks may be freed,
+  /// but not touched, and allocating or pinning there throws `Error` with `pool_asleep`.
+  ///
+  /// Throws `OutOfMemory` if the tiers are full, or `Error` with `block_pinned`, or with `unsupported` for a
+  /// raw block in a pool that has no pages. All the pools are then as they were.
+  std::size_t sleep(const PoolNames& pools = {}, const SleepOptions& options = {});
+  /// Brings these pools back, at the same addresses if they have pages, and returns the memory that this
+  /// took. Any stream may use their blocks at once. Pools that are awake are left so.
+  ///
+  /// Throws `OutOfMemory`, or `Error` with `file_failure`. All the pools are then still asleep, and whole.
+  std::size_t wake(const PoolNames& pools = {}, const WakeOptions& options = {});
 
   /// Says that a step of a repeating workload has ended, for `planned` to learn from and for a recording.
   void mark_step();
@@ -120,7 +149,9 @@ class AllocatorInterface {
   void detach_stream(Stream stream);
 
   [[nodiscard]] Stats stats() const;
-  /// Sets both peaks to the present values.
+  /// One named pool's share of those. Throws `Error` with `invalid_argument` if there is no such pool.
+  [[nodiscard]] PoolStats pool_stats(std::string_view name) const;
+  /// Sets all peaks to the present values.
   void reset_peaks() noexcept;
   [[nodiscard]] Snapshot snapshot() const;
   [[nodiscard]] const std::shared_ptr<Backend>& backend() const noexcept;
@@ -149,6 +180,7 @@ class AllocatorInterface {
 
  private:
   friend class detail::Engine;
+  friend class detail::Reallocation;
   friend struct detail::HandleAccess;
   friend class ForwardingAllocator;
 

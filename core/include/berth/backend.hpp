@@ -66,6 +66,12 @@ class PagedRange {
   [[nodiscard]] virtual bool map_pieces(std::size_t offset, std::size_t bytes, std::size_t /*piece*/) {
     return map(offset, bytes);
   }
+  /// As `remap`, but the contents are kept, and no work is using the pages. They are whole pieces. If it
+  /// returns false or throws, both ranges are as they were. Without it, `reallocate` copies.
+  [[nodiscard]] virtual bool move(std::size_t /*offset*/, PagedRange& /*from*/, std::size_t /*from_offset*/,
+                                  std::size_t /*bytes*/) {
+    return false;
+  }
 };
 
 /// Where bytes come from, and how they are copied and ordered. For host memory, override `allocate` and

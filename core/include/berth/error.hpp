@@ -29,6 +29,7 @@ enum class ErrorCode : int {
   size_overflow = 18,     ///< No object can have this size.
   bad_alignment = 19,     ///< The alignment is not a power of two, or is over 1 GiB.
   leak = 20,              ///< The allocator ended while raw blocks were live.
+  pool_asleep = 21,       ///< The pool of the block, or of the request, must be woken first.
 
   // Damage that `check=on` has found. `Stats::misuses` counts it too.
   overrun = 30,           ///< The guard bytes after a block were overwritten.

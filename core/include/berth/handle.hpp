@@ -21,8 +21,8 @@ enum class Hint : std::uint8_t {
 /// Owns a bound block, and follows it when a rebalance moves it. It keeps its allocator alive.
 ///
 /// Const members may be called from many threads at once. A Handle that holds nothing acts as a block of
-/// zero bytes: its pins are empty. Members that give an address throw `Error` with `device_lost` or
-/// `forked` if the bytes are out of reach, and with `backend_failure` if a stream cannot be ordered.
+/// zero bytes: its pins are empty. Members that give an address throw `Error` with `device_lost`, `forked` or
+/// `pool_asleep` if the bytes are out of reach, and with `backend_failure` if a stream cannot be ordered.
 /// They bring a spilled block back, and then may also throw `OutOfMemory`, or `Error` with `file_failure`.
 class Handle {
  public:
@@ -57,10 +57,10 @@ class Handle {
   /// Under a policy that spills, that includes any pin or `*` on another of its Handles.
   [[nodiscard]] void* operator*() const { return pin().get(); }
 
-  /// False while its bytes are in a tier.
+  /// False while it is spilled or asleep.
   [[nodiscard]] bool is_resident() const noexcept {
-    return binding_ == nullptr ||
-           (binding_->word.load(std::memory_order_acquire) & detail::Binding::spilled) == 0;
+    constexpr std::uint64_t away = detail::Binding::spilled | detail::Binding::paged_out;
+    return binding_ == nullptr || (binding_->word.load(std::memory_order_acquire) & away) == 0;
   }
   /// Starts to bring a spilled block back, beside the caller's work, and keeps it until its next pin if
   /// others can go first. Unpinned blocks may move from here on, so hold no address without a pin. If it

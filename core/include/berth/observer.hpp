@@ -27,8 +27,9 @@ struct BlockEvent {
 /// the error handler.
 ///
 /// A block's allocation is told before anyone has it, and its free before anyone else can. A move is told
-/// afterwards, so another thread's events may overtake it: `sequence` has the true order. Resizing in place
-/// is told as a free and an allocation. A spill is a move to a null address, and the return a move from one.
+/// afterwards, so another thread's events may overtake it: `sequence` has the true order. Resizing with no
+/// copy is told as a free and an allocation. A spill or a sleep is a move to a null address, and the return a
+/// move from one.
 class Observer {
  public:
   virtual ~Observer() = default;

@@ -14,6 +14,7 @@
 
 namespace berth::detail {
 class Tier;
+struct RegistryAccess;
 }  // namespace berth::detail
 
 BERTH_BEGIN_API
@@ -110,8 +111,12 @@ class Registry {
                                                                    std::string_view policy_spec) const;
 
  private:
+  friend struct detail::RegistryAccess;
   struct Entries;
-  std::unique_ptr<Entries> entries_;
+
+  explicit Registry(std::shared_ptr<Entries> entries) noexcept;
+
+  std::shared_ptr<Entries> entries_;
 };
 
 }  // namespace berth

@@ -19,7 +19,8 @@ struct BlockSnapshot {
   std::size_t alignment = 0;
   bool bound = false;
   std::size_t pins = 0;
-  BlockId id = 0;  ///< As an `Observer` knows it.
+  BlockId id = 0;      ///< As an `Observer` knows it.
+  std::string pool{};  ///< Empty for the default pool, here and in a segment.
 };
 
 /// A segment, or of a paged segment one run of mapped pages.
@@ -29,6 +30,7 @@ struct SegmentSnapshot {
   std::size_t size = 0;
   bool scratch = false;               ///< The core's own, for slides on backends that cannot overlap a copy.
   std::vector<BlockSnapshot> blocks;  ///< The live ones, by offset.
+  std::string pool{};
 };
 
 /// One of the places that blocks are spilled to. Its sizes are as stored there, and so after compression.
@@ -47,6 +49,7 @@ struct Snapshot {
   Stats stats;
   std::vector<SegmentSnapshot> segments;  ///< By id, and then by address.
   std::vector<TierSnapshot> tiers{};      ///< In the order in which they are filled.
+  std::vector<PoolStats> pools{};         ///< The named ones, oldest first. A sleeping one has no segment.
 };
 
 /// For people: the figures, then each segment with its blocks and the holes between them.

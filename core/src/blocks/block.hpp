@@ -17,7 +17,8 @@
 
 namespace berth::detail {
 
-using PoolId = std::uint8_t;
+using PoolId = std::uint16_t;
+inline constexpr unsigned pool_id_bits = 11;
 inline constexpr PoolId main_pool = 0;
 
 using BlockHook =
@@ -70,6 +71,8 @@ class alignas(64) Block : public Binding {
     return false;
   }
   [[nodiscard]] bool is_live() const noexcept { return is_unbound() || is_bound(); }
+  /// Whether its free has begun, and has not reached its pool yet.
+  [[nodiscard]] bool is_being_freed() const noexcept { return is(State::freed); }
   /// Whether its place is closed to other blocks, even after the caches are flushed.
   [[nodiscard]] bool occupies_its_place() const noexcept { return !is(State::spare) && !is(State::cached); }
   /// False for a spilled block. Its `address` is then that of this object, by which a wrapper can free it.
@@ -99,7 +102,7 @@ class alignas(64) Block : public Binding {
   }
   /// `number` counts the allocator's bindings. The pins of a block that `is_supervised` ask the allocator.
   void bind(Engine& owner, std::uint64_t number, bool is_supervised) noexcept {
-    assert(pool == main_pool && (word.load() & (pin_mask | claimed | tracked)) == 0);
+    assert((word.load() & (pin_mask | claimed | tracked | borrowed | asleep)) == 0);
     change({State::raw}, State::bound);
     engine = &owner;
     generation_.store(number, std::memory_order_release);
@@ -119,7 +122,7 @@ class alignas(64) Block : public Binding {
   }
   void hold() noexcept { change({State::freed, State::taken, State::held}, State::held); }
   void cache() noexcept {
-    assert(is_placed() && !has(claimed | tracked | borrowed));
+    assert(is_placed() && !has(claimed | tracked | borrowed | asleep));
     change({State::freed, State::taken, State::held, State::raw}, State::cached);
   }
   /// A live block is dropped only as a leak, when its allocator ends.
@@ -152,10 +155,10 @@ class alignas(64) Block : public Binding {
   // The flags. Testing one needs no lock.
 
   [[nodiscard]] bool is_claimed() const noexcept { return has(claimed); }
-  /// Pins keep a block from being claimed, unless it is spilled: they are then waiting for its return.
+  /// Pins keep a block from being claimed, unless it is spilled or asleep: they have no address then.
   [[nodiscard]] bool try_claim() noexcept {
-    assert(is(State::bound));
-    const std::uint64_t obstacles = is_placed() ? claimed | pin_mask : claimed;
+    assert(is_live());
+    const std::uint64_t obstacles = is_placed() && !is_asleep() ? claimed | pin_mask : claimed;
     return update_if([&](std::uint64_t now) { return (now & obstacles) == 0; }, claimed).has_value();
   }
   void end_claim() noexcept { clear(claimed); }
@@ -175,6 +178,13 @@ class alignas(64) Block : public Binding {
     clear(spilled);
   }
 
+  /// A sleeping block is paged out or, in a pool that has no pages, spilled.
+  [[nodiscard]] bool is_asleep() const noexcept { return has(asleep); }
+  [[nodiscard]] bool is_paged_out() const noexcept { return has(paged_out); }
+  [[nodiscard]] bool has_memory() const noexcept { return is_placed() && !is_paged_out(); }
+  void fall_asleep(bool keeps_its_place) noexcept { set(asleep | (keeps_its_place ? paged_out : 0)); }
+  void wake_up() noexcept { word.fetch_and(~(asleep | paged_out), std::memory_order_release); }
+
   /// From here on no reference can pin the block. It fails if there are pins beside the caller's own.
   [[nodiscard]] bool try_leave(std::size_t own_pins) noexcept {
     return update_if([&](std::uint64_t now) { return (now & pin_mask) == own_pins; }, leaving).has_value();
@@ -186,33 +196,38 @@ class alignas(64) Block : public Binding {
   [[nodiscard]] bool is_borrowed() const noexcept { return has(borrowed); }
   void lend_to(PoolId borrower) noexcept {
     set(borrowed);
-    pool = borrower;
+    set_pool(borrower);
   }
-  void end_loan() noexcept {
+  void end_loan(PoolId lender) noexcept {
     clear(borrowed);
-    pool = main_pool;
+    set_pool(lender);
   }
 
+  [[nodiscard]] PoolId pool() const noexcept { return pool_; }
+  void set_pool(PoolId pool) noexcept { pool_ = pool & ((1U << pool_id_bits) - 1); }
+
   /// Whether a free can give it straight to the main pool, as far as the block goes.
-  [[nodiscard]] bool is_easy_to_free() const noexcept { return pool == main_pool && !has(claimed | tracked); }
+  [[nodiscard]] bool is_easy_to_free() const noexcept {
+    return pool_ == main_pool && !has(claimed | tracked);
+  }
 
   [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2_; }
   void set_alignment(std::size_t alignment) noexcept {
     set_alignment_log2(static_cast<unsigned>(__builtin_ctzll(alignment)));
   }
-  void set_alignment_log2(unsigned log2) noexcept { alignment_log2_ = static_cast<std::uint8_t>(log2); }
+  void set_alignment_log2(unsigned log2) noexcept { alignment_log2_ = log2 & 31U; }
 
   // What a cached allocation and its free touch is in the first cache line.
   BlockHook index_hook;
   BlockHook list_hook;       ///< For the spares, a cache or the queue of frees.
   Engine* engine = nullptr;  ///< Set while bound.
   const BlockId id;
-  PoolId pool = main_pool;
   std::atomic<Lane> origin{default_lane};  ///< The lane in whose order the block arrived; see `BlockUses`.
 
  private:
   std::atomic<State> state_{State::spare};
-  std::uint8_t alignment_log2_ = 0;
+  std::uint16_t alignment_log2_ : 5 = 0;
+  PoolId pool_ : pool_id_bits = main_pool;
 
  public:
   Placement placement;
@@ -224,16 +239,17 @@ class alignas(64) Block : public Binding {
   using Binding::word;
   static constexpr std::memory_order relaxed = std::memory_order_relaxed;
 
-  // A flag among bits 28 to 31 sends pins through the allocator. Bits 31 and 37 to 39 are free.
+  // A flag among bits 28 to 31 sends pins through the allocator. Bits 38 and 39 are free.
   static constexpr std::uint64_t claimed = 1ULL << 28U;     ///< Its bytes are being copied; see `Claim`.
   static constexpr std::uint64_t supervised = 1ULL << 29U;  ///< For streams, a recording or a lost device.
   static constexpr std::uint64_t tracked = 1ULL << 30U;     ///< Its pins are noted; see `TrackedBlocks`.
+  static constexpr std::uint64_t asleep = 1ULL << 31U;      ///< Its pins are refused; see `Sleeper`.
   static constexpr std::uint64_t leaving = 1ULL << 34U;     ///< For another allocator; references wait.
   static constexpr std::uint64_t migrated = 1ULL << 35U;    ///< It came from another; see `Migrations`.
-  static constexpr std::uint64_t borrowed = 1ULL << 36U;    ///< Its place is lent by the main pool.
+  static constexpr std::uint64_t borrowed = 1ULL << 36U;    ///< Its place is lent to a stream's pool.
   /// Above this are the generation's low bits, so that a rebinding makes a stale exchange fail.
   static constexpr unsigned generation_shift = 40;
-  static_assert(((claimed | supervised | tracked) & ~slow_pins) == 0);
+  static_assert(((claimed | supervised | tracked | asleep) & ~slow_pins) == 0);
 
   [[nodiscard]] bool is(State state) const noexcept { return state_.load(relaxed) == state; }
   void change([[maybe_unused]] std::initializer_list<State> from, State to) noexcept {

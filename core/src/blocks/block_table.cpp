@@ -25,6 +25,10 @@ void BlockTable::relocate(Block& block, const Placement& placement, void* addres
   // A claimed block may be freed at any time, and the ledger has then let go of it.
   if (block.is_live()) ledger_.placed_bytes += placement.size - block.placement.size;
   if (block.is_placed() != (placement.size != 0)) ++ledger_.passages;
+  set_place(block, placement, address);
+}
+
+void BlockTable::set_place(Block& block, const Placement& placement, void* address) noexcept {
   index_.erase(block);
   const Placement old_placement = std::exchange(block.placement, placement);
   void* const old_address = std::exchange(block.address, address);

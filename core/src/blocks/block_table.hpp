@@ -58,6 +58,8 @@ class BlockTable {
   }
   /// Gives a claimed block another place, or none.
   void relocate(Block& block, const Placement& placement, void* address) noexcept;
+  /// The same for a block that is out of the ledger just now.
+  void set_place(Block& block, const Placement& placement, void* address) noexcept;
   /// Forgets a block without telling its policy.
   [[gnu::always_inline]] void drop(Block& block) noexcept {
     index_.erase(block);

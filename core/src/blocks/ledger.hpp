@@ -25,16 +25,27 @@ struct Ledger {
     placed_bytes -= block.placement.size;
   }
 
+  /// For a live block that keeps its place while its memory goes, and comes back.
+  void page_out(const Block& block) noexcept {
+    placed_bytes -= block.placement.size;
+    nonresident_bytes += block.size;
+  }
+  void page_in(const Block& block) noexcept {
+    placed_bytes += block.placement.size;
+    nonresident_bytes -= block.size;
+  }
+
   [[nodiscard]] std::size_t live_blocks() const noexcept { return allocations - frees; }
   /// Differs whenever a block has come or gone.
   [[nodiscard]] std::uint64_t version() const noexcept { return allocations + frees + passages; }
 
   std::size_t live_bytes = 0;
   std::uint64_t allocations = 0;
-  std::size_t placed_bytes = 0;  ///< The live blocks with their rounding.
+  std::size_t placed_bytes = 0;  ///< The live blocks that have memory, with their rounding.
   std::uint64_t frees = 0;
   std::size_t peak_live_bytes = 0;
   std::uint64_t moved_bytes = 0;
+  std::uint64_t copied_bytes = 0;
   std::uint64_t spilled_bytes = 0;
   std::uint64_t restored_bytes = 0;
   std::size_t nonresident_bytes = 0;

@@ -3,12 +3,12 @@
 #include <cstddef>
 #include <memory>
 #include <utility>
-#include <vector>
 
 #include <berth/policy.hpp>
 
 #include "core/src/blocks/block_cache.hpp"
 #include "core/src/blocks/block_table.hpp"
+#include "core/src/blocks/named_pool.hpp"
 
 namespace berth::detail {
 
@@ -16,8 +16,12 @@ namespace berth::detail {
 /// streams or Handles. The blocks that it returns are `taken`. The caller owns the lock.
 class Pool final : public BlockView {
  public:
-  Pool(SegmentTable& segments, BlockTable& blocks, PoolId id) noexcept
-      : segments_(segments), blocks_(blocks), alignment_(blocks.default_alignment()), id_(id) {}
+  Pool(SegmentTable& segments, BlockTable& blocks, PoolId id, NamedPool& named) noexcept
+      : segments_(segments),
+        blocks_(blocks),
+        alignment_(blocks.default_alignment()),
+        id_(id),
+        named_(named) {}
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool() = default;
@@ -26,6 +30,7 @@ class Pool final : public BlockView {
   /// Destroys the policy. Blocks that are left can only be dropped.
   void stop() noexcept { policy_.reset(); }
   [[nodiscard]] PoolId id() const noexcept { return id_; }
+  [[nodiscard]] NamedPool& named() const noexcept { return named_; }
   [[nodiscard]] bool has_policy() const noexcept { return policy_ != nullptr; }
   [[nodiscard]] Policy& policy() const noexcept { return *policy_; }
   [[nodiscard]] const PolicyTraits& traits() const noexcept { return traits_; }
@@ -52,7 +57,25 @@ class Pool final : public BlockView {
                                 : admit<&Policy::place>(request);
   }
   [[nodiscard]] Block* grow(const Request& request, Block* returning = nullptr) {
+    const SegmentTable::OnBehalfOf owner(segments_, named_.as_owner());
     return returning != nullptr ? readmit(request, *returning, &Policy::grow) : admit<&Policy::grow>(request);
+  }
+  /// Makes a block of the place that `ask(request)` gets from the policy.
+  template <class Asking>
+  [[nodiscard, gnu::always_inline]] Block* admit(Request request, Asking ask) {
+    // The block stays spare until nothing more can fail.
+    BlockTable& blocks = blocks_;  // So that it is not loaded again after the call.
+    Block* const block = blocks.next_spare();
+    if (block == nullptr) return nullptr;
+    request.block = block->id;
+    const std::optional<Placement> placement = ask(request);
+    if (!placement) return nullptr;
+    void* const address = open(*placement);
+    if (address == nullptr) return nullptr;
+    blocks.enter(*block, *placement, address);
+    block->set_pool(id_);
+    block->set_alignment(request.alignment);
+    return block;
   }
 
   /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
@@ -63,7 +86,7 @@ class Pool final : public BlockView {
   }
   /// As `give_back`, past the cache.
   [[gnu::always_inline]] void release(Block& block) {
-    assert(block.pool == id_ && block.is_placed());
+    assert(block.pool() == id_ && block.is_placed());
     blocks_.drop(block);
     policy_->release(block.placement);
   }
@@ -80,20 +103,8 @@ class Pool final : public BlockView {
   using Ask = std::optional<Placement> (Policy::*)(const Request&);
 
   template <Ask Member>
-  [[nodiscard, gnu::always_inline]] Block* admit(Request request) {
-    // The block stays spare until nothing more can fail.
-    BlockTable& blocks = blocks_;  // So that it is not loaded again after the call.
-    Block* const block = blocks.next_spare();
-    if (block == nullptr) return nullptr;
-    request.block = block->id;
-    const std::optional<Placement> placement = ((*policy_).*Member)(request);
-    if (!placement) return nullptr;
-    void* const address = open(*placement);
-    if (address == nullptr) return nullptr;
-    blocks.enter(*block, *placement, address);
-    block->pool = id_;
-    block->set_alignment(request.alignment);
-    return block;
+  [[nodiscard, gnu::always_inline]] Block* admit(const Request& request) {
+    return admit(request, [this](const Request& numbered) { return ((*policy_).*Member)(numbered); });
   }
   [[nodiscard]] Block* readmit(Request request, Block& block, Ask member);
 
@@ -118,41 +129,7 @@ class Pool final : public BlockView {
   PoolId id_;
   bool keeps_last_freed_ = false;
   PolicyTraits traits_;
-};
-
-/// An allocator's pools, which share its capacity and its `BlockTable`. The caller owns the lock.
-class Pools {
- public:
-  Pools(SegmentTable& segments, BlockTable& blocks) noexcept
-      : main_(segments, blocks, main_pool), segments_(segments), blocks_(blocks) {}
-
-  /// The one that serves a request unless another is named. Only its blocks can be bound.
-  [[nodiscard]] Pool& main() noexcept { return main_; }
-  [[nodiscard]] const Pool& main() const noexcept { return main_; }
-  /// A new pool, which is not started yet.
-  [[nodiscard]] Pool& add() {
-    return *others_.emplace_back(
-        std::make_unique<Pool>(segments_, blocks_, static_cast<PoolId>(others_.size() + 1)));
-  }
-  [[nodiscard]] bool has_others() const noexcept { return !others_.empty(); }
-
-  template <class Visitor>
-  void for_each_policy(Visitor visit) const {
-    visit(main_.policy());
-    for (const std::unique_ptr<Pool>& pool : others_) {
-      if (pool->has_policy()) visit(pool->policy());
-    }
-  }
-  void stop() noexcept {
-    main_.stop();
-    others_.clear();
-  }
-
- private:
-  Pool main_;
-  SegmentTable& segments_;
-  BlockTable& blocks_;
-  std::vector<std::unique_ptr<Pool>> others_;
+  NamedPool& named_;
 };
 
 }  // namespace berth::detail

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <atomic>
 
 #include <berth/registry.hpp>
 
 #include "core/internal/assembly.hpp"
+#include "core/internal/pool_parts.hpp"
 #include "core/internal/text.hpp"
 #include "core/src/config/append_only_list.hpp"
 
@@ -105,10 +107,28 @@ std::string ability(Feature feature) {
 struct Registry::Entries {
   detail::AppendOnlyList<PolicyInfo> policies;
   detail::AppendOnlyList<BackendInfo> backends;
+  std::atomic<const detail::PoolParts*> pool_parts{nullptr};
 };
 
-Registry::Registry() : entries_(std::make_unique<Entries>()) {}
+Registry::Registry() : entries_(std::make_shared<Entries>()) {}
+Registry::Registry(std::shared_ptr<Entries> entries) noexcept : entries_(std::move(entries)) {}
 Registry::~Registry() = default;
+
+void detail::RegistryAccess::set_pool_parts(Registry& registry, const PoolParts& parts) noexcept {
+  registry.entries_->pool_parts = &parts;
+}
+
+const detail::PoolParts* detail::RegistryAccess::pool_parts(const Registry& registry) noexcept {
+  return registry.entries_->pool_parts;
+}
+
+detail::RegistryAccess::Link detail::RegistryAccess::link_to(const Registry& registry) {
+  // Weak, since a factory may own an allocator.
+  return [weak = std::weak_ptr(registry.entries_)] {
+    const std::shared_ptr<Registry::Entries> entries = weak.lock();
+    return std::unique_ptr<const Registry>(entries != nullptr ? new Registry(entries) : new Registry);
+  };
+}
 
 void Registry::add_policy(PolicyInfo policy) { add({std::move(policy)}, {}); }
 void Registry::add_backend(BackendInfo backend) { add({}, {std::move(backend)}); }

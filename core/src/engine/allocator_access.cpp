@@ -20,6 +20,10 @@ bool has_usable_device(const AllocatorInterface& allocator) noexcept {
   return HandleAccess::engine(allocator).device().is_usable();
 }
 
+bool pools_have_pages(const AllocatorInterface& allocator) noexcept {
+  return HandleAccess::engine(allocator).pools().has_pages();
+}
+
 void give_up_on_device(const AllocatorInterface& allocator) noexcept {
   if (!has_usable_device(allocator)) return;
   HandleAccess::engine(allocator).device().mark_lost();

@@ -19,54 +19,6 @@ void* AllocatorInterface::try_allocate(std::size_t bytes, const AllocateOptions&
   }
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): a block has one owner.
-void* AllocatorInterface::reallocate(void* pointer, std::size_t bytes, const AllocateOptions& options) {
-  if (pointer == nullptr) return allocate(bytes, options);
-  detail::RawBlocks& raw_blocks = engine_.raw_blocks();
-  if (const auto owner = raw_blocks.other_owner_of(pointer))
-    return owner->reallocate(pointer, bytes, options);
-  engine_.supply().check_request(bytes, options.alignment);
-  const Block& block = raw_blocks.require_raw(pointer);
-  const std::size_t old_bytes = block.size;
-  const std::size_t old_alignment = block.alignment();
-
-  const Stream stream = options.stream.value_or(Stream());
-  const bool zeroes_tail = options.zeroed && bytes > old_bytes;
-  const bool may_stay = bytes != 0 && options.alignment <= old_alignment;
-  if (may_stay && (!zeroes_tail || backend()->traits().has(Feature::copy)) && do_resize(pointer, bytes)) {
-    try {
-      if (zeroes_tail) raw_blocks.zero(pointer, old_bytes, stream);
-    } catch (...) {
-      raw_blocks.truncate(pointer, old_bytes);
-      throw;
-    }
-    return pointer;
-  }
-  const std::size_t kept_bytes = std::min(bytes, old_bytes);
-  const bool moves_pages = raw_blocks.moves_pages(kept_bytes);
-  // Only blocks that start alike within a page can pass pages on. In a capacity, that could cost the last
-  // hole.
-  const std::size_t page = moves_pages && available() == unlimited ? backend()->traits().least_page : 0;
-  void* const fresh = do_allocate(bytes, {std::max({options.alignment, old_alignment, page}), stream});
-  if (fresh == nullptr && bytes != 0) {
-    // Shrinking need not fail, unless a wrapper would have to be told.
-    if (!may_stay || bytes > old_bytes || as_wrapper() != nullptr) throw_out_of_memory(bytes);
-    raw_blocks.truncate(pointer, bytes);
-    return pointer;
-  }
-  try {
-    if (fresh != nullptr && !moves_pages) raw_blocks.copy(fresh, pointer, kept_bytes, stream);
-    if (zeroes_tail) raw_blocks.zero(fresh, old_bytes, stream);
-    engine_.supply().wait_if_for_host(options);
-    if (moves_pages) raw_blocks.move_pages(fresh, pointer, kept_bytes);  // Last, since it cannot be undone.
-  } catch (...) {
-    deallocate(fresh);
-    throw;
-  }
-  deallocate(pointer);
-  return fresh;
-}
-
 bool AllocatorInterface::owns(const void* pointer) const noexcept {
   return engine_.raw_blocks().owns(pointer);
 }
@@ -92,6 +44,11 @@ void* AllocatorInterface::unbind(Handle& handle) {
     engine_.reporter().throw_misuse(ErrorCode::foreign_handle, "the Handle belongs to another allocator");
   }
   return do_unbind(handle);
+}
+
+void AllocatorInterface::unbind_and_deallocate(Handle& handle) {
+  // A sleeping block has no address to unbind it at, and no pin.
+  is_bound(handle) && Block::of(handle)->is_asleep() ? handle.reset() : deallocate(unbind(handle));
 }
 
 bool AllocatorInterface::is_bound(const Handle& handle) const noexcept {
@@ -126,11 +83,32 @@ void AllocatorInterface::attach_stream(Stream stream) { engine_.order().attach(s
 
 void AllocatorInterface::detach_stream(Stream stream) { engine_.order().detach(stream); }
 
+PoolScope AllocatorInterface::pool(std::string_view name, const PoolOptions& options) {
+  return {engine_, engine_.enter_pool(name, options)};
+}
+
+void PoolScope::reset() noexcept {
+  if (detail::Engine* const engine = std::exchange(engine_, nullptr)) engine->leave_pool(number_);
+}
+
+std::size_t AllocatorInterface::sleep(const PoolNames& pools, const SleepOptions& options) {
+  return engine_.sleeper().sleep(pools, options);
+}
+
+std::size_t AllocatorInterface::wake(const PoolNames& pools, const WakeOptions& options) {
+  return engine_.sleeper().wake(pools, options);
+}
+
 void AllocatorInterface::mark_step() { engine_.end_step(); }
 
 Stats AllocatorInterface::stats() const {
   const Lock lock(engine_.lock());
   return engine_.inspector().stats();
+}
+
+PoolStats AllocatorInterface::pool_stats(std::string_view name) const {
+  const Lock lock(engine_.lock());
+  return engine_.pools().require(name).stats();
 }
 
 void AllocatorInterface::reset_peaks() noexcept { engine_.restart_peaks(); }

@@ -18,8 +18,8 @@ std::shared_ptr<AllocatorInterface> assemble(const Registry& registry, std::shar
                                              " needs the option 'capacity', as in " + quote(to_string(spec)));
   }
   Tiers tiers = policy.spills_blocks() ? policy.make_tiers(options, *backend, registry) : Tiers();
-  return Engine::create(
-      {std::move(backend), policy, options, to_string(spec), capacity, is_trusted, std::move(tiers)});
+  return Engine::create({std::move(backend), policy, options, to_string(spec), capacity, is_trusted,
+                         std::move(tiers), registry});
 }
 
 }  // namespace berth::detail

@@ -4,22 +4,31 @@
 
 namespace berth::detail {
 
-void BlockSupply::check_request(std::size_t bytes, std::size_t alignment) const {
-  if (bytes > largest_size) {
-    reporter_.throw_misuse(ErrorCode::size_overflow, "no block can have " + std::to_string(bytes) +
+void BlockSupply::check_request(std::size_t bytes, const AllocateOptions& options) const {
+  const std::size_t alignment = options.alignment;
+  if (const std::size_t most = std::max(bytes, options.reserve); most > largest_size) {
+    reporter_.throw_misuse(ErrorCode::size_overflow, "no block can have " + std::to_string(most) +
                                                          " bytes; was a negative number converted?");
   }
   if (alignment != 0 && (!std::has_single_bit(alignment) || alignment > 1_GiB)) {
     reporter_.throw_misuse(ErrorCode::bad_alignment,
                            "alignment " + std::to_string(alignment) + " is not a power of two up to 1 GiB");
   }
+  if (options.reserve == 0) return;
+  if (options.reserve < bytes) {
+    reporter_.throw_misuse(ErrorCode::invalid_argument, "a reserve of " + std::to_string(options.reserve) +
+                                                            " bytes is less than the block's " +
+                                                            std::to_string(bytes));
+  }
+  if (!pools_.has_pages())
+    throw Error(ErrorCode::unsupported, "a block cannot have a reserve, because " + pools_.why_no_pages());
 }
 
 Block* BlockSupply::take_on_main_lane(std::size_t bytes, const AllocateOptions& options) {
   if (!device_.allows_stream_path()) return nullptr;
   const bool is_for_host = !options.stream && device_.traits().host_accessible;
   if (is_for_host || !order_.is_main(options.stream.value_or(Stream()))) return nullptr;
-  Block* const block = pool_.take(bytes, order_.main_id());
+  Block* const block = pools_.main().take(bytes, order_.main_id());
   if (block != nullptr) BlockUses::arrive_raw(*block, order_.main_lane());
   return block;
 }
@@ -45,7 +54,8 @@ void BlockSupply::wait_if_for_host(const AllocateOptions& options) {
 }
 
 Block* BlockSupply::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options) {
-  check_request(bytes, options.alignment);
+  check_request(bytes, options);
+  bytes = size_for(bytes, options);
   const KnownStream stream = order_.resolve(options.stream.value_or(Stream()));
   if (bytes == 0) return nullptr;
 
@@ -53,38 +63,75 @@ Block* BlockSupply::take_slowly(Lock& lock, std::size_t bytes, const AllocateOpt
   const Request request{blocks_.rounded(bytes), std::max(options.alignment, blocks_.default_alignment()),
                         stream.id};
   const Pressure pressure{.requested_bytes = bytes, .stream = options.stream.value_or(Stream())};
-  Block* const block = hand_out(take_for_stream(pressure, request, stream), bytes, stream);
+  NamedPool& named = scopes_.pool_for(options);
+  Block* const block =
+      hand_out(options.reserve != 0 ? take_with_reserve(named, pressure, request, options.reserve, stream)
+                                    : take_for_stream(named, pressure, request, stream),
+               bytes, stream);
   if (block == nullptr) return nullptr;
   lock_.become_owner();
-  if (!options.zeroed) return block;
-  try {
-    const Location location = segments_.locate(block->placement);
-    const Unlocked unlocked(lock_);
-    device_.call([&](Backend& backend) { backend.clear(location, bytes, stream.stream); });
-  } catch (...) {
-    reclaimer_.free(*block);
-    throw;
-  }
+  if (options.zeroed) zero(*block, stream.stream);
   return block;
 }
 
-Block* BlockSupply::take_for_stream(const Pressure& pressure, const Request& request,
+void BlockSupply::zero(Block& block, Stream stream) {
+  try {
+    const PoolUse use(pools_, block);  // Telling the watchers has dropped the lock.
+    const Location location = segments_.locate(block.placement);
+    const Unlocked unlocked(lock_);
+    device_.call([&](Backend& backend) { backend.clear(location, block.size, stream); });
+  } catch (...) {
+    reclaimer_.free(block);
+    throw;
+  }
+}
+
+Block* BlockSupply::take_for_stream(NamedPool& named, const Pressure& pressure, const Request& request,
                                     const KnownStream& stream) {
-  Block* const held = order_.take_held(stream, request);
+  pools_.require_open(named);
+  Pool& pool = pools_.placer_for(named);
+  Block* const held = order_.take_held(pool, stream, request);
   Block* block = held;
   // As on the fast path, since a watched run must place blocks as an unwatched one does.
   if (block == nullptr && request.alignment == blocks_.default_alignment() && blocks_.guard_bytes() == 0 &&
       device_.is_usable())
-    block = pool_.take(pressure.requested_bytes, request.stream);
-  if (block == nullptr) block = recovery_.find_block(pressure, request, stream);
-  if (block == nullptr || !order_.is_asynchronous()) return block;
+    block = pool.take(pressure.requested_bytes, request.stream);
+  if (block == nullptr) block = recovery_.find_block(named, pressure, request, stream);
+  if (block == nullptr) return nullptr;
   try {
-    if (held == nullptr) order_.wait_for_free_space(stream);
-    BlockUses::arrive_raw(*block, stream);
+    if (order_.is_asynchronous() && held == nullptr) order_.wait_for_free_space(stream);
+    if (order_.is_asynchronous()) BlockUses::arrive_raw(*block, stream);
   } catch (...) {
-    held != nullptr ? order_.retire(*block) : pool_.release(*block);
+    held != nullptr ? order_.retire(*block) : pool.release(*block);
     throw;
   }
+  block->set_pool(named.base->id());
+  return block;
+}
+
+Block* BlockSupply::take_with_reserve(NamedPool& named, const Pressure& pressure, const Request& request,
+                                      std::size_t reserve, const KnownStream& stream) {
+  Pool& pool = pools_.open_ranges(named);
+  OwnRanges& ranges = Pools::ranges_of(named);
+  std::unique_ptr<FencedUses> arrival = BlockUses::prepare_arrival(stream);
+  const auto place = [&](const Request& /*numbered*/) -> std::optional<Placement> {
+    const std::optional<Placement> placement = ranges.open({.size = request.size,
+                                                            .most = reserve,
+                                                            .alignment = request.alignment,
+                                                            .page = ranges.page_for(reserve)});
+    if (!placement)
+      throw OutOfMemory("out of memory: there are no addresses for a reserve of " + format_size(reserve),
+                        {reserve});
+    AtExit give_back([&] { ranges.release(*placement); });
+    if (!ranges.back({placement->segment, placement->offset, placement->size})) return std::nullopt;
+    give_back.cancel();
+    return placement;
+  };
+  Block* block = nullptr;
+  if (!recovery_.find_pages(named, pressure, [&] { return (block = pool.admit(request, place)) != nullptr; }))
+    return nullptr;
+  // Its pages are new, so its stream has nothing to wait for.
+  if (order_.is_asynchronous()) BlockUses::arrive_raw(*block, stream, std::move(arrival));
   return block;
 }
 
@@ -105,7 +152,7 @@ void* BlockSupply::allocate_for_runtime(std::size_t bytes, const ResolvedStream&
   if (bytes - 1 >= largest_size || !device_.allows_either_path()) return nullptr;
   if (stream.stream.is_default()) {
     if (order_.main_lane() != default_lane) return nullptr;
-    Block* const block = pool_.take(bytes, 0);
+    Block* const block = pools_.main().take(bytes, 0);
     if (block != nullptr) BlockUses::arrive_raw(*block, default_lane);
     return block;
   }
@@ -117,13 +164,13 @@ void* BlockSupply::allocate_for_runtime(std::size_t bytes, const ResolvedStream&
 
 [[gnu::noinline]] void* BlockSupply::allocate_for_runtime_slowly(std::size_t bytes, Stream native) {
   if (native.is_default()) return allocate_slowly(bytes, {.stream = native});
-  check_request(bytes, 0);
+  check_request(bytes, {});
   const KnownStream stream = order_.resolve(native);
   if (bytes == 0) return nullptr;
   const Lock lock(lock_);
   const Request request{blocks_.rounded(bytes), blocks_.default_alignment(), stream.id};
-  Block* const block =
-      recovery_.find_block_for_runtime({.requested_bytes = bytes, .stream = native}, request, stream);
+  Block* const block = recovery_.find_block_for_runtime(
+      scopes_.pool_for({}), {.requested_bytes = bytes, .stream = native}, request, stream);
   return hand_out(block, bytes, stream) != nullptr ? block->address : nullptr;
 }
 
@@ -140,6 +187,7 @@ Block* BlockSupply::hand_out(Block* block, std::size_t bytes, const KnownStream&
   }
   watchers_.recorder().allocate(*block, bytes, stream.id);
   blocks_.count_in(*block, bytes);
+  pools_.named_of(*block).count_in(*block);
   Observers& observers = watchers_.observers();
   if (watchers_.has_any()) observers.tell(&Observer::on_allocate, observers.describe(*block, stream.stream));
   watchers_.tell_what_is_left();

@@ -4,6 +4,7 @@
 
 #include "core/src/engine/inspector.hpp"
 #include "core/src/engine/oom_recovery.hpp"
+#include "core/src/engine/pool_scopes.hpp"
 
 namespace berth::detail {
 
@@ -13,13 +14,14 @@ class BlockSupply {
   static constexpr std::size_t largest_size = PTRDIFF_MAX;
 
   BlockSupply(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks,
-              Pool& pool, StreamOrder& order, StreamPools& stream_pools, Watchers& watchers,
-              Reclaimer& reclaimer, OomRecovery& recovery, const Inspector& inspector,
+              Pools& pools, PoolScopes& scopes, StreamOrder& order, StreamPools& stream_pools,
+              Watchers& watchers, Reclaimer& reclaimer, OomRecovery& recovery, const Inspector& inspector,
               ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         blocks_(blocks),
-        pool_(pool),
+        pools_(pools),
+        scopes_(scopes),
         watchers_(watchers),
         segments_(segments),
         order_(order),
@@ -34,15 +36,19 @@ class BlockSupply {
                                       std::size_t default_alignment) noexcept {
     const bool is_aligned = options.alignment == 0 || (options.alignment <= default_alignment &&
                                                        (options.alignment & (options.alignment - 1)) == 0);
-    return is_aligned && !options.zeroed;
+    return is_aligned && !options.zeroed && !options.pool && options.reserve == 0;
   }
-  /// Throws the misuse, if the request is one.
-  void check_request(std::size_t bytes, std::size_t alignment) const;
+  /// Throws the misuse, if the request is one, or `Error` with `unsupported` for a reserve with no pages.
+  void check_request(std::size_t bytes, const AllocateOptions& options) const;
+  /// A block with a reserve needs an address, and so a byte.
+  [[nodiscard]] static std::size_t size_for(std::size_t bytes, const AllocateOptions& options) noexcept {
+    return bytes == 0 && options.reserve != 0 ? 1 : bytes;
+  }
 
   /// A taken block, if the cache or the policy has one and the request's stream needs no fence. The request
   /// is simple, the backend asynchronous, and the caller owns the lock.
   [[nodiscard]] Block* take_on_main_lane(std::size_t bytes, const AllocateOptions& options);
-  /// For any request. It takes `lock` unless `bytes` is 0, and returns null if there is no memory.
+  /// For any request. It takes `lock` unless the size is 0, and returns null if there is no memory.
   [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
   /// Tells the observers that a request has failed. The caller owns the lock, and may be a guest afterwards.
   void tell_shortage(std::size_t bytes);
@@ -57,8 +63,12 @@ class BlockSupply {
   void wait_if_for_host(const AllocateOptions& options);
 
  private:
-  [[nodiscard]] Block* take_for_stream(const Pressure& pressure, const Request& request,
+  [[nodiscard]] Block* take_for_stream(NamedPool& named, const Pressure& pressure, const Request& request,
                                        const KnownStream& stream);
+  [[nodiscard]] Block* take_with_reserve(NamedPool& named, const Pressure& pressure, const Request& request,
+                                         std::size_t reserve, const KnownStream& stream);
+  /// Frees the block if it throws.
+  void zero(Block& block, Stream stream);
   [[nodiscard]] Block* take_for_runtime(std::size_t bytes, const ResolvedStream& stream);
   [[nodiscard]] void* allocate_for_runtime_slowly(std::size_t bytes, Stream native);
   /// Makes the block live and tells the watchers, or with null tells them of the shortage.
@@ -67,7 +77,8 @@ class BlockSupply {
   AllocatorLock& lock_;
   Device& device_;
   BlockTable& blocks_;
-  Pool& pool_;
+  Pools& pools_;
+  PoolScopes& scopes_;
   Watchers& watchers_;
   const SegmentTable& segments_;
   StreamOrder& order_;

@@ -9,12 +9,13 @@ Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& option
   const BriefHolds::Scope hold(brief_holds_);  // The lock may be dropped while the block is still raw.
   Lock lock(lock_, std::defer_lock);
   Block* const block = supply_.take_slowly(lock, bytes, options);
-  if (bytes == 0) return {};
+  if (!lock) return {};
   if (block == nullptr) {
     lock.unlock();
     supply_.throw_shortage(bytes);
   }
   try {
+    pools_.require_open(pools_.named_of(*block));  // Telling the watchers has dropped the lock.
     uses_.end_raw_uses(*block);
   } catch (...) {
     reclaimer_.free(*block);
@@ -35,7 +36,8 @@ void BoundBlocks::bind(void* pointer, Handle& handle) {
     reporter_.throw_misuse(ErrorCode::already_bound,
                            format_pointer(pointer) + " is already bound to a Handle");
   Block& block = blocks_.raw_block(pointer);
-  if (block.pool != main_pool)
+  pools_.require_open(pools_.named_of(block));
+  if (stream_pools_.has(block.pool()))
     reporter_.throw_misuse(ErrorCode::foreign_pointer,
                            format_pointer(pointer) + " belongs to a runtime's stream, and cannot be bound");
   uses_.end_raw_uses(block);

@@ -10,8 +10,9 @@ namespace berth::detail {
 /// one. That count, under the lock, spares each Handle a `shared_ptr`. Each member takes the lock.
 class BoundBlocks {
  public:
-  BoundBlocks(Engine& engine, AllocatorLock& lock, const Device& device, BlockTable& blocks, BlockUses& uses,
-              Watchers& watchers, Reclaimer& reclaimer, BlockSupply& supply, BriefHolds& brief_holds,
+  BoundBlocks(Engine& engine, AllocatorLock& lock, const Device& device, BlockTable& blocks,
+              const Pools& pools, const StreamPools& stream_pools, BlockUses& uses, Watchers& watchers,
+              Reclaimer& reclaimer, BlockSupply& supply, BriefHolds& brief_holds,
               ErrorReporter& reporter) noexcept
       : engine_(engine),
         lock_(lock),
@@ -20,6 +21,8 @@ class BoundBlocks {
         supply_(supply),
         watchers_(watchers),
         device_(device),
+        pools_(pools),
+        stream_pools_(stream_pools),
         uses_(uses),
         brief_holds_(brief_holds),
         reporter_(reporter) {}
@@ -74,6 +77,8 @@ class BoundBlocks {
   BlockSupply& supply_;
   Watchers& watchers_;
   const Device& device_;
+  const Pools& pools_;
+  const StreamPools& stream_pools_;
   BlockUses& uses_;
   BriefHolds& brief_holds_;
   ErrorReporter& reporter_;

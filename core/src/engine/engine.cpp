@@ -171,6 +171,7 @@ RebalanceResult Engine::do_rebalance(const RebalanceOptions& options) {
 
 std::size_t Engine::do_trim(const TrimOptions& options) {
   if (tiering_ != nullptr) tiering_->trim_tiers();
+  sleeper_.trim_tiers();
   const Lock lock(lock_);
   device_.require_usable();
   watchers_.recorder().trim(options.keep_bytes);
@@ -198,11 +199,32 @@ void Engine::do_chores() noexcept {
   }
 }
 
+std::uint64_t Engine::enter_pool(std::string_view name, const PoolOptions& options) {
+  Lock lock(lock_);
+  NamedPool& named = pools_.open(name);
+  const std::uint64_t scope = scopes_.enter(named);
+  AtExit leave([&] { scopes_.leave(scope); });
+  if (options.keep_pages.value_or(named.keeps_pages) != named.keeps_pages) {
+    pools_.keep_pages(named, !named.keeps_pages);
+    watchers_.recorder().keep_pages(named);
+  }
+  leave.cancel();
+  lock.unlock();
+  bound_blocks_.add_hold();
+  return scope;
+}
+
+void Engine::leave_pool(std::uint64_t scope) noexcept {
+  lock_.lock_or_visit();
+  scopes_.leave(scope);
+  end_if(bound_blocks_.drop_holder_and_unlock());
+}
+
 void Engine::end_step() {
   const Lock lock(lock_);
   device_.require_usable();
   watchers_.recorder().mark();
-  pools_.for_each_policy([](Policy& policy) { policy.end_step(); });
+  pools_.for_each([](Pool& pool) { pool.policy().end_step(); });
   finish_call();
 }
 
@@ -216,6 +238,8 @@ void Engine::restart_peaks() noexcept {
   const Lock lock(lock_);
   blocks_.ledger().peak_live_bytes = blocks_.ledger().live_bytes;
   segments_.reset_peak();
+  pools_.reset_peaks();
+  sleeper_.tiers().for_each([](Tier& tier) { tier.reset_peak(); });
   if (tiering_ != nullptr) tiering_->reset_peaks();
 }
 

@@ -10,6 +10,8 @@
 #include "core/src/engine/bound_blocks.hpp"
 #include "core/src/engine/pins.hpp"
 #include "core/src/engine/raw_blocks.hpp"
+#include "core/src/engine/resizer.hpp"
+#include "core/src/engine/sleeper.hpp"
 #include "core/src/freeing/free_pages.hpp"
 #include "core/src/streams/running_copies.hpp"
 #include "core/src/support/fork_guard.hpp"
@@ -30,6 +32,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
     std::size_t capacity;
     bool is_trusted;
     Tiers tiers;
+    const Registry& registry;
   };
 
   /// The engine ends when this pointer's last copy and the last bound block are both gone.
@@ -48,7 +51,9 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] ErrorReporter& reporter() noexcept { return reporter_; }
   [[nodiscard]] Device& device() noexcept { return device_; }
   [[nodiscard]] SegmentTable& segments() noexcept { return segments_; }
-  [[nodiscard]] const BlockTable& blocks() const noexcept { return blocks_; }
+  [[nodiscard]] BlockTable& blocks() noexcept { return blocks_; }
+  [[nodiscard]] Pools& pools() noexcept { return pools_; }
+  [[nodiscard]] const PoolScopes& scopes() const noexcept { return scopes_; }
   [[nodiscard]] StreamOrder& order() noexcept { return order_; }
   [[nodiscard]] RunningCopies& running_copies() noexcept { return running_copies_; }
   [[nodiscard]] Watchers& watchers() noexcept { return watchers_; }
@@ -58,12 +63,17 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] const Inspector& inspector() const noexcept { return inspector_; }
   [[nodiscard]] BlockSupply& supply() noexcept { return supply_; }
   [[nodiscard]] RawBlocks& raw_blocks() noexcept { return raw_blocks_; }
+  [[nodiscard]] Resizer& resizer() noexcept { return resizer_; }
+  [[nodiscard]] Sleeper& sleeper() noexcept { return sleeper_; }
   [[nodiscard]] BoundBlocks& bound_blocks() noexcept { return bound_blocks_; }
   [[nodiscard]] Pins& pins() noexcept { return pins_; }
 
   [[nodiscard]] const std::string& spec() const noexcept { return spec_; }
   [[nodiscard]] bool moves_blocks() const noexcept { return rebalancer_ != nullptr; }
   void keep_memory_with_streams(const PolicyInfo& policy);
+  /// Returns the number for `leave_pool`, which may end the engine.
+  [[nodiscard]] std::uint64_t enter_pool(std::string_view name, const PoolOptions& options);
+  void leave_pool(std::uint64_t scope) noexcept;
   void end_step();
   void flush_cache();
   void restart_peaks() noexcept;
@@ -75,7 +85,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] void* do_allocate(std::size_t bytes, const AllocateOptions& options) override;
   std::size_t do_deallocate(void* pointer) noexcept override;
   [[nodiscard]] bool do_resize(void* pointer, std::size_t bytes) override {
-    return raw_blocks_.resize_in_place(pointer, bytes);
+    return resizer_.resize_in_place(pointer, bytes);
   }
   [[nodiscard]] Handle do_make_handle(std::size_t bytes, const AllocateOptions& options) override;
   void do_bind(void* pointer, Handle& handle) override { bound_blocks_.bind(pointer, handle); }
@@ -96,6 +106,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
 
   void start_moving(Recipe& recipe);
   void start_main_pool(const Recipe& recipe);
+  void start_named_pools(const Recipe& recipe);
   void start_recording(const Recipe& recipe);
   /// For a call that promises that what it released is back, and that throws the backend's failure to take
   /// it.
@@ -111,31 +122,35 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Device device_;
   SegmentTable segments_;
   BlockTable blocks_{segments_, reporter_};
-  Pools pools_{segments_, blocks_};
-  StreamOrder order_{lock_, device_, segments_, blocks_, pools_.main()};
+  Pools pools_{segments_, blocks_, reporter_};
+  PoolScopes scopes_{device_, pools_};
+  StreamOrder order_{lock_, device_, segments_, blocks_, pools_};
   StreamPools stream_pools_{segments_, blocks_.ledger(), pools_, order_};
   RunningCopies running_copies_;
-  Watchers watchers_{lock_, device_, segments_, blocks_, order_.uses(), reporter_};
-  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,  pools_.main(),
+  Watchers watchers_{lock_, device_, segments_, blocks_, pools_, order_.uses(), reporter_};
+  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,  pools_,
                        order_, stream_pools_, watchers_, reporter_};
   FreePages free_pages_{lock_, device_, segments_, blocks_};
   BriefHolds brief_holds_;
-  Mover mover_{lock_, device_, blocks_, pools_.main(), order_, watchers_};
+  Mover mover_{lock_, device_, blocks_, pools_, order_, watchers_};
+  TrackedBlocks tracked_{blocks_};
   std::unique_ptr<Rebalancer> rebalancer_;  ///< Null unless the policy moves blocks.
   std::unique_ptr<Tiering> tiering_;        ///< Null unless it spills them.
-  OomRecovery recovery_{lock_,         device_,       segments_,
-                        blocks_,       pools_.main(), order_,
-                        stream_pools_, reclaimer_,    watchers_.recorder(),
+  OomRecovery recovery_{lock_,         device_,     segments_,
+                        blocks_,       pools_,      order_,
+                        stream_pools_, reclaimer_,  watchers_.recorder(),
                         mover_.turn(), brief_holds_};
+  Sleeper sleeper_{lock_,     device_,    segments_, blocks_, pools_,    order_,   running_copies_,
+                   watchers_, reclaimer_, tracked_,  mover_,  recovery_, reporter_};
   Inspector inspector_;
-  BlockSupply supply_{lock_,         device_,   segments_,  blocks_,   pools_.main(), order_,
-                      stream_pools_, watchers_, reclaimer_, recovery_, inspector_,    reporter_};
-  RawBlocks raw_blocks_{lock_,  device_,       segments_, blocks_,  pools_.main(),
-                        order_, stream_pools_, watchers_, reporter_};
-  BoundBlocks bound_blocks_{*this,     lock_,      device_, blocks_,      order_.uses(),
-                            watchers_, reclaimer_, supply_, brief_holds_, reporter_};
-  Pins pins_{lock_,     device_, blocks_.ledger(), order_,   watchers_,
-             recovery_, supply_, brief_holds_,     reporter_};
+  BlockSupply supply_{lock_,         device_,   segments_,  blocks_,   pools_,     scopes_,  order_,
+                      stream_pools_, watchers_, reclaimer_, recovery_, inspector_, reporter_};
+  RawBlocks raw_blocks_{lock_, device_, segments_, blocks_, pools_, order_, stream_pools_, reporter_};
+  Resizer resizer_{lock_, device_, segments_, blocks_, pools_, order_, stream_pools_, watchers_, recovery_};
+  BoundBlocks bound_blocks_{*this,         lock_,     device_,    blocks_, pools_,       stream_pools_,
+                            order_.uses(), watchers_, reclaimer_, supply_, brief_holds_, reporter_};
+  Pins pins_{lock_,     device_,   blocks_.ledger(), pools_,       order_,
+             watchers_, recovery_, supply_,          brief_holds_, reporter_};
   std::string spec_;
   std::optional<SlowWork> wait_for_fork_;
   ForkGuard fork_guard_{*this};

@@ -39,7 +39,8 @@ Engine::Engine(Recipe recipe)
       device_(std::move(recipe.backend), lock_,
               [this] { blocks_.for_each([](Block& block) { block.supervise(); }); }),
       segments_(lock_, device_, recipe.capacity),
-      inspector_(segments_, blocks_, pools_, stream_pools_, tiering_, reporter_, recipe.policy.moves_blocks),
+      inspector_(segments_, blocks_, pools_, stream_pools_, tracked_, tiering_, sleeper_.tiers(), reporter_,
+                 recipe.policy.moves_blocks),
       spec_(std::move(recipe.spec)) {
   try {
     const Lock lock(lock_);
@@ -48,6 +49,7 @@ Engine::Engine(Recipe recipe)
     if (recipe.policy.uses_backend_pool) segments_.use_driver_pool();
     start_moving(recipe);
     start_main_pool(recipe);
+    start_named_pools(recipe);
     start_recording(recipe);  // Last, so that a spec which fails leaves an old file as it is.
     watchers_.update();
   } catch (...) {
@@ -72,8 +74,7 @@ void Engine::start_moving(Recipe& recipe) {
     return recovery_.place_again(block, stream);
   };
   tiering_ = std::make_unique<Tiering>(std::move(recipe.tiers), patience, place_again, lock_, device_,
-                                       segments_, blocks_, order_, mover_);
-  reclaimer_.set_untracker([this](Block& block) { tiering_->tracked().forget(block); });
+                                       segments_, blocks_, pools_, tracked_, order_, mover_);
   recovery_.allow_spilling(tiering_->spiller());
   pins_.allow_spilling(*tiering_);
 }
@@ -86,6 +87,26 @@ void Engine::start_main_pool(const Recipe& recipe) {
   pool.start(make_guarded_policy(recipe.policy, options, recipe.is_trusted, segments_));
   blocks_.set_max_blocks(pool.traits().max_blocks);
   if (pool.traits().allows_reuse && !device_.traits().addressable) segments_.keep_objects();
+}
+
+void Engine::start_named_pools(const Recipe& recipe) {
+  const PoolParts* const parts = RegistryAccess::pool_parts(recipe.registry);
+  sleeper_.start(parts, RegistryAccess::link_to(recipe.registry),
+                 tiering_ != nullptr ? tiering_->tiers() : Tiers());
+  reclaimer_.set_untracker([this](Block& block) {
+    if (block.is_tracked()) tracked_.forget(block);
+    sleeper_.forget(block);
+  });
+  const PolicyInfo& policy = recipe.policy;
+  const bool holds_all = policy.needs_capacity || policy.moves_blocks || segments_.room() == 0;
+  if (parts == nullptr) return pools_.set_lodging("the allocator's registry lacks the built-in policies");
+  if (policy.uses_backend_pool)
+    return pools_.set_lodging("the policy takes all memory from the driver's own pool");
+  if (device_.traits().is_region || (holds_all && recipe.capacity != unlimited))
+    return pools_.set_lodging(
+        "the policy holds the whole capacity in one piece, as 'paged' and 'caching' do not");
+  pools_.set_own_policy(
+      [this, parts] { return parts->make_policy(Spec::parse(spec_), device_.traits(), segments_); });
 }
 
 void Engine::start_recording(const Recipe& recipe) {
@@ -118,14 +139,17 @@ void Engine::wind_down() noexcept {
 void Engine::before_fork() noexcept {
   wait_for_fork_.reset();
   if (tiering_ != nullptr) tiering_->before_fork();
+  sleeper_.before_fork();
 }
 
 void Engine::after_fork(bool is_child) noexcept {
   if (tiering_ != nullptr) tiering_->after_fork(is_child);
+  sleeper_.after_fork(is_child);
   if (is_child) {
     if (!device_.traits().survives_fork) device_.mark_forked();
     watchers_.recorder().after_fork_in_child();
     brief_holds_.forget_all();
+    scopes_.forget_other_threads();
     free_pages_.after_fork_in_child();
   }
   lock_.unlock_at_once();  // Other allocators are still locked, and a chore might call one.
@@ -150,7 +174,8 @@ Engine::~Engine() {
     watchers_.tell_what_is_left();
     lock_.become_owner();
     if (device_.is_usable()) order_.take_all();
-    if (pools_.has_others() && device_.is_usable() && !stream_pools_.reclaim()) segments_.wait_for_device();
+    if (stream_pools_.has_any() && device_.is_usable() && !stream_pools_.reclaim())
+      segments_.wait_for_device();
     finish_call();
   } catch (...) {
     // At exit a driver may have gone first, and has then freed everything.
@@ -165,6 +190,7 @@ void Engine::release_segments() noexcept {
     // HandleReferences may keep the blocks, so they must hold nothing of the backend's.
     blocks_.for_each([&](Block& block) {
       block.fenced.reset();
+      reclaimer_.untrack(block);
       if (!block.is_spare()) blocks_.drop(block);
     });
     {

@@ -1,18 +1,23 @@
 #include "core/src/engine/inspector.hpp"
 
 #include <algorithm>
+#include <map>
 #include <stdexcept>
 #include <tuple>
+
+#include "core/internal/text.hpp"
 
 namespace berth::detail {
 namespace {
 
-/// The blocks for which `wanted` holds, by segment and offset.
+/// The blocks that have memory and for which `wanted` holds, by segment and offset.
 template <class Predicate>
-std::vector<const Block*> sorted_blocks(const BlockTable& table, Predicate wanted) {
+std::vector<const Block*> sorted_blocks(const BlockTable& table, const SegmentTable& segments,
+                                        Predicate wanted) {
   std::vector<const Block*> blocks;
   table.for_each([&](const Block& block) {
-    if (wanted(block) && block.is_placed()) blocks.push_back(&block);
+    if (block.is_spare() || !block.is_placed() || !wanted(block)) return;
+    if (!block.is_paged_out() && !segments.is_away(block.placement)) blocks.push_back(&block);
   });
   std::sort(blocks.begin(), blocks.end(), [](const Block* one, const Block* other) {
     return std::tie(one->placement.segment, one->placement.offset) <
@@ -35,12 +40,17 @@ std::string spell_at_least(std::size_t bytes) {
 }  // namespace
 
 std::size_t Inspector::largest_free() const {
-  if (!pools_.has_others()) {
-    if (const std::optional<std::size_t> known = pools_.main().policy().largest_free(pools_.main()))
-      return *known;
+  if (!stream_pools_.has_any()) {
+    std::optional<std::size_t> known = 0;
+    pools_.for_each([&](const Pool& pool) {
+      if (!known || (pool.named().is_asleep && pools_.has_pages())) return;
+      const std::optional<std::size_t> own = pool.policy().largest_free(pool);
+      known = own ? std::max(known, own) : own;
+    });
+    if (known) return *known;
   }
   const std::vector<const Block*> blocks =
-      sorted_blocks(blocks_, [](const Block& block) { return block.occupies_its_place(); });
+      sorted_blocks(blocks_, segments_, [](const Block& block) { return block.occupies_its_place(); });
   std::size_t largest = 0;
   auto block = blocks.begin();
   for (SegmentId id = 0; id < segments_.entries().size(); ++id) {
@@ -60,12 +70,13 @@ std::size_t Inspector::largest_free() const {
 }
 
 std::size_t Inspector::bytes_in_use() const {
-  const std::size_t page = segments_.page();
   std::size_t total = segments_.scratch().segment.size;
   Pages counted{};
   for (const Block* const block :
-       sorted_blocks(blocks_, [](const Block& any) { return any.occupies_its_place(); })) {
+       sorted_blocks(blocks_, segments_, [](const Block& any) { return any.occupies_its_place(); })) {
     const Placement& place = block->placement;
+    const PageTable* const pages = segments_.page_table(place.segment);
+    const std::size_t page = pages != nullptr ? pages->page() : 0;
     const std::size_t whole = segments_.entries()[place.segment].segment.size;
     std::size_t begin = page != 0 ? align_down(place.offset, page) : 0;
     const std::size_t end = page != 0 ? std::min(whole, align_up(place.offset + place.size, page)) : whole;
@@ -130,9 +141,11 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
   }
   if (segments_.backend_refused())
     return "The backend has no more: free blocks, here or wherever else its memory is in use.";
-  if (shortage.largest_free_bytes >= rounded && pools_.has_others())
+  if (shortage.largest_free_bytes >= rounded && stream_pools_.has_any())
     return "A hole is large enough, but another stream's live blocks keep it: use fewer streams, or raise "
            "the capacity.";
+  if (shortage.largest_free_bytes >= rounded && pools_.own_policy() != nullptr && !pools_.named().empty())
+    return "A hole is large enough, but another pool keeps it: " + raise_the_capacity(bytes);
   if (shortage.largest_free_bytes >= rounded) {
     return "A hole is large enough, but its alignment, the policy's rules or a wrapper ruled it out.";
   }
@@ -156,12 +169,22 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
          raise_the_capacity(bytes);
 }
 
+std::string Inspector::advice_on_pools() const {
+  const NamedPool* largest = nullptr;
+  for (const std::unique_ptr<NamedPool>& pool : pools_.named()) {
+    if (pool->reserved_bytes > (largest != nullptr ? largest->reserved_bytes : 0)) largest = pool.get();
+  }
+  if (largest == nullptr) return "";
+  return " The largest pool that is awake, " + quote(largest->name) + ", holds " +
+         format_size(largest->reserved_bytes) + (largest->keeps_pages ? " and keeps its pages." : ".");
+}
+
 Stats Inspector::stats() const {
   Stats stats = counts();
   stats.largest_free_bytes = largest_free();
-  pools_.for_each_policy([&](const Policy& policy) {
-    stats.planned_allocations += policy.plan_counts().planned;
-    stats.unplanned_allocations += policy.plan_counts().unplanned;
+  pools_.for_each([&](const Pool& pool) {
+    stats.planned_allocations += pool.policy().plan_counts().planned;
+    stats.unplanned_allocations += pool.policy().plan_counts().unplanned;
   });
   return stats;
 }
@@ -180,33 +203,42 @@ Stats Inspector::counts() const noexcept {
           .restored_bytes = blocks_.ledger().restored_bytes,
           .nonresident_bytes = blocks_.ledger().nonresident_bytes,
           .driver_calls = segments_.driver_cost().calls,
-          .host_waits = segments_.driver_cost().host_waits};
+          .host_waits = segments_.driver_cost().host_waits,
+          .copied_bytes = blocks_.ledger().copied_bytes};
 }
 
 Snapshot Inspector::snapshot(const std::string& spec) const {
-  return {segments_.traits().kind,
-          spec,
-          segments_.total_capacity(),
-          stats(),
-          describe_segments(),
-          tiering_ != nullptr ? tiering_->describe_tiers() : std::vector<TierSnapshot>()};
+  Snapshot snapshot{segments_.traits().kind,
+                    spec,
+                    segments_.total_capacity(),
+                    stats(),
+                    describe_segments(),
+                    tiering_ != nullptr ? tiering_->describe_tiers() : std::vector<TierSnapshot>()};
+  sleep_tiers_.for_each([&](const Tier& tier) { snapshot.tiers.push_back(tier.describe()); });
+  for (const std::unique_ptr<NamedPool>& pool : pools_.named()) snapshot.pools.push_back(pool->stats());
+  return snapshot;
 }
 
 std::vector<SegmentSnapshot> Inspector::describe_segments() const {
   const std::vector<const Block*> blocks =
-      sorted_blocks(blocks_, [](const Block& block) { return block.is_live(); });
+      sorted_blocks(blocks_, segments_, [](const Block& block) { return block.is_live(); });
   std::vector<SegmentSnapshot> segments;
   auto next = blocks.begin();
   segments_.for_each_mapped([&](const Pages& pages) {
     const auto [id, offset, bytes] = pages;
     void* const base = segments_.entries()[id].base;
-    segments.push_back(
-        {id, static_cast<std::byte*>(base) + offset, bytes, base == segments_.scratch().base, {}});
+    const SegmentOwner* const owner = segments_.owner_of(id);
+    segments.push_back({id,
+                        static_cast<std::byte*>(base) + offset,
+                        bytes,
+                        base == segments_.scratch().base,
+                        {},
+                        owner != nullptr ? owner->name : ""});
     for (; next != blocks.end() && starts_before(**next, id, offset + bytes); ++next) {
       const Block& block = **next;
       segments.back().blocks.push_back({block.address, block.placement.offset - offset, block.size,
                                         block.placement.size, block.alignment(), block.is_bound(),
-                                        block.pins(), block.id});
+                                        block.pins(), block.id, pools_.named_of(block).name});
     }
   });
   return segments;
@@ -216,29 +248,37 @@ void Inspector::verify() const {
   const auto require = [](bool holds, const char* otherwise) {
     if (!holds) throw std::logic_error(std::string("the core's bookkeeping is wrong: ") + otherwise);
   };
-  std::vector<Placement> held;
+  std::map<const Pool*, std::vector<Placement>> held;
+  std::map<const NamedPool*, std::size_t> live_bytes;
   std::size_t placed_bytes = 0;
-  std::size_t placed_blocks = 0;
-  for (const Block* const block : sorted_blocks(blocks_, [](const Block& any) { return !any.is_spare(); })) {
-    require(blocks_.find(block->address) == block, "a block is not found by its address");
-    require(segments_.admits(block->placement, 1), "a block stands where there is no memory");
-    require(!block->is_claimed(), "a block is still claimed by a move");
-    placed_bytes += block->is_live() ? block->placement.size : 0;
-    ++placed_blocks;
-    if (block->pool == main_pool || block->is_borrowed()) held.push_back(block->placement);
-  }
-  require(placed_bytes == blocks_.ledger().placed_bytes, "the ledger does not match the blocks");
-  std::size_t spilled_blocks = 0;
+  std::size_t blocks = 0;
   blocks_.for_each([&](const Block& block) {
     if (block.is_spare()) return;
+    const NamedPool& named = pools_.named_of(block);
+    require(blocks_.find(block.address) == &block, "a block is not found by its address");
+    require(!block.is_claimed(), "a block is still claimed by a move");
     require(block.is_placed() != block.is_spilled(), "a block is in two places, or in none");
-    require(block.is_placed() || tiering_->tracked().of(block).copy != nullptr,
-            "a spilled block is in no tier");
-    spilled_blocks += block.is_placed() ? 0U : 1U;
+    require(block.is_placed() || tracked_.of(block).copy != nullptr, "a spilled block is in no tier");
+    require(!block.is_live() || block.is_asleep() == named.is_asleep, "a block sleeps apart from its pool");
+    if (block.is_placed()) {
+      require(named.is_asleep && pools_.has_pages() ? segments_.is_away(block.placement)
+                                                    : segments_.admits(block.placement, 1),
+              "a block stands where there is no memory");
+      held[&pools_.placer_of(block)].push_back(block.placement);
+    }
+    placed_bytes += block.is_live() && block.has_memory() ? block.placement.size : 0;
+    live_bytes[&named] += block.is_live() ? block.size : 0;
+    ++blocks;
   });
-  require(placed_blocks + spilled_blocks + blocks_.count_spares() == blocks_.slab()->size(),
-          "a block was lost");
-  pools_.main().policy().verify(held);
+  require(placed_bytes == blocks_.ledger().placed_bytes, "the ledger does not match the blocks");
+  require(blocks + blocks_.count_spares() == blocks_.slab()->size(), "a block was lost");
+  for (const std::unique_ptr<NamedPool>& named : pools_.named())
+    require(live_bytes[named.get()] == named->live_bytes, "a pool's figures do not match its blocks");
+  pools_.for_each([&](const Pool& pool) {
+    std::vector<Placement>& own = held[&pool];
+    std::ranges::sort(own, {}, [](const Placement& place) { return std::pair(place.segment, place.offset); });
+    pool.policy().verify(own);
+  });
 }
 
 OutOfMemory Inspector::explain_shortage(std::size_t bytes) const {
@@ -248,7 +288,7 @@ OutOfMemory Inspector::explain_shortage(std::size_t bytes) const {
                     .largest_free_bytes = largest_free()};
   std::size_t raw_bytes = 0;
   blocks_.for_each([&](const Block& block) {
-    if (block.is_unbound()) raw_bytes += block.size;
+    if (block.is_unbound() && block.has_memory()) raw_bytes += block.size;
     if (block.is_bound() && block.is_placed() && block.pins() != 0) shortage.pinned_bytes += block.size;
   });
   const std::size_t capacity = segments_.total_capacity();
@@ -257,7 +297,7 @@ OutOfMemory Inspector::explain_shortage(std::size_t bytes) const {
                          " pinned) and " + format_size(shortage.reserved_bytes) + " reserved" +
                          (capacity == unlimited ? "" : " of a capacity of " + format_size(capacity)) +
                          "; the largest hole is " + format_size(shortage.largest_free_bytes) + ". " +
-                         advice(shortage, raw_bytes),
+                         advice(shortage, raw_bytes) + advice_on_pools(),
                      shortage);
 }
 

@@ -6,6 +6,7 @@
 #include <berth/error.hpp>
 #include <berth/snapshot.hpp>
 
+#include "core/src/sleeping/sleep_tiers.hpp"
 #include "core/src/streams/stream_pools.hpp"
 #include "core/src/tiering/tiering.hpp"
 
@@ -16,13 +17,16 @@ class Inspector {
  public:
   /// `tiering` is null unless the policy spills blocks.
   Inspector(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,
-            const StreamPools& stream_pools, const std::unique_ptr<Tiering>& tiering,
+            const StreamPools& stream_pools, const TrackedBlocks& tracked,
+            const std::unique_ptr<Tiering>& tiering, const SleepTiers& sleep_tiers,
             const ErrorReporter& reporter, bool moves_blocks) noexcept
       : segments_(segments),
         blocks_(blocks),
         pools_(pools),
         stream_pools_(stream_pools),
+        tracked_(tracked),
         tiering_(tiering),
+        sleep_tiers_(sleep_tiers),
         reporter_(reporter),
         moves_blocks_(moves_blocks) {}
 
@@ -39,6 +43,8 @@ class Inspector {
   [[nodiscard]] std::size_t largest_free() const;
   [[nodiscard]] std::vector<SegmentSnapshot> describe_segments() const;
   [[nodiscard]] std::string advice(const Shortage& shortage, std::size_t raw_bytes) const;
+  /// What to do about the named pools, after the other advice. It may be empty.
+  [[nodiscard]] std::string advice_on_pools() const;
   /// Of the pages, or else the segments, that hold a block.
   [[nodiscard]] std::size_t bytes_in_use() const;
   /// That remedy, with a capacity that has room for `bytes` more.
@@ -49,7 +55,9 @@ class Inspector {
   const BlockTable& blocks_;
   const Pools& pools_;
   const StreamPools& stream_pools_;
+  const TrackedBlocks& tracked_;
   const std::unique_ptr<Tiering>& tiering_;
+  const SleepTiers& sleep_tiers_;
   const ErrorReporter& reporter_;
   bool moves_blocks_;
 };

@@ -20,22 +20,58 @@ Block* OomRecovery::try_each_step(const Need& need) {
   return block;
 }
 
-Block* OomRecovery::find_block(Pressure pressure, const Request& request, const KnownStream& stream) {
+template <class Attempt>
+auto OomRecovery::with_relief(const NamedPool& named, Pressure pressure, Attempt attempt) {
   const BriefHolds::Pause pause(brief_holds_);
   for (int vain_calls = 0;; ++pressure.earlier_calls) {
-    if (Block* const block = try_each_step({request, stream})) return block;
-    recorder_.shortage(pressure.requested_bytes, request);
+    pools_.require_open(named);
+    const auto result = attempt();
     const std::size_t placed = blocks_.ledger().placed_bytes;
-    if (vain_calls == most_calls_that_free_nothing || !ask_for_relief(pressure)) return nullptr;
+    if (result || vain_calls == most_calls_that_free_nothing || !ask_for_relief(pressure)) return result;
     if (blocks_.ledger().placed_bytes >= placed) ++vain_calls;
   }
 }
 
-Block* OomRecovery::find_block_for_runtime(const Pressure& pressure, const Request& request,
+Block* OomRecovery::find_block(NamedPool& named, Pressure pressure, const Request& request,
+                               const KnownStream& stream) {
+  Pool& pool = pools_.placer_for(named);
+  Block* const found = with_relief(named, pressure, [&] {
+    Block* const block = try_each_step({pool, request, stream});
+    if (block == nullptr) recorder_.shortage(named, pressure.requested_bytes, request);
+    return block;
+  });
+  // Moving drops the lock.
+  if (found != nullptr && !named.is_open()) {
+    pool.release(*found);
+    pools_.throw_asleep(named);
+  }
+  return found;
+}
+
+bool OomRecovery::find_pages(const NamedPool& named, Pressure pressure,
+                             const std::function<bool()>& attempt) {
+  return with_relief(named, pressure, [&] { return try_for_pages(pressure.requested_bytes, attempt); });
+}
+
+bool OomRecovery::try_for_pages(std::size_t bytes, const std::function<bool()>& attempt) {
+  device_.require_usable();
+  order_.collect();
+  do {
+    if (attempt()) return true;
+    if (bytes > blocks_.available()) continue;
+    if (order_.take_all() && attempt()) return true;
+    if (stream_pools_.reclaim() && attempt()) return true;
+    if (with_others_memory(bytes, nullptr, attempt)) return true;
+  } while (reclaimer_.finish_queued_frees());
+  return false;
+}
+
+Block* OomRecovery::find_block_for_runtime(NamedPool& named, const Pressure& pressure, const Request& request,
                                            const KnownStream& stream) {
   device_.require_usable();
+  pools_.require_open(named);
   const ResolvedStream owner{stream.stream, stream.id};
-  StreamPool& own = stream_pools_.open(owner);
+  StreamPool& own = stream_pools_.open(named, owner);
   stream_pools_.limit_borrowed();
   const auto grow = [&] { return stream_pools_.grow(own, pressure.requested_bytes, request); };
   Block* block = nullptr;
@@ -44,17 +80,17 @@ Block* OomRecovery::find_block_for_runtime(const Pressure& pressure, const Reque
     if (block != nullptr || !own.pool->has_policy() || is_hopeless(request)) continue;
     block = grow();
     if (block == nullptr && stream_pools_.reclaim()) block = grow();
-    if (block == nullptr) block = by_releasing(request, &own, grow);
+    if (block == nullptr) block = by_releasing(request, *own.pool, &own, grow);
   } while (block == nullptr && reclaimer_.finish_queued_frees());
   if (block != nullptr) return block;
-  block = find_block(pressure, request, stream);
+  block = find_block(named, pressure, request, stream);
   // That may have dropped the lock, and another stream may have the pool by now.
-  return block != nullptr ? stream_pools_.borrow(owner, *block) : nullptr;
+  return block != nullptr ? stream_pools_.borrow(named, owner, *block) : nullptr;
 }
 
 bool OomRecovery::place_again(Block& block, const KnownStream& stream) {
   const Request request{blocks_.rounded(block.size), block.alignment(), stream.id};
-  return try_each_step({request, stream, &block}) != nullptr;
+  return try_each_step({pools_.placer_of(block), request, stream, &block}) != nullptr;
 }
 
 Block* OomRecovery::without_moving(const Need& need) {
@@ -69,7 +105,7 @@ Block* OomRecovery::without_moving(const Need& need) {
 
 Block* OomRecovery::from_free_space(const Need& need) {
   Block* block = place(need);
-  if (block == nullptr && pool_.flush_cache()) block = place(need);
+  if (block == nullptr && need.pool.flush_cache()) block = place(need);
   if (block == nullptr && order_.collect()) block = place(need);
   return block;
 }
@@ -78,7 +114,7 @@ Block* OomRecovery::from_new_memory(const Need& need) {
   if (is_hopeless(need.request)) return nullptr;
   const auto grow = [&] {
     if (segments_.has_driver_pool()) segments_.set_stream(need.stream.stream);
-    return pool_.grow(need.request, need.returning);
+    return need.pool.grow(need.request, need.returning);
   };
   const auto place_or_grow = [&] {
     Block* const placed = place(need);
@@ -87,32 +123,47 @@ Block* OomRecovery::from_new_memory(const Need& need) {
   Block* block = grow();
   if (block == nullptr && order_.take_all()) block = place_or_grow();
   if (block == nullptr && stream_pools_.reclaim()) block = place_or_grow();
-  if (block == nullptr) block = by_releasing(need.request, nullptr, grow);
+  if (block == nullptr) block = by_releasing(need.request, need.pool, nullptr, grow);
   return block;
 }
 
 template <class Grow>
-Block* OomRecovery::by_releasing(const Request& request, StreamPool* asking, Grow grow) {
+Block* OomRecovery::by_releasing(const Request& request, Pool& own, StreamPool* asking, Grow grow) {
   // Taking from another stream costs a wait for the device, so it takes all, and need not come back soon.
-  if (reclaimer_.trim_other_pools(asking)) {
+  if (reclaimer_.trim_stream_pools(asking)) {
     if (Block* const block = grow()) return block;
   }
   // A `grow` that fails may take back what was released, so each round must bring the reserved bytes to a new
   // low. Only a capacity says how much is missing. A backend just refuses, so it gets a little at a time.
-  for (std::size_t low = segments_.reserved_bytes(), amount = 1;;) {
+  for (std::size_t low = segments_.reserved_bytes(), amount = 1; !own.named().keeps_pages;) {
     const std::size_t room = segments_.total_capacity() - low;
     const std::size_t regained = segments_.reserved_bytes() - std::min(low, segments_.reserved_bytes());
     const std::size_t bytes = regained + (room < request.size ? request.size - room : amount);
-    asking != nullptr ? stream_pools_.trim_own(*asking, bytes) : pool_.policy().trim(bytes);
-    if (segments_.reserved_bytes() >= low) return nullptr;
+    asking != nullptr ? stream_pools_.trim_own(*asking, bytes) : own.policy().trim(bytes);
+    if (segments_.reserved_bytes() >= low) break;
     amount = std::min(2 * (low - segments_.reserved_bytes()), request.size / rounds_of_release + 1);
     low = segments_.reserved_bytes();
     if (Block* const block = grow()) return block;
   }
+  Block* block = nullptr;
+  const auto grows = [&] { return (block = grow()) != nullptr; };
+  return !pools_.named().empty() && with_others_memory(request.size, &own, std::cref(grows)) ? block
+                                                                                             : nullptr;
+}
+
+bool OomRecovery::with_others_memory(std::size_t bytes, const Pool* own,
+                                     const std::function<bool()>& attempt) {
+  // No attempt adds to their idle memory, so that falls with each round.
+  const std::size_t missing = bytes - std::min(bytes, segments_.unreserved_bytes());
+  for (std::size_t amount = missing != 0 ? missing : 1; reclaimer_.release_idle(amount, own);) {
+    if (attempt()) return true;
+    amount = bytes / rounds_of_release + 1;
+  }
+  return false;
 }
 
 Block* OomRecovery::by_moving_in_turn(const Need& need) {
-  if (rebalancer_ == nullptr) return nullptr;
+  if (rebalancer_ == nullptr || &need.pool != &pools_.main()) return nullptr;
   if (need.returning != nullptr) return by_moving(need);  // Whoever fetches it has the turn.
   std::unique_lock turn(turn_, std::try_to_lock);
   if (!turn) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include "core/src/moving/brief_holds.hpp"
@@ -16,13 +17,13 @@ namespace berth::detail {
 class OomRecovery {
  public:
   OomRecovery(AllocatorLock& lock, Device& device, SegmentTable& segments, const BlockTable& blocks,
-              Pool& pool, StreamOrder& order, StreamPools& stream_pools, Reclaimer& reclaimer,
+              Pools& pools, StreamOrder& order, StreamPools& stream_pools, Reclaimer& reclaimer,
               Recorder& recorder, FairLock& turn, BriefHolds& brief_holds) noexcept
       : lock_(lock),
         device_(device),
         segments_(segments),
         blocks_(blocks),
-        pool_(pool),
+        pools_(pools),
         order_(order),
         stream_pools_(stream_pools),
         reclaimer_(reclaimer),
@@ -33,14 +34,22 @@ class OomRecovery {
   void allow_moving(Rebalancer& rebalancer) noexcept { rebalancer_ = &rebalancer; }
   void allow_spilling(Spiller& spiller) noexcept { spiller_ = &spiller; }
 
-  /// A block of the main pool, or null if nothing helped.
-  [[nodiscard]] Block* find_block(Pressure pressure, const Request& request, const KnownStream& stream);
+  /// A block from the pool that places for `named`, or null if nothing helped. Throws the misuse if that pool
+  /// is asleep, or falls asleep meanwhile.
+  [[nodiscard]] Block* find_block(NamedPool& named, Pressure pressure, const Request& request,
+                                  const KnownStream& stream);
   /// The same for a runtime's stream, whose pool borrows from the main one by `find_block`, once its own
   /// policy can do no more.
-  [[nodiscard]] Block* find_block_for_runtime(const Pressure& pressure, const Request& request,
-                                              const KnownStream& stream);
+  [[nodiscard]] Block* find_block_for_runtime(NamedPool& named, const Pressure& pressure,
+                                              const Request& request, const KnownStream& stream);
   /// For a block that is to come back from a tier. The caller has the `Mover`'s turn, and asks for relief.
   [[nodiscard]] bool place_again(Block& block, const KnownStream& stream);
+  /// For pages that no policy places. Calls `attempt` until it gets them, and releases idle memory in
+  /// between. About `bytes` are needed.
+  [[nodiscard]] bool try_for_pages(std::size_t bytes, const std::function<bool()>& attempt);
+  /// The same, and then it asks for relief as `find_block` does.
+  [[nodiscard]] bool find_pages(const NamedPool& named, Pressure pressure,
+                                const std::function<bool()>& attempt);
   /// Returns whether to try again.
   [[nodiscard]] bool ask_for_relief(const Pressure& pressure);
 
@@ -55,6 +64,7 @@ class OomRecovery {
 
  private:
   struct Need {
+    Pool& pool;
     Request request;
     KnownStream stream;
     Block* returning = nullptr;  ///< Set if the place is for a spilled block.
@@ -69,9 +79,17 @@ class OomRecovery {
   [[nodiscard]] Block* by_moving(const Need& need);
   /// Releases idle memory and calls `grow`, in turns, for as long as that gains anything.
   template <class Grow>
-  [[nodiscard]] Block* by_releasing(const Request& request, StreamPool* asking, Grow grow);
+  [[nodiscard]] Block* by_releasing(const Request& request, Pool& own, StreamPool* asking, Grow grow);
+  /// The same with the idle memory of the other pools, as far as `bytes` need it.
+  [[nodiscard]] bool with_others_memory(std::size_t bytes, const Pool* own,
+                                        const std::function<bool()>& attempt);
+  /// Calls `attempt`, and asks for relief, in turns.
+  template <class Attempt>
+  [[nodiscard]] auto with_relief(const NamedPool& named, Pressure pressure, Attempt attempt);
 
-  [[nodiscard]] Block* place(const Need& need) { return pool_.place(need.request, need.returning); }
+  [[nodiscard]] static Block* place(const Need& need) {
+    return need.pool.place(need.request, need.returning);
+  }
   [[nodiscard]] bool is_hopeless(const Request& request) const noexcept {
     return request.size > blocks_.available();
   }
@@ -80,7 +98,7 @@ class OomRecovery {
   Device& device_;
   SegmentTable& segments_;
   const BlockTable& blocks_;
-  Pool& pool_;
+  Pools& pools_;
   StreamOrder& order_;
   StreamPools& stream_pools_;
   Reclaimer& reclaimer_;

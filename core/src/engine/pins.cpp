@@ -36,7 +36,11 @@ void Pins::make_resident(Block& block, Stream stream, Access access) {
     if (!pause && block.is_spilled()) pause.emplace(brief_holds_);
   }
   device_.require_usable();
-  if (!block.is_tracked()) return;
+  if (block.is_asleep()) {
+    const Lock lock(lock_);
+    pools_.throw_asleep(pools_.named_of(block));
+  }
+  if (!spills_blocks() || !block.is_tracked()) return;
   tiering_->tracked().note_pin(block);
   // The caller's pin keeps it here afterwards, so the one that this adds is dropped.
   if (block.is_spilled()) static_cast<void>(gather([&] { return std::vector{&block}; }, stream));

@@ -12,11 +12,13 @@ namespace berth::detail {
 /// and tells the recorder. Call its members unlocked.
 class Pins {
  public:
-  Pins(AllocatorLock& lock, Device& device, const Ledger& ledger, StreamOrder& order, Watchers& watchers,
-       OomRecovery& recovery, BlockSupply& supply, BriefHolds& brief_holds, ErrorReporter& reporter) noexcept
+  Pins(AllocatorLock& lock, Device& device, const Ledger& ledger, const Pools& pools, StreamOrder& order,
+       Watchers& watchers, OomRecovery& recovery, BlockSupply& supply, BriefHolds& brief_holds,
+       ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         ledger_(ledger),
+        pools_(pools),
         order_(order),
         watchers_(watchers),
         recovery_(recovery),
@@ -51,6 +53,7 @@ class Pins {
   AllocatorLock& lock_;
   Device& device_;
   const Ledger& ledger_;
+  const Pools& pools_;
   StreamOrder& order_;
   Watchers& watchers_;
   OomRecovery& recovery_;

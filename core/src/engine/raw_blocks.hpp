@@ -4,25 +4,23 @@
 #include <memory>
 
 #include "core/src/streams/stream_pools.hpp"
-#include "core/src/watching/watchers.hpp"
 
 namespace berth::detail {
 
-/// What can be done to a block by its pointer. Each member takes the lock, and throws the
-/// misuse if there is no such block.
+/// What can be done to a block by its pointer, but for resizing it. Each member takes the lock, and throws
+/// the misuse if there is no such block.
 class RawBlocks {
  public:
-  RawBlocks(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pool& pool,
-            StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers,
+  RawBlocks(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks,
+            const Pools& pools, StreamOrder& order, const StreamPools& stream_pools,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         segments_(segments),
         blocks_(blocks),
-        pool_(pool),
+        pools_(pools),
         order_(order),
         stream_pools_(stream_pools),
-        watchers_(watchers),
         reporter_(reporter) {}
 
   /// For a free that found no raw block at `pointer`. It reports the misuse, unless another allocator has the
@@ -43,31 +41,23 @@ class RawBlocks {
 
   /// A raw block's size and alignment do not change but by its user's own calls.
   [[nodiscard]] const Block& require_raw(const void* pointer) const;
-  [[nodiscard]] bool resize_in_place(void* pointer, std::size_t bytes);
-  /// Lowers a block's size, and leaves its place as large as it is.
-  void truncate(const void* pointer, std::size_t bytes);
   /// Copies between two live blocks, after every raw use of `from`.
   void copy(const void* to, const void* from, std::size_t bytes, Stream stream);
-  /// Whether `move_pages` can take the place of such a copy. It needs no lock.
-  [[nodiscard]] bool moves_pages(std::size_t bytes) const noexcept;
-  /// For a block `from` that is freed next. If it throws, that block is intact. It needs no lock either.
-  void move_pages(void* to, void* from, std::size_t bytes);
+  /// As `PageableMemory::move`, for a block `from` that is freed next.
+  [[nodiscard]] std::size_t move_pages(void* to, void* from, std::size_t bytes);
   /// Zeroes a block from `offset` to its end.
   void zero(const void* pointer, std::size_t offset, Stream stream);
   void add_use(const void* pointer, Stream stream);
   void add_far_use(const void* pointer, Backend& owner, Stream stream);
 
  private:
-  void change_size(Block& block, const Placement& placement, std::size_t bytes);
-
   AllocatorLock& lock_;
   Device& device_;
   SegmentTable& segments_;
   BlockTable& blocks_;
-  Pool& pool_;
+  const Pools& pools_;
   StreamOrder& order_;
   const StreamPools& stream_pools_;
-  Watchers& watchers_;
   ErrorReporter& reporter_;
   std::atomic<bool> was_default_{false};
 };

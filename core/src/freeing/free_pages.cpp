@@ -49,6 +49,7 @@ void FreePages::discard_all(std::size_t keep_bytes, bool closes) noexcept {
   if (segments_.reserved_bytes() <= std::max(keep_bytes, placed)) return;
   std::size_t spared = closes ? keep_bytes - std::min(keep_bytes, placed) : 0;
   const auto discard = [&](const Pages& run) {
+    if (is_kept(run)) return;
     const std::size_t kept = std::min(spared, run.size);
     spared -= kept;
     granules_.discard({run.segment, run.offset + kept, run.size - kept}, closes);
@@ -94,7 +95,9 @@ void FreePages::on_alarm() noexcept {
     if (granules_.end_period()) set_alarm(period_);
     return;
   }
-  const auto discard = [&](const Pages& run) { granules_.discard(run, false); };
+  const auto discard = [&](const Pages& run) {
+    if (!is_kept(run)) granules_.discard(run, false);
+  };
   const bool has_swept = with_taken_places([&](const Placement& place) { return granules_.is_stale(place); },
                                            [&](const TakenPlaces& taken) {
                                              granules_.take_stale(slice_bytes, [&](const Pages& stale) {

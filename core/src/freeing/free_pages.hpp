@@ -40,6 +40,10 @@ class FreePages {
   void discard_all(std::size_t keep_bytes, bool closes) noexcept;
   void set_alarm(PageableMemory::Duration delay) noexcept;
   void on_alarm() noexcept;
+  [[nodiscard]] bool is_kept(const Pages& run) const noexcept {
+    const SegmentOwner* const owner = segments_.owner_of(run.segment);
+    return owner != nullptr && owner->keeps_pages;
+  }
   /// Patterns would be lost, and taken for a write after a free.
   [[nodiscard]] bool is_on() const noexcept {
     return granules_.memory() != nullptr && blocks_.guard_bytes() == 0 && device_.is_usable();

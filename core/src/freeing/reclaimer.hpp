@@ -16,23 +16,23 @@ namespace berth::detail {
 /// `free`.
 class Reclaimer {
  public:
-  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pool& pool,
+  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
             StreamOrder& order, StreamPools& stream_pools, Watchers& watchers,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         blocks_(blocks),
-        pool_(pool),
+        pools_(pools),
         segments_(segments),
         order_(order),
         stream_pools_(stream_pools),
         watchers_(watchers),
         reporter_(reporter) {}
 
-  /// Sets what stops the tracking of a freed block.
+  /// Sets what drops a freed block's copy in a tier, and stops tracking it.
   void set_untracker(std::function<void(Block&)> untrack) noexcept { untrack_ = std::move(untrack); }
   void untrack(Block& block) noexcept {
-    if (block.is_tracked()) untrack_(block);
+    if (block.is_tracked() || block.is_asleep()) untrack_(block);
   }
 
   /// Frees a live block, and tells the error handler of any failure. The caller may be a guest, before or
@@ -47,9 +47,14 @@ class Reclaimer {
   void gather_free_space();
   /// Releases what is idle until no more than `keep_bytes` is reserved, and returns how many bytes.
   [[nodiscard]] std::size_t trim(std::size_t keep_bytes);
-  /// Has all pools but one release their idle memory. `asking` is that one, or null for the main pool.
+  /// Has the streams' pools release all their idle memory, and the main pool too if one of those is `asking`.
   /// Returns whether they had any.
-  bool trim_other_pools(const StreamPool* asking);
+  bool trim_stream_pools(const StreamPool* asking);
+  /// Has the pools that share their idle memory release about `bytes` of it, or all. `asking` is spared, and
+  /// may be null. Returns whether they had any.
+  bool release_idle(std::size_t bytes, const Pool* asking);
+  /// Brings every freed block back to its policy, so that none is cached or waits for a stream.
+  void gather_all_free_space();
 
  private:
   using Queue =
@@ -58,12 +63,13 @@ class Reclaimer {
 
   void dispose_or_queue(Block& block, bool was_raw);
   void dispose(Block& block);
+  void retire(Block& block);
   void trim_main_pool(std::size_t keep_bytes);
 
   AllocatorLock& lock_;
   Device& device_;
   BlockTable& blocks_;
-  Pool& pool_;
+  Pools& pools_;
   SegmentTable& segments_;
   StreamOrder& order_;
   StreamPools& stream_pools_;

@@ -7,8 +7,8 @@
 
 namespace berth::detail {
 
-/// The right to change a bound block's place, while the lock is dropped. Meanwhile a pin waits, and a free is
-/// queued. The holder owns the lock as it makes or ends one.
+/// The right to change a live block's place or memory, while the lock is dropped. Meanwhile a pin waits, and
+/// a free is queued. The holder owns the lock as it makes or ends one.
 class [[nodiscard]] Claim {
  public:
   /// Empty if a pin or another claim came first.

@@ -52,7 +52,7 @@ void Mover::commit_spill(const Claim& claim, const KnownStream& stream) {
   BlockUses::arrive(block, default_lane);
   blocks_.ledger().nonresident_bytes += block.size;
   block.mark_spilled();
-  pool_.displace(block);
+  pools_.placer_of(block).displace(block);
   watchers_.observers().note_move(block, old_address, stream.stream);
 }
 
@@ -74,7 +74,7 @@ void Mover::commit_return(const Claim& claim, const KnownStream& stream) noexcep
 void Mover::undo_return(Block& block) {
   BlockUses::arrive(block, default_lane);
   watchers_.checker().mark_tail(block.placement, 0);
-  pool_.displace(block);
+  pools_.placer_of(block).displace(block);
 }
 
 }  // namespace berth::detail

@@ -21,9 +21,9 @@ class Mover {
     in,      ///< From a tier to the place that it has just been given.
   };
 
-  Mover(AllocatorLock& lock, Device& device, BlockTable& blocks, Pool& pool, StreamOrder& order,
+  Mover(AllocatorLock& lock, Device& device, BlockTable& blocks, Pools& pools, StreamOrder& order,
         Watchers& watchers) noexcept
-      : lock_(lock), device_(device), blocks_(blocks), pool_(pool), order_(order), watchers_(watchers) {}
+      : lock_(lock), device_(device), blocks_(blocks), pools_(pools), order_(order), watchers_(watchers) {}
 
   /// One thread at a time moves blocks. The turn is taken before the lock, never under it.
   [[nodiscard]] FairLock& turn() noexcept { return turn_; }
@@ -56,7 +56,7 @@ class Mover {
   AllocatorLock& lock_;
   Device& device_;
   BlockTable& blocks_;
-  Pool& pool_;
+  Pools& pools_;
   StreamOrder& order_;
   Watchers& watchers_;
   FairLock turn_;

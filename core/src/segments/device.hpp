@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bitset>
 #include <functional>
 #include <memory>
 #include <utility>
@@ -21,17 +22,17 @@ class Device {
  public:
   /// `on_loss` must not throw. It may be called with the allocator's lock held, or without.
   Device(std::shared_ptr<Backend> backend, AllocatorLock& lock, std::function<void()> on_loss)
-      : backend_(std::move(backend)), mode_(unwatched()), lock_(lock), on_loss_(std::move(on_loss)) {}
+      : backend_(std::move(backend)), mode_(direct()), lock_(lock), on_loss_(std::move(on_loss)) {}
 
   [[nodiscard]] const std::shared_ptr<Backend>& backend() const noexcept { return backend_; }
   [[nodiscard]] const BackendTraits& traits() const noexcept { return backend_->traits(); }
 
-  /// Usable, unwatched and synchronous: all that the fast paths need to know, in one load.
+  /// Usable, with no detour, and synchronous: all that the fast paths need to know, in one load.
   [[nodiscard]] bool allows_fast_path() const noexcept { return mode() == Mode::synchronous; }
   /// The same, but asynchronous.
   [[nodiscard]] bool allows_stream_path() const noexcept { return mode() == Mode::asynchronous; }
   [[nodiscard]] bool allows_either_path() const noexcept { return mode() <= Mode::asynchronous; }
-  [[nodiscard]] bool is_usable() const noexcept { return mode() <= Mode::watched; }
+  [[nodiscard]] bool is_usable() const noexcept { return mode() <= Mode::detoured; }
   [[nodiscard]] bool is_forked() const noexcept { return mode() == Mode::forked; }
 
   void require_usable() const {
@@ -47,10 +48,13 @@ class Device {
     on_loss_();
   }
 
-  /// Turns the fast paths off, or on again. They need no test of their own for it.
-  void set_watched(bool is_watched) noexcept {
-    Mode expected = is_watched ? unwatched() : Mode::watched;
-    mode_.compare_exchange_strong(expected, is_watched ? Mode::watched : unwatched());
+  /// What may need to see every request.
+  enum class Detour : std::uint8_t { watchers, pool_scopes };
+  /// The fast paths are off while any is set, and so need no test of their own. The caller holds the lock.
+  void set_detour(Detour reason, bool is_set) noexcept {
+    detours_.set(static_cast<std::size_t>(reason), is_set);
+    Mode expected = detours_.any() ? direct() : Mode::detoured;
+    mode_.compare_exchange_strong(expected, detours_.any() ? Mode::detoured : direct());
   }
 
   void mark_forked() noexcept { mode_.store(Mode::forked); }
@@ -85,15 +89,16 @@ class Device {
   [[nodiscard]] DriverCost cost() const noexcept { return {driver_calls_, host_waits_}; }
 
  private:
-  enum class Mode : std::uint8_t { synchronous, asynchronous, watched, lost, forked };
+  enum class Mode : std::uint8_t { synchronous, asynchronous, detoured, lost, forked };
 
-  [[nodiscard]] Mode unwatched() const noexcept {
+  [[nodiscard]] Mode direct() const noexcept {
     return traits().asynchronous ? Mode::asynchronous : Mode::synchronous;
   }
   [[nodiscard]] Mode mode() const noexcept { return mode_.load(std::memory_order_relaxed); }
 
   std::shared_ptr<Backend> backend_;
   std::atomic<Mode> mode_;
+  std::bitset<2> detours_;
   AllocatorLock& lock_;
   std::function<void()> on_loss_;
   std::atomic<std::uint64_t> driver_calls_{0};

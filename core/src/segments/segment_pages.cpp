@@ -38,17 +38,22 @@ bool SegmentTable::map(const Pages& pages) { return map_pieces(pages, 0); }
 
 bool SegmentTable::map_pieces(const Pages& pages, std::size_t piece) {
   const Lock lock = lock_if_called_directly();
-  const PageTable& table = require_pages(pages, PageState::absent);
+  PageTable& table = require_pages(pages, PageState::absent);
   backend_refused_ = false;
-  if (pages.size > room()) return false;
+  if (pages.size > room() || !make_resident(pages, piece)) return false;
+  table.join(pages, piece);
+  has_pieces_ = has_pieces_ || std::min(piece, pages.size) > table.page();
+  return true;
+}
+
+bool SegmentTable::make_resident(const Pages& pages, std::size_t piece) {
+  const PageTable& table = *pages_of(pages.segment);
   backend_refused_ = !ask_backend([&](Backend& /*backend*/) {
     return piece > table.page() ? table.range()->map_pieces(pages.offset, pages.size, piece)
                                 : table.range()->map(pages.offset, pages.size);
   });
-  if (backend_refused_) return false;
-  set_state(pages, PageState::resident);
-  has_pieces_ = has_pieces_ || std::min(piece, pages.size) > table.page();
-  return true;
+  if (!backend_refused_) set_state(pages, PageState::resident);
+  return !backend_refused_;
 }
 
 std::size_t SegmentTable::device_room() {
@@ -61,10 +66,18 @@ std::size_t SegmentTable::device_room() {
 
 void SegmentTable::unmap(const Pages& pages) {
   const Lock lock = lock_if_called_directly();
-  const PageTable& table = require_pages(pages, PageState::resident);
-  set_state(pages, PageState::absent);
+  // A sleeping pool's policy gives up the pages of the blocks that were freed meanwhile.
+  if (pages_of(pages.segment) != nullptr && owners_[pages.segment] != nullptr &&
+      is_away({pages.size, pages.offset, pages.segment}))
+    return pages_of(pages.segment)->set(pages, PageState::absent);
+  static_cast<void>(require_pages(pages, PageState::resident));
+  take_memory_from(pages, PageState::absent);
+}
+
+void SegmentTable::take_memory_from(const Pages& pages, PageState next) noexcept {
+  set_state(pages, next);
   ++backend_calls_;
-  give_back({nullptr, pages.offset}, pages.size, table.range());
+  give_back({nullptr, pages.offset}, pages.size, pages_of(pages.segment)->range());
 }
 
 void SegmentTable::remap(const Pages& to, const Pages& from) {
@@ -80,6 +93,57 @@ void SegmentTable::remap(const Pages& to, const Pages& from) {
   set_state(to, PageState::resident);
   pageable_.note_vacated({to.size, to.offset, to.segment});  // The block may take only a part of them.
   remapped_bytes_ += to.size;
+}
+
+bool SegmentTable::move(const Pages& to, const Pages& from) {
+  PageTable& target = require_pages(to, PageState::absent);
+  const PageTable& source = require_pages(from, PageState::resident);
+  assert(to.size == from.size && target.page() == source.page());
+  const bool has_moved = ask_backend([&](Backend& /*backend*/) {
+    return target.range()->move(to.offset, *source.range(), from.offset, to.size);
+  });
+  if (!has_moved) return false;
+  source.for_each_row_of_pieces(from, [&](const Pages& row, std::size_t piece) {
+    target.join({to.segment, to.offset + (row.offset - from.offset), row.size}, piece);
+  });
+  set_state(from, PageState::absent);
+  set_state(to, PageState::resident);
+  remapped_bytes_ += to.size;
+  return true;
+}
+
+template <class Visitor>
+void SegmentTable::for_each_owned(const SegmentOwner& owner, PageState state, Visitor visit) const {
+  for (SegmentId id = 0; id < entries_.size(); ++id) {
+    if (owners_[id] != &owner) continue;
+    pages_of(id)->for_each_run(state, {id, 0, entries_[id].segment.size},
+                               [&](std::size_t offset, std::size_t bytes) {
+                                 visit(Pages{id, offset, bytes});
+                               });
+  }
+}
+
+void SegmentTable::put_away(const SegmentOwner& owner) noexcept {
+  for_each_owned(owner, PageState::resident,
+                 [&](const Pages& run) { take_memory_from(run, PageState::away); });
+}
+
+bool SegmentTable::bring_back(const SegmentOwner& owner) {
+  backend_refused_ = false;
+  bool goes_on = away_bytes(owner) <= unreserved_bytes();
+  for_each_owned(owner, PageState::away, [&](const Pages& run) {
+    // The same pieces, which the policy counts on, and which take the fewest calls.
+    pages_of(run.segment)->for_each_row_of_pieces(run, [&](const Pages& row, std::size_t piece) {
+      goes_on = goes_on && make_resident(row, piece);
+    });
+  });
+  return goes_on;
+}
+
+std::size_t SegmentTable::away_bytes(const SegmentOwner& owner) const noexcept {
+  std::size_t bytes = 0;
+  for_each_owned(owner, PageState::away, [&](const Pages& run) { bytes += run.size; });
+  return bytes;
 }
 
 std::size_t SegmentTable::page() const noexcept {

@@ -93,6 +93,7 @@ void SegmentTable::release(SegmentId segment) {
 void SegmentTable::stock_id() {
   if (!spare_ids_.empty()) return;
   if (spare_ids_.capacity() <= entries_.size()) spare_ids_.reserve(2 * entries_.size() + 1);
+  owners_.resize(entries_.size() + 1);
   entries_.emplace_back();
   spare_ids_.push_back(static_cast<SegmentId>(entries_.size() - 1));
 }
@@ -102,6 +103,7 @@ Segment SegmentTable::enter(void* base, std::size_t bytes) noexcept {
   const Segment segment{spare_ids_.back(), bytes, skew};
   spare_ids_.pop_back();
   entries_[segment.id] = {base, segment};
+  owners_[segment.id] = next_owner_;
   tell(&SegmentListener::on_acquire, segment);
   return segment;
 }
@@ -109,6 +111,7 @@ Segment SegmentTable::enter(void* base, std::size_t bytes) noexcept {
 void SegmentTable::remove(Segment segment) noexcept {
   if (find(segment.id) != nullptr) tell(&SegmentListener::on_release, segment);
   const Entry entry = std::exchange(entries_[segment.id], {});
+  owners_[segment.id] = nullptr;
   spare_ids_.push_back(segment.id);
   pageable_.remove(segment.id);
   ++backend_calls_;
@@ -123,6 +126,11 @@ void SegmentTable::set_state(const Pages& part, PageState state) noexcept {
   reserved_bytes_.store(is_resident ? reserved_bytes() + part.size : reserved_bytes() - part.size,
                         std::memory_order_relaxed);
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes());
+  if (SegmentOwner* const owner = owners_[part.segment]) {
+    owner->reserved_bytes =
+        is_resident ? owner->reserved_bytes + part.size : owner->reserved_bytes - part.size;
+    owner->peak_reserved_bytes = std::max(owner->peak_reserved_bytes, owner->reserved_bytes);
+  }
   tell(is_resident ? &SegmentListener::on_map : &SegmentListener::on_unmap, part);
 }
 
@@ -171,7 +179,7 @@ std::size_t SegmentTable::capacity() const noexcept {
 }
 
 std::size_t SegmentTable::room() const noexcept {
-  return std::min(capacity_ - reserved_bytes(), device_.traits().max_segment_bytes);
+  return std::min(unreserved_bytes(), device_.traits().max_segment_bytes);
 }
 
 void SegmentTable::reserve_scratch() {

@@ -17,6 +17,7 @@
 #include "core/src/segments/page_table.hpp"
 #include "core/src/segments/pageable_segments.hpp"
 #include "core/src/segments/return_queue.hpp"
+#include "core/src/segments/segment_owner.hpp"
 
 namespace berth::detail {
 
@@ -41,6 +42,20 @@ class SegmentTable final : public CoreSource {
    private:
     SegmentTable& table_;
     std::optional<Stream> outer_;
+  };
+
+  /// For a scope, new segments are this owner's. Null stands for the default pool.
+  class OnBehalfOf {
+   public:
+    OnBehalfOf(SegmentTable& table, SegmentOwner* owner) noexcept : table_(table) {
+      table.next_owner_ = owner;
+    }
+    OnBehalfOf(const OnBehalfOf&) = delete;
+    OnBehalfOf& operator=(const OnBehalfOf&) = delete;
+    ~OnBehalfOf() { table_.next_owner_ = nullptr; }
+
+   private:
+    SegmentTable& table_;
   };
 
   SegmentTable(AllocatorLock& lock, Device& device, std::size_t capacity) noexcept
@@ -78,6 +93,23 @@ class SegmentTable final : public CoreSource {
   [[nodiscard]] bool map_pieces(const Pages& pages, std::size_t piece) override;
   void run_slow_work(const std::function<void()>& work) override;
   [[nodiscard]] bool may_block() const noexcept override { return lock_.may_block(); }
+
+  /// As `remap`, for whole pieces that no work is using, and it keeps their contents. If it returns false or
+  /// throws, nothing has changed.
+  [[nodiscard]] bool move(const Pages& to, const Pages& from);
+  /// Takes the memory from all of an owner's pages, beneath its policies.
+  void put_away(const SegmentOwner& owner) noexcept;
+  /// Gives them new memory. If the capacity or the backend refuses, some may still be away.
+  [[nodiscard]] bool bring_back(const SegmentOwner& owner);
+  [[nodiscard]] std::size_t away_bytes(const SegmentOwner& owner) const noexcept;
+  [[nodiscard]] bool is_away(const Placement& placement) const noexcept {
+    const PageTable* const pages = pages_of(placement.segment);
+    return pages != nullptr && pages->are_all(PageState::away, placement.offset, placement.size);
+  }
+  /// Null unless the segment is paged.
+  [[nodiscard]] const PageTable* page_table(SegmentId segment) const noexcept { return pages_of(segment); }
+  /// Null for the default pool.
+  [[nodiscard]] const SegmentOwner* owner_of(SegmentId segment) const noexcept { return owners_[segment]; }
 
   [[nodiscard]] const BackendTraits& traits() const noexcept { return device_.traits(); }
   [[nodiscard]] ReturnQueue& returns() noexcept { return returns_; }
@@ -159,10 +191,13 @@ class SegmentTable final : public CoreSource {
   void wait_for_device();
 
   [[nodiscard]] std::size_t total_capacity() const noexcept { return capacity_; }
+  [[nodiscard]] std::size_t unreserved_bytes() const noexcept { return capacity_ - reserved_bytes(); }
   [[nodiscard]] std::size_t peak_reserved_bytes() const noexcept { return peak_reserved_bytes_; }
   [[nodiscard]] std::uint64_t backend_calls() const noexcept { return backend_calls_; }
   [[nodiscard]] DriverCost driver_cost() const noexcept { return device_.cost(); }
   [[nodiscard]] std::uint64_t remapped_bytes() const noexcept { return remapped_bytes_; }
+  /// For the system's pages, which `PageableMemory` moves.
+  void count_remapped(std::size_t bytes) noexcept { remapped_bytes_ += bytes; }
   /// The page of the paged segments, or 0 if there are none.
   [[nodiscard]] std::size_t page() const noexcept;
   [[nodiscard]] bool has_pieces() const noexcept { return has_pieces_; }
@@ -183,6 +218,12 @@ class SegmentTable final : public CoreSource {
   }
   /// Throws unless these are whole pages of a paged segment, and all have the state.
   [[nodiscard]] PageTable& require_pages(const Pages& pages, PageState state) const;
+  /// Calls `visit(pages)` for each run of an owner's pages that have the state.
+  template <class Visitor>
+  void for_each_owned(const SegmentOwner& owner, PageState state, Visitor visit) const;
+  /// Has the backend map pages that are absent or away.
+  [[nodiscard]] bool make_resident(const Pages& pages, std::size_t piece);
+  void take_memory_from(const Pages& pages, PageState next) noexcept;
 
   /// Runs a call of the backend that takes memory or addresses, once it has all that was released.
   template <class Call>
@@ -198,6 +239,7 @@ class SegmentTable final : public CoreSource {
   void stock_id();
   Segment enter(void* base, std::size_t bytes) noexcept;
   void remove(Segment segment) noexcept;
+  /// For a part that gets its memory, or loses it.
   void set_state(const Pages& part, PageState state) noexcept;
   template <class Event>
   void tell(void (SegmentListener::*member)(const Event&) noexcept, const Event& event) const noexcept;
@@ -215,6 +257,8 @@ class SegmentTable final : public CoreSource {
   PageableSegments pageable_;
   bool is_addressable_;
   std::vector<std::unique_ptr<PageTable>> page_tables_;  ///< By id, and null unless the segment is paged.
+  std::vector<SegmentOwner*> owners_;                    ///< By id.
+  SegmentOwner* next_owner_ = nullptr;
   std::vector<SegmentId> spare_ids_;
   Entry scratch_;
   std::vector<Span> freed_;  ///< A ring.

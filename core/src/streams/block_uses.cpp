@@ -1,6 +1,8 @@
 #include "core/src/streams/block_uses.hpp"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 namespace berth::detail {
 namespace {
@@ -45,12 +47,21 @@ class FarFence final : public Fence {
 }  // namespace
 
 void BlockUses::arrive_raw(Block& block, const KnownStream& stream) {
-  if (!stream.is_unattached()) return arrive_raw(block, stream.lane);
+  arrive_raw(block, stream, prepare_arrival(stream));
+}
+
+std::unique_ptr<FencedUses> BlockUses::prepare_arrival(const KnownStream& stream) {
+  if (!stream.is_unattached()) return nullptr;
   auto fenced = std::make_unique<FencedUses>();
   fenced->origin = stream.id;
   fenced->uses.push_back({.id = stream.id, .stream = stream.stream, .fence = nullptr, .raw = true});
-  arrive(block, no_lane);
-  block.fenced = std::move(fenced);
+  return fenced;
+}
+
+void BlockUses::arrive_raw(Block& block, const KnownStream& stream,
+                           std::unique_ptr<FencedUses> prepared) noexcept {
+  arrive_raw(block, stream.lane);
+  block.fenced = std::move(prepared);
 }
 
 void BlockUses::add_raw_use(Block& block, const KnownStream& stream) {
@@ -179,6 +190,23 @@ void BlockUses::wait_on_host(const Block& block) {
       if (use.fence != nullptr) use.fence->wait();
     }
   });
+}
+
+std::vector<std::shared_ptr<Fence>> BlockUses::fences_after(std::span<Block* const> blocks) {
+  std::vector<std::shared_ptr<Fence>> fences;
+  std::uint64_t lanes = 0;
+  std::set<std::pair<const Backend*, const void*>> fenced_streams;
+  for (const Block* const block : blocks) {
+    lanes |= lanes_of(*block);
+    if (block->fenced == nullptr) continue;
+    for (const FencedUse& use : block->fenced->uses) {
+      if (use.fence != nullptr) fences.push_back(use.fence);
+      if (use.is_open() && fenced_streams.emplace(use.far_owner, use.stream.native()).second)
+        fences.push_back(fence_on(use));
+    }
+  }
+  Lanes::for_each(lanes, [&](Lane lane) { fences.push_back(fence_on(lanes_.at(lane).stream)); });
+  return fences;
 }
 
 bool BlockUses::fences_are_reached(const Block& block) {

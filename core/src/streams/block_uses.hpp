@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
+#include <vector>
 
 #include "core/src/blocks/block.hpp"
 #include "core/src/segments/device.hpp"
@@ -30,6 +32,10 @@ class BlockUses {
     block.users.store(Lanes::bit(lane), std::memory_order_relaxed);
   }
   static void arrive_raw(Block& block, const KnownStream& stream);
+  /// The two halves of that. Only the first can fail.
+  [[nodiscard]] static std::unique_ptr<FencedUses> prepare_arrival(const KnownStream& stream);
+  static void arrive_raw(Block& block, const KnownStream& stream,
+                         std::unique_ptr<FencedUses> prepared) noexcept;
   static void add_raw_use(Block& block, const KnownStream& stream);
   /// The same for a stream of `owner`, which is another device's backend and outlasts the block.
   static void add_far_use(Block& block, Backend& owner, Stream stream);
@@ -67,6 +73,8 @@ class BlockUses {
   [[nodiscard]] KnownStream lasting_user(const Block& block) const noexcept;
   /// Waits on the host for every use. It needs no heap, so it is the way out when there is none.
   void wait_on_host(const Block& block);
+  /// Fences all uses of these blocks so far, once for each stream. No guest may end their raw uses meanwhile.
+  [[nodiscard]] std::vector<std::shared_ptr<Fence>> fences_after(std::span<Block* const> blocks);
   /// Whether every use that has a fence has finished.
   [[nodiscard]] bool fences_are_reached(const Block& block);
   /// Gives a freed block's use on `lane` a fence, so that `fences_are_reached` covers it.

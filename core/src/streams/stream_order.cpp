@@ -47,10 +47,10 @@ void StreamOrder::forget(const KnownStream& stream) {
   lanes_.detach(stream.lane);
 }
 
-Block* StreamOrder::take_held(const KnownStream& stream, const Request& request) noexcept {
+Block* StreamOrder::take_held(const Pool& pool, const KnownStream& stream, const Request& request) noexcept {
   // Only its own size will do: what a smaller block left unused could not be won back under pressure.
-  const auto found = held_.find({stream.id, request.size});
-  if (found == held_.end() || !pool_.traits().allows_reuse) return nullptr;
+  const auto found = held_.find({pool.id(), stream.id, request.size});
+  if (found == held_.end() || !pool.traits().allows_reuse) return nullptr;
   Block* const block = found->second;
   if (block->alignment() < request.alignment || block->placement.size < request.size) return nullptr;
   held_.erase(found);
@@ -94,7 +94,7 @@ void StreamOrder::retire_slowly(Block& block) {
     return;
   }
   block.fenced.reset();
-  pool_.give_back(block);
+  pools_.of(block).give_back(block);
 }
 
 void StreamOrder::return_to_driver(Block& block) {
@@ -108,14 +108,16 @@ void StreamOrder::return_to_driver(Block& block) {
   block.fenced.reset();
   segments_.set_stream(last.stream);
   ++returns_to_driver_;
-  pool_.release(block);
+  pools_.of(block).release(block);
 }
 
 bool StreamOrder::try_hold(Block& block) {
   block.hold();
   try {
     uses_.end_raw_uses(block);
-    held_.emplace(std::pair(sole_user(block), align_up(block.size, blocks_.default_alignment())), &block);
+    held_.emplace(
+        std::tuple(block.pool(), sole_user(block), align_up(block.size, blocks_.default_alignment())),
+        &block);
     return true;
   } catch (...) {
     // With no event or no heap to be had, the block can still be made safe. If that fails too it stays
@@ -189,7 +191,7 @@ StreamOrder::Held::iterator StreamOrder::release(Held::iterator held) {
   Block& block = *held->second;
   const auto next = held_.erase(held);
   block.fenced.reset();
-  pool_.release(block);
+  pools_.of(block).release(block);
   return next;
 }
 

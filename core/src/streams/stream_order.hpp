@@ -4,9 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <tuple>
 #include <utility>
 
-#include "core/src/blocks/pool.hpp"
+#include "core/src/blocks/pools.hpp"
 #include "core/src/streams/block_uses.hpp"
 #include "core/src/streams/lanes.hpp"
 
@@ -15,7 +16,7 @@ namespace berth::detail {
 /// Makes the reuse of memory safe on an asynchronous backend, for a policy that knows nothing of streams.
 ///
 /// It keeps one invariant: *all free space is safe to use in the order of the main lane*. So the main lane,
-/// which is the one that does most of the freeing, frees straight into the main pool and allocates straight
+/// which is the one that does most of the freeing, frees straight into a pool and allocates straight
 /// from it. A block freed on another stream is held, for that stream to reuse, until its work has finished or
 /// the main lane has been made to wait for it. Such a stream waits for the main lane when it takes free
 /// space.
@@ -28,13 +29,13 @@ namespace berth::detail {
 class StreamOrder {
  public:
   StreamOrder(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks,
-              Pool& pool) noexcept
+              Pools& pools) noexcept
       : is_asynchronous_(device.traits().asynchronous),
         lock_(lock),
         device_(device),
         segments_(segments),
         blocks_(blocks),
-        pool_(pool),
+        pools_(pools),
         uses_(lock, device, lanes_) {}
 
   [[nodiscard]] bool is_asynchronous() const noexcept { return is_asynchronous_; }
@@ -52,8 +53,9 @@ class StreamOrder {
   void attach(Stream stream);
   void detach(Stream stream);
 
-  /// A block that `stream` freed and that suits the request, or null.
-  [[nodiscard]] Block* take_held(const KnownStream& stream, const Request& request) noexcept;
+  /// A block of `pool` that `stream` freed and that suits the request, or null.
+  [[nodiscard]] Block* take_held(const Pool& pool, const KnownStream& stream,
+                                 const Request& request) noexcept;
   /// Orders `stream` after the last users of all free space.
   void wait_for_free_space(const KnownStream& stream);
   /// Orders the free space after the work so far on `stream`. If that cannot be done, the device is lost.
@@ -75,7 +77,7 @@ class StreamOrder {
       ++epoch_;
       rival_ = no_lane;
     }
-    pool_.give_back(block);
+    pools_.of(block).give_back(block);
   }
   /// Releases the held blocks whose work has finished. Returns whether there were any.
   bool collect();
@@ -83,8 +85,8 @@ class StreamOrder {
   bool take_all();
 
  private:
-  /// Held blocks, by the one stream that may reuse them and by size.
-  using Held = std::multimap<std::pair<StreamId, std::size_t>, Block*>;
+  /// Held blocks, by pool, by the one stream that may reuse them, and by size.
+  using Held = std::multimap<std::tuple<PoolId, StreamId, std::size_t>, Block*>;
 
   void forget(const KnownStream& stream);
   void retire_slowly(Block& block);
@@ -102,7 +104,7 @@ class StreamOrder {
   Device& device_;
   SegmentTable& segments_;
   BlockTable& blocks_;
-  Pool& pool_;
+  Pools& pools_;
   Lanes lanes_;
   BlockUses uses_;
   Held held_;

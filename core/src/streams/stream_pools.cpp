@@ -7,38 +7,43 @@ namespace berth::detail {
 namespace {
 
 constexpr std::size_t most_own_pools = 190;
-/// For all the streams that find no other pool. It only borrows, and reuses nothing.
-constexpr PoolId shared_pool = most_own_pools + 1;
 constexpr std::size_t idle_bytes_worth_no_wait = 64_MiB;
 
 }  // namespace
 
-StreamPool* StreamPools::search(StreamId stream) noexcept {
+StreamPool* StreamPools::search(const NamedPool& named, StreamId stream) noexcept {
   for (const std::unique_ptr<StreamPool>& pool : pools_) {
-    if (pool->owner.id == stream) return latest_ = pool.get();
+    if (pool->owner.id != stream || &pool->pool->named() != &named) continue;
+    if (named.is_default()) latest_ = pool.get();
+    return pool.get();
   }
   return nullptr;
 }
 
-StreamPool& StreamPools::open(const ResolvedStream& stream) {
-  if (StreamPool* const known = find(stream.id)) return *known;
+StreamPool& StreamPools::open(NamedPool& named, const ResolvedStream& stream) {
+  if (StreamPool* const known = search(named, stream.id)) return *known;
   // A handle with a new id shows that the stream which had it is gone.
   for (const std::unique_ptr<StreamPool>& pool : pools_)
-    pool->is_orphan |= pool->owner.stream == stream.stream;
-  StreamPool* const spare = find_spare();
-  if (spare == nullptr && pools_.size() >= most_own_pools)
-    return pools_.size() > most_own_pools ? *pools_.back() : add_pool(false);
-  StreamPool& pool = spare != nullptr ? *spare : add_pool(make_policy_ != nullptr);
+    pool->is_orphan |= pool->owner.stream == stream.stream && pool->owner.id != stream.id;
+  StreamPool* const spare = find_spare(named);
+  if (spare == nullptr && pools_.size() >= most_own_pools) {
+    const auto shared = std::ranges::find_if(pools_, [&](const std::unique_ptr<StreamPool>& pool) {
+      return pool->is_shared && &pool->pool->named() == &named;
+    });
+    return shared != pools_.end() ? **shared : add_pool(named, true);
+  }
+  StreamPool& pool = spare != nullptr ? *spare : add_pool(named, false);
   pool.owner = stream;
   pool.is_orphan = pool.is_settled = false;
   return pool;
 }
 
-StreamPool* StreamPools::find_spare() {
+StreamPool* StreamPools::find_spare(const NamedPool& named) {
   const bool is_full = pools_.size() >= most_own_pools;
   StreamPool* spare = nullptr;
   for (const std::unique_ptr<StreamPool>& pool : pools_) {
-    if (pool->blocks_in_use != 0 || pool->pool->id() == shared_pool || !(pool->is_orphan || is_full))
+    if (pool->blocks_in_use != 0 || pool->is_shared || &pool->pool->named() != &named ||
+        !(pool->is_orphan || is_full))
       continue;
     if (pool->is_settled) return pool.get();
     spare = pool.get();
@@ -52,17 +57,16 @@ StreamPool* StreamPools::find_spare() {
   return spare;
 }
 
-StreamPool& StreamPools::add_pool(bool has_policy) {
-  // What may fail comes first, so that the two lists of pools stay in step.
-  std::unique_ptr<Policy> policy = has_policy ? make_policy_() : nullptr;
+StreamPool& StreamPools::add_pool(NamedPool& named, bool is_shared) {
+  const Pools::MakePolicy& make_policy = named.is_default() ? make_policy_ : all_pools_.own_policy();
+  // What may fail comes first, so that the lists of pools stay in step.
   pools_.reserve(pools_.size() + 1);
-  auto added = std::make_unique<StreamPool>();
-  added->pool = &all_pools_.add();
-  StreamPool& own = *pools_.emplace_back(std::move(added));
-  assert(own.pool->id() == pools_.size());
-  own.is_orphan = true;
-  if (has_policy) own.pool->start(std::move(policy));
-  return own;
+  by_id_.resize(all_pools_.size() + 1);
+  auto own = std::make_unique<StreamPool>();
+  own->pool = &all_pools_.add(named, is_shared ? nullptr : make_policy);
+  own->is_shared = is_shared;
+  by_id_[own->pool->id()] = own.get();
+  return *pools_.emplace_back(std::move(own));
 }
 
 Block* StreamPools::grow(StreamPool& own, std::size_t bytes, const Request& request) {
@@ -75,19 +79,19 @@ Block* StreamPools::grow(StreamPool& own, std::size_t bytes, const Request& requ
   return count_use(own, block != nullptr ? block : own.pool->grow(request));
 }
 
-Block* StreamPools::borrow(const ResolvedStream& stream, Block& block) try {
-  StreamPool& own = open(stream);
+Block* StreamPools::borrow(NamedPool& named, const ResolvedStream& stream, Block& block) try {
+  StreamPool& own = open(named, stream);
   if (waited_version_ != main_version()) wait_for_device();
   block.lend_to(own.pool->id());
   return count_use(own, &block);
 } catch (...) {
-  all_pools_.main().release(block);
+  all_pools_.of(block).release(block);
   throw;
 }
 
-Block* StreamPools::take_borrowed(PoolId pool, std::size_t size) noexcept {
-  const auto found = borrowed_.find({pool, size});
-  if (found == borrowed_.end() || pool == shared_pool) return nullptr;
+Block* StreamPools::take_borrowed(const StreamPool& own, std::size_t size) noexcept {
+  const auto found = borrowed_.find({own.pool->id(), size});
+  if (found == borrowed_.end() || own.is_shared) return nullptr;
   borrowed_bytes_ -= size;
   found->second->take();
   return borrowed_.extract(found).mapped();
@@ -119,7 +123,7 @@ void StreamPools::put_back(Block& block) {
 void StreamPools::keep_borrowed(Block& block) {
   block.hold();
   try {
-    borrowed_.emplace(std::pair(block.pool, block.placement.size), &block);
+    borrowed_.emplace(std::pair(block.pool(), block.placement.size), &block);
     borrowed_bytes_ += block.placement.size;
   } catch (const std::bad_alloc&) {
     wait_for_device();
@@ -128,8 +132,9 @@ void StreamPools::keep_borrowed(Block& block) {
 }
 
 void StreamPools::end_loan(Block& block) {
-  block.end_loan();
-  all_pools_.main().release(block);
+  Pool& lender = all_pools_.placer_of(block);
+  block.end_loan(lender.id());
+  lender.release(block);
 }
 
 void StreamPools::flush_cache(Pool& pool) {
@@ -170,13 +175,12 @@ void StreamPools::trim_own(StreamPool& own, std::size_t bytes) {
   own.pool->policy().trim(bytes);
 }
 
-void StreamPools::trim_all_but(const StreamPool* spared, std::size_t keep_bytes) {
+void StreamPools::trim_all_but(const StreamPool* spared) {
   const SegmentTable::InOrderOf any_stream(segments_, whole_device());
   for (const std::unique_ptr<StreamPool>& own : pools_) {
-    if (own.get() == spared || !own->pool->has_policy()) continue;
-    if (segments_.reserved_bytes() > keep_bytes) own->pool->flush_cache();
-    if (segments_.reserved_bytes() > keep_bytes)
-      own->pool->policy().trim(segments_.reserved_bytes() - keep_bytes);
+    if (own.get() == spared || !own->pool->has_policy() || !own->pool->named().shares_idle_memory()) continue;
+    own->pool->flush_cache();
+    if (segments_.reserved_bytes() != 0) own->pool->policy().trim(segments_.reserved_bytes());
   }
 }
 

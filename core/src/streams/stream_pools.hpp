@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <memory>
 #include <utility>
@@ -16,6 +15,8 @@ struct StreamPool {
   Pool* pool = nullptr;
   ResolvedStream owner{};
   std::size_t blocks_in_use = 0;
+  bool is_shared =
+      false;  ///< It is for all the streams that find no other. It only borrows, and reuses nothing.
   bool is_orphan = false;   ///< Its stream is known to be gone.
   bool is_settled = false;  ///< It has had no block in use since before the last wait for the device.
 };
@@ -25,6 +26,7 @@ struct StreamPool {
 /// block safe for a third. Only a wait for the whole device does.
 ///
 /// The default stream uses the main pool. Every other has a pool of its own, and needs no event and no wait.
+/// It has a further one for each named pool that it allocates in, whose own then stands for the main pool.
 /// A stream may be destroyed at any time, so it is used only while it is allocating.
 ///
 /// A stream's pool *borrows* a block from the main pool if it cannot grow, or if the policy cannot have a
@@ -33,26 +35,30 @@ struct StreamPool {
 /// The caller owns the lock.
 class StreamPools {
  public:
-  /// Empty if there can be only the main pool's policy.
-  using MakePolicy = std::function<std::unique_ptr<Policy>()>;
-
   StreamPools(SegmentTable& segments, const Ledger& ledger, Pools& pools, StreamOrder& order) noexcept
       : segments_(segments), ledger_(ledger), all_pools_(pools), order_(order) {}
 
-  void turn_on(MakePolicy make_policy) noexcept {
+  /// `make_policy` is empty if there can be only the main pool's policy.
+  void turn_on(Pools::MakePolicy make_policy) noexcept {
     assert(!is_on_ && ledger_.allocations == 0 && segments_.traits().addressable);
     make_policy_ = std::move(make_policy);
     is_on_ = true;
   }
   [[nodiscard]] bool is_on() const noexcept { return is_on_; }
 
+  [[nodiscard]] bool has_any() const noexcept { return !pools_.empty(); }
+
+  /// The stream's part of the default pool, or null.
   [[nodiscard]] StreamPool* find(StreamId stream) noexcept {
-    return latest_ != nullptr && latest_->owner.id == stream ? latest_ : search(stream);
+    return latest_ != nullptr && latest_->owner.id == stream ? latest_ : search(all_pools_.unnamed(), stream);
   }
-  /// Finds the stream's pool, or gives it one.
-  [[nodiscard]] StreamPool& open(const ResolvedStream& stream);
+  /// Finds the stream's part of a pool, or gives it one.
+  [[nodiscard]] StreamPool& open(NamedPool& named, const ResolvedStream& stream);
+  [[nodiscard]] bool has(PoolId pool) const noexcept {
+    return pool < by_id_.size() && by_id_[pool] != nullptr;
+  }
   [[nodiscard]] bool is_from(const Block& block, StreamId stream) const noexcept {
-    return block.pool != main_pool && pool_of(block).owner.id == stream;
+    return has(block.pool()) && pool_of(block).owner.id == stream;
   }
 
   // These return a block for the pool's stream, or null.
@@ -64,13 +70,13 @@ class StreamPools {
       const SegmentTable::InOrderOf its_stream(segments_, own.owner.stream);
       block = own.pool->place(request);
     }
-    if (block == nullptr && !borrowed_.empty()) block = take_borrowed(own.pool->id(), request.size);
+    if (block == nullptr && !borrowed_.empty()) block = take_borrowed(own, request.size);
     return count_use(own, block);
   }
   /// From all of the pool's free space, or else from new memory. The pool must have a policy.
   [[nodiscard]] Block* grow(StreamPool& own, std::size_t bytes, const Request& request);
-  /// Makes a block of the main pool the stream's. If it throws, that pool has the block back.
-  [[nodiscard]] Block* borrow(const ResolvedStream& stream, Block& block);
+  /// Makes a block of the name's own pool the stream's. If it throws, that pool has the block back.
+  [[nodiscard]] Block* borrow(NamedPool& named, const ResolvedStream& stream, Block& block);
 
   /// Takes a freed block.
   void retire(Block& block) {
@@ -86,11 +92,11 @@ class StreamPools {
   void limit_borrowed();
   /// As `Policy::trim`, while the pool's stream is allocating.
   void trim_own(StreamPool& own, std::size_t bytes);
-  /// Releases idle memory until no more than `keep_bytes` is reserved.
-  void trim_all_but(const StreamPool* spared, std::size_t keep_bytes);
+  /// Releases their idle memory.
+  void trim_all_but(const StreamPool* spared);
 
  private:
-  [[nodiscard]] StreamPool& pool_of(const Block& block) const noexcept { return *pools_[block.pool - 1U]; }
+  [[nodiscard]] StreamPool& pool_of(const Block& block) const noexcept { return *by_id_[block.pool()]; }
   [[nodiscard]] static Block* count_use(StreamPool& own, Block* block) noexcept {
     if (block == nullptr) return nullptr;
     BlockUses::arrive(*block, runtime_lane);
@@ -99,11 +105,11 @@ class StreamPools {
     return block;
   }
 
-  [[nodiscard]] StreamPool* search(StreamId stream) noexcept;
+  [[nodiscard]] StreamPool* search(const NamedPool& named, StreamId stream) noexcept;
   /// A pool that a new stream may take over, or null if it is better off with a new one.
-  [[nodiscard]] StreamPool* find_spare();
-  [[nodiscard]] StreamPool& add_pool(bool has_policy);
-  [[nodiscard]] Block* take_borrowed(PoolId pool, std::size_t size) noexcept;
+  [[nodiscard]] StreamPool* find_spare(const NamedPool& named);
+  [[nodiscard]] StreamPool& add_pool(NamedPool& named, bool is_shared);
+  [[nodiscard]] Block* take_borrowed(const StreamPool& own, std::size_t size) noexcept;
   void retire_behind_fences(Block& block);
   /// For a block that only its pool's stream may still be using.
   void put_back(Block& block);
@@ -121,12 +127,13 @@ class StreamPools {
   const Ledger& ledger_;
   Pools& all_pools_;
   StreamOrder& order_;
-  MakePolicy make_policy_;
+  Pools::MakePolicy make_policy_;
   bool is_on_ = false;
 
-  std::vector<std::unique_ptr<StreamPool>> pools_;  ///< By id, from 1.
-  StreamPool* latest_ = nullptr;
-  std::vector<Block*> fenced_;  ///< Freed, while a stream given to `record_stream` may be using them.
+  std::vector<std::unique_ptr<StreamPool>> pools_;
+  std::vector<StreamPool*> by_id_;  ///< Null for the pools that are no stream's.
+  StreamPool* latest_ = nullptr;    ///< Of those in the default pool.
+  std::vector<Block*> fenced_;      ///< Freed, while a stream given to `record_stream` may be using them.
   std::multimap<std::pair<PoolId, std::size_t>, Block*> borrowed_;  ///< The free ones, by pool and size.
   std::size_t borrowed_bytes_ = 0;
   std::uint64_t frees_ = 0;

@@ -17,6 +17,7 @@ std::string_view to_string(ErrorCode code) noexcept {
     case ErrorCode::size_overflow: return "size_overflow";
     case ErrorCode::bad_alignment: return "bad_alignment";
     case ErrorCode::leak: return "leak";
+    case ErrorCode::pool_asleep: return "pool_asleep";
     case ErrorCode::overrun: return "overrun";
     case ErrorCode::write_after_free: return "write_after_free";
     case ErrorCode::invalid_argument: return "invalid_argument";

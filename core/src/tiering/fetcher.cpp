@@ -45,6 +45,9 @@ bool Fetcher::try_fetch(Lock& lock, std::span<Block* const> blocks, const KnownS
     turn.lock();
   }
   device_.require_usable();
+  for (const Block* const block : blocks) {
+    if (block->is_asleep()) pools_.throw_asleep(pools_.named_of(*block));
+  }
   if (turn) {
     if (room_needed_by(blocks) > blocks_.limit()) return false;
     // They are not pinned until all are here, so that each may move to make way for the next.

@@ -19,7 +19,7 @@ class Fetcher {
 
   /// `patience` is how long to wait for other threads to drop the pins that are in the way.
   Fetcher(std::chrono::milliseconds patience, PlaceAgain place_again, AllocatorLock& lock, Device& device,
-          const SegmentTable& segments, const BlockTable& blocks, TrackedBlocks& tracked,
+          const SegmentTable& segments, const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
           Mover& mover) noexcept
       : patience_(patience),
         place_again_(std::move(place_again)),
@@ -27,6 +27,7 @@ class Fetcher {
         device_(device),
         segments_(segments),
         blocks_(blocks),
+        pools_(pools),
         tracked_(tracked),
         mover_(mover) {}
 
@@ -55,6 +56,7 @@ class Fetcher {
   Device& device_;
   const SegmentTable& segments_;
   const BlockTable& blocks_;
+  const Pools& pools_;
   TrackedBlocks& tracked_;
   Mover& mover_;
   FairLock groups_;  ///< For fetches of several blocks. It is taken before the turn.

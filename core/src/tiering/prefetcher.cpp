@@ -53,7 +53,7 @@ void Prefetcher::run(const Job& job) noexcept {
     const std::lock_guard turn(mover_.turn());
     const Lock lock(lock_);
     Block& block = *job.block;
-    if (block.is_bound() && !block.is_placed() && block.generation() == job.generation)
+    if (block.is_bound() && !block.is_placed() && !block.is_asleep() && block.generation() == job.generation)
       static_cast<void>(fetcher_.restore(block, stream));
   } catch (...) {
     // The block is still in its tier.

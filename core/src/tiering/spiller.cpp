@@ -8,27 +8,14 @@ namespace {
 /// After this many blocks that no tier takes, only those that are there already are tried.
 constexpr std::size_t most_refusals = 8;
 
-/// Null if none has room, and `causes` then says why.
-std::unique_ptr<TierCopy> store_in_first_with_room(const Tiers& tiers, const DeviceBytes& bytes,
-                                                   std::string& causes) {
-  for (const std::shared_ptr<Tier>& tier : tiers) {
-    try {
-      return tier->store(bytes);
-    } catch (const OutOfMemory& refusal) {
-      causes.append(causes.empty() ? "" : "; ").append(refusal.what());
-    }
-  }
-  return nullptr;
-}
-
 }  // namespace
 
 bool Spiller::make_room(const Request& request, const KnownStream& stream) {
-  return carry_out(plan_room_for(segments_, blocks_, tracked_, request), stream) != 0;
+  return carry_out(plan_room_for(segments_, blocks_, pools_, tracked_, request), stream) != 0;
 }
 
 std::size_t Spiller::spill_coldest(std::size_t bytes, const KnownStream& stream) {
-  const std::size_t freed = carry_out(plan_spilling(blocks_, tracked_, bytes), stream);
+  const std::size_t freed = carry_out(plan_spilling(blocks_, pools_, tracked_, bytes), stream);
   if (refusal_ && freed < bytes) {
     throw OutOfMemory(
         "out of memory: " + format_size(freed) + " was spilled, and no more can be: " + refusal_->what() +

@@ -16,11 +16,12 @@ namespace berth::detail {
 class Spiller {
  public:
   Spiller(const Tiers& tiers, Device& device, const SegmentTable& segments, BlockTable& blocks,
-          TrackedBlocks& tracked, Mover& mover) noexcept
+          const Pools& pools, TrackedBlocks& tracked, Mover& mover) noexcept
       : tiers_(tiers),
         device_(device),
         segments_(segments),
         blocks_(blocks),
+        pools_(pools),
         tracked_(tracked),
         mover_(mover) {}
 
@@ -40,6 +41,7 @@ class Spiller {
   Device& device_;
   const SegmentTable& segments_;
   BlockTable& blocks_;
+  const Pools& pools_;
   TrackedBlocks& tracked_;
   Mover& mover_;
   std::optional<OutOfMemory> refusal_;

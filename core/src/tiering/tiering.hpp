@@ -13,16 +13,17 @@ class Tiering {
  public:
   Tiering(Tiers tiers, std::chrono::milliseconds patience, Fetcher::PlaceAgain place_again,
           AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks,
-          const StreamOrder& order, Mover& mover)
+          const Pools& pools, TrackedBlocks& tracked, const StreamOrder& order, Mover& mover)
       : tiers_(std::move(tiers)),
         lock_(lock),
         device_(device),
         mover_(mover),
-        tracked_(blocks),
-        spiller_(tiers_, device, segments, blocks, tracked_, mover),
-        fetcher_(patience, std::move(place_again), lock, device, segments, blocks, tracked_, mover),
+        tracked_(tracked),
+        spiller_(tiers_, device, segments, blocks, pools, tracked_, mover),
+        fetcher_(patience, std::move(place_again), lock, device, segments, blocks, pools, tracked_, mover),
         prefetcher_(lock, device, order, tracked_, mover, fetcher_) {}
 
+  [[nodiscard]] const Tiers& tiers() const noexcept { return tiers_; }
   [[nodiscard]] TrackedBlocks& tracked() noexcept { return tracked_; }
   [[nodiscard]] Spiller& spiller() noexcept { return spiller_; }
   [[nodiscard]] Fetcher& fetcher() noexcept { return fetcher_; }
@@ -43,11 +44,11 @@ class Tiering {
   void after_fork(bool is_child) noexcept;
 
  private:
-  Tiers tiers_;  ///< First, since a copy ends before its tier.
+  Tiers tiers_;
   AllocatorLock& lock_;
   Device& device_;
   Mover& mover_;
-  TrackedBlocks tracked_;
+  TrackedBlocks& tracked_;
   Spiller spiller_;
   Fetcher fetcher_;
   Prefetcher prefetcher_;

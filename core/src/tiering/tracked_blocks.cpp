@@ -16,13 +16,13 @@ Tracking& TrackedBlocks::track(Block& block) {
   tracking.history.start(block.generation() + uses_.load(relaxed));
   tracking.pinner.store({}, relaxed);
   tracking.outlook.store(Tracking::Outlook::usual, relaxed);
-  tracking.is_kept = false;
+  tracking.is_kept = tracking.returns_at_wake = false;
   block.track();
   return tracking;
 }
 
 void TrackedBlocks::forget(Block& block) noexcept {
-  assert(block.is_placed() || !block.is_live());
+  assert(block.is_placed() || !block.is_bound());
   if (block.is_spilled()) blocks_.ledger().nonresident_bytes -= block.size;
   block.untrack();
   drop_copy(of(block));
@@ -36,7 +36,7 @@ void TrackedBlocks::drop_copy(Tracking& tracking) noexcept {
 bool TrackedBlocks::drop_copies_of_resident_blocks() const noexcept {
   bool has_dropped = false;
   blocks_.for_each([&](const Block& block) {
-    if (!block.is_tracked() || block.is_spilled() || of(block).copy == nullptr) return;
+    if (!block.is_tracked() || block.is_spilled() || block.is_asleep() || of(block).copy == nullptr) return;
     drop_copy(of(block));
     has_dropped = true;
   });

@@ -20,17 +20,18 @@ struct Tracking {
   std::atomic<std::thread::id> pinner{};         ///< None if it is not known, or there are several.
   std::atomic<Outlook> outlook{Outlook::usual};  ///< Until its next pin.
   std::atomic<bool> has_copy{false};
-  bool is_kept = false;      ///< By a hint.
-  bool is_gathered = false;  ///< It must stay while others come back beside it.
+  bool is_kept = false;          ///< By a hint.
+  bool is_gathered = false;      ///< It must stay while others come back beside it.
+  bool returns_at_wake = false;  ///< It was spilled by its pool's sleep.
   /// The block's bytes while it is spilled, and afterwards until it is pinned for writing.
   std::unique_ptr<TierCopy> copy;
 };
 
 /// What is known of the blocks that may go to a tier.
 ///
-/// A block is tracked from the first time that the allocator looks for one to spill. Until then its pins take
-/// the fast path, and its binding stands for its last use. The caller owns the lock, except where it says
-/// otherwise.
+/// A block is tracked while it sleeps as a spilled one, and from the first time that the allocator looks for
+/// one to spill. Until then its pins take the fast path, and its binding stands for its last use. The caller
+/// owns the lock, except where it says otherwise.
 class TrackedBlocks {
  public:
   explicit TrackedBlocks(BlockTable& blocks) noexcept : blocks_(blocks) {}

@@ -17,16 +17,17 @@ struct Survey {
   std::vector<Placement> stayers;   ///< Those that can only be moved.
 };
 
-Survey survey(const BlockTable& blocks, TrackedBlocks& tracked) {
+Survey survey(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked) {
   tracked.note_shortage();
   const std::uint64_t now = tracked.now();
   Survey found;
   blocks.for_each([&](Block& block) {
-    if (block.is_spare() || !block.is_placed()) return;
+    if (block.is_spare() || !block.is_placed() || &pools.placer_of(block) != &pools.main()) return;
     if (!block.is_bound()) return found.barriers.push_back(block.placement);
     const Tracking& tracking = tracked.track(block);
     if (block.pins() != 0) return found.barriers.push_back(block.placement);
-    if (tracking.is_kept || tracking.is_gathered) return found.stayers.push_back(block.placement);
+    if (tracking.is_kept || tracking.is_gathered || block.is_asleep())
+      return found.stayers.push_back(block.placement);
     const Tracking::Outlook outlook = tracking.outlook.load(std::memory_order_relaxed);
     std::uint64_t time = outlook == Tracking::Outlook::cold ? UINT64_MAX : 0;
     if (outlook == Tracking::Outlook::usual) time = tracking.history.time_to_next_use(now) + 1;
@@ -94,14 +95,15 @@ std::size_t sum_of_small_first(std::span<const Victim> victims, std::size_t most
 
 }  // namespace
 
-SpillPlan plan_spilling(const BlockTable& blocks, TrackedBlocks& tracked, std::size_t bytes) {
-  return {survey(blocks, tracked).victims, bytes};
+SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
+                        std::size_t bytes) {
+  return {survey(blocks, pools, tracked).victims, bytes};
 }
 
-SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, TrackedBlocks& tracked,
-                        const Request& request) {
+SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,
+                        TrackedBlocks& tracked, const Request& request) {
   if (request.size > segments.traits().max_segment_bytes) return {};
-  Survey found = survey(blocks, tracked);
+  Survey found = survey(blocks, pools, tracked);
   std::size_t missing = request.size - std::min(request.size, blocks.available());
   // With no capacity, segments come and go, so their present layout says nothing.
   const bool is_bounded = segments.capacity() != unlimited;

@@ -4,9 +4,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "core/src/blocks/pools.hpp"
 #include "core/src/tiering/tracked_blocks.hpp"
 
-// Which blocks to spill. Each function is O(n log n) in the resident blocks, and the caller owns the lock.
+// Which of the main policy's blocks to spill. Each function is O(n log n) in the resident blocks, and the
+// caller owns the lock.
 
 namespace berth::detail {
 
@@ -23,9 +25,10 @@ struct SpillPlan {
   std::size_t bytes = 0;
 };
 
-[[nodiscard]] SpillPlan plan_spilling(const BlockTable& blocks, TrackedBlocks& tracked, std::size_t bytes);
+[[nodiscard]] SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
+                                      std::size_t bytes);
 /// It has no victims if spilling cannot help.
 [[nodiscard]] SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks,
-                                      TrackedBlocks& tracked, const Request& request);
+                                      const Pools& pools, TrackedBlocks& tracked, const Request& request);
 
 }  // namespace berth::detail

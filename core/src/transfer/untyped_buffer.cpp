@@ -112,10 +112,18 @@ void UntypedBuffer::resize(std::size_t bytes, const AllocateOptions& options) {
 
 void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::size_t bytes,
                             const AllocateOptions& options) {
-  HandleAccess::engine(require(allocator)).supply().check_request(bytes, options.alignment);
+  Engine& engine = HandleAccess::engine(require(allocator));
+  engine.supply().check_request(bytes, {options.alignment});
+  AllocateOptions wanted{
+      .alignment = std::max(options.alignment, alignment_), .stream = options.stream, .pool = options.pool};
+  if (const Block* const block = Block::of(handle_);
+      !wanted.pool && block != nullptr && block->engine == &engine) {
+    const Lock lock(engine.lock());
+    wanted.pool = engine.pools().named_of(*block).name;
+  }
   Operand from = operand();
   from.after_all_uses = true;
-  UntypedBuffer fresh(std::move(allocator), bytes, {std::max(options.alignment, alignment_), options.stream});
+  UntypedBuffer fresh(std::move(allocator), bytes, wanted);
   Operand to = fresh.operand();
   to.stream = options.stream.value_or(Stream());
   const std::size_t kept = std::min(bytes, bytes_);

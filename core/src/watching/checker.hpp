@@ -43,6 +43,8 @@ class Checker final : public SegmentListener {
   void after_moves(std::span<const Move> moves, std::size_t copied, Stream stream) noexcept;
   /// Marks the bytes after a block again, which a move has had to touch.
   void mark_tail(const Placement& placement, std::size_t bytes) const noexcept;
+  /// Lets the core itself touch a range.
+  void allow(const Placement& range) const noexcept;
   void check_free_memory() noexcept;
 
   void on_acquire(const Segment& segment) noexcept override;
@@ -51,7 +53,6 @@ class Checker final : public SegmentListener {
   void on_release(const Segment& segment) noexcept override;
 
  private:
-  void allow(const Placement& range) const noexcept;
   void forbid(const Placement& range) const noexcept;
   void fill(const Placement& range, std::byte value, Stream stream);
   /// How far into `range` the first byte with another value is.

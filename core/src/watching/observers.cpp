@@ -29,7 +29,7 @@ std::shared_ptr<const Observers::List> Observers::replace(List list) {
 
 BlockEvent Observers::describe(const Block& block, Stream stream) noexcept {
   return {.block = block.id,
-          .address = block.is_placed() ? block.address : nullptr,
+          .address = block.has_memory() ? block.address : nullptr,
           .bytes = block.size,
           .stream = stream,
           .live_bytes = ledger_.live_bytes,

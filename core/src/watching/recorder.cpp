@@ -1,11 +1,27 @@
 #include "core/src/watching/recorder.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <locale>
 
 #include "core/internal/text.hpp"
 
 namespace berth::detail {
+namespace {
+
+/// Unless it is a plain word it is quoted, behind the apostrophe that tells a spreadsheet it is text.
+std::string field_for(std::string_view name) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(letter, std::locale::classic()) || letter == '_';
+  };
+  if (std::ranges::all_of(name, is_plain)) return std::string(name);
+  return "\"'" + boost::replace_all_copy(std::string(name), "\"", "\"\"") + '"';
+}
+
+}  // namespace
 
 void Recorder::start(const std::string& pattern, const Origin& origin) {
   heading_ = "# berth-recording 1\n# backend " + printable(origin.backend.kind) + "\n# alignment " +
@@ -34,16 +50,26 @@ void Recorder::write_rows() noexcept {
 }
 
 void Recorder::allocate(const Block& block, std::size_t bytes, StreamId stream) noexcept {
-  add({"alloc", block.id, bytes, stream, block.alignment()});
+  if (phase_ != Phase::off) add_while_on(allocation_of(block, bytes, stream));
+}
+
+Recorder::Row Recorder::allocation_of(const Block& block, std::size_t bytes, StreamId stream) const noexcept {
+  return {"alloc",
+          block.id,
+          bytes,
+          stream,
+          block.alignment(),
+          {},
+          &pools_.named_of(block),
+          pools_.reserve_of(block)};
 }
 
 void Recorder::pin(const Block& block, StreamId stream) noexcept {
-  // A new child's first rows have this pin among those that it finds.
-  add(phase_ == Phase::new_child ? Row{} : Row{"pin", block.id, unlimited, stream});
+  add_change({"pin", block.id, unlimited, stream});
 }
 
-void Recorder::shortage(std::size_t bytes, const Request& request) noexcept {
-  add({"oom", {}, bytes, request.stream, request.alignment});
+void Recorder::shortage(const NamedPool& pool, std::size_t bytes, const Request& request) noexcept {
+  add({"oom", {}, bytes, request.stream, request.alignment, {}, &pool});
 }
 
 void Recorder::after_fork_in_child() noexcept {
@@ -69,6 +95,15 @@ void Recorder::give_up() noexcept {
 }
 
 void Recorder::append(const Row& row) {
+  if (row.pool != nullptr && row.pool->name != latest_pool_) {
+    latest_pool_ = row.pool->name;
+    append_line({.op = "pool", .name = latest_pool_});
+  }
+  if (row.reserve != 0) append_line({.op = "grows_to", .bytes = row.reserve});
+  append_line(row);
+}
+
+void Recorder::append_line(const Row& row) {
   constexpr std::size_t most_digits = 20;
   std::array<char, 128> text{};
   char* end = text.data() + row.op.copy(text.data(), row.op.size());
@@ -77,6 +112,10 @@ void Recorder::append(const Row& row) {
     if (is_set) end = std::to_chars(end, end + most_digits, value).ptr;
   };
   add_field(row.id.has_value(), row.id.value_or(0));
+  if (!row.name.empty()) {
+    rows_.append(text.data(), std::exchange(end, text.data()));
+    rows_ += field_for(row.name);
+  }
   add_field(row.bytes != unlimited, row.bytes);
   add_field(true, row.stream);
   add_field(row.alignment > blocks_.default_alignment(), row.alignment);
@@ -87,13 +126,18 @@ void Recorder::append(const Row& row) {
 void Recorder::begin() {
   phase_ = Phase::on;
   rows_ = heading_;
+  latest_pool_ = {};
   blocks_.for_each([&](const Block& block) {
     if (!block.is_live()) return;
-    append({"alloc", block.id, block.size, 0, block.alignment()});
+    append(allocation_of(block, block.size, 0));
     if (!block.is_bound()) return;
     append({"bind", block.id});
     for (std::size_t pins = block.pins(); pins != 0; --pins) append({"pin", block.id});
   });
+  for (const std::unique_ptr<NamedPool>& pool : pools_.named()) {
+    if (pool->keeps_pages) append({.op = "keep_pages", .name = pool->name});
+    if (pool->is_asleep) append({.op = "sleep", .name = pool->name});
+  }
 }
 
 }  // namespace berth::detail

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "core/src/blocks/block_table.hpp"
+#include "core/src/blocks/pools.hpp"
 #include "core/src/support/error_reporter.hpp"
 #include "core/src/watching/record_file.hpp"
 
@@ -27,8 +27,9 @@ class Recorder {
     bool moves_blocks;
   };
 
-  Recorder(AllocatorLock& lock, const BlockTable& blocks, ErrorReporter& reporter) noexcept
-      : lock_(lock), blocks_(blocks), reporter_(reporter) {}
+  Recorder(AllocatorLock& lock, const BlockTable& blocks, const Pools& pools,
+           ErrorReporter& reporter) noexcept
+      : lock_(lock), blocks_(blocks), pools_(pools), reporter_(reporter) {}
 
   /// Throws as `RecordFile` does if the file cannot be made.
   void start(const std::string& pattern, const Origin& origin);
@@ -39,19 +40,30 @@ class Recorder {
 
   void allocate(const Block& block, std::size_t bytes, StreamId stream) noexcept;
   void deallocate(const Block& block) noexcept { add({"free", block.id, block.size}); }
-  void resize(const Block& block, std::size_t bytes) noexcept { add({"resize", block.id, bytes}); }
+  /// `reserve` is 0 unless the block gets a new one.
+  void resize(const Block& block, std::size_t bytes, std::size_t reserve) noexcept {
+    add({.op = "resize", .id = block.id, .bytes = bytes, .reserve = reserve});
+  }
   void bind(const Block& block) noexcept { add({"bind", block.id}); }
   void unbind(const Block& block) noexcept { add({"unbind", block.id}); }
   /// The block already counts this pin.
   void pin(const Block& block, StreamId stream) noexcept;
   void unpin(const Block& block) noexcept { add({"unpin", block.id}); }
-  void shortage(std::size_t bytes, const Request& request) noexcept;
+  void shortage(const NamedPool& pool, std::size_t bytes, const Request& request) noexcept;
   void rebalance(std::size_t max_bytes, StreamId stream) noexcept {
     add({"rebalance", {}, max_bytes, stream});
   }
   void trim(std::size_t keep_bytes) noexcept { add({"trim", {}, keep_bytes}); }
   void mark() noexcept { add({"mark"}); }
   void flush() noexcept { add({"flush"}); }
+  // Call these once the pool has changed.
+  void keep_pages(const NamedPool& pool) noexcept {
+    add_change({.op = pool.keeps_pages ? "keep_pages" : "share_pages", .name = pool.name});
+  }
+  void sleep(const NamedPool& pool, bool keeps) noexcept {
+    add_change({.op = keeps ? "sleep" : "discard", .name = pool.name});
+  }
+  void wake(const NamedPool& pool) noexcept { add_change({.op = "wake", .name = pool.name}); }
 
   /// The child starts a file of its own with its first row, so one that only runs a program leaves none.
   void after_fork_in_child() noexcept;
@@ -63,6 +75,10 @@ class Recorder {
     std::size_t bytes = unlimited;  ///< Left empty if `unlimited`.
     StreamId stream = 0;
     std::size_t alignment = 0;  ///< Left empty if it is no more than the backend's.
+    std::string_view name{};    ///< A pool's, in place of the id.
+    // Each of these comes first in a row of its own, where it is news.
+    const NamedPool* pool = nullptr;
+    std::size_t reserve = 0;
   };
 
   enum class Phase : std::uint8_t { off, on, new_child };
@@ -70,8 +86,12 @@ class Recorder {
   void add(const Row& row) noexcept {
     if (phase_ != Phase::off) add_while_on(row);
   }
+  /// For what `begin` finds by itself, as a new child's first rows do.
+  void add_change(const Row& row) noexcept { add(phase_ == Phase::new_child ? Row{} : row); }
+  [[nodiscard]] Row allocation_of(const Block& block, std::size_t bytes, StreamId stream) const noexcept;
   void add_while_on(const Row& row) noexcept;
   void append(const Row& row);
+  void append_line(const Row& row);
   /// Appends the heading, and the blocks that are live already.
   void begin();
   /// Call it while handling the exception.
@@ -80,7 +100,9 @@ class Recorder {
   Phase phase_ = Phase::off;
   AllocatorLock& lock_;
   const BlockTable& blocks_;
+  const Pools& pools_;
   ErrorReporter& reporter_;
+  std::string_view latest_pool_;  ///< The one that the rows so far leave requests going to.
   std::optional<RecordFile> file_;
   std::string heading_;
   std::string rows_;

@@ -43,7 +43,8 @@ std::string block_json(const BlockSnapshot& block) {
                       {"placed_size", std::to_string(block.placed_size)},
                       {"alignment", std::to_string(block.alignment)},
                       {"bound", json_flag(block.bound)},
-                      {"pins", std::to_string(block.pins)}});
+                      {"pins", std::to_string(block.pins)},
+                      {"pool", json_string(block.pool)}});
 }
 
 std::string segment_json(const SegmentSnapshot& segment) {
@@ -51,6 +52,7 @@ std::string segment_json(const SegmentSnapshot& segment) {
                       {"base", json_string(detail::format_pointer(segment.base))},
                       {"size", std::to_string(segment.size)},
                       {"scratch", json_flag(segment.scratch)},
+                      {"pool", json_string(segment.pool)},
                       {"blocks", json_array(segment.blocks, block_json)}});
 }
 
@@ -61,6 +63,17 @@ std::string tier_json(const TierSnapshot& tier) {
                       {"limit", json_limit(tier.limit)},
                       {"held_bytes", std::to_string(tier.held_bytes)},
                       {"peak_bytes", std::to_string(tier.peak_bytes)}});
+}
+
+std::string pool_json(const PoolStats& pool) {
+  return json_object({{"name", json_string(pool.name)},
+                      {"asleep", json_flag(pool.asleep)},
+                      {"keeps_pages", json_flag(pool.keeps_pages)},
+                      {"live_bytes", std::to_string(pool.live_bytes)},
+                      {"reserved_bytes", std::to_string(pool.reserved_bytes)},
+                      {"live_blocks", std::to_string(pool.live_blocks)},
+                      {"peak_live_bytes", std::to_string(pool.peak_live_bytes)},
+                      {"peak_reserved_bytes", std::to_string(pool.peak_reserved_bytes)}});
 }
 
 std::string stats_json(const Stats& stats) {
@@ -76,6 +89,7 @@ std::string stats_json(const Stats& stats) {
                       {"host_waits", std::to_string(stats.host_waits)},
                       {"misuses", std::to_string(stats.misuses)},
                       {"remapped_bytes", std::to_string(stats.remapped_bytes)},
+                      {"copied_bytes", std::to_string(stats.copied_bytes)},
                       {"spilled_bytes", std::to_string(stats.spilled_bytes)},
                       {"restored_bytes", std::to_string(stats.restored_bytes)},
                       {"nonresident_bytes", std::to_string(stats.nonresident_bytes)},
@@ -91,7 +105,8 @@ std::string to_json(const Snapshot& snapshot) {
                       {"capacity", json_limit(snapshot.capacity)},
                       {"stats", stats_json(snapshot.stats)},
                       {"segments", json_array(snapshot.segments, segment_json)},
-                      {"tiers", json_array(snapshot.tiers, tier_json)}});
+                      {"tiers", json_array(snapshot.tiers, tier_json)},
+                      {"pools", json_array(snapshot.pools, pool_json)}});
 }
 
 }  // namespace berth

@@ -14,12 +14,12 @@ namespace berth::detail {
 class Watchers {
  public:
   Watchers(AllocatorLock& lock, Device& device, SegmentTable& segments, const BlockTable& blocks,
-           BlockUses& uses, ErrorReporter& reporter) noexcept
+           const Pools& pools, BlockUses& uses, ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         reporter_(reporter),
         observers_(lock, blocks.ledger(), segments, reporter),
-        recorder_(lock, blocks, reporter),
+        recorder_(lock, blocks, pools, reporter),
         checker_(device, segments, uses, reporter) {}
 
   [[nodiscard]] bool has_any() const noexcept { return has_any_; }
@@ -30,7 +30,7 @@ class Watchers {
   /// Call it whenever one of them has been started or stopped.
   void update() noexcept {
     has_any_ = checker_.is_on() || recorder_.is_started() || !observers_.is_empty();
-    device_.set_watched(has_any_);
+    device_.set_detour(Device::Detour::watchers, has_any_);
   }
 
   /// Adds an observer, or removes it. Call it unlocked.

@@ -30,6 +30,7 @@ struct PhysicalMemory {
   Device device;
   std::size_t size;
   bool is_rdma_capable;
+  std::vector<std::byte*> copies{};  ///< Where each of its mappings keeps contents. The first has them.
 };
 
 struct Mapping {

@@ -1,10 +1,12 @@
 #include <sys/mman.h>
 
 #include <bit>
+#include <cstring>
 
 #include "tests/cuda/stand_in/machine.hpp"
 
-// The virtual memory API. A page's contents stay with its address, and are lost when it is unmapped.
+// The virtual memory API. A page's contents are at its oldest mapping. They pass to the next when that is
+// unmapped, and are lost with the last.
 
 namespace berth::stand_in {
 namespace {
@@ -92,6 +94,9 @@ Result cuMemMap(Address address, std::size_t bytes, std::size_t offset, Page pag
                 std::prev(after)->first + std::prev(after)->second->memory->size <= address,
             invalid_value, "a mapping over another");
     range->mappings.emplace(address, std::make_shared<Mapping>(Mapping{address, memory}));
+    if (range->bytes == nullptr) return;
+    // CUDA does not promise that new memory is zero.
+    std::memset(memory->copies.emplace_back(range->contents_at(address)), 0xa5, least_alignment);
   });
 }
 
@@ -119,6 +124,12 @@ Result cuMemUnmap(Address address, std::size_t bytes) {
     for (const Mapping* mapping : mappings_in(*range, address, bytes)) {
       require(range->mappings.at(mapping->address).use_count() == 1, illegal_address,
               "an unmap of memory that enqueued work still uses");
+    }
+    for (const Mapping* mapping : mappings_in(*range, address, bytes)) {
+      std::vector<std::byte*>& copies = mapping->memory->copies;
+      std::byte* const own = range->contents_at(mapping->address);
+      if (copies.size() > 1 && copies[0] == own) std::memcpy(copies[1], own, mapping->memory->size);
+      std::erase(copies, own);
     }
     range->mappings.erase(range->mappings.find(address), range->mappings.lower_bound(address + bytes));
     if (range->bytes != nullptr) madvise(range->contents_at(address), bytes, MADV_DONTNEED);

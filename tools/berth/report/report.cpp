@@ -40,7 +40,9 @@ void Report::add(const std::string& path, const bench::Trace& trace, const bench
   if (!trace.recorded.reserved.empty()) picture.add_run("recorded run", trace.recorded, trace.events.size());
 
   bench::Json json = describe_comparison(path, trace, comparison, options.capacity);
-  std::vector<bench::BlockGroup> sites = breakdown_of(trace).sites;
+  bench::Breakdown breakdown = breakdown_of(trace);
+  json["by_pool"] = bench::describe_groups(breakdown.pools);
+  std::vector<bench::BlockGroup>& sites = breakdown.sites;
   std::erase_if(sites, [](const bench::BlockGroup& site) { return site.bytes_at_peak == 0; });
   json["by_call_site"] =
       bench::describe_groups(std::span(sites).first(std::min(sites.size(), most_sites_listed)));

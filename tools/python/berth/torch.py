@@ -6,8 +6,10 @@ from berth import _native, _torch_cuda, _torch_shim
 from berth._errors import Error
 from berth._hooks import host_allocator, note_in_use, on_host, require_in_use
 from berth._native import Allocator
+from berth._torch_growing import GrowingTensor
+from berth._torch_pools import copy_to_pool
 
-__all__ = ["install", "uninstall"]
+__all__ = ["GrowingTensor", "copy_to_pool", "install", "uninstall"]
 
 
 def install(policy: str | Allocator = "paged", device: object = "cpu") -> Allocator:

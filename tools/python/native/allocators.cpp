@@ -8,6 +8,7 @@ using Short = nb::call_guard<ShortCall>;
 using Long = nb::call_guard<WithoutGil>;
 using Self = const PythonAllocator&;
 using MaybeStream = std::optional<Address>;
+using MaybePool = const std::optional<std::string>&;
 
 void bind_figures(nb::module_& module) {
   nb::class_<Stats>(module, "Stats", "An allocator's figures at one instant. They are exact.")
@@ -19,6 +20,7 @@ void bind_figures(nb::module_& module) {
       .def_ro("largest_free_bytes", &Stats::largest_free_bytes)
       .def_ro("moved_bytes", &Stats::moved_bytes)
       .def_ro("remapped_bytes", &Stats::remapped_bytes)
+      .def_ro("copied_bytes", &Stats::copied_bytes)
       .def_ro("spilled_bytes", &Stats::spilled_bytes)
       .def_ro("restored_bytes", &Stats::restored_bytes)
       .def_ro("nonresident_bytes", &Stats::nonresident_bytes)
@@ -76,11 +78,19 @@ void set_pressure_callback(Self self, std::optional<nb::callable> callable) {
 void bind_raw_blocks(nb::class_<PythonAllocator>& type) {
   type.def(
           "allocate",
-          [](Self self, std::size_t size, std::size_t alignment, MaybeStream stream, bool zeroed) {
-            return address_of(self->allocate(size, {alignment, stream_of(stream), zeroed}));
+          [](Self self, std::size_t size, std::size_t alignment, MaybeStream stream, bool zeroed,
+             MaybePool pool, std::size_t reserve) {
+            return address_of(self->allocate(size, {alignment, stream_of(stream), zeroed, pool, reserve}));
           },
-          "size"_a, nb::kw_only(), "alignment"_a = 0, "stream"_a = nb::none(), "zeroed"_a = false, Short(),
-          "The address of a raw block, which never moves.")
+          "size"_a, nb::kw_only(), "alignment"_a = 0, "stream"_a = nb::none(), "zeroed"_a = false,
+          "pool"_a = nb::none(), "reserve"_a = 0, Short(),
+          "The address of a raw block, which never moves. `try_resize` can grow it up to `reserve`.")
+      .def(
+          "try_resize",
+          [](Self self, Address address, std::size_t size) {
+            return self->try_resize(pointer_at(address), size);
+          },
+          "address"_a, "size"_a, Short(), "Resizes a raw block where it stands, or returns False.")
       .def(
           "reallocate",
           [](Self self, Address address, std::size_t size, MaybeStream stream) {
@@ -105,11 +115,12 @@ void bind_raw_blocks(nb::class_<PythonAllocator>& type) {
 void bind_bound_blocks(nb::class_<PythonAllocator>& type) {
   type.def(
           "make_handle",
-          [](Self self, std::size_t size, std::size_t alignment, MaybeStream stream, bool zeroed) {
-            return PythonHandle(self->make_handle(size, {alignment, stream_of(stream), zeroed}), self);
+          [](Self self, std::size_t size, std::size_t alignment, MaybeStream stream, bool zeroed,
+             MaybePool pool) {
+            return PythonHandle(self->make_handle(size, {alignment, stream_of(stream), zeroed, pool}), self);
           },
-          "size"_a, nb::kw_only(), "alignment"_a = 0, "stream"_a = nb::none(), "zeroed"_a = false, Short(),
-          "A block that may move while it has no pin.")
+          "size"_a, nb::kw_only(), "alignment"_a = 0, "stream"_a = nb::none(), "zeroed"_a = false,
+          "pool"_a = nb::none(), Short(), "A block that may move while it has no pin.")
       .def(
           "bind",
           [](Self self, Address address) {
@@ -146,6 +157,7 @@ void bind_allocators(nb::module_& module) {
                                    "One policy on one backend. Every method is thread-safe.");
   bind_raw_blocks(type);
   bind_bound_blocks(type);
+  bind_pools(module, type);
   type.def_ro("backend", &PythonAllocator::backend)
       .def_ro("policy", &PythonAllocator::policy)
       .def(

@@ -81,6 +81,7 @@ struct PythonHandle {
 void bind_errors(nb::module_& module);
 void bind_handles(nb::module_& module);
 void bind_allocators(nb::module_& module);
+void bind_pools(nb::module_& module, nb::class_<PythonAllocator>& type);
 void bind_policies(nb::module_& module);
 void bind_traces(nb::module_& module);
 void bind_host_hooks(nb::module_& module);

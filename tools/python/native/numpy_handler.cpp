@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <cstdio>
 
 #include "core/internal/pageable_memory.hpp"
 #include "tools/python/native/host_hooks.hpp"
@@ -45,11 +46,14 @@ void* allocate_in_berth(std::size_t bytes, bool zeroed) {
   return current->allocate(bytes, zeroed);
 }
 
-/// NumPy raises MemoryError for null.
+/// NumPy raises MemoryError for null, and takes no message. So any other cause is printed.
 template <class Call>
 void* or_null(Call call) noexcept {
   try {
     return call();
+  } catch (const Error& error) {
+    std::fprintf(stderr, "berth: NumPy gets no memory: %s\n", error.what());
+    return nullptr;
   } catch (...) {
     return nullptr;
   }

@@ -49,6 +49,7 @@ enum {
   BERTH_SIZE_OVERFLOW = 18,
   BERTH_BAD_ALIGNMENT = 19,
   BERTH_LEAK = 20,
+  BERTH_POOL_ASLEEP = 21,
   BERTH_OVERRUN = 30,
   BERTH_WRITE_AFTER_FREE = 31,
   BERTH_INVALID_ARGUMENT = 40,
@@ -131,7 +132,9 @@ typedef struct berth_allocate_options {
   size_t struct_size;
   size_t alignment;
   berth_stream stream;
-  uint64_t flags; /* BERTH_ZEROED */
+  uint64_t flags;   /* BERTH_ZEROED */
+  const char* pool; /* "" is the default pool. With NULL, the thread's scope decides. */
+  size_t reserve;   /* The most that berth_try_resize may make of the block. */
 } berth_allocate_options;
 
 berth_status berth_allocate(berth_allocator* allocator, size_t bytes, const berth_allocate_options* options,
@@ -141,6 +144,8 @@ void* berth_try_allocate(berth_allocator* allocator, size_t bytes, const berth_a
 /* Replaces `*block`. After a failure that is as it was, and intact. */
 berth_status berth_reallocate(berth_allocator* allocator, void** block, size_t bytes,
                               const berth_allocate_options* options);
+/* Sets `*is_resized` to whether the block has its new size, where it stands. */
+berth_status berth_try_resize(berth_allocator* allocator, void* block, size_t bytes, int* is_resized);
 /* If it could not free the block, the error handler hears of that too. What check=on finds goes there alone.
  */
 berth_status berth_deallocate(berth_allocator* allocator, void* block);
@@ -219,6 +224,55 @@ int berth_reference_expired(const berth_reference* reference);
 /* Leaves `pin` empty if the reference has expired. */
 berth_status berth_reference_pin(const berth_reference* reference, berth_stream stream, berth_access access,
                                  berth_pin* pin);
+
+/* ---- Pools ---- */
+
+typedef struct berth_pool_scope berth_pool_scope;
+
+/* With neither, the pool's mark stays as it was. */
+enum { BERTH_KEEP_PAGES = 1, BERTH_SHARE_PAGES = 2 };
+
+/* Sends this thread's allocations to a pool, until berth_leave_pool. The scope keeps the allocator alive. */
+berth_status berth_enter_pool(berth_allocator* allocator, const char* name, uint64_t flags,
+                              berth_pool_scope** scope);
+void berth_leave_pool(berth_pool_scope* scope);
+
+enum { BERTH_DISCARD = 1 };
+
+typedef struct berth_sleep_options {
+  size_t struct_size;
+  uint64_t flags; /* BERTH_DISCARD: nothing is saved, and the blocks wake as zeros. */
+  const char* tiers;
+  const char* dir;
+} berth_sleep_options;
+
+enum { BERTH_KEEP_SPACE = 1 };
+
+typedef struct berth_wake_options {
+  size_t struct_size;
+  uint64_t flags; /* BERTH_KEEP_SPACE */
+} berth_wake_options;
+
+/* A `count` of 0 means all the named pools. `bytes` gets the memory that was given back or taken, and may be
+ * NULL. */
+berth_status berth_sleep(berth_allocator* allocator, const char* const* pools, size_t count,
+                         const berth_sleep_options* options, size_t* bytes);
+berth_status berth_wake(berth_allocator* allocator, const char* const* pools, size_t count,
+                        const berth_wake_options* options, size_t* bytes);
+
+typedef struct berth_pool_stats {
+  size_t struct_size;
+  uint64_t asleep;
+  uint64_t keeps_pages;
+  size_t live_bytes;
+  size_t reserved_bytes;
+  size_t live_blocks;
+  size_t peak_live_bytes;
+  size_t peak_reserved_bytes;
+} berth_pool_stats;
+
+berth_status berth_get_pool_stats(const berth_allocator* allocator, const char* name,
+                                  berth_pool_stats* stats);
 
 /* ---- Copies ---- */
 
@@ -304,6 +358,7 @@ typedef struct berth_stats {
   uint64_t unplanned_allocations;
   uint64_t driver_calls;
   uint64_t host_waits;
+  uint64_t copied_bytes;
 } berth_stats;
 
 berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stats);
@@ -326,6 +381,7 @@ typedef struct berth_backend_traits {
   size_t total_bytes;
   uint64_t flags; /* Of the four above. */
   int64_t device;
+  size_t least_page; /* 0 if it has no pages. */
 } berth_backend_traits;
 
 /* `kind` lasts as long as the allocator. */

@@ -227,6 +227,20 @@ typedef struct berth_backend_table {
   /* Both or neither. With them `berth check` uses several streams. */
   berth_status (*create_stream)(void* self, berth_stream* stream);
   void (*destroy_stream)(void* self, berth_stream stream);
+
+  /* All four or none. With them the backend has pages, and `create` must set `least_page` in its traits.
+   * A range starts at a multiple of `page`, and is the `segment` of its locations. Pages are mapped and
+   * unmapped in any whole multiples of that. `reserve_range` and `map_pages` decline if there are no
+   * addresses or no memory, and the second then maps none. A range is released with no page mapped. */
+  berth_status (*reserve_range)(void* self, size_t bytes, size_t page, void** range);
+  void (*release_range)(void* self, void* range, size_t bytes);
+  berth_status (*map_pages)(void* self, berth_location start, size_t bytes);
+  /* Work that is already enqueued on `stream` may still be using the pages. */
+  berth_status (*unmap_pages)(void* self, berth_location start, size_t bytes, berth_stream stream);
+  /* Takes mapped pages, which no work is using, to addresses that have none, with their contents. If it
+   * declines or fails, nothing has changed. Without it, pages are unmapped and mapped anew, and `reallocate`
+   * copies. */
+  berth_status (*move_pages)(void* self, berth_location to, berth_location from, size_t bytes);
 } berth_backend_table;
 
 /* ---- Plugins ---- */

@@ -22,6 +22,7 @@ struct Binding {
   static constexpr std::uint64_t slow_pins = 0xf000'0000;  ///< With any of these, a pin asks the allocator.
   static constexpr std::uint64_t released = 1ULL << 32U;   ///< No Handle owns the block.
   static constexpr std::uint64_t spilled = 1ULL << 33U;    ///< Its bytes are in a tier.
+  static constexpr std::uint64_t paged_out = 1ULL << 37U;  ///< It keeps its address, but has no memory.
 
   [[nodiscard]] static constexpr bool is_abandoned(std::uint64_t value) noexcept {
     return (value & (pin_mask | released)) == released;

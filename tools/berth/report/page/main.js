@@ -61,14 +61,14 @@ function showPolicies(trace) {
   ].filter(Boolean).join(" ");
 }
 
-function showSites(trace) {
-  byId("sites-section").hidden = trace.by_call_site.length === 0;
-  showTable(byId("sites"), [
-    { title: "Call site", value: (row) => row.name },
+function showGroups(id, title, groups) {
+  byId(`${id}-section`).hidden = groups.length === 0;
+  showTable(byId(id), [
+    { title, value: (row) => row.name },
     sizeColumn("At the peak", "bytes_at_peak"),
     { title: "Blocks", value: (row) => row.blocks_at_peak, format: formatCount },
     sizeColumn("Allocated in all", "bytes"),
-  ], trace.by_call_site);
+  ], groups);
 }
 
 function showTrace(trace) {
@@ -87,7 +87,8 @@ function showTrace(trace) {
   showTimeline(plots.timeline, trace);
   showMap(plots.map, trace, [RECORDED, "torch"]);
   showTraffic(plots.traffic, trace);
-  showSites(trace);
+  showGroups("pools", "Pool", trace.by_pool);
+  showGroups("sites", "Call site", trace.by_call_site);
 }
 
 function showSummary({ summary, traces }) {

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+
+#include <berth/policy.hpp>
+
+namespace berth::detail {
+
+/// What the core may ask of Berth's own policy for pages, beyond `Policy`.
+class PagedPlacer : public Policy {
+ public:
+  /// Null for any other policy, and for this one behind a guard.
+  [[nodiscard]] static PagedPlacer* of(Policy& policy) noexcept {
+    return dynamic_cast<PagedPlacer*>(&policy);
+  }
+
+  [[nodiscard]] virtual std::size_t page() const noexcept = 0;
+  /// The core has taken these whole pages and pieces from under a block, which it releases next.
+  virtual void forget(const Pages& pages) noexcept = 0;
+  /// As `trim`, but it forgets nothing of the program's steps.
+  virtual void release_idle(std::size_t bytes) = 0;
+  /// While this is set, it neither unmaps nor remaps an idle page.
+  virtual void keep_pages(bool keeps) noexcept = 0;
+};
+
+}  // namespace berth::detail

@@ -1,0 +1,98 @@
+#include "core/src/blocks/pools.hpp"
+
+#include "core/internal/paged_placer.hpp"
+#include "core/internal/pool_names.hpp"
+
+namespace berth::detail {
+
+std::string Pools::why_no_pages() const {
+  const BackendTraits& backend = segments_.traits();
+  return backend.has(Feature::remap) ? lodging_reason_
+                                     : "this memory of backend " + quote(backend.kind) + " has no pages";
+}
+
+NamedPool* Pools::find(std::string_view name) const noexcept {
+  for (const std::unique_ptr<NamedPool>& named : named_) {
+    if (named->name == name) return named.get();
+  }
+  return nullptr;
+}
+
+NamedPool& Pools::open(std::string_view name) {
+  if (name.empty()) return default_;
+  if (NamedPool* const known = find(name)) return *known;
+  if (!can_name_a_pool(name)) {
+    reporter_.throw_misuse(ErrorCode::invalid_argument,
+                           quote(name) + " cannot name a pool: a name is up to " +
+                               std::to_string(longest_pool_name) + " bytes of printable text");
+  }
+  if (named_.size() == most_named_pools) {
+    throw Error(ErrorCode::unsupported, "an allocator has at most " + std::to_string(most_named_pools) +
+                                            " named pools, so use an old name again in place of " +
+                                            quote(name));
+  }
+  named_.reserve(named_.size() + 1);
+  auto fresh = std::make_unique<NamedPool>();
+  fresh->name = name;
+  fresh->base = &add(*fresh, make_policy_);
+  return *named_.emplace_back(std::move(fresh));
+}
+
+NamedPool& Pools::require(std::string_view name) const {
+  if (NamedPool* const known = find(name)) return *known;
+  if (name.empty())
+    reporter_.throw_misuse(ErrorCode::invalid_argument, "this needs a named pool, and not the default one");
+  std::vector<std::string> known;
+  for (const std::unique_ptr<NamedPool>& named : named_) known.push_back(named->name);
+  reporter_.throw_misuse(
+      ErrorCode::invalid_argument,
+      "there is no pool " + quote(name) + "." + suggestion(name, known) +
+          (known.empty() ? " None has been made yet." : " The pools are: " + join(known) + "."));
+}
+
+void Pools::throw_asleep(const NamedPool& named) const {
+  reporter_.throw_misuse(ErrorCode::pool_asleep,
+                         "the pool " + quote(named.name) + " is asleep: wake it first");
+}
+
+void Pools::keep_pages(NamedPool& named, bool keeps) {
+  if (named.is_default())
+    reporter_.throw_misuse(ErrorCode::invalid_argument, "only a named pool can keep its pages");
+  if (!has_pages())
+    throw Error(ErrorCode::unsupported,
+                "the pool " + quote(named.name) + " cannot keep pages: " + why_no_pages());
+  named.keeps_pages = keeps;
+  for_each([&](Pool& pool) {
+    PagedPlacer* const placer = &pool.named() == &named ? PagedPlacer::of(pool.policy()) : nullptr;
+    if (placer != nullptr) placer->keep_pages(keeps);
+  });
+}
+
+Pool& Pools::add(NamedPool& named, const MakePolicy& make) {
+  const std::size_t id = size();
+  if (id == std::size_t{1} << pool_id_bits)
+    throw Error(ErrorCode::unsupported, "the named pools are used on too many streams: use fewer of either");
+  auto pool = std::make_unique<Pool>(segments_, blocks_, static_cast<PoolId>(id), named);
+  if (make != nullptr) {
+    pool->start(make());
+    if (PagedPlacer* const placer = PagedPlacer::of(pool->policy())) placer->keep_pages(named.keeps_pages);
+  }
+  return *others_.emplace_back(std::move(pool));
+}
+
+Pool& Pools::open_ranges(NamedPool& named) {
+  assert(has_pages());
+  if (named.ranges != nullptr) return *named.ranges;
+  const std::size_t page = PagedPlacer::of(*make_policy_())->page();
+  named.ranges = &add(named, [&] { return std::make_unique<OwnRanges>(segments_, named.as_owner(), page); });
+  return *named.ranges;
+}
+
+void Pools::reset_peaks() noexcept {
+  for (const std::unique_ptr<NamedPool>& named : named_) {
+    named->peak_live_bytes = named->live_bytes;
+    named->peak_reserved_bytes = named->reserved_bytes;
+  }
+}
+
+}  // namespace berth::detail
