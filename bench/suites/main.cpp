@@ -35,6 +35,7 @@ int run(int argc, char** argv) {
   register_handle_suites();
   register_device_suites();
   register_tier_suites();
+  register_sleep_suites();
 
   RatioReporter reporter;
   const std::size_t matched = benchmark::RunSpecifiedBenchmarks(&reporter);

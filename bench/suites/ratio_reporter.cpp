@@ -125,7 +125,7 @@ void RatioReporter::print_ratios(std::ostream& out) const {
               ratios({"idle_pin", "tiered"}, {"idle_pin", "compacting"}));
   print_ratio(out, "tiered, nothing spilled: time with Handles over compacting's",
               ratios({"handle", "tiered"}, {"handle", "compacting"}));
-  for (const std::string way : {"spill", "restore"})
+  for (const std::string way : {"spill", "restore", "sleep", "wake"})
     print_ratio(out, way + ": speed over the plain copy, codec or file",
                 ratios({way, "plain"}, {way, "berth"}));
   for (const std::string_view backend : device_backends) {

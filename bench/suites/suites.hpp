@@ -33,6 +33,8 @@ void register_handle_suites();
 void register_device_suites();
 /// The suites `spill`, `restore`, `loop` and `shrink`.
 void register_tier_suites();
+/// The suites `sleep` and `wake`.
+void register_sleep_suites();
 
 /// A benchmark that measures something else than time sets this counter.
 inline constexpr const char* figure_counter = "figure";

@@ -1,7 +1,8 @@
 # A plugin needs Berth's headers only.
 add_library(buddy MODULE buddy.cpp)
 add_library(lowest MODULE lowest.c)
-foreach(plugin buddy lowest)
+add_library(paged_backend MODULE paged_backend.c)
+foreach(plugin buddy lowest paged_backend)
   target_link_libraries(${plugin} PRIVATE berth::plugin)
   example_defaults(${plugin})
 endforeach()
@@ -21,6 +22,8 @@ if(TARGET berth::command)
                COMMAND berth::command check ${plugins} --policy ${policy} --backend ${backend} --steps 3000)
     endforeach()
   endforeach()
+  add_test(NAME Example.paged_backend COMMAND berth::command check --plugin $<TARGET_FILE:paged_backend> --policy paged
+                                              --backend mapped --steps 3000)
   add_test(NAME Example.compare_plugins
            COMMAND berth::command compare ${plugins} ${PROJECT_SOURCE_DIR}/traces/resnet50-infer.csv.gz)
   set_tests_properties(Example.compare_plugins PROPERTIES PASS_REGULAR_EXPRESSION "\nbuddy +[0-9].*\nlowest +[0-9]")

@@ -57,6 +57,44 @@ TEST_F(CApi, RawBlocksComeGrowAndGo) {
   EXPECT_EQ(stats().peak_live_bytes, 0U);
 }
 
+TEST_F(CApi, APoolSleepsAndWakesAndABlockGrowsInPlace) {
+  berth_allocator_release(memory);
+  ASSERT_EQ(berth_make_allocator("host", "paged", &memory), BERTH_OK);
+  berth_pool_scope* scope = nullptr;
+  EXPECT_EQ(berth_enter_pool(memory, "weights", BERTH_KEEP_PAGES | BERTH_SHARE_PAGES, &scope),
+            BERTH_INVALID_ARGUMENT);
+  ASSERT_EQ(berth_enter_pool(memory, "weights", BERTH_KEEP_PAGES, &scope), BERTH_OK);
+  void* const weights = berth_try_allocate(memory, 1000, nullptr);
+  berth_leave_pool(scope);
+  berth_allocate_options options = BERTH_STRUCT(berth_allocate_options);
+  options.pool = "cache";
+  options.reserve = 1_GiB;
+  void* cache = berth_try_allocate(memory, 1000, &options);
+  int is_resized = 0;
+  EXPECT_EQ(berth_try_resize(memory, cache, 4_MiB, &is_resized), BERTH_OK);
+  EXPECT_EQ(is_resized, 1);
+  for (void* const block : {weights, cache}) fill(*from_c(memory), block, 1000, 1);
+
+  const char* const name = "cache";
+  berth_sleep_options sleep = BERTH_STRUCT(berth_sleep_options);
+  sleep.flags = BERTH_DISCARD;
+  std::size_t bytes = 0;
+  EXPECT_EQ(berth_sleep(memory, &name, 1, &sleep, &bytes), BERTH_OK);
+  EXPECT_EQ(bytes, 4_MiB);
+  EXPECT_EQ(berth_sleep(memory, nullptr, 1, nullptr, nullptr), BERTH_INVALID_ARGUMENT);
+  EXPECT_EQ(berth_sleep(memory, nullptr, 0, nullptr, nullptr), BERTH_OK);
+  EXPECT_EQ(berth_reallocate(memory, &cache, 1, nullptr), BERTH_POOL_ASLEEP);
+  berth_pool_stats pool = BERTH_STRUCT(berth_pool_stats);
+  EXPECT_EQ(berth_get_pool_stats(memory, "weights", &pool), BERTH_OK);
+  EXPECT_TRUE(pool.asleep == 1 && pool.keeps_pages == 1 && pool.live_bytes == 1000 &&
+              pool.reserved_bytes == 0);
+
+  EXPECT_EQ(berth_wake(memory, nullptr, 0, nullptr, &bytes), BERTH_OK);
+  EXPECT_EQ(bytes, 6_MiB);
+  EXPECT_TRUE(holds(*from_c(memory), weights, 1000, 1) && is_all(*from_c(memory), {cache}, 4_MiB, 0));
+  for (void* const block : {weights, cache}) EXPECT_EQ(berth_deallocate(memory, block), BERTH_OK);
+}
+
 TEST_F(CApi, AFailureHasAStatusAndAMessageForItsThreadAlone) {
   void* block = this;
   EXPECT_EQ(berth_allocate(memory, 2_MiB, nullptr, &block), BERTH_OUT_OF_MEMORY);

@@ -68,6 +68,32 @@ TEST_P(StreamPools, ABlockReachesAThirdStreamOnlyAfterEveryStreamIsDone) {
   }
 }
 
+TEST_F(Cuda, APoolSleepsWithItsBlocksOnEveryStreamAfterWorkThatWasNeverRecorded) {
+  const Runtime memory(backend, "paged");
+  const Stream other = device->create_stream();
+  const std::array streams{Stream(), device->create_stream(), device->create_stream()};
+  std::vector<void*> blocks;
+  PoolScope scope = memory->pool("weights");
+  for (const Stream stream : streams)
+    launch_late(blocks.emplace_back(memory.allocate(3_MiB, stream)), 3_MiB, 7, other);
+  scope.reset();
+  void* const plain = memory.allocate(2_MiB, streams[1]);
+
+  memory->sleep();
+  EXPECT_EQ(memory->stats().reserved_bytes, 2_MiB);
+  scope = memory->pool("weights");
+  EXPECT_EQ(code_of([&] { return memory.allocate(100, streams[1]); }), ErrorCode::pool_asleep);
+  memory->deallocate(blocks.back());
+  blocks.pop_back();
+  EXPECT_EQ(memory->wake(), 8_MiB);
+  for (void* const block : blocks) {
+    EXPECT_TRUE(is_all(*memory, {block}, 3_MiB, 7, other));
+    memory->deallocate(block);
+  }
+  memory->deallocate(plain);
+  detail::verify_bookkeeping(*memory);
+}
+
 TEST_P(StreamPools, RandomWorkOnStreamsThatComeAndGoLosesNothing) {
   struct Live {
     void* block;

@@ -1,5 +1,3 @@
-#include <sched.h>
-
 #include <iostream>
 
 #include "tests/races/contest.hpp"
@@ -36,15 +34,7 @@ std::vector<Cast> casts_of(std::size_t size) {
 
 class Races : public ::testing::TestWithParam<Pairing> {
  protected:
-  // One thread runs at a time, and waking another is far quicker on the same core.
-  void SetUp() override {
-    sched_getaffinity(0, sizeof(cores_), &cores_);
-    cpu_set_t one{};
-    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
-    sched_setaffinity(0, sizeof(one), &one);
-  }
   void TearDown() override {
-    sched_setaffinity(0, sizeof(cores_), &cores_);
     if (effort() > 1) std::cout << GetParam() << ": " << schedules_ << " schedules\n";
   }
 
@@ -70,7 +60,7 @@ class Races : public ::testing::TestWithParam<Pairing> {
   }
 
  private:
-  cpu_set_t cores_{};
+  OnOneCore on_one_core_;
   std::size_t schedules_ = 0;
 };
 

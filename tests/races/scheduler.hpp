@@ -1,6 +1,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <array>
 #include <cstddef>
@@ -14,6 +15,23 @@
 #include <berth/detail/atomic.hpp>
 
 namespace berth::testing {
+
+/// For a scope. One thread runs at a time, and waking another is far quicker on the same core.
+class OnOneCore {
+ public:
+  OnOneCore() noexcept {
+    sched_getaffinity(0, sizeof(cores_), &cores_);
+    cpu_set_t one{};
+    CPU_SET(static_cast<std::size_t>(sched_getcpu()), &one);
+    sched_setaffinity(0, sizeof(one), &one);
+  }
+  OnOneCore(const OnOneCore&) = delete;
+  OnOneCore& operator=(const OnOneCore&) = delete;
+  ~OnOneCore() { sched_setaffinity(0, sizeof(cores_), &cores_); }
+
+ private:
+  cpu_set_t cores_{};
+};
 
 /// Runs real threads one at a time, and can change thread at each use of a `detail::Atomic`. It goes through
 /// every schedule that interrupts a thread at most `most_preemptions` times; a thread that ends or waits is

@@ -20,7 +20,8 @@ std::string where_it_ran(const Context& context, const bench::Setup& setup, bool
 }
 
 std::string remark_on(const Contender& contender, const Stats& stats) {
-  if (stats.spilled_bytes != 0) return "needs Handles; spills " + format_size(stats.spilled_bytes);
+  if (stats.spilled_bytes != 0 && contender.given.info().spills_blocks())
+    return "needs Handles; spills " + format_size(stats.spilled_bytes);
   return contender.needs_handles ? "needs Handles" : "";
 }
 

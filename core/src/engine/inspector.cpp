@@ -69,6 +69,13 @@ std::size_t Inspector::largest_free() const {
   return largest;
 }
 
+std::size_t Inspector::kept_idle_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const std::unique_ptr<NamedPool>& pool : pools_.named())
+    bytes += pool->keeps_pages ? pool->reserved_bytes - std::min(pool->reserved_bytes, pool->live_bytes) : 0;
+  return bytes;
+}
+
 std::size_t Inspector::bytes_in_use() const {
   std::size_t total = segments_.scratch().segment.size;
   Pages counted{};
@@ -90,8 +97,8 @@ std::size_t Inspector::bytes_in_use() const {
 std::string Inspector::raise_the_capacity(std::size_t bytes) const {
   // The request may get nothing of the pages and segments that other blocks keep.
   const std::size_t page = segments_.page();
-  std::size_t enough =
-      bytes_in_use() + align_up(bytes + blocks_.guard_bytes(), std::max(page, blocks_.default_alignment()));
+  std::size_t enough = bytes_in_use() + kept_idle_bytes() +
+                       align_up(bytes + blocks_.guard_bytes(), std::max(page, blocks_.default_alignment()));
   // With more room, the earlier blocks are placed otherwise. In random runs that never took more than this.
   enough = std::min(enough + enough / 8, segments_.traits().total_bytes);
   if (blocks_.limit() != segments_.capacity() || enough <= segments_.total_capacity())
@@ -128,6 +135,12 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
     const std::string missing = format_size(rounded - blocks_.available());
     return "The bytes are not there: free " + missing + " or more" +
            (blocks_.limit() == segments_.capacity() ? ", or " + raise_the_capacity(bytes) : ".");
+  }
+  if (const std::size_t kept = kept_idle_bytes();
+      kept != 0 && kept >= rounded - std::min(rounded, segments_.unreserved_bytes())) {
+    return format_size(kept) +
+           " is idle in pools that keep their pages: take that mark off, put them to sleep, or " +
+           (segments_.backend_refused() ? "free memory elsewhere." : raise_the_capacity(bytes));
   }
   if (segments_.backend_refused() && moves_blocks_ && blocks_.available() != unlimited &&
       segments_.capacity() == unlimited) {
@@ -176,7 +189,7 @@ std::string Inspector::advice_on_pools() const {
   }
   if (largest == nullptr) return "";
   return " The largest pool that is awake, " + quote(largest->name) + ", holds " +
-         format_size(largest->reserved_bytes) + (largest->keeps_pages ? " and keeps its pages." : ".");
+         format_size(largest->reserved_bytes) + ".";
 }
 
 Stats Inspector::stats() const {

@@ -206,11 +206,10 @@ OutOfMemory Sleeper::explain_shortage(ChangingPools pools, std::size_t bytes) co
 }
 
 void Sleeper::trim_tiers() {
-  if (const Lock lock(lock_); !tiers_.has_any()) return;
-  device_.require_usable();
-  const std::lock_guard turn(turn_);
   const Lock lock(lock_);
-  tiers_.tidy();
+  if (!tiers_.has_any() || !device_.is_usable()) return;
+  // A trim may be part of a free, and must not wait for a whole sleep.
+  if (const std::unique_lock turn(turn_, std::try_to_lock); turn) tiers_.tidy();
 }
 
 void Sleeper::tidy_tiers() noexcept {
