@@ -47,8 +47,10 @@ target_sources(
     src/segments/segment_table.cpp
     src/segments/staging.cpp
     src/sleeping/page_sleep.cpp
+    src/sleeping/side_by_side.cpp
     src/sleeping/sleep_tiers.cpp
     src/sleeping/spill_sleep.cpp
+    src/sleeping/stretch.cpp
     src/sleeping/way_to_sleep.cpp
     src/streams/block_uses.cpp
     src/streams/stream_order.cpp

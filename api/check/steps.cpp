@@ -23,7 +23,7 @@ class Generator {
     Step step{.slot = pick(slots_.size()), .stream = pick(Step::streams), .bytes = any_size()};
     step.alignment = pick(8) == 0 ? std::size_t{1} << pick(15) : 0;
     step.zeroed = pick(16) == 0;
-    if (mix_ == Mix::with_pools && pick(5) == 0) return pool_step(step);
+    if (mix_ == Mix::with_pools && pick(may_be_asleep_ ? 2 : 7) == 0) return pool_step(step);
     step.call = pick(12) == 0 ? whole_call() : block_call(slots_[step.slot]);
     if (step.call == Call::rebalance && pick(2) == 0) step.bytes = unlimited;
     if (step.call == Call::rebalance && step.slot % 2 == 1) step.free_bytes = step.bytes;
@@ -54,10 +54,18 @@ class Generator {
   /// A pool does not sleep for long, since little can be done with its blocks meanwhile.
   Step pool_step(Step step) {
     step.pool = pick(Step::pools);
+    if (may_be_asleep_ && pick(2) == 0) return free_step(step);
     if (std::exchange(may_be_asleep_, false) && pick(4) != 0) return {.call = Call::wake, .pool = 0};
     step.call = one_of({Call::sleep, Call::sleep, Call::sleep, Call::sleep_in_a_small_tier, Call::discard,
                         Call::wake, Call::keep_pages, Call::share_pages});
     may_be_asleep_ = true;
+    return step;
+  }
+
+  Step free_step(Step step) {
+    Slot& slot = slots_[step.slot];
+    step.call = slot.is_raw ? Call::deallocate : Call::reset;
+    slot = {.pins = slot.pins};
     return step;
   }
 

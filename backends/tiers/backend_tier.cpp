@@ -41,6 +41,9 @@ class BackendTier final : public LimitedTier {
         : tier(owner), share(owner, bytes), lease(owner.chunks_.take(bytes)) {}
     void load(const DeviceBytes& to) override { tier.transfer(to, lease, Way::in); }
     [[nodiscard]] bool loads_at_once() const noexcept override { return tier.is_enqueued_; }
+    [[nodiscard]] bool loads_side_by_side(const Backend& device) const noexcept override {
+      return is_ordinary_memory(device) && is_ordinary_memory(tier.chunks_.backend());
+    }
 
     BackendTier& tier;
     Share share;

@@ -1,9 +1,11 @@
+#include <fcntl.h>
 #include <unistd.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include <cerrno>
+#include <mutex>
 #include <system_error>
 
 #include "backends/tiers/host_pieces.hpp"
@@ -45,20 +47,23 @@ class FileTier final : public LimitedTier {
   }
 
   std::unique_ptr<TierCopy> store(const DeviceBytes& from) override {
-    if ((file_ == nullptr || file_->is_replaced()) && !open_file())
-      refuse("cannot make a file in " + quote(folder_) + ": " + last_system_error());
-    auto copy = std::make_unique<Copy>(*this, align_up(from.size, Extents::grain));
-    pieces_.read(from, [&](std::size_t /*offset*/, std::span<std::byte> piece) {
-      Extents::Lease lease = take(align_up(piece.size(), Extents::grain));
+    std::unique_ptr<Copy> copy = take_room(from.size);
+    const SpillFile& file = *copy->file;
+    pieces_.read(from, [&](std::size_t at, std::span<std::byte> piece) {
+      auto& [lease, checksum] = copy->room.front().pieces[at / file_piece_bytes];
       lease.for_each(piece.size(), [&](std::uint64_t start, std::size_t offset, std::size_t bytes) {
-        if (!(QuietWrites(), transfer_all(pwrite, file_->descriptor(), piece.subspan(offset, bytes), start)))
+        if (!(QuietWrites(), transfer_all(pwrite, file.descriptor(), piece.subspan(offset, bytes), start)))
           refuse("cannot write in " + quote(folder_) + ": " +
                  (errno != 0 ? last_system_error() : "the write fell short"));
       });
       // Afterwards, since the write has brought the piece into the cache.
-      copy->room.front().pieces.push_back({std::move(lease), XXH3_64bits(piece.data(), piece.size())});
+      checksum = XXH3_64bits(piece.data(), piece.size());
     });
     return copy;
+  }
+
+  [[nodiscard]] bool stores_side_by_side(const Backend& device) const noexcept override {
+    return is_ordinary_memory(device);
   }
 
   void trim() override {
@@ -93,6 +98,10 @@ class FileTier final : public LimitedTier {
       });
     }
 
+    [[nodiscard]] bool loads_side_by_side(const Backend& device) const noexcept override {
+      return is_ordinary_memory(device);
+    }
+
     FileTier& tier;
     Share share;
     std::shared_ptr<SpillFile> file;
@@ -105,11 +114,25 @@ class FileTier final : public LimitedTier {
     return file_ != nullptr;
   }
 
-  [[nodiscard]] Extents::Lease take(std::size_t bytes) {
+  /// A copy with all its room in the file, and nothing written.
+  [[nodiscard]] std::unique_ptr<Copy> take_room(std::size_t bytes) {
+    const std::lock_guard guard(room_lock_);
+    if ((file_ == nullptr || file_->is_replaced()) && !open_file())
+      refuse("cannot make a file in " + quote(folder_) + ": " + last_system_error());
+    bytes = align_up(bytes, Extents::grain);
+    auto copy = std::make_unique<Copy>(*this, bytes);
+    const std::size_t old_size = file_->size();
     if (const std::size_t size = file_->size_for(bytes);
-        size > file_->size() && size > process_limit(RLIMIT_FSIZE))
+        size > old_size && size > process_limit(RLIMIT_FSIZE))
       refuse("is at the limit on the size of files (ulimit -f), " + format_size(process_limit(RLIMIT_FSIZE)));
-    return file_->take(bytes);
+    for (std::size_t done = 0; done < bytes; done += file_piece_bytes)
+      copy->room.front().pieces.push_back({file_->take(std::min(file_piece_bytes, bytes - done)), 0});
+    // Writes are a quarter faster where the disk is allotted already. If it cannot be, they say why.
+    if (const std::size_t added = file_->size() - old_size; added >= file_piece_bytes) {
+      const QuietWrites quiet;
+      fallocate(file_->descriptor(), 0, static_cast<off_t>(old_size), static_cast<off_t>(added));
+    }
+    return copy;
   }
 
   void read(const SpillFile& file, const Piece& piece, std::span<std::byte> to) const {
@@ -125,6 +148,7 @@ class FileTier final : public LimitedTier {
   }
 
   std::string folder_;
+  std::mutex room_lock_;             ///< For stores that run side by side.
   std::shared_ptr<SpillFile> file_;  ///< Null until the next store, in a child or after a trim.
   bool is_file_shared_ = false;      ///< By the latest fork.
   bool may_write_on_ = true;

@@ -34,9 +34,12 @@ class TierCopy {
   virtual void load(const DeviceBytes& to) = 0;
   /// Whether `load` takes no time on the host.
   [[nodiscard]] virtual bool loads_at_once() const noexcept { return false; }
+  /// Whether several threads may load such copies to this device at once.
+  [[nodiscard]] virtual bool loads_side_by_side(const Backend& /*device*/) const noexcept { return false; }
 };
 
-/// A place for spilled blocks. One thread at a time stores, loads or trims, while others may drop copies.
+/// A place for spilled blocks. Unless it says otherwise, one thread at a time stores, loads or trims, while
+/// others may drop copies.
 class Tier {
  public:
   Tier(std::string name, std::size_t limit) noexcept : name_(std::move(name)), limit_(limit) {}
@@ -46,6 +49,8 @@ class Tier {
 
   /// It may return with the copy only enqueued. Throws `OutOfMemory`, with the cause, if it has no room.
   [[nodiscard]] virtual std::unique_ptr<TierCopy> store(const DeviceBytes& from) = 0;
+  /// Whether several threads may store from this device at once.
+  [[nodiscard]] virtual bool stores_side_by_side(const Backend& /*device*/) const noexcept { return false; }
   /// Gives back the memory that holds nothing.
   virtual void trim() {}
   /// No other member runs from the one to the other, and no copy is dropped.

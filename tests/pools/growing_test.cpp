@@ -176,7 +176,7 @@ TEST(GrowingOnTheHost, ReallocateLivesOnIdlePagesAndLeavesFewMappings) {
   const std::size_t mappings = count_mappings();
   for (std::size_t bytes = 5_MiB; bytes <= 128_MiB; bytes += 1_MiB) block = memory->reallocate(block, bytes);
   EXPECT_LE(memory->stats().reserved_bytes, 138_MiB);
-  if (!is_sanitized) EXPECT_LE(count_mappings(), mappings + 8);
+  EXPECT_TRUE(is_sanitized || count_mappings() <= mappings + 8);
   memory->deallocate(block);
 }
 

@@ -122,6 +122,20 @@ TEST(SleepOnTheHost, ADamagedFileGivesAnErrorAndThePoolSleepsOn) {
   EXPECT_TRUE(blocks.are_intact());
 }
 
+TEST(SleepOnTheHost, ALargePoolGoesOnSeveralThreadsThatEndWithTheCallEvenIfItFails) {
+  const auto memory = make_allocator("host", "paged");
+  const FilledBlocks blocks(*memory, "weights", {40_MiB + 1, 100, 9_MiB});
+  std::thread([] {}).join();  // With that, a sanitizer has started its own.
+  const std::string threads = status_of("Threads:");
+  EXPECT_EQ(code_of([&] { return memory->sleep({}, {.tiers = "file@33MiB"}); }), ErrorCode::out_of_memory);
+  for (const char* const tiers : {"file", "host"}) {
+    memory->sleep({}, {.tiers = tiers});
+    memory->wake();
+    EXPECT_TRUE(blocks.are_intact());
+  }
+  EXPECT_TRUE(comes_true([&] { return std::stoi(status_of("Threads:")) <= std::stoi(threads); }));
+}
+
 /// Host memory as a tier, whose first chunk comes only when the test says.
 class SlowTier final : public Backend {
  public:

@@ -136,7 +136,7 @@ TEST_P(Pools, OneThatKeepsItsPagesLosesNoneToPressureATrimOrItsOwnBlocks) {
   EXPECT_EQ(failure.code, ErrorCode::out_of_memory);
   EXPECT_THAT(failure.message, HasSubstr("4.00 MiB is idle in pools that keep their pages"));
   EXPECT_EQ(memory->try_allocate(8_MiB, {.pool = "graph"}), nullptr);
-  if (!is_sanitized) EXPECT_TRUE(holds(*memory, freed, 4_MiB, 1)) << "a graph would find other pages";
+  EXPECT_TRUE(is_sanitized || holds(*memory, freed, 4_MiB, 1)) << "a graph would find other pages";
 
   memory->sleep("graph");
   memory->wake("graph");

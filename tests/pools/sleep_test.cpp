@@ -78,6 +78,15 @@ TEST_P(Sleep, ABlockMayBeFreedMeanwhileAndThenTakesNoRoomInTheTierOrAtTheWake) {
   EXPECT_TRUE(blocks.are_intact());
 }
 
+TEST_P(Sleep, PagesMayGoFromBetweenTwoSmallBlocksMeanwhile) {
+  make();
+  FilledBlocks blocks(*memory, "weights", {4_MiB + 512_KiB, 1536_KiB, 2_MiB, 256_KiB, 256_KiB, 2_MiB});
+  memory->sleep();
+  for (const std::size_t index : {2U, 4U}) blocks.free(index);
+  memory->wake();
+  EXPECT_TRUE(blocks.are_intact());
+}
+
 TEST_P(Sleep, SleepingTwiceAndWakingWhatIsAwakeDoNothing) {
   make();
   EXPECT_EQ(memory->sleep() + memory->wake(), 0U);

@@ -41,8 +41,8 @@ TEST_F(PoolsInTraces, AReplayOfARandomRunHasItsPeaksAndItsContents) {
       for (const detail::Step& step : detail::generate_steps(seed, 600, 1_MiB, 16, detail::Mix::with_pools)) {
         if (step.call != detail::Step::Call::reset_peaks) model.take(step);
       }
-      const bench::Trace trace = bench::read_trace(file, {});
-      const bench::ReplayResult again = replay(trace, *make_allocator("host", policy), {.verify = true});
+      const bench::Trace recorded = bench::read_trace(file, {});
+      const bench::ReplayResult again = replay(recorded, *make_allocator("host", policy), {.verify = true});
       EXPECT_TRUE(again.succeeded()) << again.first_failure;
       EXPECT_EQ(again.stats.peak_live_bytes, memory->stats().peak_live_bytes);
       EXPECT_EQ(again.stats.peak_reserved_bytes, memory->stats().peak_reserved_bytes);

@@ -3,29 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "core/internal/paged_placer.hpp"
+
 namespace berth::detail {
-namespace {
-
-/// Small blocks are copied together up to this size, which hides the cost of a call.
-constexpr std::size_t longest_row = 4_MiB;
-constexpr std::size_t break_between_rows = 32_KiB;
-/// A larger block goes in parts, so that it can begin in one tier and end in the next.
-constexpr std::size_t largest_part = 64_MiB;
-
-template <class Visitor>
-void for_each_part(Backend& backend, Location start, std::size_t bytes, Visitor visit) {
-  for (std::size_t done = 0; done < bytes; done += largest_part)
-    visit(DeviceBytes{backend, start + done, std::min(largest_part, bytes - done), {}});
-}
-
-}  // namespace
 
 std::size_t PageSleep::put_away(ChangingPools pools, std::span<const Claim> claims, const Tiers& tiers) {
   Checker& checker = watchers_.checker();
-  // A gap of less than a page is on mapped pages. The checker forbids touching any but a live block's bytes.
-  const std::size_t least_break = checker.is_on() ? 0 : std::min(segments_.least_page(), break_between_rows);
+  // The checker forbids touching any but a live block's bytes.
+  const std::size_t page = checker.is_on() ? 0 : PagedPlacer::of(pools[0]->base->policy())->page();
   Stretches saved;
-  copy_unlocked([&](Backend& backend) { saved = save(backend, claims, tiers, least_break); });
+  copy_unlocked([&](Backend& backend) { saved = save_stretches(backend, claims, page, tiers); });
   const std::vector<Block*> blocks = changing_blocks(lock_, blocks_, pools_);
 
   // Nothing fails from here on.
@@ -45,33 +32,6 @@ std::size_t PageSleep::put_away(ChangingPools pools, std::span<const Claim> clai
   drop_idle_pages();
   for (const NamedPool* const pool : pools) segments_.put_away(*pool);
   return before - segments_.reserved_bytes();
-}
-
-PageSleep::Stretches PageSleep::save(Backend& backend, std::span<const Claim> claims, const Tiers& tiers,
-                                     std::size_t least_break) const {
-  std::vector<const Block*> blocks(claims.size());
-  std::ranges::transform(claims, blocks.begin(), [](const Claim& claim) { return &claim.block(); });
-  std::ranges::sort(blocks, std::less(), &Block::address);
-
-  Stretches stretches;
-  std::vector<Stretch*> in_order;
-  std::shared_ptr<Stretch> last;
-  for (const Block* const block : blocks) {
-    const std::size_t offset = block->placement.offset;
-    const Location start{static_cast<std::byte*>(block->address) - offset, offset};
-    const bool joins = last != nullptr && last->start.segment == start.segment &&
-                       offset - (last->start.offset + last->size) < least_break &&
-                       offset + block->size - last->start.offset <= longest_row;
-    if (!joins)
-      in_order.push_back((last = std::make_shared<Stretch>(Stretch{start, 0, !tiers.empty()})).get());
-    last->size = offset + block->size - last->start.offset;
-    stretches.emplace(block->id, last);
-  }
-  for (Stretch* const stretch : in_order) {
-    for_each_part(backend, stretch->start, stretch->size,
-                  [&](const DeviceBytes& part) { stretch->parts.push_back(store_for_sleep(tiers, part)); });
-  }
-  return stretches;
 }
 
 std::size_t PageSleep::needed_bytes(ChangingPools pools) {
@@ -118,25 +78,14 @@ bool PageSleep::bring_back(ChangingPools pools) {
 }
 
 void PageSleep::load(std::span<const Claim> claims) {
-  std::vector<const Stretch*> stretches;
+  std::vector<Stretch*> stretches;
   for (const Claim& claim : claims) {
     const Block& block = claim.block();
     static_cast<void>(segments_.open(block.placement));  // For its huge pages.
     watchers_.checker().admit(block, block.size, {});
     stretches.push_back(stretches_.at(block.id).get());
   }
-  copy_unlocked([&](Backend& backend) {
-    // Once each, and in the order in which they were stored.
-    std::ranges::sort(stretches, std::less(), [](const Stretch* stretch) {
-      return static_cast<std::byte*>(stretch->start.segment) + stretch->start.offset;
-    });
-    stretches.erase(std::unique(stretches.begin(), stretches.end()), stretches.end());
-    for (const Stretch* const stretch : stretches) {
-      auto copy = stretch->parts.begin();
-      for_each_part(backend, stretch->start, stretch->size,
-                    [&](const DeviceBytes& part) { (*copy++)->load(part); });
-    }
-  });
+  copy_unlocked([&](Backend& backend) { load_stretches(backend, std::move(stretches)); });
 }
 
 void PageSleep::copy_unlocked(const std::function<void(Backend&)>& work) {

@@ -1,11 +1,8 @@
 #pragma once
 
 #include <functional>
-#include <map>
-#include <memory>
-#include <vector>
 
-#include "core/src/sleeping/way_to_sleep.hpp"
+#include "core/src/sleeping/stretch.hpp"
 #include "core/src/streams/stream_order.hpp"
 #include "core/src/watching/watchers.hpp"
 
@@ -36,20 +33,8 @@ class PageSleep final : public WayToSleep {
   void forget(const Block& block) noexcept { stretches_.erase(block.id); }
 
  private:
-  /// One large block, or a row of small ones with the gaps between them. It goes with the last of its blocks.
-  struct Stretch {
-    Location start;
-    std::size_t size = 0;
-    bool is_saved = false;
-    std::vector<std::unique_ptr<TierCopy>> parts{};
-  };
-  using Stretches = std::map<BlockId, std::shared_ptr<Stretch>>;
-
   /// Runs `work` with the lock dropped, and waits for the copies that it has enqueued.
   void copy_unlocked(const std::function<void(Backend&)>& work);
-  /// Blocks that are `least_break` or more apart are in different stretches.
-  [[nodiscard]] Stretches save(Backend& backend, std::span<const Claim> claims, const Tiers& tiers,
-                               std::size_t least_break) const;
   void load(std::span<const Claim> claims);
   /// Has the policies give up the pages that hold no block, unless the pool keeps them.
   void drop_idle_pages();

@@ -1,0 +1,53 @@
+#include "core/src/sleeping/side_by_side.hpp"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <exception>
+#include <thread>
+
+#include "core/internal/signals.hpp"
+
+namespace berth::detail {
+namespace {
+
+/// About as many as one channel of memory or one file can keep busy.
+constexpr std::size_t most_threads = 4;
+
+std::size_t usable_cores() noexcept {
+  cpu_set_t cores{};
+  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores))
+                                                          : most_threads;
+}
+
+}  // namespace
+
+void run_side_by_side(std::size_t count, const std::function<void(std::size_t)>& work) {
+  std::atomic<std::size_t> next{0};
+  std::atomic<bool> has_failed{false};
+  std::exception_ptr failure;
+  const auto take_turns = [&]() noexcept {
+    try {
+      for (std::size_t number = 0; !has_failed && (number = next++) < count;) work(number);
+    } catch (...) {
+      if (!has_failed.exchange(true)) failure = std::current_exception();
+    }
+  };
+  std::array<std::thread, most_threads - 1> helpers;
+  try {
+    const SignalsBlocked blocked;
+    for (std::size_t index = 1; index < std::min({most_threads, usable_cores(), count}); ++index)
+      helpers.at(index - 1) = std::thread(take_turns);
+  } catch (const std::exception&) {
+    // Those that have started will do.
+  }
+  take_turns();
+  for (std::thread& helper : helpers) {
+    if (helper.joinable()) helper.join();
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace berth::detail
