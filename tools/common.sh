@@ -78,7 +78,7 @@ END
 # Fetches a Python with PyTorch, NumPy and the Python tools.
 install_python() {
   local conda=('python 3.12.*' 'pytorch-cpu 2.13.*' 'numpy 2.5.*' pip)
-  local wheels=(mypy==2.5.0 nanobind==3.1.0 playwright==1.66.1 pytest==9.2.0 ruff==0.17.8)
+  local wheels=(mypy==2.5.0 nanobind==3.1.0 playwright==1.66.1 pytest==9.2.0 ruff==0.17.8 transformers==5.27.1)
   local versions=$root/build-python/versions
   [[ $(cat "$versions" 2>/dev/null) != "${conda[*]} ${wheels[*]}" ]] || return 0
   say "fetching: ${conda[*]} ${wheels[*]}"

@@ -19,7 +19,7 @@ std::size_t most_for(std::size_t bytes, std::size_t reserve) noexcept {
   return reserve != 0 ? reserve : bytes + std::min(bytes, most_room_to_grow / times_to_grow) * times_to_grow;
 }
 
-Placement part_of(const Placement& place, std::size_t begin, std::size_t end) noexcept {
+Placement bytes_within(const Placement& place, std::size_t begin, std::size_t end) noexcept {
   return {end - std::min(begin, end), place.offset + begin, place.segment};
 }
 
@@ -131,7 +131,7 @@ void Resizer::zero_added_bytes(const Block& block, const Placement& to, std::siz
   // The first of them may be on a page that has yet to move.
   const std::size_t border =
       std::clamp(own.size != 0 ? own.offset + own.size - from.offset : 0, block.size, bytes);
-  const std::array parts{part_of(from, block.size, border), part_of(to, border, bytes)};
+  const std::array parts{bytes_within(from, block.size, border), bytes_within(to, border, bytes)};
   for (const Placement& part : parts) watchers_.checker().allow(part);
   run_on_device([&](Backend& backend) {
     for (const Placement& part : parts) {
@@ -159,7 +159,7 @@ bool Resizer::carry_bytes(const Block& block, const Placement& to) {
       std::memcpy(segments_.address_of(from) + begin, segments_.address_of(to) + begin, end - begin);
   });
   for (const auto& [begin, end] : edges) {
-    remapped += carry_edge(part_of(to, begin, end), part_of(from, begin, end));
+    remapped += carry_edge(bytes_within(to, begin, end), bytes_within(from, begin, end));
     ++carried;
   }
   if (own.size != 0 && !segments_.move({to.segment, to.offset + own.offset - from.offset, own.size}, own))

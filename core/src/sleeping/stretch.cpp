@@ -14,13 +14,13 @@ constexpr std::size_t largest_part = 16_MiB;
 /// Less than this takes no longer than starting threads.
 constexpr std::size_t least_for_threads = 32_MiB;
 
-struct Part {
+struct StretchPart {
   DeviceBytes bytes;
   std::unique_ptr<TierCopy>& copy;
 };
 
-std::vector<Part> parts_of(Backend& backend, std::span<Stretch* const> stretches) {
-  std::vector<Part> parts;
+std::vector<StretchPart> parts_of(Backend& backend, std::span<Stretch* const> stretches) {
+  std::vector<StretchPart> parts;
   for (Stretch* const stretch : stretches) {
     stretch->parts.resize((stretch->size - 1) / largest_part + 1);
     for (std::size_t done = 0; done < stretch->size; done += largest_part) {
@@ -33,12 +33,12 @@ std::vector<Part> parts_of(Backend& backend, std::span<Stretch* const> stretches
 
 /// On the host, the pages' faults and the file's checksums take a good part of the copy's own time.
 template <class Copy>
-void copy_each(std::span<const Part> parts, bool may_be_side_by_side, Copy copy) {
+void copy_each(std::span<const StretchPart> parts, bool may_be_side_by_side, Copy copy) {
   std::size_t bytes = 0;
-  for (const Part& part : parts) bytes += part.bytes.size;
+  for (const StretchPart& part : parts) bytes += part.bytes.size;
   if (may_be_side_by_side && bytes >= least_for_threads)
     return run_side_by_side(parts.size(), [&](std::size_t index) { copy(parts[index]); });
-  for (const Part& part : parts) copy(part);
+  for (const StretchPart& part : parts) copy(part);
 }
 
 /// A row stays on one page, which is then there at the wake for as long as any of its blocks is.
@@ -71,7 +71,7 @@ Stretches save_stretches(Backend& backend, std::span<const Claim> claims, std::s
   }
   // Several tiers must be filled in their order.
   copy_each(parts_of(backend, in_order), tiers.size() == 1 && tiers[0]->stores_side_by_side(backend),
-            [&](const Part& part) { part.copy = store_for_sleep(tiers, part.bytes); });
+            [&](const StretchPart& part) { part.copy = store_for_sleep(tiers, part.bytes); });
   return stretches;
 }
 
@@ -81,11 +81,11 @@ void load_stretches(Backend& backend, std::vector<Stretch*> stretches) {
     return static_cast<std::byte*>(stretch->start.segment) + stretch->start.offset;
   });
   stretches.erase(std::unique(stretches.begin(), stretches.end()), stretches.end());
-  const std::vector<Part> parts = parts_of(backend, stretches);
-  copy_each(
-      parts,
-      std::ranges::all_of(parts, [&](const Part& part) { return part.copy->loads_side_by_side(backend); }),
-      [](const Part& part) { part.copy->load(part.bytes); });
+  const std::vector<StretchPart> parts = parts_of(backend, stretches);
+  copy_each(parts,
+            std::ranges::all_of(
+                parts, [&](const StretchPart& part) { return part.copy->loads_side_by_side(backend); }),
+            [](const StretchPart& part) { part.copy->load(part.bytes); });
 }
 
 }  // namespace berth::detail
