@@ -134,6 +134,15 @@ def test_a_hostile_frame_stays_text(show, tmp_path):
     assert page.locator("#sites b, #tooltip b, #title b").count() == 0
 
 
+def test_pools_get_a_table_only_if_there_are_any(show, trace, tmp_path):
+    expect(show(trace)[0].locator("#pools-section")).to_be_hidden()
+    rows = ["pool,weights,,", f"alloc,1,{4 * MIB},0", "sleep,weights,,", "pool,,,", f"alloc,2,{6 * MIB},0"]
+    (tmp_path / "pools.csv").write_text("\n".join(["op,id,bytes,stream", *rows]))
+    page, figures = show(tmp_path / "pools.csv")
+    assert column(page, 1, "#pools") == ["(default)", "weights"]
+    assert figures["traces"][0]["peak_live_bytes"] == 6 * MIB
+
+
 def test_it_follows_the_colour_scheme_and_fits_a_phone(show, trace):
     def brightness(scheme):
         page, _ = show(trace, color_scheme=scheme, viewport={"width": 360, "height": 700})

@@ -43,8 +43,10 @@ class BlockTable {
   [[nodiscard]] const std::shared_ptr<Slab<Block>>& slab() const noexcept { return slab_; }
 
   /// The block that `enter` must get next, or null if there may be no more. Throws `std::bad_alloc`.
-  [[nodiscard]] Block* next_spare() { return !spares_.empty() || add_spare() ? &spares_.front() : nullptr; }
-  void enter(Block& block, const Placement& placement, void* address) noexcept {
+  [[nodiscard, gnu::always_inline]] Block* next_spare() {
+    return !spares_.empty() || add_spare() ? &spares_.front() : nullptr;
+  }
+  [[gnu::always_inline]] void enter(Block& block, const Placement& placement, void* address) noexcept {
     assert(&block == &spares_.front() && find(address) == nullptr);
     spares_.pop_front();
     block.take();
@@ -69,12 +71,12 @@ class BlockTable {
   }
 
   /// Makes a taken block live.
-  void count_in(Block& block, std::size_t bytes) noexcept {
+  [[gnu::always_inline]] void count_in(Block& block, std::size_t bytes) noexcept {
     block.hand_out(bytes);
     ledger_.add(block);
   }
   /// Gives a raw block to a Handle.
-  void bind(Block& block, Engine& engine, bool is_supervised) noexcept {
+  [[gnu::always_inline]] void bind(Block& block, Engine& engine, bool is_supervised) noexcept {
     const std::uint64_t number = bindings() + 1;
     bindings_.store(number, std::memory_order_relaxed);
     block.bind(engine, number, is_supervised);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 
 #include <berth/stats.hpp>
@@ -45,8 +46,8 @@ struct NamedPool : SegmentOwner {
   Pool* base = nullptr;
   Pool* ranges = nullptr;  ///< Null until it has had a block with a range of its own.
   bool is_asleep = false;
-  bool is_changing = false;  ///< It is falling asleep, or waking.
-  std::size_t uses = 0;      ///< The calls that are working on its bytes with the lock dropped.
+  bool is_changing = false;          ///< It is falling asleep, or waking.
+  std::atomic<std::size_t> uses{0};  ///< The calls that are working on its bytes with the lock dropped.
   std::size_t live_bytes = 0;
   std::size_t live_blocks = 0;
   std::size_t peak_live_bytes = 0;

@@ -124,17 +124,20 @@ class Pools {
 };
 
 /// Keeps a pool from falling asleep while a call works on its bytes with the lock dropped. The holder owns
-/// the lock as it makes one, and holds it as it ends one.
+/// the lock as it makes one.
 class [[nodiscard]] PoolUse {
  public:
   /// Throws the misuse if the block's pool is not open.
   PoolUse(const Pools& pools, const Block& block) : named_(pools.named_of(block)) {
     pools.require_open(named_);
-    ++named_.uses;
+    if (!named_.is_default()) ++named_.uses;
   }
   PoolUse(const PoolUse&) = delete;
   PoolUse& operator=(const PoolUse&) = delete;
-  ~PoolUse() { --named_.uses; }
+  /// It needs no lock.
+  ~PoolUse() {
+    if (!named_.is_default()) --named_.uses;
+  }
 
  private:
   NamedPool& named_;

@@ -76,7 +76,8 @@ Handle Handle::deep_copy(Stream stream) const {
   Handle copy = allocator_of(*block).make_handle(size(), {.alignment = block->alignment(), .stream = stream});
   const detail::BriefHolds::Scope hold(block->engine->brief_holds());
   const std::vector<Pin> pins = pin_all({copy, {*this, Access::read}}, stream);
-  block->engine->raw_blocks().copy(pins[0].get(), pins[1].get(), size(), stream);
+  block->engine->raw_blocks().copy(pins[0].get(), pins[1].get(), size(), stream,
+                                   detail::RawBlocks::Purpose::deep_copy);
   return copy;
 }
 

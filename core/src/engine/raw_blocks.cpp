@@ -45,9 +45,9 @@ const Block& RawBlocks::require_raw(const void* pointer) const {
   return blocks_.raw_block(pointer);
 }
 
-void RawBlocks::copy(const void* to, const void* from, std::size_t bytes, Stream stream) {
+void RawBlocks::copy(const void* to, const void* from, std::size_t bytes, Stream stream, Purpose purpose) {
   const KnownStream known = order_.resolve(stream);
-  const Lock lock(lock_);
+  Lock lock(lock_);
   Block& source = blocks_.live_block(from);
   const Block& target = blocks_.live_block(to);
   const PoolUse source_use(pools_, source);
@@ -58,26 +58,32 @@ void RawBlocks::copy(const void* to, const void* from, std::size_t bytes, Stream
     order_.uses().wait_for_all_uses(known, source);
     BlockUses::add_raw_use(source, known);
   }
-  const Unlocked unlocked(lock_);
+  if (purpose == Purpose::reallocation) blocks_.ledger().copied_bytes += bytes;
+  lock.unlock();
   device_.call([&](Backend& backend) { backend.copy(target_location, source_location, bytes, stream); });
 }
 
-std::size_t RawBlocks::move_pages(void* to, void* from, std::size_t bytes) {
+void RawBlocks::move_pages(void* to, void* from, std::size_t bytes) {
   const ForkDelay delay;  // Or a child could find neither block whole.
   const Lock lock(lock_);
   const PoolUse source_use(pools_, blocks_.raw_block(from));
   const PoolUse target_use(pools_, blocks_.raw_block(to));
-  const Unlocked unlocked(lock_);
-  return segments_.pageable().memory()->move(static_cast<std::byte*>(to),
-                                             {static_cast<std::byte*>(from), bytes});
+  std::size_t remapped = 0;
+  {
+    const Unlocked unlocked(lock_);
+    remapped = segments_.pageable().memory()->move(static_cast<std::byte*>(to),
+                                                   {static_cast<std::byte*>(from), bytes});
+  }
+  segments_.count_remapped(remapped);
+  blocks_.ledger().copied_bytes += bytes - remapped;
 }
 
 void RawBlocks::zero(const void* pointer, std::size_t offset, Stream stream) {
-  const Lock lock(lock_);
+  Lock lock(lock_);
   const Block& block = blocks_.raw_block(pointer);
   const PoolUse use(pools_, block);
   const Location location = segments_.locate(block.placement) + offset;
-  const Unlocked unlocked(lock_);
+  lock.unlock();
   device_.call([&](Backend& backend) { backend.clear(location, block.size - offset, stream); });
 }
 

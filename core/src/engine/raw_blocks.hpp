@@ -41,10 +41,11 @@ class RawBlocks {
 
   /// A raw block's size and alignment do not change but by its user's own calls.
   [[nodiscard]] const Block& require_raw(const void* pointer) const;
+  enum class Purpose : std::uint8_t { deep_copy, reallocation };
   /// Copies between two live blocks, after every raw use of `from`.
-  void copy(const void* to, const void* from, std::size_t bytes, Stream stream);
+  void copy(const void* to, const void* from, std::size_t bytes, Stream stream, Purpose purpose);
   /// As `PageableMemory::move`, for a block `from` that is freed next.
-  [[nodiscard]] std::size_t move_pages(void* to, void* from, std::size_t bytes);
+  void move_pages(void* to, void* from, std::size_t bytes);
   /// Zeroes a block from `offset` to its end.
   void zero(const void* pointer, std::size_t offset, Stream stream);
   void add_use(const void* pointer, Stream stream);

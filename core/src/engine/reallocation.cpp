@@ -92,21 +92,18 @@ class Reallocation {
       return pointer_;
     }
     RawBlocks& raw_blocks = engine_.raw_blocks();
-    std::size_t moved_bytes = 0;
     try {
-      if (fresh != nullptr && !moves_pages) raw_blocks.copy(fresh, pointer_, kept_bytes, stream_);
+      if (fresh != nullptr && !moves_pages)
+        raw_blocks.copy(fresh, pointer_, kept_bytes, stream_, RawBlocks::Purpose::reallocation);
       if (zeroes_tail()) raw_blocks.zero(fresh, old_bytes_, stream_);
       engine_.supply().wait_if_for_host(options_);
       // Last, since it cannot be undone.
-      if (moves_pages) moved_bytes = raw_blocks.move_pages(fresh, pointer_, kept_bytes);
+      if (moves_pages) raw_blocks.move_pages(fresh, pointer_, kept_bytes);
     } catch (...) {
       allocator_.deallocate(fresh);
       throw;
     }
     allocator_.deallocate(pointer_);
-    const Lock lock(engine_.lock());
-    engine_.segments().count_remapped(moved_bytes);
-    engine_.blocks().ledger().copied_bytes += kept_bytes - moved_bytes;
     return fresh;
   }
 

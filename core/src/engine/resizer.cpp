@@ -17,17 +17,17 @@ bool Resizer::resize_in_place(void* pointer, std::size_t bytes) {
   Block& block = open_block(pointer);
   if (!device_.is_usable()) return false;
   if (pools_.has_own_range(block)) return resize_in_range(block, bytes);
-  const std::optional<Placement> placement = resize_by_policy(block, bytes);
-  placement ? tell(change_size(block, *placement, bytes)) : watchers_.tell_what_is_left();
-  return placement.has_value();
+  if (resize_by_policy(block, bytes)) return true;
+  watchers_.tell_what_is_left();
+  return false;
 }
 
-std::optional<Placement> Resizer::resize_by_policy(Block& block, std::size_t bytes) {
+bool Resizer::resize_by_policy(Block& block, std::size_t bytes) {
   // On a stream the bytes that are added or shed would need fences, and a sub-buffer cannot change size.
   if (order_.is_asynchronous() || !device_.traits().addressable || stream_pools_.has(block.pool()))
-    return std::nullopt;
+    return false;
   // A block that always moves shows the pointers that were kept to it.
-  if (blocks_.guard_bytes() != 0) return std::nullopt;
+  if (blocks_.guard_bytes() != 0) return false;
   Pool& pool = pools_.placer_of(block);
   const std::size_t size = blocks_.rounded(bytes);
   std::optional<Placement> placement =
@@ -37,12 +37,16 @@ std::optional<Placement> Resizer::resize_by_policy(Block& block, std::size_t byt
     if (&pool == &pools_.main()) watchers_.recorder().flush();
     placement = pool.policy().resize(block.placement, size);
   }
-  if (!placement || segments_.open(*placement) != nullptr) return placement;
+  if (!placement) return false;
+  if (segments_.open(*placement) != nullptr) {
+    tell(change_size(block, *placement, bytes));
+    return true;
+  }
   // A limit of the process refuses the added bytes.
   const Placement kept = pool.policy().resize(*placement, block.placement.size).value_or(*placement);
   blocks_.ledger().placed_bytes += block.is_live() ? kept.size - block.placement.size : 0;
   block.placement = kept;
-  return std::nullopt;
+  return false;
 }
 
 bool Resizer::resize_in_range(Block& block, std::size_t bytes) {
@@ -100,7 +104,7 @@ Resizer::Events Resizer::change_size(Block& block, const Placement& placement, s
   watchers_.recorder().resize(block, bytes, pool != nullptr ? OwnRanges::reserve_of(placement) : 0);
   blocks_.ledger().remove(block);
   named.count_out(block);
-  const BlockEvent before = observers.describe(block);
+  Events events{observers.describe(block), {}};
   if (pool == nullptr) {
     segments_.pageable().note_vacated(std::exchange(block.placement, placement));
   } else {
@@ -110,7 +114,8 @@ Resizer::Events Resizer::change_size(Block& block, const Placement& placement, s
   block.size = bytes;
   blocks_.ledger().add(block);
   named.count_in(block);
-  return {before, watchers_.has_any() ? observers.describe(block) : BlockEvent()};
+  if (watchers_.has_any()) events.after = observers.describe(block);
+  return events;
 }
 
 void Resizer::tell(const Events& events) noexcept {

@@ -39,7 +39,7 @@ class Resizer {
   };
 
   [[nodiscard]] Block& open_block(const void* pointer) const;
-  [[nodiscard]] std::optional<Placement> resize_by_policy(Block& block, std::size_t bytes);
+  [[nodiscard]] bool resize_by_policy(Block& block, std::size_t bytes);
   [[nodiscard]] bool resize_in_range(Block& block, std::size_t bytes);
 
   [[nodiscard]] bool may_move_pages(const Block& block, std::size_t bytes, std::size_t reserve) const;
