@@ -146,6 +146,8 @@ void TraceBuilder::add_pool_event(Event::Op op, std::string_view name) {
       throw TraceError("there are more than " + std::to_string(detail::most_named_pools) + " pools");
     trace_.pools.emplace_back(name);
     pools_.emplace_back();
+    if (op >= Event::Op::sleep)
+      warn("the pool " + detail::quote(name) + " sleeps or wakes before any block is put in it");
   }
   Pool& pool = pools_[number];
   if (op == Event::Op::pool) current_pool_ = number;

@@ -70,6 +70,7 @@ TEST_F(PoolsInTraces, WhatCannotSleepNeedsRoomForBothPools) {
         << policy;
   const Outcome compared = run({"compare", file, "--html", folder.path() + "/report.html"});
   EXPECT_EQ(compared.status, 0) << compared.err;
+  EXPECT_THAT(compared.out, HasSubstr("to sleep and back"));
   EXPECT_THAT(compared.out, Not(::testing::ContainsRegex("\n *paged[^\n]*needs Handles")));
 }
 
@@ -95,6 +96,8 @@ TEST_F(PoolsInTraces, AnyNameSurvivesARecordingAndAConversion) {
 TEST_F(PoolsInTraces, RowsThatNoRunCouldHaveWrittenAreNamed) {
   EXPECT_THAT(complaint_about("pool,a,,0\nsleep,a,,0\nalloc,1,1,0\n"),
               HasSubstr("line 4: the pool 'a' is asleep"));
+  EXPECT_THAT(complaint_about("pool,a,,0\nalloc,1,1,0\nsleep,b,,0\n"),
+              HasSubstr("'b' sleeps or wakes before"));
   EXPECT_THAT(complaint_about("alloc,1,1,0\nsleep,,,0\n"), HasSubstr("must name a pool"));
   EXPECT_THAT(complaint_about("grows_to,,5,0\nalloc,1,6,0\n"),
               HasSubstr("larger than the size that it grows to"));

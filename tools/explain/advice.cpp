@@ -163,8 +163,9 @@ class Adviser {
     std::vector<std::string> work;
     if (traffic.moved_bytes != 0) work.push_back("moves " + format_size(traffic.moved_bytes));
     if (traffic.spilled_bytes != 0)
-      work.push_back("sends at least " + format_size(traffic.spilled_bytes + traffic.restored_bytes) +
-                     " to its tiers and back");
+      work.push_back(
+          "sends at least " + format_size(traffic.spilled_bytes + traffic.restored_bytes) +
+          (standing.setup.info().spills_blocks() ? " to its tiers and back" : " to sleep and back"));
     if (traffic.remapped_bytes != 0)
       work.push_back("remaps " + format_size(traffic.remapped_bytes) + " in " +
                      format_count(traffic.driver_calls) + " driver calls");
