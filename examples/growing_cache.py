@@ -9,7 +9,7 @@ import berth
 
 
 class GrowingLayer(DynamicLayer):  # type: ignore[misc]
-    """In place of `torch.cat`, which copies the whole cache for each token. It is for greedy search and sampling."""
+    """For greedy search and sampling. It replaces `torch.cat`, which copies the cache for each token."""
 
     def __init__(self, most_tokens: int) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ import argparse
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -93,11 +94,12 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     spawn = multiprocessing.get_context("spawn")
-    processes = {kind: ProcessPoolExecutor(1, spawn) for kind in (Trainer, Generator) if options.processes}
+    kinds: list[type] = [Trainer, Generator]
+    processes = {kind: ProcessPoolExecutor(1, spawn) for kind in kinds if options.processes}
 
     def run(kind: type, *arguments: Any) -> Any:
-        call = (kind, options.device, *arguments)
-        result, peak = processes[kind].submit(take_turn, *call).result() if processes else take_turn(*call)
+        turn = partial(take_turn, kind, options.device, *arguments)
+        result, peak = processes[kind].submit(turn).result() if processes else turn()
         print(f"the {kind.__name__.lower()} needed {berth.format_size(peak)} of {CAPACITY}")
         return result
 

@@ -104,7 +104,7 @@ void Model::keep_pages(std::size_t pool, bool keeps) {
 
 void Model::audit_pools(const Snapshot& snapshot) const {
   for (const PoolStats& found : snapshot.pools) {
-    const auto own = std::ranges::find(pools_, found.name, &Pool::name);
+    const auto* const own = std::ranges::find(pools_, found.name, &Pool::name);
     require(own != pools_.end() && own->is_asleep == found.asleep && own->keeps_pages == found.keeps_pages,
             "a pool is not in the state that it was left in");
     std::size_t live_bytes = 0;

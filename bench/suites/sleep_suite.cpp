@@ -32,11 +32,11 @@ struct SleepCase {
 /// The tensors of a model, and a way out of the device's memory and back.
 class Model {
  public:
-  explicit Model(const SleepCase& test, const char* policy) : memory_(make_allocator(test.backend, policy)) {
-    const PoolScope scope = memory_->pool(std::string_view(policy) == "paged" ? "weights" : "");
+  explicit Model(const SleepCase& test, const char* policy) : memory(make_allocator(test.backend, policy)) {
+    const PoolScope scope = memory->pool(std::string_view(policy) == "paged" ? "weights" : "");
     for (const std::size_t bytes : tensor_sizes()) {
-      tensors_.push_back(memory_->make_handle(bytes));
-      memory_->backend()->fill({*tensors_.back()}, std::byte{1}, bytes, {});
+      tensors.push_back(memory->make_handle(bytes));
+      memory->backend()->fill({*tensors.back()}, std::byte{1}, bytes, {});
     }
   }
   Model(const Model&) = delete;
@@ -47,15 +47,15 @@ class Model {
   virtual void come_back() = 0;
 
  protected:
-  std::shared_ptr<AllocatorInterface> memory_;
-  std::vector<Handle> tensors_;
+  std::shared_ptr<AllocatorInterface> memory;
+  std::vector<Handle> tensors;
 };
 
 class Sleeping final : public Model {
  public:
   explicit Sleeping(const SleepCase& test) : Model(test, "paged"), test_(test) {}
-  void leave() override { memory_->sleep({}, {.tiers = test_.tier, .dir = sleep_folder}); }
-  void come_back() override { memory_->wake({}, {.keep_space = test_.keeps_space}); }
+  void leave() override { memory->sleep({}, {.tiers = test_.tier, .dir = sleep_folder}); }
+  void come_back() override { memory->wake({}, {.keep_space = test_.keeps_space}); }
 
  private:
   SleepCase test_;
@@ -84,17 +84,17 @@ class PlainCopy final : public Model {
   }
 
   void take_memory() {
-    other_ = memory_->backend()->make_staging_backend();
+    other_ = memory->backend()->make_staging_backend();
     if (other_ == nullptr) other_ = make_backend("host:huge_pages=on");
-    const std::size_t bytes = memory_->stats().live_bytes;
+    const std::size_t bytes = memory->stats().live_bytes;
     store_ = {other_->allocate(bytes, 2_MiB),
               [other = other_, bytes](void* old) { other->deallocate(old, bytes, {}); }};
   }
 
   void copy_all(bool is_out) const {
-    Backend& device = *memory_->backend();
+    Backend& device = *memory->backend();
     std::size_t offset = 0;
-    for (const Handle& tensor : tensors_) {
+    for (const Handle& tensor : tensors) {
       const std::size_t bytes = tensor.size();
       if (test_.tier == "file") {
         const auto at = static_cast<off_t>(offset);

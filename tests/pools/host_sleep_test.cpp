@@ -60,8 +60,9 @@ TEST(SleepOnTheHost, ATouchEndsEvenAProcessThatHasUsedUpItsShareOfMappings) {
     const auto memory = make_allocator("host", "paged");
     const FilledBlocks blocks(*memory, "weights");
     for (std::size_t count = 0; count < limit_on_mappings() / 2; ++count)
-      static_cast<void>(
-          mmap(nullptr, 1, count % 2 == 0 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+      if (mmap(nullptr, 1, count % 2 == 0 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) ==
+          MAP_FAILED)
+        break;
     // Until the calls that Berth had counted on are used up too.
     for (std::size_t count = 0; count < limit_on_mappings() / 8; ++count)
       memory->make_handle(1, {.reserve = 2}).reset();
@@ -159,7 +160,7 @@ class SlowTier final : public Backend {
 };
 
 TEST(SleepOnTheHost, OtherPoolsGoOnWhileOneIsBeingCopied) {
-  const auto slow = std::make_shared<SlowTier>();
+  auto slow = std::make_shared<SlowTier>();
   Registry registry;
   add_builtins(registry);
   registry.add_backend({.name = "slow", .make = [&](const Options&) { return slow; }});

@@ -33,10 +33,11 @@ class PoolsInTraces : public Command {
 
 TEST_F(PoolsInTraces, AReplayOfARandomRunHasItsPeaksAndItsContents) {
   const std::string file = folder.path() + "/run.csv";
+  const std::string recorded_there = ",record=" + file;
   for (const std::string policy : {"paged:page=64KiB", "caching:check=off", "compacting:capacity=64MiB"}) {
     for (std::uint64_t seed = 1; seed <= 3; ++seed) {
       SCOPED_TRACE(policy + ", seed " + std::to_string(seed));
-      const auto memory = make_allocator("host", policy + ",record=" + file);
+      const auto memory = make_allocator("host", policy + recorded_there);
       detail::Model model(*memory);
       for (const detail::Step& step : detail::generate_steps(seed, 600, 1_MiB, 16, detail::Mix::with_pools)) {
         if (step.call != detail::Step::Call::reset_peaks) model.take(step);

@@ -27,7 +27,7 @@ def memory():
 
 def test_a_pretrained_model_and_its_cache_leave_the_process_and_generate_the_same_after_the_wake(python):
     python("""
-        import gc, itertools, berth, torch
+        import gc, berth, torch
         from transformers import AutoModelForCausalLM, AutoTokenizer, StaticCache
 
         def resident():
@@ -36,11 +36,13 @@ def test_a_pretrained_model_and_its_cache_leave_the_process_and_generate_the_sam
         memory = berth.torch.install()
         name = "distilbert/distilgpt2"
         model = berth.torch.copy_to_pool(AutoModelForCausalLM.from_pretrained(name), "weights")
-        prompt = AutoTokenizer.from_pretrained(name)("The ship came into the harbour and", return_tensors="pt").input_ids
+        tokenizer = AutoTokenizer.from_pretrained(name)
+        prompt = tokenizer("The ship came into the harbour and", return_tensors="pt").input_ids
         with memory.pool("cache"):
             cache = StaticCache(model.config, 1024)
             cache.early_initialization(1, 12, 64, torch.float32, torch.device("cpu"))
-        tensors = [*model.parameters(), *model.buffers(), *(t for layer in cache.layers for t in (layer.keys, layer.values))]
+        cached = [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
+        tensors = [*model.parameters(), *model.buffers(), *cached]
 
         @torch.no_grad()
         def generate(pause=lambda: None):

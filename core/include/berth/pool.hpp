@@ -55,11 +55,13 @@ class [[nodiscard]] PoolScope {
 /// One name, or several in braces. With none, it means all the named pools.
 struct PoolNames {
   PoolNames() = default;
+  // NOLINTBEGIN(google-explicit-constructor): names are passed as they are.
   PoolNames(const char* name) : names{name} {}
   PoolNames(std::string name) : names{std::move(name)} {}
   PoolNames(std::string_view name) : names{std::string(name)} {}
   PoolNames(std::initializer_list<std::string_view> list) : names(list.begin(), list.end()) {}
   PoolNames(std::vector<std::string> list) noexcept : names(std::move(list)) {}
+  // NOLINTEND(google-explicit-constructor)
 
   std::vector<std::string> names;
 };

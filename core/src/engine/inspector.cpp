@@ -154,6 +154,12 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
   }
   if (segments_.backend_refused())
     return "The backend has no more: free blocks, here or wherever else its memory is in use.";
+  return advice_on_holes(shortage, raw_bytes);
+}
+
+std::string Inspector::advice_on_holes(const Shortage& shortage, std::size_t raw_bytes) const {
+  const std::size_t bytes = shortage.requested_bytes;
+  const std::size_t rounded = align_up(bytes, blocks_.default_alignment());
   if (shortage.largest_free_bytes >= rounded && stream_pools_.has_any())
     return "A hole is large enough, but another stream's live blocks keep it: use fewer streams, or raise "
            "the capacity.";

@@ -44,6 +44,8 @@ class Inspector {
   [[nodiscard]] std::vector<SegmentSnapshot> describe_segments() const;
   [[nodiscard]] std::string advice(const Shortage& shortage, std::size_t raw_bytes) const;
   /// What to do about the named pools, after the other advice. It may be empty.
+  /// For a request whose bytes are free, but not where it can use them.
+  [[nodiscard]] std::string advice_on_holes(const Shortage& shortage, std::size_t raw_bytes) const;
   [[nodiscard]] std::string advice_on_pools() const;
   /// Of the pages, or else the segments, that hold a block.
   [[nodiscard]] std::size_t bytes_in_use() const;

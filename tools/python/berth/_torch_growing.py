@@ -14,8 +14,8 @@ from berth._torch_pools import allocator_on
 class GrowingTensor:
     """A tensor that grows along `dim`, up to `shape`, with no move and no copy. It starts with a length of 0.
 
-    It holds memory only for its present length. `tensor` is its elements so far, and every view of those stays
-    valid as it grows. In memory `dim` is outermost, so `tensor` is contiguous only if that is the first.
+    It holds memory only for its present length. `tensor` is its elements so far, and their views stay valid
+    as it grows. In memory `dim` is outermost, so `tensor` is contiguous only if that is the first.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class GrowingTensor:
         return self._tensor
 
     def append(self, values: Any) -> Any:
-        """Copies `values` to the end, as `torch.cat` would, and returns the new `tensor`. It tracks no gradient."""
+        """Copies `values` to the end, without their gradient, and returns the new `tensor`."""
         row = [size for index, size in enumerate(values.shape) if index != self._dim]
         if row != self._row or values.dim() != len(row) + 1:
             raise ValueError(f"the shape {tuple(values.shape)} does not go after {tuple(self._tensor.shape)}")
