@@ -30,7 +30,7 @@ class GrowingLayer(DynamicLayer):  # type: ignore[misc]
 
 
 def main() -> None:
-    memory = berth.torch.install()
+    memory = berth.current() or berth.torch.install()
     tokenizer = AutoTokenizer.from_pretrained("distilbert/distilgpt2")
     model = AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
     prompt = tokenizer(["A berth is a place where"] * 8, return_tensors="pt")

@@ -50,6 +50,8 @@ class Generator:
         self.memory = memory
         with memory.pool("generator"), torch.device(device):
             self.model = GPT2LMHeadModel(CONFIG).eval()
+        for buffer in self.model.buffers():  # Out of the pool, since a state dict may not restore them.
+            buffer.data = buffer.data.clone()
         with memory.pool("cache"):
             self.cache = StaticCache(CONFIG, CONFIG.n_positions)
             head = CONFIG.n_embd // CONFIG.n_head

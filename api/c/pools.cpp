@@ -23,7 +23,10 @@ extern "C" {
 berth_status berth_enter_pool(berth_allocator* allocator, const char* name, uint64_t flags,
                               berth_pool_scope** scope) {
   return produce(scope, [&] {
-    require_known_flags(flags, flags == BERTH_SHARE_PAGES ? BERTH_SHARE_PAGES : BERTH_KEEP_PAGES);
+    constexpr std::uint64_t both = BERTH_KEEP_PAGES | BERTH_SHARE_PAGES;
+    require_known_flags(flags, both);
+    if (flags == both)
+      throw Error(ErrorCode::invalid_argument, "a pool cannot both keep and share its pages");
     const PoolOptions options{flags != 0 ? std::optional(flags == BERTH_KEEP_PAGES) : std::nullopt};
     return new berth_pool_scope{memory_of(allocator).pool(text_of(name, "pool's name"), options)};
   });

@@ -22,7 +22,7 @@ class Replayer {
         gives_handles_(!options.follows_a_runtime && !options.raw && !trace.tells_bindings),
         has_recorded_capacity_(trace.recording && trace.recording->capacity == allocator.snapshot().capacity),
         streams_(allocator, trace.streams.size()),
-        pools_(trace, allocator, options.ignores_pools),
+        pools_(trace, allocator, options),
         slots_(std::max(trace.slots, trace.pools.size())) {}
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
@@ -78,6 +78,9 @@ class Replayer {
   void note_failure(std::size_t index, const std::exception& error) {
     if (result_.failed_allocations++ != 0) return;
     result_.first_failed_event = index;
+    result_.asleep_at_failure = pools_.sleeping();
+    if (const auto* const shortage = dynamic_cast<const OutOfMemory*>(&error))
+      result_.first_failed_bytes = shortage->shortage().requested_bytes;
     result_.first_failure = "event " + std::to_string(index + 1) + ": " + error.what();
   }
 
@@ -243,6 +246,7 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   adapted.serves_fatal_request = setup.serves_fatal_request();
   adapted.follows_a_runtime = setup.follows_a_runtime(options.raw);
   adapted.ignores_pools = setup.ignores_pools();
+  adapted.stands_for_raw_pointers = !setup.info().moves_blocks && !trace.tells_bindings;
   return replay(trace, *allocator, adapted);
 }
 

@@ -25,6 +25,8 @@ struct ReplayOptions {
   bool serves_fatal_request = false;  ///< See `Trace::fatal_event`.
   bool follows_a_runtime = false;     ///< See `Setup::follows_a_runtime`.
   bool ignores_pools = false;         ///< See `Setup::ignores_pools`.
+  /// The policy is offered for raw pointers, so its pools may not sleep by the Handles that a replay adds.
+  bool stands_for_raw_pointers = false;
 };
 
 struct ReplayResult {
@@ -35,7 +37,10 @@ struct ReplayResult {
   std::size_t verified_bytes = 0;
   std::size_t corrupted_blocks = 0;
   double ns_per_event = 0;
-  std::vector<TierSnapshot> tiers{};  ///< Empty if nothing was spilled.
+  std::vector<TierSnapshot> tiers{};   ///< Empty if nothing was spilled.
+  std::size_t first_failed_bytes = 0;  ///< What the allocator lacked room for. A wake needs whole pages.
+  std::vector<bool>
+      asleep_at_failure{};  ///< By pool. One that could not sleep is awake, whatever the trace says.
 
   [[nodiscard]] bool succeeded() const noexcept { return failed_allocations == 0 && corrupted_blocks == 0; }
 };

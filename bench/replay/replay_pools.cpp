@@ -4,11 +4,12 @@
 
 namespace berth::bench {
 
-ReplayPools::ReplayPools(const Trace& trace, AllocatorInterface& allocator, bool is_ignored)
+ReplayPools::ReplayPools(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options)
     : trace_(trace),
       allocator_(allocator),
-      is_ignored_(is_ignored),
+      is_ignored_(options.ignores_pools),
       has_pages_(detail::pools_have_pages(allocator)),
+      may_sleep_(has_pages_ || !options.stands_for_raw_pointers),
       is_asleep_(trace.pools.size()) {}
 
 void ReplayPools::play(const Event& event) {
@@ -29,7 +30,7 @@ void ReplayPools::play(const Event& event) {
   } else if (event.op == Op::wake) {
     allocator_.wake(name);
     is_asleep_[event.slot] = false;
-  } else if (event.op >= Op::sleep) {
+  } else if (event.op >= Op::sleep && may_sleep_) {
     sleep(event.slot, event.op == Op::sleep);
   }
 }

@@ -1,3 +1,6 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include "api/check/model.hpp"
 #include "bench/replay/replay.hpp"
 #include "bench/trace/read_trace.hpp"
@@ -66,8 +69,7 @@ TEST_F(PoolsInTraces, ASleepingPoolDoesNotCountTowardsThePeakOrTheLeastCapacity)
 TEST_F(PoolsInTraces, WhatCannotSleepNeedsRoomForBothPools) {
   const std::string file = record_turns();
   for (const char* const policy : {"torch", "arena"})
-    EXPECT_GE(run({"fit", file, "--policy", policy, "--raw", "--json"}).json()["least_capacity_bytes"],
-              18_MiB)
+    EXPECT_GE(run({"fit", file, "--policy", policy, "--json"}).json()["least_capacity_bytes"], 18_MiB)
         << policy;
   const Outcome compared = run({"compare", file, "--html", folder.path() + "/report.html"});
   EXPECT_EQ(compared.status, 0) << compared.err;
@@ -83,6 +85,30 @@ TEST_F(PoolsInTraces, AWakeThatDoesNotFitIsAFailureWithADiagnosis) {
   EXPECT_EQ(outcome.status, 1);
   EXPECT_THAT(outcome.out, HasSubstr("it needed 2.00 MiB more"));
   EXPECT_THAT(outcome.err, HasSubstr("waking the pool 'a'"));
+}
+
+TEST_F(PoolsInTraces, ADiagnosisCountsWhatCouldNotSleepAndAWakesWholePages) {
+  const std::string file = folder.write(
+      "op,id,bytes,stream\npool,a,,0\nalloc,1,3145728,0\nsleep,a,,0\npool,b,,0\nalloc,2,4194304,0\nwake,a,,"
+      "0\n");
+  EXPECT_THAT(run({"replay", file, "--policy", "arena:capacity=6MiB", "--raw"}).out,
+              AllOf(HasSubstr("it needed 1.00 MiB more"), HasSubstr("had 3.00 MiB of the live")));
+  EXPECT_THAT(run({"replay", file, "--policy", "paged:capacity=7MiB"}).out,
+              HasSubstr("It asked for 4.00 MiB"));
+}
+
+TEST_F(PoolsInTraces, AForkedChildsRecordingNeverHasItsSleepingPoolsAwakeTogether) {
+  const auto memory = make_allocator("host", "paged:record=" + folder.path() + "/%p.csv");
+  const FilledBlocks first(*memory, "first", {4_MiB});
+  memory->sleep();
+  const FilledBlocks second(*memory, "second", {4_MiB});
+  memory->sleep();
+  const FilledBlocks plain(*memory, "", {2_MiB});
+  const pid_t child = fork();
+  if (child == 0) _exit(memory->allocate(1_MiB) == nullptr ? 1 : 0);
+  ASSERT_EQ(waitpid(child, nullptr, 0), child);
+  EXPECT_EQ(bench::read_trace(folder.path() + "/" + std::to_string(child) + ".csv", {}).peak_live_bytes,
+            4_MiB);
 }
 
 TEST_F(PoolsInTraces, AnyNameSurvivesARecordingAndAConversion) {

@@ -176,13 +176,15 @@ def test_copy_to_pool_takes_mapped_weights_and_keeps_what_they_share(memory, tmp
     module.register_buffer("column", module.weight.data[1:, 3])
     module.register_buffer("bytes", module.weight.data[2].view(torch.uint8)[1:])
     module.register_buffer("empty", torch.ones(0))
+    module.register_buffer("conjugate", torch.tensor([1 + 2j]).conj())
+    module.register_buffer("negated", module.conjugate.imag)
     with torch.inference_mode():
         module.register_buffer("inferred", torch.ones(4))
     module.weight.sum().backward()
     weight, before = module.weight, {name: tensor.clone() for name, tensor in module.state_dict().items()}
 
     assert berth.torch.copy_to_pool(module, "weights") is module
-    assert memory.pool_stats("weights").live_bytes == 2 * weight.nbytes + 3 + 16
+    assert memory.pool_stats("weights").live_bytes == 2 * weight.nbytes + 3 + 16 + 8
     assert module.weight is weight
     assert all(torch.equal(tensor, before[name]) for name, tensor in module.state_dict().items())
     memory.sleep(keep=False)
@@ -190,6 +192,15 @@ def test_copy_to_pool_takes_mapped_weights_and_keeps_what_they_share(memory, tmp
     assert not any(tensor.any() for tensor in [weight.grad, *module.state_dict().values()])
     weight.data += 1
     assert module.column.all()
+
+
+def test_copy_to_pool_uses_pytorchs_allocator_when_numpy_has_got_another(memory):
+    berth.numpy.install()
+    try:
+        module = berth.torch.copy_to_pool(torch.nn.Linear(10, 10, bias=False), "weights")
+    finally:
+        berth.numpy.uninstall()
+    assert memory.pool_stats("weights").live_bytes == module.weight.nbytes
 
 
 def test_copy_to_pool_names_what_it_cannot_copy(memory):
@@ -220,7 +231,15 @@ def test_a_growing_tensors_views_stay_valid_and_its_memory_follows_its_length(me
     torch.save(growing.tensor, saved)
     assert saved.tell() < 9 * MIB
 
-    with pytest.raises(berth.OutOfMemory, match="cannot grow"):
+    memory.sleep()
+    for change, argument in [("resize", 0), ("append", parts[0][:, :0])]:
+        with pytest.raises(berth.Error, match="is asleep"):
+            getattr(growing, change)(argument)
+    memory.wake()
+    with pytest.raises(NotImplementedError):
+        growing.append(parts[0].to("meta"))
+    assert len(growing) == 8001
+    with pytest.raises(torch.OutOfMemoryError, match=r"can't allocate memory.*cannot grow"):
         growing.resize(1 << 20)
     with pytest.raises(ValueError, match="from 0 to"):
         growing.resize((1 << 20) + 1)

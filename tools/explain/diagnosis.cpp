@@ -5,6 +5,7 @@
 
 #include "bench/baselines/baselines.hpp"
 #include "bench/replay/layout_recorder.hpp"
+#include "bench/trace/lifetimes.hpp"
 #include "core/internal/text.hpp"
 #include "tools/explain/figures.hpp"
 
@@ -69,7 +70,8 @@ std::optional<Setup> recorded_setup(const Trace& trace, const Registry& registry
 Diagnosis diagnose_failure(const Trace& trace, const Registry& registry, std::size_t event,
                            std::optional<std::size_t> capacity) {
   const Trace start = ending_with_request(trace, event);
-  Shortfall shortfall = shortfall_at(trace, trace.recorded, event, capacity, true);
+  Shortfall shortfall =
+      shortfall_at(trace, trace.recorded, event, capacity, true, sleeping_pools_at(trace, event));
   // Berth's recordings have no addresses, but a replay puts each block where the run did.
   if (const std::optional<Setup> own = recorded_setup(trace, registry); own && capacity && !shortfall.holes) {
     const std::optional<Shortfall> again =
@@ -124,7 +126,11 @@ std::optional<Shortfall> replayed_shortfall(const Trace& trace, const Setup& set
     for (Event& event : merged.events) event.stream = 0;
     keeps_streams_apart = lay_out(merged, setup, raw).layout.addresses != run.layout.addresses;
   }
-  return shortfall_at(trace, run.layout, *run.result.first_failed_event, setup.limit(), keeps_streams_apart);
+  const std::size_t event = *run.result.first_failed_event;
+  Shortfall shortfall = shortfall_at(trace, run.layout, event, setup.limit(), keeps_streams_apart,
+                                     run.result.asleep_at_failure);
+  if (trace.events[event].op == Event::Op::wake) shortfall.requested_bytes = run.result.first_failed_bytes;
+  return shortfall;
 }
 
 std::optional<Diagnosis> diagnose_replayed(const Trace& trace, const Setup& setup, bool raw) {

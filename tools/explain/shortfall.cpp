@@ -140,11 +140,15 @@ std::string Shortfall::explanation() const {
   return where_the_bytes_were(*this) + " It asked for " + format_size(requested_bytes) + " with " +
          format_size(live_bytes) + " live" +
          (reserved_bytes ? " and " + format_size(*reserved_bytes) + " reserved" : "") +
-         (capacity ? ", of " + format_size(*capacity) : "") + ".";
+         (capacity ? ", of " + format_size(*capacity) : "") + "." +
+         (sleepless_bytes != 0 ? " The run had " + format_size(sleepless_bytes) +
+                                     " of the live bytes asleep, which this policy cannot do."
+                               : "");
 }
 
 Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t event,
-                       std::optional<std::size_t> capacity, bool keeps_streams_apart) {
+                       std::optional<std::size_t> capacity, bool keeps_streams_apart,
+                       const std::vector<bool>& is_asleep) {
   Shortfall shortfall;
   shortfall.event = event;
   shortfall.requested_bytes = trace.events[event].bytes;
@@ -157,12 +161,13 @@ Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t eve
 
   const std::vector<Lifetime> blocks = lifetimes_of(trace);
   const std::vector<std::uint64_t> addresses = layout.addresses_at(event);
-  const std::vector<bool> is_asleep = sleeping_pools_at(trace, event);
+  const std::vector<bool> should_sleep = sleeping_pools_at(trace, event);
   std::vector<Occupant> occupants;
   for (std::size_t number = 0; number < blocks.size(); ++number) {
     const Lifetime& block = blocks[number];
     if (!block.is_live_before(event) || is_asleep[block.pool]) continue;
     shortfall.live_bytes += block.bytes;
+    if (should_sleep[block.pool]) shortfall.sleepless_bytes += block.bytes;
     if (block.deferred < event) shortfall.waiting_bytes += block.bytes;
     if (!addresses.empty()) occupants.push_back({addresses[number], block.bytes, block.deferred < event});
   }

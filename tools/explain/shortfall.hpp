@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "bench/trace/trace.hpp"
 
@@ -37,7 +38,8 @@ struct Shortfall {
   std::size_t event = 0;
   std::size_t requested_bytes = 0;
   std::size_t live_bytes = 0;
-  std::size_t waiting_bytes = 0;  ///< Of the live ones: freed by the program, and held by a stream.
+  std::size_t waiting_bytes = 0;    ///< Of the live ones: freed by the program, and held by a stream.
+  std::size_t sleepless_bytes = 0;  ///< Of the live ones: asleep in the trace, but not in this replay.
   std::optional<std::size_t> reserved_bytes;
   std::optional<std::size_t> capacity;
   std::size_t most_held_bytes = 0;  ///< What the run is known to have had room for.
@@ -48,8 +50,10 @@ struct Shortfall {
   [[nodiscard]] std::string explanation() const;
 };
 
-/// For the request of this event. `keeps_streams_apart` says whether a segment serves only its own stream.
+/// For the request of this event. `keeps_streams_apart` says whether a segment serves only its own stream,
+/// and `is_asleep` which pools were.
 [[nodiscard]] Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t event,
-                                     std::optional<std::size_t> capacity, bool keeps_streams_apart);
+                                     std::optional<std::size_t> capacity, bool keeps_streams_apart,
+                                     const std::vector<bool>& is_asleep);
 
 }  // namespace berth::bench

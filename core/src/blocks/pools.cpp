@@ -42,12 +42,13 @@ NamedPool& Pools::require(std::string_view name) const {
   if (NamedPool* const known = find(name)) return *known;
   if (name.empty())
     reporter_.throw_misuse(ErrorCode::invalid_argument, "this needs a named pool, and not the default one");
+  constexpr std::size_t most_names_listed = 20;
   std::vector<std::string> known;
   for (const std::unique_ptr<NamedPool>& named : named_) known.push_back(named->name);
-  reporter_.throw_misuse(
-      ErrorCode::invalid_argument,
-      "there is no pool " + quote(name) + "." + suggestion(name, known) +
-          (known.empty() ? " None has been made yet." : " The pools are: " + join(known) + "."));
+  std::string message = "there is no pool " + quote(name) + "." + suggestion(name, known);
+  if (known.size() <= most_names_listed)
+    message += known.empty() ? " None has been made yet." : " The pools are: " + join(known) + ".";
+  reporter_.throw_misuse(ErrorCode::invalid_argument, message);
 }
 
 void Pools::throw_asleep(const NamedPool& named) const {
@@ -86,6 +87,13 @@ Pool& Pools::open_ranges(NamedPool& named) {
   const std::size_t page = PagedPlacer::of(*make_policy_())->page();
   named.ranges = &add(named, [&] { return std::make_unique<OwnRanges>(segments_, named.as_owner(), page); });
   return *named.ranges;
+}
+
+std::size_t Pools::kept_idle_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for (const std::unique_ptr<NamedPool>& pool : named_)
+    bytes += pool->keeps_pages ? pool->reserved_bytes - std::min(pool->reserved_bytes, pool->live_bytes) : 0;
+  return bytes;
 }
 
 void Pools::reset_peaks() noexcept {

@@ -103,6 +103,8 @@ class Pools {
   void for_each(Visitor visit) const {
     const_cast<Pools&>(*this).for_each([&](const Pool& pool) { visit(pool); });
   }
+  /// The memory that no block uses, in the pools that keep their pages.
+  [[nodiscard]] std::size_t kept_idle_bytes() const noexcept;
   void reset_peaks() noexcept;
   /// Destroys the policies. Blocks that are left can only be dropped.
   void stop() noexcept {

@@ -69,13 +69,6 @@ std::size_t Inspector::largest_free() const {
   return largest;
 }
 
-std::size_t Inspector::kept_idle_bytes() const noexcept {
-  std::size_t bytes = 0;
-  for (const std::unique_ptr<NamedPool>& pool : pools_.named())
-    bytes += pool->keeps_pages ? pool->reserved_bytes - std::min(pool->reserved_bytes, pool->live_bytes) : 0;
-  return bytes;
-}
-
 std::size_t Inspector::bytes_in_use() const {
   std::size_t total = segments_.scratch().segment.size;
   Pages counted{};
@@ -97,7 +90,7 @@ std::size_t Inspector::bytes_in_use() const {
 std::string Inspector::raise_the_capacity(std::size_t bytes) const {
   // The request may get nothing of the pages and segments that other blocks keep.
   const std::size_t page = segments_.page();
-  std::size_t enough = bytes_in_use() + kept_idle_bytes() +
+  std::size_t enough = bytes_in_use() + pools_.kept_idle_bytes() +
                        align_up(bytes + blocks_.guard_bytes(), std::max(page, blocks_.default_alignment()));
   // With more room, the earlier blocks are placed otherwise. In random runs that never took more than this.
   enough = std::min(enough + enough / 8, segments_.traits().total_bytes);
@@ -136,7 +129,7 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
     return "The bytes are not there: free " + missing + " or more" +
            (blocks_.limit() == segments_.capacity() ? ", or " + raise_the_capacity(bytes) : ".");
   }
-  if (const std::size_t kept = kept_idle_bytes();
+  if (const std::size_t kept = pools_.kept_idle_bytes();
       kept != 0 && kept >= rounded - std::min(rounded, segments_.unreserved_bytes())) {
     return format_size(kept) +
            " is idle in pools that keep their pages: take that mark off, put them to sleep, or " +
@@ -190,11 +183,14 @@ std::string Inspector::advice_on_holes(const Shortage& shortage, std::size_t raw
 
 std::string Inspector::advice_on_pools() const {
   const NamedPool* largest = nullptr;
+  std::size_t asleep = 0;
   for (const std::unique_ptr<NamedPool>& pool : pools_.named()) {
+    asleep += pool->is_asleep ? pool->live_bytes : 0;
     if (pool->reserved_bytes > (largest != nullptr ? largest->reserved_bytes : 0)) largest = pool.get();
   }
-  if (largest == nullptr) return "";
-  return " The largest pool that is awake, " + quote(largest->name) + ", holds " +
+  std::string text = asleep != 0 ? " Of the live bytes, " + format_size(asleep) + " is asleep." : "";
+  if (largest == nullptr) return text;
+  return text + " The largest pool that is awake, " + quote(largest->name) + ", holds " +
          format_size(largest->reserved_bytes) + ".";
 }
 

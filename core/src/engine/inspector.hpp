@@ -49,7 +49,6 @@ class Inspector {
   [[nodiscard]] std::string advice_on_pools() const;
   /// Of the pages, or else the segments, that hold a block.
   [[nodiscard]] std::size_t bytes_in_use() const;
-  [[nodiscard]] std::size_t kept_idle_bytes() const noexcept;
   /// That remedy, with a capacity that has room for `bytes` more.
   [[nodiscard]] std::string raise_the_capacity(std::size_t bytes) const;
   [[nodiscard]] std::string advice_with_tiers(std::size_t bytes) const;

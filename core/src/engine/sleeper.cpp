@@ -191,6 +191,7 @@ OutOfMemory Sleeper::explain_shortage(ChangingPools pools, std::size_t bytes) co
                           .live_bytes = blocks_.ledger().live_bytes,
                           .reserved_bytes = segments_.reserved_bytes()};
   const std::size_t capacity = segments_.total_capacity();
+  const std::size_t kept = pools_.kept_idle_bytes();
   const bool is_refused = segments_.backend_refused() || capacity == unlimited;
   return OutOfMemory(
       "out of memory: waking " +
@@ -201,7 +202,8 @@ OutOfMemory Sleeper::explain_shortage(ChangingPools pools, std::size_t bytes) co
           ". Nothing has woken, and nothing is lost. " +
           (is_refused
                ? "The backend has no more: free memory, here or wherever else it is in use, and try again."
-               : "Free blocks or put another pool to sleep, and try again."),
+               : "Free blocks or put another pool to sleep, and try again.") +
+          (kept != 0 ? " " + format_size(kept) + " is idle in pools that keep their pages." : ""),
       shortage);
 }
 

@@ -127,17 +127,23 @@ void Recorder::begin() {
   phase_ = Phase::on;
   rows_ = heading_;
   latest_pool_ = {};
-  blocks_.for_each([&](const Block& block) {
-    if (!block.is_live()) return;
-    append(allocation_of(block, block.size, 0));
-    if (!block.is_bound()) return;
-    append({"bind", block.id});
-    for (std::size_t pins = block.pins(); pins != 0; --pins) append({"pin", block.id});
-  });
+  const auto append_blocks = [&](auto is_wanted) {
+    blocks_.for_each([&](const Block& block) {
+      if (!block.is_live() || !is_wanted(pools_.named_of(block))) return;
+      append(allocation_of(block, block.size, 0));
+      if (!block.is_bound()) return;
+      append({"bind", block.id});
+      for (std::size_t pins = block.pins(); pins != 0; --pins) append({"pin", block.id});
+    });
+  };
+  // Each sleeping pool goes first and alone, since they may never have fitted together.
   for (const std::unique_ptr<NamedPool>& pool : pools_.named()) {
     if (pool->keeps_pages) append({.op = "keep_pages", .name = pool->name});
-    if (pool->is_asleep) append({.op = "sleep", .name = pool->name});
+    if (!pool->is_asleep) continue;
+    append_blocks([&](const NamedPool& own) { return &own == pool.get(); });
+    append({.op = "sleep", .name = pool->name});
   }
+  append_blocks([](const NamedPool& own) { return !own.is_asleep; });
 }
 
 }  // namespace berth::detail

@@ -15,6 +15,11 @@ def require_replaceable() -> None:
 
     if torch.version.cuda is None:
         raise Error("this PyTorch is built without CUDA", "unavailable")
+    if "PyTorch" in on_cuda and torch.cuda.is_initialized():
+        raise Error(
+            "Berth is PyTorch's CUDA allocator already, which can be set only once: "
+            "berth.current('cuda') returns it"
+        )
     if torch.cuda.is_initialized():
         raise Error("PyTorch has used CUDA already, and its allocator can be set only once, before that")
 

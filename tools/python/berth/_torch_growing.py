@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from berth._errors import OutOfMemory
-from berth._native import Allocator, format_size
+from berth._native import format_size
 from berth._torch_pools import allocator_on
 
 
@@ -30,7 +30,9 @@ class GrowingTensor:
         import torch
 
         self._like = torch.empty(0, dtype=dtype, device=device)
-        self._dim = range(len(shape))[dim]
+        if not -len(shape) <= dim < len(shape):
+            raise ValueError(f"the shape {tuple(shape)} has no dimension {dim}")
+        self._dim = dim % len(shape)
         self._most = shape[dim]
         self._row = [size for index, size in enumerate(shape) if index != self._dim]
         if min(shape) <= 0:
@@ -38,7 +40,7 @@ class GrowingTensor:
                 f"every size of a GrowingTensor must be above 0, and the shape is {tuple(shape)}"
             )
         self._row_bytes = math.prod(self._row) * self._like.element_size()
-        self._block = _Block(allocator_on(self._like.device), self._most * self._row_bytes, pool)
+        self._block = _Block(self._like.device, self._most * self._row_bytes, pool)
         self._lent: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By size in bytes.
         self._tensor = self._view(0)
 
@@ -56,8 +58,8 @@ class GrowingTensor:
         """
         if not 0 <= length <= self._most:
             raise ValueError(f"the length must be from 0 to {self._most}, and is {length}")
-        if length * self._row_bytes > self._block.size:
-            self._block.resize(length * self._row_bytes)
+        # Even if it is large enough, so that a sleeping pool refuses before anything has changed.
+        self._block.resize(max(length * self._row_bytes, self._block.size))
         self._tensor = self._view(length)
         self._block.resize(max(self._lent.keys(), default=0))
         return self._tensor
@@ -68,7 +70,13 @@ class GrowingTensor:
         if row != self._row or values.dim() != len(row) + 1:
             raise ValueError(f"the shape {tuple(values.shape)} does not go after {tuple(self._tensor.shape)}")
         length, count = len(self), values.shape[self._dim]
-        self.resize(length + count).narrow(self._dim, length, count).copy_(values.detach())
+        shorter = self._tensor
+        added = self.resize(length + count).narrow(self._dim, length, count)
+        try:
+            added.copy_(values.detach())
+        except BaseException:
+            self._tensor = shorter
+            raise
         return self._tensor
 
     def __reduce__(self) -> Any:
@@ -102,20 +110,30 @@ class _Block:
 
     address = 0
 
-    def __init__(self, allocator: Allocator, reserve: int, pool: str | None) -> None:
-        self.allocator, self.reserve, self.size = allocator, reserve, 0
-        self.address = allocator.allocate(0, reserve=reserve, pool=pool)
+    def __init__(self, device: Any, reserve: int, pool: str | None) -> None:
+        self.allocator, self.is_cuda = allocator_on(device), device.type == "cuda"
+        self.reserve, self.size = reserve, 0
+        try:
+            self.address = self.allocator.allocate(0, reserve=reserve, pool=pool)
+        except OutOfMemory as error:
+            raise self._out_of_memory(str(error)) from None
 
     def __del__(self) -> None:
-        self.allocator.deallocate(self.address)
+        if self.address != 0:
+            self.allocator.deallocate(self.address)
 
     def resize(self, size: int) -> None:
-        if size != self.size and not self.allocator.try_resize(self.address, size):
-            raise OutOfMemory(
-                f"out of memory: a tensor cannot grow from {format_size(self.size)} to {format_size(size)}",
-                size - self.size,
-            )
+        if not self.allocator.try_resize(self.address, size):
+            sizes = f"from {format_size(self.size)} to {format_size(size)}"
+            raise self._out_of_memory(f"out of memory: a tensor cannot grow {sizes}")
         self.size = size
+
+    def _out_of_memory(self, cause: str) -> Any:
+        """In PyTorch's own words, which libraries that retry look for."""
+        import torch
+
+        on_cpu = "DefaultCPUAllocator: can't allocate memory"
+        return torch.OutOfMemoryError(f"{'CUDA out of memory' if self.is_cuda else on_cpu}. Berth is {cause}")
 
 
 def _on_host(block: _Block, size: int) -> Any:

@@ -5,20 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from berth._current import current
 from berth._errors import Error
+from berth._hooks import on_cuda, on_host
 from berth._native import Allocator
 
 Module = TypeVar("Module")
 
 
 def allocator_on(device: Any) -> Allocator:
-    allocator = current(device)
-    if allocator is None:
-        raise Error(
-            f"Berth is not installed on '{device}': call berth.torch.install(device='{device.type}') first"
-        )
-    return allocator
+    """PyTorch's own, where NumPy or CuPy may have been given another since."""
+    if device.type == "cpu" and "PyTorch" in on_host:
+        return on_host["PyTorch"]
+    if device.type == "cuda" and "PyTorch" in on_cuda:
+        return on_cuda["PyTorch"].at(device.index)
+    raise Error(
+        f"Berth is not installed on '{device}': call berth.torch.install(device='{device.type}') first"
+    )
 
 
 def copy_to_pool(module: Module, pool: str) -> Module:
@@ -29,6 +31,8 @@ def copy_to_pool(module: Module, pool: str) -> Module:
     """
     import torch
 
+    if not isinstance(module, torch.nn.Module):
+        raise TypeError(f"copy_to_pool takes a torch.nn.Module, not {type(module).__name__}")
     by_storage: dict[tuple[Any, int], list[Any]] = defaultdict(list)
     for name, tensor in _tensors_of(module):
         if tensor.is_meta or tensor.numel() == 0:
@@ -96,4 +100,6 @@ def _copy(span: _Span, pool: str) -> None:
             fresh = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(
                 storage, offset, tensor.shape, tensor.stride()
             )
-            tensor.data = fresh
+            # A conjugate or a negation may be only a mark on the tensor, and not in its bytes.
+            fresh = fresh.conj() if tensor.is_conj() else fresh
+            tensor.data = torch._neg_view(fresh) if tensor.is_neg() else fresh
