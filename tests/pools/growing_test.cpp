@@ -87,7 +87,7 @@ TEST_P(Growing, TheReserveAndTheCapacityAreLimitsAndAFailureChangesNothing) {
     EXPECT_FALSE(memory->try_resize(small, 1001));
     memory->deallocate(small);
 
-    void* const block = memory->allocate(3_MiB, {.reserve = 1024_GiB});
+    void* const block = memory->allocate(3_MiB, {.reserve = 64_GiB});
     fill(*memory, block, 3_MiB, 1);
     EXPECT_FALSE(memory->try_resize(block, 17_MiB));
     EXPECT_EQ(code_of([&] { return memory->reallocate(block, 17_MiB); }), ErrorCode::out_of_memory);
