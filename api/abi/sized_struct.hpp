@@ -42,7 +42,13 @@ template <class T>
   return result;
 }
 
-/// The same for an array, whose step is the size that its first element says.
+/// The same for options that may be null, which are then all zero.
+template <class T>
+[[nodiscard]] T read_sized_or_zero(const T* given, const char* name) {
+  return given != nullptr ? read_sized(given, name) : T{};
+}
+
+/// As `read_sized` for an array, whose step is the size that its first element says.
 template <class T>
 [[nodiscard]] std::vector<T> read_sized_array(const T* first, std::size_t count, const char* name) {
   std::vector<T> items;

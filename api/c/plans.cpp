@@ -7,8 +7,7 @@ namespace berth::detail::c {
 namespace {
 
 PlanOptions plan_options_of(const berth_plan_options* options) {
-  const berth_plan_options read =
-      options != nullptr ? read_sized(options, "berth_plan_options") : berth_plan_options{};
+  const berth_plan_options read = read_sized_or_zero(options, "berth_plan_options");
   require_known_flags(read.flags, BERTH_PLAN_NO_SEARCH);
   PlanOptions result;
   if (read.capacity != 0) result.capacity = read.capacity;

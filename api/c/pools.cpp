@@ -38,8 +38,7 @@ berth_status berth_sleep(berth_allocator* allocator, const char* const* pools, s
                          const berth_sleep_options* options, size_t* bytes) {
   std::size_t ignored = 0;
   return produce(bytes != nullptr ? bytes : &ignored, [&] {
-    const berth_sleep_options read =
-        options != nullptr ? read_sized(options, "berth_sleep_options") : berth_sleep_options{};
+    const berth_sleep_options read = read_sized_or_zero(options, "berth_sleep_options");
     require_known_flags(read.flags, BERTH_DISCARD);
     return memory_of(allocator).sleep(names_in(pools, count),
                                       {read.flags == 0, text_or_empty(read.tiers), text_or_empty(read.dir)});
@@ -50,8 +49,7 @@ berth_status berth_wake(berth_allocator* allocator, const char* const* pools, si
                         const berth_wake_options* options, size_t* bytes) {
   std::size_t ignored = 0;
   return produce(bytes != nullptr ? bytes : &ignored, [&] {
-    const berth_wake_options read =
-        options != nullptr ? read_sized(options, "berth_wake_options") : berth_wake_options{};
+    const berth_wake_options read = read_sized_or_zero(options, "berth_wake_options");
     require_known_flags(read.flags, BERTH_KEEP_SPACE);
     return memory_of(allocator).wake(names_in(pools, count), {read.flags != 0});
   });

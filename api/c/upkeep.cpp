@@ -7,8 +7,7 @@ extern "C" {
 berth_status berth_rebalance(berth_allocator* allocator, const berth_rebalance_options* options,
                              berth_rebalance_result* result) {
   return guarded([&] {
-    const berth_rebalance_options read =
-        options != nullptr ? read_sized(options, "berth_rebalance_options") : berth_rebalance_options{};
+    const berth_rebalance_options read = read_sized_or_zero(options, "berth_rebalance_options");
     require_known_flags(read.flags, BERTH_MOVE_NOTHING);
     if (result != nullptr) require_sized(result, "berth_rebalance_result");
     const std::size_t limit = read.max_bytes != 0 ? read.max_bytes : unlimited;

@@ -77,6 +77,7 @@ class Pools {
   void require_open(const NamedPool& named) const {
     if (!named.is_open()) throw_asleep(named);
   }
+  void require_open(const Block& block) const { require_open(named_of(block)); }
   [[noreturn]] void throw_asleep(const NamedPool& named) const;
   /// Throws `Error` with `unsupported` if it has no pages to keep.
   void keep_pages(NamedPool& named, bool keeps);

@@ -13,7 +13,7 @@ std::vector<std::shared_ptr<Observer>> observers_of(const AllocatorInterface& al
 }
 
 void require_raw_block(const AllocatorInterface& allocator, const void* pointer) {
-  static_cast<void>(HandleAccess::engine(allocator).raw_blocks().require_raw(pointer));
+  HandleAccess::engine(allocator).raw_blocks().require_raw(pointer);
 }
 
 bool has_usable_device(const AllocatorInterface& allocator) noexcept {

@@ -15,7 +15,7 @@ Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& option
     supply_.throw_shortage(bytes);
   }
   try {
-    pools_.require_open(pools_.named_of(*block));  // Telling the watchers has dropped the lock.
+    pools_.require_open(*block);  // Telling the watchers has dropped the lock.
     uses_.end_raw_uses(*block);
   } catch (...) {
     reclaimer_.free(*block);
@@ -36,7 +36,7 @@ void BoundBlocks::bind(void* pointer, Handle& handle) {
     reporter_.throw_misuse(ErrorCode::already_bound,
                            format_pointer(pointer) + " is already bound to a Handle");
   Block& block = blocks_.raw_block(pointer);
-  pools_.require_open(pools_.named_of(block));
+  pools_.require_open(block);
   if (stream_pools_.has(block.pool()))
     reporter_.throw_misuse(ErrorCode::foreign_pointer,
                            format_pointer(pointer) + " belongs to a runtime's stream, and cannot be bound");

@@ -38,11 +38,11 @@ std::size_t RawBlocks::size_of(const void* pointer) const {
   return blocks_.live_block(pointer).size;
 }
 
-const Block& RawBlocks::require_raw(const void* pointer) const {
+void RawBlocks::require_raw(const void* pointer) const {
   const Lock lock = lock_or_visit(lock_);
   if (const Block* const block = blocks_.find(pointer); block == nullptr || !block->is_raw())
     lock_.become_owner();
-  return blocks_.raw_block(pointer);
+  static_cast<void>(blocks_.raw_block(pointer));
 }
 
 void RawBlocks::copy(const void* to, const void* from, std::size_t bytes, Stream stream, Purpose purpose) {

@@ -39,8 +39,7 @@ class RawBlocks {
   [[nodiscard]] bool has_bytes(const void* pointer) const noexcept;
   [[nodiscard]] std::size_t size_of(const void* pointer) const;
 
-  /// A raw block's size and alignment do not change but by its user's own calls.
-  [[nodiscard]] const Block& require_raw(const void* pointer) const;
+  void require_raw(const void* pointer) const;
   enum class Purpose : std::uint8_t { deep_copy, reallocation };
   /// Copies between two live blocks, after every raw use of `from`.
   void copy(const void* to, const void* from, std::size_t bytes, Stream stream, Purpose purpose);

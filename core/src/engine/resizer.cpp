@@ -8,7 +8,7 @@ namespace berth::detail {
 
 Block& Resizer::open_block(const void* pointer) const {
   Block& block = blocks_.raw_block(pointer);
-  pools_.require_open(pools_.named_of(block));
+  pools_.require_open(block);
   return block;
 }
 

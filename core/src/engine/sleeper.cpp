@@ -165,7 +165,7 @@ std::size_t Sleeper::wake(const PoolNames& names, const WakeOptions& options) {
       order_.require_open({});
       reclaimer_.gather_all_free_space();
       pressure.requested_bytes = way().needed_bytes(change.pools);
-      if (way().bring_back(change.pools)) {
+      if (way().bring_back(change.pools, pressure.requested_bytes)) {
         for (NamedPool* const pool : change.pools) {
           pool->is_asleep = false;
           watchers_.recorder().wake(*pool);

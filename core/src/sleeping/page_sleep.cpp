@@ -41,8 +41,7 @@ std::size_t PageSleep::needed_bytes(ChangingPools pools) {
       [&](std::size_t sum, const NamedPool* pool) { return sum + segments_.away_bytes(*pool); });
 }
 
-bool PageSleep::bring_back(ChangingPools pools) {
-  const std::size_t needed = needed_bytes(pools);
+bool PageSleep::bring_back(ChangingPools pools, std::size_t needed) {
   AtExit undo([&] {
     for (const NamedPool* const pool : pools) segments_.put_away(*pool);
   });

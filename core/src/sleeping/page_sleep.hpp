@@ -27,7 +27,7 @@ class PageSleep final : public WayToSleep {
 
   std::size_t put_away(ChangingPools pools, std::span<const Claim> claims, const Tiers& tiers) override;
   [[nodiscard]] std::size_t needed_bytes(ChangingPools pools) override;
-  [[nodiscard]] bool bring_back(ChangingPools pools) override;
+  [[nodiscard]] bool bring_back(ChangingPools pools, std::size_t needed) override;
 
   /// For a block that was freed in its sleep.
   void forget(const Block& block) noexcept { stretches_.erase(block.id); }

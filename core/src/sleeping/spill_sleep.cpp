@@ -73,8 +73,7 @@ std::size_t SpillSleep::needed_bytes(ChangingPools /*pools*/) {
   return bytes;
 }
 
-bool SpillSleep::bring_back(ChangingPools pools) {
-  const std::size_t needed = needed_bytes(pools);
+bool SpillSleep::bring_back(ChangingPools pools, std::size_t needed) {
   if (needed > (leaves_blocks_tracked_ ? blocks_.limit() : blocks_.available())) return false;
   // The lock is dropped for each copy, so any of these may be freed, and may then stand for another block.
   const std::vector<Block*> blocks = changing_blocks(lock_, blocks_, pools_);

@@ -27,7 +27,7 @@ class SpillSleep final : public WayToSleep {
   /// The blocks must be bound.
   std::size_t put_away(ChangingPools pools, std::span<const Claim> claims, const Tiers& tiers) override;
   [[nodiscard]] std::size_t needed_bytes(ChangingPools pools) override;
-  [[nodiscard]] bool bring_back(ChangingPools pools) override;
+  [[nodiscard]] bool bring_back(ChangingPools pools, std::size_t needed) override;
 
  private:
   /// False for one that the policy had spilled before the sleep. That one returns at its next pin.

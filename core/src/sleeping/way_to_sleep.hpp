@@ -27,8 +27,8 @@ class WayToSleep {
   virtual std::size_t put_away(ChangingPools pools, std::span<const Claim> claims, const Tiers& tiers) = 0;
   /// The memory that `bring_back` would take.
   [[nodiscard]] virtual std::size_t needed_bytes(ChangingPools pools) = 0;
-  /// Returns false if there is none to be had.
-  [[nodiscard]] virtual bool bring_back(ChangingPools pools) = 0;
+  /// `needed` is what that has just said. Returns false if there is none to be had.
+  [[nodiscard]] virtual bool bring_back(ChangingPools pools, std::size_t needed) = 0;
 
  protected:
   ~WayToSleep() = default;

@@ -92,7 +92,7 @@ void HeldOperand::hold_raw(const Operand& operand) {
   const KnownStream known = order.resolve(stream_);
   Lock lock(engine_->lock());
   block_ = &engine_->blocks().raw_block(operand.location.segment);
-  engine_->pools().require_open(engine_->pools().named_of(*block_));
+  engine_->pools().require_open(*block_);
   // As a pin and not as `record_stream`, which would oblige the stream to last until the block is freed.
   FencedUse* const use = order.is_asynchronous() ? order.uses().add_pin(*block_, known) : nullptr;
   lock.unlock();

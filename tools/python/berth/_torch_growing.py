@@ -61,7 +61,8 @@ class GrowingTensor:
         # Even if it is large enough, so that a sleeping pool refuses before anything has changed.
         self._block.resize(max(length * self._row_bytes, self._block.size))
         self._tensor = self._view(length)
-        self._block.resize(max(self._lent.keys(), default=0))
+        if (covered := max(self._lent.keys(), default=0)) < self._block.size:
+            self._block.resize(covered)
         return self._tensor
 
     def append(self, values: Any) -> Any:
