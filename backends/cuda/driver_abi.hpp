@@ -59,6 +59,8 @@ struct CUstream_st;
   X(free_addresses, cuMemAddressFree, Address, std::size_t) \
   X(create_page, cuMemCreate, Page*, std::size_t, const PageProperties*, Flags) \
   X(release_page, cuMemRelease, Page) \
+  X(export_page, cuMemExportToShareableHandle, void* descriptor, Page, int type, Flags) \
+  X(import_page, cuMemImportFromShareableHandle, Page*, void* descriptor, int type) \
   X(map, cuMemMap, Address, std::size_t, std::size_t offset, Page, Flags) \
   X(unmap, cuMemUnmap, Address, std::size_t) \
   X(set_access, cuMemSetAccess, Address, std::size_t, const PageAccess*, std::size_t count) \
@@ -98,6 +100,7 @@ struct CUstream_st;
   X(int, has_managed_memory, 83, CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY) \
   X(int, can_prefetch, 89, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) \
   X(int, can_map_pages, 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) \
+  X(int, can_export_pages, 103, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED) \
   X(int, can_rdma_pages, 110, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) \
   X(int, has_pools, 115, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED) \
   X(int, pointer_memory_type, 2, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) \
@@ -116,6 +119,7 @@ struct CUstream_st;
   X(int, least_granularity, 0, CU_MEM_ALLOC_GRANULARITY_MINIMUM) \
   X(int, read_write, 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE) \
   X(int, pinned_allocation, 1, CU_MEM_ALLOCATION_TYPE_PINNED) \
+  X(int, as_descriptor, 1, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) \
   X(int, on_device, 1, CU_MEM_LOCATION_TYPE_DEVICE)
 
 /// X(value, CUDA's name): the errors after which a context does no more work.

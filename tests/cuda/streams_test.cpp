@@ -92,7 +92,7 @@ TEST_F(OnStandIn, TheLegacyHandleIsTheDefaultStream) {
 
 class Capture : public Cuda {
  protected:
-  /// Runs `body` while `stream` is being captured, and checks that the capture survives it.
+  /// Runs `body` while `stream` is being captured, and checks that the capture survives it and stays empty.
   template <class Body>
   void during_capture(Stream stream, Body body) {
     // Not by `cu::Current`, which would relax the capture's rules for this thread.
@@ -102,6 +102,9 @@ class Capture : public Cuda {
     ASSERT_EQ(calls->begin_capture(native(stream), cu::global_capture), cu::success);
     body();
     ASSERT_EQ(calls->end_capture(native(stream), &graph), cu::success);
+    std::size_t nodes = 0;
+    EXPECT_EQ(calls->graph_nodes(graph, nullptr, &nodes), cu::success);
+    EXPECT_EQ(nodes, 0U);
     calls->destroy_graph(graph);
     cu::driver().pop_context(&popped);
   }

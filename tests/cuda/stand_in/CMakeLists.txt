@@ -19,11 +19,13 @@ endfunction()
 add_library(
   berth_stand_in_driver OBJECT
   address_space.cpp
+  captures.cpp
   context_calls.cpp
   controls.cpp
   copy_calls.cpp
   device_calls.cpp
   device_memory.cpp
+  graph_calls.cpp
   kernel_calls.cpp
   machine.cpp
   memory_calls.cpp

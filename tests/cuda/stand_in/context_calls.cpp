@@ -83,9 +83,7 @@ Result cuCtxGetId(CUctx_st* handle, unsigned long long* id) {
 Result cuCtxSynchronize() {
   return Machine::call(__func__, Needs::no_capture, [&](Machine& machine) {
     const Device device = Machine::current().device;
-    // It would wait for the captured stream, so a relaxed mode does not help.
-    require(!machine.scheduler.invalidate_captures(device), capture_unsupported,
-            "a call that spoils a capture");
+    machine.captures.require_none_on(device);
     machine.wait_for_device(device);
   });
 }

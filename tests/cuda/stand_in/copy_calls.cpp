@@ -5,17 +5,34 @@
 namespace berth::stand_in {
 namespace {
 
-/// Refuses pages and a pool's memory that are closed to the device. A copy reaches any other memory, through
-/// the host if need be.
-Extent extent_for(Machine& machine, Device device, Address address, std::size_t bytes) {
-  Extent extent = machine.memory.extent(address, bytes);
-  for (const std::shared_ptr<Mapping>& mapping : extent.mappings)
-    require(mapping->open_to.contains(device), invalid_value, "pages that are closed to the device");
-  require(extent.allocation == nullptr || extent.allocation->kind != Allocation::Kind::pooled ||
-              extent.allocation->device == device,
-          invalid_value, "another device's pool");
-  return extent;
-}
+/// One end of a copy or a fill.
+class Operand {
+ public:
+  Operand(const Machine& machine, Device device, Address address, std::size_t bytes)
+      : device_(device),
+        address_(address),
+        bytes_(bytes),
+        is_pageable_(machine.memory.find(address) == nullptr) {}
+
+  /// Refuses pages and a pool's memory that are closed to the device. A copy reaches any other memory,
+  /// through the host if need be.
+  [[nodiscard]] Extent look_up(const Machine& machine) const {
+    Extent extent = machine.memory.extent(address_, bytes_);
+    require(extent.allocation != nullptr || is_pageable_, invalid_value, "an address that is not allocated");
+    for (const std::shared_ptr<Mapping>& mapping : extent.mappings)
+      require(mapping->open_to.contains(device_), invalid_value, "pages that are closed to the device");
+    require(extent.allocation == nullptr || extent.allocation->kind != Allocation::Kind::pooled ||
+                extent.allocation->device == device_,
+            invalid_value, "another device's pool");
+    return extent;
+  }
+
+ private:
+  Device device_;
+  Address address_;
+  std::size_t bytes_;
+  bool is_pageable_;  ///< Memory that is freed between a capture and a launch must not pass for pageable.
+};
 
 void fill(std::byte* target, unsigned char value, std::size_t bytes) {
   if (target != nullptr) std::memset(target, value, bytes);
@@ -25,12 +42,14 @@ void fill(std::byte* target, unsigned char value, std::size_t bytes) {
 void enqueue_copy(Machine& machine, Address to, Device to_device, Address from, Device from_device,
                   std::size_t bytes, CUstream_st* stream) {
   require(to >= from + bytes || from >= to + bytes, invalid_value, "an overlapping copy");
-  machine.scheduler.enqueue(machine.own_queue(stream),
-                            [target = extent_for(machine, to_device, to, bytes),
-                             source = extent_for(machine, from_device, from, bytes), bytes] {
-                              if (source.touch() == nullptr) return fill(target.touch(), 0, bytes);
-                              if (target.touch() != nullptr) std::memcpy(target.bytes, source.bytes, bytes);
-                            });
+  const Operand written(machine, to_device, to, bytes);
+  const Operand read(machine, from_device, from, bytes);
+  machine.submit(stream, [&machine, written, read, bytes] {
+    return [target = written.look_up(machine), source = read.look_up(machine), bytes] {
+      if (source.touch() == nullptr) return fill(target.touch(), 0, bytes);
+      if (target.touch() != nullptr) std::memcpy(target.bytes, source.bytes, bytes);
+    };
+  });
 }
 
 }  // namespace
@@ -60,11 +79,13 @@ Result cuMemcpyPeerAsync(Address to, CUctx_st* to_context, Address from, CUctx_s
 Result cuMemsetD8Async(Address to, unsigned char value, std::size_t bytes, CUstream_st* stream) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
     const Device device = Machine::current().device;
-    const Extent target = extent_for(machine, device, to, bytes);
-    require(target.allocation != nullptr, invalid_value, "a fill of pageable memory");
-    require(bytes == 0 || machine.can_reach(device, *target.allocation, to), invalid_value,
-            "a fill of another device's memory");
-    machine.scheduler.enqueue(machine.own_queue(stream), [=] { fill(target.touch(), value, bytes); });
+    machine.submit(stream, [=, &machine, written = Operand(machine, device, to, bytes)] {
+      const Extent target = written.look_up(machine);
+      require(target.allocation != nullptr, invalid_value, "a fill of pageable memory");
+      require(bytes == 0 || machine.can_reach(device, *target.allocation, to), invalid_value,
+              "a fill of another device's memory");
+      return [=] { fill(target.touch(), value, bytes); };
+    });
   });
 }
 

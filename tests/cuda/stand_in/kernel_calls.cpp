@@ -66,18 +66,16 @@ Result cuLaunchKernel(CUfunc_st* function, unsigned blocks, unsigned blocks_y, u
     require(module.device == Machine::current().device, invalid_handle, "a kernel of another context");
     require(blocks != 0 && blocks <= INT32_MAX && threads != 0 && threads <= most_threads, invalid_value,
             "a bad grid");
-    if (module.kernel == nullptr || !machine.memory.keeps_contents) {
-      machine.scheduler.enqueue(machine.own_queue(stream), [] {});
-      return;
-    }
+    if (module.kernel == nullptr || !machine.memory.keeps_contents)
+      return machine.submit_compiled_kernel(stream);
     require(blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && extra == nullptr,
             invalid_value, "a launch that the stand-in lacks");
-    machine.scheduler.enqueue(
-        machine.own_queue(stream),
-        [&machine, module, blocks, threads, bytes = gather_parameters(*module.kernel, parameters)] {
-          run_ptx(*module.kernel, blocks, threads, bytes,
-                  [&](Address address) { return window_for(machine, module.device, address); });
-        });
+    const auto run = [&machine, module, blocks, threads,
+                      bytes = gather_parameters(*module.kernel, parameters)] {
+      run_ptx(*module.kernel, blocks, threads, bytes,
+              [&](Address address) { return window_for(machine, module.device, address); });
+    };
+    machine.submit(stream, [run] { return run; });
   });
 }
 

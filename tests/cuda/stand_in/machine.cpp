@@ -35,8 +35,7 @@ void Machine::check(const ThreadState& thread, Needs needs) {
   if (needs == Needs::initialisation) return;
   const Result fault = current().fault;
   require(fault == success, fault);
-  if (needs == Needs::no_capture && thread.capture_mode != relaxed_capture)
-    require(!scheduler.invalidate_captures(), capture_unsupported, "a call that spoils a capture");
+  if (needs == Needs::no_capture) captures.require_none_forbids(thread, thread.capture_mode);
 }
 
 void Machine::note(const char* where, const Failure& failure) noexcept {
@@ -70,6 +69,8 @@ void Machine::destroy(PrimaryContext& context) {
   const Device device = context.device;
   scheduler.run_all(device);
   scheduler.retire_queues(device);
+  captures.end_all(device);
+  executables.erase_if([&](const Graph& graph) { return graph.device == device; });
   streams.erase_if([&](const std::shared_ptr<Queue>& queue) { return queue->device == device; });
   events.erase_if([&](const EventState& event) { return event.device == device; });
   modules.erase_if([&](const Module& module) { return module.device == device; });
@@ -98,6 +99,16 @@ const std::shared_ptr<Queue>& Machine::own_queue(CUstream_st* stream) {
   const std::shared_ptr<Queue>& found = queue(stream);
   require(found->device == current().device, invalid_handle, "a stream of another context");
   return found;
+}
+
+Point Machine::enqueue(const std::shared_ptr<Queue>& queue, std::function<void()> run,
+                       std::vector<Point> after) {
+  captures.require_outside(queue);
+  return scheduler.enqueue(queue, std::move(run), std::move(after));
+}
+
+void Machine::submit_compiled_kernel(CUstream_st* stream) {
+  submit(stream, [] { return [] {}; });
 }
 
 void Machine::wait_for(const Point& point) {

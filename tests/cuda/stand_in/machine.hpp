@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "tests/cuda/stand_in/address_space.hpp"
+#include "tests/cuda/stand_in/captures.hpp"
 #include "tests/cuda/stand_in/handles.hpp"
 #include "tests/cuda/stand_in/ptx_kernel.hpp"
 #include "tests/cuda/stand_in/scheduler.hpp"
@@ -48,8 +49,11 @@ struct PrimaryContext {
 
 struct EventState {
   Device device;
+  unsigned flags;
   Point point{};
   unsigned polls = 0;
+  std::shared_ptr<Capture> capture{};  ///< Set if it was last recorded in one. It then has no point.
+  Progress progress{};
 };
 
 struct Module {
@@ -72,7 +76,7 @@ class Machine {
     nothing,
     initialisation,
     context,
-    no_capture,  ///< A context; and unless this thread has relaxed, the call spoils any capture.
+    no_capture,  ///< A context; and the call spoils a capture, unless the modes allow it.
   };
 
   struct Function {
@@ -136,6 +140,20 @@ class Machine {
   [[nodiscard]] const std::shared_ptr<Queue>& queue(CUstream_st* stream);
   /// Also refuses a stream of any but the current context.
   [[nodiscard]] const std::shared_ptr<Queue>& own_queue(CUstream_st* stream);
+  /// For work that no graph can hold. Returns the point after it.
+  Point enqueue(const std::shared_ptr<Queue>& queue, std::function<void()> run,
+                std::vector<Point> after = {});
+  /// Enqueues the work of a `Node`, or adds the node to the graph if the stream is being captured.
+  template <class Prepare>
+  void submit(CUstream_st* stream, const Prepare& node) {
+    const std::shared_ptr<Queue>& target = own_queue(stream);
+    // In a capture too, so that a bad address is refused at once.
+    std::function<void()> run = node();
+    if (const std::shared_ptr<Capture> capture = captures.of(target)) return capture->add(target, node);
+    enqueue(target, std::move(run));
+  }
+  /// A compiled kernel does nothing but take its place in the stream.
+  void submit_compiled_kernel(CUstream_st* stream);
   /// Runs the work up to a point, and fails if any has faulted.
   void wait_for(const Point& point);
   void wait_for_device(Device device);
@@ -154,9 +172,12 @@ class Machine {
   Settings settings;
   AddressSpace memory;
   Scheduler scheduler;
+  Captures captures;
   Handles<CUstream_st, std::shared_ptr<Queue>> streams{"a dead stream"};
   Handles<CUevent_st, EventState> events{"a dead event"};
   Handles<CUmod_st, Module> modules{"a dead module"};
+  Handles<CUgraph_st, std::shared_ptr<Graph>> graphs{"a dead graph"};
+  Handles<CUgraphExec_st, Graph> executables{"a dead executable graph"};
   Handles<CUmemPoolHandle_st, Device> pools{"a dead pool"};
   Handles<PhysicalMemory, std::shared_ptr<PhysicalMemory>> pages{"a dead page"};
   std::map<std::string, Function, std::less<>> functions;

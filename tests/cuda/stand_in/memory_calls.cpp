@@ -100,8 +100,9 @@ Result cuMemPrefetchAsync(Address address, std::size_t bytes, Device device, CUs
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
     machine.require_feature(Machine::current().device, can_prefetch);
     if (device != host_device) machine.require_feature(device, can_prefetch);
-    machine.scheduler.enqueue(machine.own_queue(stream), [allocation = managed_at(machine, address, bytes),
-                                                          device] { allocation->last_prefetch = device; });
+    machine.enqueue(machine.own_queue(stream), [allocation = managed_at(machine, address, bytes), device] {
+      allocation->last_prefetch = device;
+    });
   });
 }
 

@@ -9,9 +9,9 @@ Address allocate_in_order(Machine& machine, Device device, std::size_t bytes, CU
   const std::shared_ptr<Queue>& queue = machine.own_queue(stream);
   require(device == queue->device, invalid_value, "a pool of another device");
   machine.require_feature(device, has_pools);
-  machine.scheduler.require_outside_capture(*queue);
+  machine.captures.require_outside(queue);
   const std::shared_ptr<Allocation> allocation = machine.memory.allocate_from_pool(*queue, bytes);
-  machine.scheduler.enqueue(queue, [allocation] { allocation->is_usable = true; });
+  machine.enqueue(queue, [allocation] { allocation->is_usable = true; });
   return allocation->address;
 }
 
@@ -71,12 +71,12 @@ Result cuMemAllocAsync(Address* address, std::size_t bytes, CUstream_st* stream)
 Result cuMemFreeAsync(Address address, CUstream_st* stream) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
     const std::shared_ptr<Queue>& queue = machine.own_queue(stream);
-    machine.scheduler.require_outside_capture(*queue);
+    machine.captures.require_outside(queue);
     const std::shared_ptr<Allocation> allocation =
         machine.memory.live_at(address, {Allocation::Kind::pooled});
     require(allocation->device == queue->device, invalid_value, "a free under another device's context");
     allocation->is_freed = true;
-    const Point freed_at = machine.scheduler.enqueue(queue, [&machine, allocation] {
+    const Point freed_at = machine.enqueue(queue, [&machine, allocation] {
       require(allocation->is_usable, illegal_address, "a free ran before its allocation");
       machine.memory.remove(*allocation);
     });

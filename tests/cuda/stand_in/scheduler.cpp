@@ -4,14 +4,11 @@
 #include <utility>
 
 namespace berth::stand_in {
-namespace {
 
 bool wait_for_each_other(const Queue& one, const Queue& other) {
   return one.device == other.device && one.kind != other.kind && one.kind != Queue::Kind::non_blocking &&
          other.kind != Queue::Kind::non_blocking;
 }
-
-}  // namespace
 
 Point end_of(const std::shared_ptr<Queue>& queue) { return {queue, queue->done + queue->pending.size()}; }
 
@@ -24,7 +21,6 @@ std::shared_ptr<Queue> Scheduler::make_queue(Queue::Kind kind, Device device) {
 
 Point Scheduler::enqueue(const std::shared_ptr<Queue>& queue, std::function<void()> run,
                          std::vector<Point> after) {
-  require_outside_capture(*queue);
   for (const std::shared_ptr<Queue>& other : queues_) {
     if (wait_for_each_other(*queue, *other) && !other->pending.empty()) after.push_back(end_of(other));
   }
@@ -77,38 +73,6 @@ bool Scheduler::is_idle(Device device) const {
 
 void Scheduler::retire_queues(Device device) {
   std::erase_if(queues_, [&](const auto& queue) { return queue->is_retired = queue->device == device; });
-}
-
-void Scheduler::begin_capture(Queue& queue) noexcept {
-  if (std::exchange(queue.capture, Queue::Capture::active) == Queue::Capture::none) ++captures_;
-}
-
-bool Scheduler::end_capture(Queue& queue) noexcept {
-  if (queue.capture != Queue::Capture::none) --captures_;
-  return std::exchange(queue.capture, Queue::Capture::none) == Queue::Capture::active;
-}
-
-bool Scheduler::would_join_capture(const Queue& queue) const {
-  return captures_ != 0 && queue.kind == Queue::Kind::legacy &&
-         std::any_of(queues_.begin(), queues_.end(), [&](const auto& other) {
-           return other->capture != Queue::Capture::none && wait_for_each_other(queue, *other);
-         });
-}
-
-void Scheduler::require_outside_capture(const Queue& queue) const {
-  require(queue.capture == Queue::Capture::none, capture_unsupported, "work was put into a graph");
-  require(!would_join_capture(queue), capture_implicit, "the legacy stream was used during a capture");
-}
-
-bool Scheduler::invalidate_captures(std::optional<Device> device) {
-  if (captures_ == 0) return false;
-  bool had_any = false;
-  for (const std::shared_ptr<Queue>& queue : queues_) {
-    if (queue->capture == Queue::Capture::none || queue->device != device.value_or(queue->device)) continue;
-    queue->capture = Queue::Capture::invalidated;
-    had_any = true;
-  }
-  return had_any;
 }
 
 }  // namespace berth::stand_in

@@ -4,7 +4,6 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "tests/cuda/stand_in/controls.hpp"
@@ -25,7 +24,6 @@ struct Point {
 /// A stream's work, which outlives its handle.
 struct Queue {
   enum class Kind : std::uint8_t { legacy, blocking, non_blocking };
-  enum class Capture : std::uint8_t { none, active, invalidated };
 
   struct Work {
     std::vector<Point> after;
@@ -38,13 +36,14 @@ struct Queue {
   std::uint64_t id;
   std::deque<Work> pending{};
   std::uint64_t done = 0;
-  Capture capture = Capture::none;
   unsigned polls = 0;
   int priority = 0;         ///< It changes no order.
   bool is_retired = false;  ///< Its context has died.
 };
 
 [[nodiscard]] Point end_of(const std::shared_ptr<Queue>& queue);
+/// Whether one is the legacy stream, and the other a blocking stream of its device.
+[[nodiscard]] bool wait_for_each_other(const Queue& one, const Queue& other);
 
 /// Runs work as late as CUDA allows: only when the host waits, and then only what that wait depends on. So
 /// of two streams with no fence between them, the one that is waited for first runs first. With a lag, work
@@ -67,20 +66,10 @@ class Scheduler {
   void retire_queues(Device device);
   void set_lag(std::size_t pieces) noexcept { lag_ = pieces; }
 
-  void begin_capture(Queue& queue) noexcept;
-  /// Returns whether the capture was whole.
-  [[nodiscard]] bool end_capture(Queue& queue) noexcept;
-  /// Whether using `queue` would involve one that is being captured.
-  [[nodiscard]] bool would_join_capture(const Queue& queue) const;
-  void require_outside_capture(const Queue& queue) const;
-  /// For a call that no capture survives, or none on one device. Returns whether there was one.
-  bool invalidate_captures(std::optional<Device> device = std::nullopt);
-
  private:
   std::function<void(Device, const Failure&)> on_fault_;
   std::vector<std::shared_ptr<Queue>> queues_;
   std::uint64_t next_id_ = 0;
-  std::size_t captures_ = 0;  ///< While there is none, no call need look at every queue.
   std::size_t lag_ = as_late_as_possible;
 };
 

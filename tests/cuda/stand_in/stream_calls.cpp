@@ -1,6 +1,38 @@
 #include "tests/cuda/stand_in/machine.hpp"
 
 namespace berth::stand_in {
+namespace {
+
+/// A real driver does not describe a captured stream, in any mode.
+const Queue& queue_to_describe(Machine& machine, CUstream_st* stream) {
+  const std::shared_ptr<Queue>& queue = machine.queue(stream);
+  if (machine.captures.of(queue) != nullptr) machine.captures.require_outside(queue);
+  return *queue;
+}
+
+/// Only a stream of its capture may wait for an event that was recorded in one.
+EventState& event_for_host(Machine& machine, CUevent_st* event) {
+  EventState& state = machine.events[event];
+  if (state.capture != nullptr)
+    state.capture->survive_if(false, captured_event, "the host asked after a captured event");
+  return state;
+}
+
+/// This is how other streams join a capture.
+void wait_for_captured(Machine& machine, const std::shared_ptr<Queue>& queue, const EventState& event) {
+  Capture& capture = *event.capture;
+  require(!capture.members.empty(), invalid_value, "a wait for an event of a capture that has ended");
+  capture.survive_if(queue->kind != Queue::Kind::legacy, capture_implicit,
+                     "the legacy stream was used during a capture");
+  const std::shared_ptr<Capture> own = machine.captures.of(queue);
+  if (own != nullptr && own != event.capture) {
+    own->is_invalidated = true;
+    capture.survive_if(false, capture_merge, "a wait for an event of another capture");
+  }
+  capture.join(queue, event.progress);
+}
+
+}  // namespace
 
 Result cuStreamCreate(CUstream_st** stream, unsigned flags) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
@@ -12,6 +44,8 @@ Result cuStreamCreate(CUstream_st** stream, unsigned flags) {
 
 Result cuStreamDestroy_v2(CUstream_st* stream) {
   return Machine::call(__func__, Needs::initialisation, [&](Machine& machine) {
+    const std::shared_ptr<Capture> capture = machine.captures.of(machine.streams[stream]);
+    if (capture != nullptr && capture->origin == machine.streams[stream]) machine.captures.end(*capture);
     if (machine.settings.reuses_streams) return machine.streams.erase_for_reuse(stream);
     machine.streams.erase(stream);
   });
@@ -19,7 +53,13 @@ Result cuStreamDestroy_v2(CUstream_st* stream) {
 
 Result cuStreamGetId(CUstream_st* stream, unsigned long long* id) {
   return Machine::call(__func__, Needs::initialisation,
-                       [&](Machine& machine) { *id = machine.queue(stream)->id; });
+                       [&](Machine& machine) { *id = queue_to_describe(machine, stream).id; });
+}
+
+Result cuStreamGetFlags(CUstream_st* stream, unsigned* flags) {
+  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
+    *flags = queue_to_describe(machine, stream).kind == Queue::Kind::non_blocking ? non_blocking : 0;
+  });
 }
 
 Result cuStreamGetCtx(CUstream_st* stream, CUctx_st** context) {
@@ -28,66 +68,49 @@ Result cuStreamGetCtx(CUstream_st* stream, CUctx_st** context) {
   });
 }
 
-Result cuStreamIsCapturing(CUstream_st* stream, int* status) {
-  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
-    const std::shared_ptr<Queue>& queue = machine.queue(stream);
-    require(!machine.scheduler.would_join_capture(*queue), capture_implicit);
-    *status = static_cast<int>(queue->capture);
-  });
-}
-
-Result cuStreamBeginCapture_v2(CUstream_st* stream, int mode) {
-  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
-    require(mode == global_capture, invalid_value, "a mode that the stand-in lacks");
-    machine.scheduler.begin_capture(*machine.own_queue(stream));
-  });
-}
-
-Result cuStreamEndCapture(CUstream_st* stream, CUgraph_st** graph) {
-  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
-    require(machine.scheduler.end_capture(*machine.own_queue(stream)), capture_invalidated);
-    *graph = reinterpret_cast<CUgraph_st*>(stream);
-  });
-}
-
-Result cuGraphDestroy(CUgraph_st* graph) {
-  return Machine::call(__func__, Needs::initialisation,
-                       [&](Machine& /*machine*/) { require(graph != nullptr, invalid_value); });
-}
-
 Result cuStreamSynchronize(CUstream_st* stream) {
   return Machine::call(__func__, Needs::no_capture, [&](Machine& machine) {
-    machine.wait_for(machine.scheduler.enqueue(machine.queue(stream), {}));
+    machine.wait_for(machine.enqueue(machine.queue(stream), {}));
   });
 }
 
 Result cuStreamQuery(CUstream_st* stream) {
   return Machine::call(__func__, Needs::no_capture, [&](Machine& machine) {
     const std::shared_ptr<Queue>& queue = machine.queue(stream);
-    machine.scheduler.require_outside_capture(*queue);
+    machine.captures.require_outside(queue);
     return machine.poll(end_of(queue), queue->polls);
   });
 }
 
-Result cuStreamWaitEvent(CUstream_st* stream, CUevent_st* event, unsigned /*flags*/) {
+Result cuStreamWaitEvent(CUstream_st* stream, CUevent_st* event, unsigned flags) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
-    machine.scheduler.enqueue(machine.own_queue(stream), {}, {machine.events[event].point});
+    const std::shared_ptr<Queue>& queue = machine.own_queue(stream);
+    const EventState& state = machine.events[event];
+    if (state.capture != nullptr) return wait_for_captured(machine, queue, state);
+    if (const std::shared_ptr<Capture> capture = machine.captures.of(queue)) {
+      require(flags == 0, not_supported, "an external event in a graph, which the stand-in lacks");
+      return capture->survive_if(state.point.queue == nullptr, capture_isolation,
+                                 "a captured stream waited for work outside its capture");
+    }
+    machine.enqueue(queue, {}, {state.point});
   });
 }
 
 Result cuLaunchHostFunc(CUstream_st* stream, void (*function)(void*), void* argument) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
-    machine.scheduler.enqueue(machine.own_queue(stream), [=] {
+    const auto run = [=] {
       Machine::this_thread().is_in_host_function = true;
       function(argument);
       Machine::this_thread().is_in_host_function = false;
-    });
+    };
+    machine.submit(stream, [run] { return run; });
   });
 }
 
-Result cuEventCreate(CUevent_st** event, unsigned /*flags*/) {
-  return Machine::call(__func__, Needs::context,
-                       [&](Machine& machine) { *event = machine.events.add({Machine::current().device}); });
+Result cuEventCreate(CUevent_st** event, unsigned flags) {
+  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
+    *event = machine.events.add({Machine::current().device, flags});
+  });
 }
 
 Result cuEventDestroy_v2(CUevent_st* event) {
@@ -99,20 +122,29 @@ Result cuEventRecord(CUevent_st* event, CUstream_st* stream) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
     EventState& state = machine.events[event];
     require(state.device == Machine::current().device, invalid_handle, "an event of another context");
-    state = {state.device, machine.scheduler.enqueue(machine.own_queue(stream), {})};
+    const std::shared_ptr<Queue>& queue = machine.own_queue(stream);
+    if (const std::shared_ptr<Capture> capture = machine.captures.of(queue)) {
+      capture->require_whole();
+      state = {.device = state.device,
+               .flags = state.flags,
+               .capture = capture,
+               .progress = capture->members.at(queue)};
+    } else {
+      state = {state.device, state.flags, machine.enqueue(queue, {})};
+    }
   });
 }
 
 Result cuEventQuery(CUevent_st* event) {
   return Machine::call(__func__, Needs::no_capture, [&](Machine& machine) {
-    EventState& state = machine.events[event];
+    EventState& state = event_for_host(machine, event);
     return machine.poll(state.point, state.polls);
   });
 }
 
 Result cuEventSynchronize(CUevent_st* event) {
   return Machine::call(__func__, Needs::no_capture,
-                       [&](Machine& machine) { machine.wait_for(machine.events[event].point); });
+                       [&](Machine& machine) { machine.wait_for(event_for_host(machine, event).point); });
 }
 
 }  // namespace berth::stand_in

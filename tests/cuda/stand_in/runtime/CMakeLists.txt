@@ -18,6 +18,7 @@ berth_add_stand_in(
   cupy.cpp
   devices.cpp
   exit_status.cpp
+  graphs.cpp
   kernels.cpp
   memory.cpp
   nvml.cpp

@@ -64,7 +64,8 @@ BERTH_EXPORT int cublasLtMatmul(Ignored /*handle*/, Ignored /*operation*/, Ignor
                                 Ignored /*c*/, Ignored /*c_layout*/, Ignored /*d*/, Ignored /*d_layout*/,
                                 Ignored /*algorithm*/, Ignored /*workspace*/, std::size_t /*workspace_bytes*/,
                                 cudaStream_t stream) {
-  return runtime_call(__func__, Needs::context, [&](Machine& machine) { enqueue_kernel(machine, stream); });
+  return runtime_call(__func__, Needs::context,
+                      [&](Machine& machine) { machine.submit_compiled_kernel(stream); });
 }
 
 }  // namespace berth::stand_in

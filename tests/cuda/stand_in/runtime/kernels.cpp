@@ -61,19 +61,21 @@ BERTH_EXPORT cudaError_t __cudaLaunchKernel(const void* kernel, dim3 grid, dim3 
 BERTH_EXPORT cudaError_t cudaLaunchKernel(const void* /*kernel*/, dim3 /*grid*/, dim3 /*block*/,
                                           void** /*arguments*/, std::size_t /*shared_bytes*/,
                                           cudaStream_t stream) {
-  return runtime_call(__func__, Needs::context, [&](Machine& machine) { enqueue_kernel(machine, stream); });
+  return runtime_call(__func__, Needs::context,
+                      [&](Machine& machine) { machine.submit_compiled_kernel(stream); });
 }
 
 BERTH_EXPORT cudaError_t cudaLaunchCooperativeKernel(const void* /*kernel*/, dim3 /*grid*/, dim3 /*block*/,
                                                      void** /*arguments*/, std::size_t /*shared_bytes*/,
                                                      cudaStream_t stream) {
-  return runtime_call(__func__, Needs::context, [&](Machine& machine) { enqueue_kernel(machine, stream); });
+  return runtime_call(__func__, Needs::context,
+                      [&](Machine& machine) { machine.submit_compiled_kernel(stream); });
 }
 
 BERTH_EXPORT cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* configuration, const void* /*kernel*/,
                                              void** /*arguments*/) {
   return runtime_call(__func__, Needs::context,
-                      [&](Machine& machine) { enqueue_kernel(machine, configuration->stream); });
+                      [&](Machine& machine) { machine.submit_compiled_kernel(configuration->stream); });
 }
 
 BERTH_EXPORT cudaError_t cudaFuncSetAttribute(const void* /*kernel*/, cudaFuncAttribute /*attribute*/,

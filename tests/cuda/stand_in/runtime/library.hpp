@@ -25,10 +25,10 @@ inline char any_descriptor = 0;
     return 0;                                \
   }
 
-#define BERTH_LAUNCHES(name)                                                                 \
-  BERTH_EXPORT int name(const LibraryHandle* handle) {                                       \
-    return runtime_call(__func__, Needs::context,                                            \
-                        [&](Machine& machine) { enqueue_kernel(machine, handle->stream); }); \
+#define BERTH_LAUNCHES(name)                                                                        \
+  BERTH_EXPORT int name(const LibraryHandle* handle) {                                              \
+    return runtime_call(__func__, Needs::context,                                                   \
+                        [&](Machine& machine) { machine.submit_compiled_kernel(handle->stream); }); \
   }
 
 #define BERTH_HANDLE_FUNCTIONS(create, destroy, set_stream)                 \

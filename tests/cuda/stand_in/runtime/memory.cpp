@@ -24,6 +24,9 @@ void wait_for_all_devices(Machine& machine) {
 void copy(Machine& machine, void* to, const void* from, std::size_t bytes, cudaStream_t stream) {
   if (bytes == 0) return;
   const OnDevice on_its_device(machine, stream);
+  // A graph reads and writes it at each launch.
+  if (machine.captures.of(machine.queue(stream)) != nullptr)
+    return forward(cuMemcpyAsync(address_of(to), address_of(from), bytes, stream));
   const bool is_to_pageable = machine.memory.find(address_of(to)) == nullptr;
   const Extent source = machine.memory.extent(address_of(from), bytes);
   std::shared_ptr<std::vector<std::byte>> staged;

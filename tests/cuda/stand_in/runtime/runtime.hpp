@@ -49,11 +49,6 @@ class OnDevice {
   ~OnDevice() { Machine::this_thread().contexts.pop_back(); }
 };
 
-/// A compiled kernel does nothing but take its place in the stream.
-inline void enqueue_kernel(Machine& machine, cudaStream_t stream) {
-  machine.scheduler.enqueue(machine.own_queue(stream), [] {});
-}
-
 /// The function of this name that the stand-in exports, or null.
 [[nodiscard]] void* find_own_function(const char* name);
 

@@ -30,9 +30,8 @@ BERTH_EXPORT cudaError_t cudaStreamGetPriority(cudaStream_t stream, int* priorit
 }
 
 BERTH_EXPORT cudaError_t cudaStreamGetFlags(cudaStream_t stream, unsigned* flags) {
-  return runtime_call(__func__, Needs::context, [&](Machine& machine) {
-    *flags = machine.queue(stream)->kind == Queue::Kind::non_blocking ? non_blocking : 0;
-  });
+  return runtime_call(__func__, Needs::context,
+                      [&](Machine& /*machine*/) { return cuStreamGetFlags(stream, flags); });
 }
 
 BERTH_EXPORT cudaError_t cudaStreamGetDevice(cudaStream_t stream, int* device) {
@@ -63,33 +62,6 @@ BERTH_EXPORT cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t fu
   });
 }
 
-BERTH_EXPORT cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
-  return runtime_call(__func__, Needs::context, [&](Machine& /*machine*/) {
-    int number = 0;
-    forward(cuStreamIsCapturing(stream, &number));
-    *status = static_cast<cudaStreamCaptureStatus>(number);
-  });
-}
-
-BERTH_EXPORT cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status,
-                                                  unsigned long long* /*id*/, cudaGraph_t* /*graph*/,
-                                                  const cudaGraphNode_t** /*dependencies*/,
-                                                  const cudaGraphEdgeData** /*edges*/,
-                                                  std::size_t* /*count*/) {
-  return runtime_call(__func__, Needs::context, [&](Machine& /*machine*/) {
-    forward(cudaStreamIsCapturing(stream, status));
-    require(*status == cudaStreamCaptureStatusNone, not_supported, "a graph, which the stand-in lacks");
-  });
-}
-
-BERTH_EXPORT cudaError_t cudaThreadExchangeStreamCaptureMode(cudaStreamCaptureMode* mode) {
-  return runtime_call(__func__, Needs::nothing, [&](Machine& /*machine*/) {
-    int number = *mode;
-    forward(cuThreadExchangeStreamCaptureMode(&number));
-    *mode = static_cast<cudaStreamCaptureMode>(number);
-  });
-}
-
 BERTH_EXPORT cudaError_t cudaEventCreate(cudaEvent_t* event) {
   return runtime_call(__func__, Needs::context,
                       [&](Machine& /*machine*/) { return cuEventCreate(event, 0); });
@@ -113,10 +85,12 @@ BERTH_EXPORT cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 }
 
 /// The flags matter only in a graph.
-BERTH_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream,
-                                                  unsigned /*flags*/) {
-  return runtime_call(__func__, Needs::context,
-                      [&](Machine& /*machine*/) -> Result { return cudaEventRecord(event, stream); });
+BERTH_EXPORT cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, unsigned flags) {
+  return runtime_call(__func__, Needs::context, [&](Machine& machine) -> Result {
+    require(flags == 0 || machine.captures.of(machine.queue(stream)) == nullptr, not_supported,
+            "an external event in a graph, which the stand-in lacks");
+    return cudaEventRecord(event, stream);
+  });
 }
 
 BERTH_EXPORT cudaError_t cudaEventQuery(cudaEvent_t event) {
