@@ -1,5 +1,8 @@
+#include <unistd.h>
+
 #include <array>
 #include <cstdlib>
+#include <functional>
 #include <thread>
 
 #include "tests/cuda/stand_in/rules_fixture.hpp"
@@ -132,11 +135,138 @@ TEST_F(StandInRules, AKernelFaultsOnAPeersMemoryUntilItIsOpened) {
   EXPECT_EXIT(store_from_second_device(), ::testing::ExitedWithCode(0), "closed to its device");
 }
 
-TEST_F(StandInRules, AWaitForTheDeviceSpoilsACaptureEvenInRelaxedMode) {
-  CUgraph_st* graph = nullptr;
-  calls->begin_capture(stream, cu::global_capture);
-  expect_refusal(cuda->synchronize_context(), cu::capture_unsupported);
-  EXPECT_EQ(calls->end_capture(stream, &graph), cu::capture_invalidated);
+class StandInGraphs : public StandInRules {
+ protected:
+  /// Returns the result of ending the capture, and keeps the graph if there is one.
+  cu::Result capture(int mode, const std::function<void()>& body) {
+    EXPECT_EQ(calls->begin_capture(stream, mode), cu::success);
+    body();
+    CUgraph_st* graph = nullptr;
+    const cu::Result result = calls->end_capture(stream, &graph);
+    if (result != cu::success) return result;
+    calls->graph_nodes(graph, nullptr, &nodes);
+    if (executable != nullptr) calls->destroy_executable(executable);
+    calls->instantiate_graph(&executable, graph, 0);
+    return calls->destroy_graph(graph);
+  }
+
+  void expect_to_spoil(const std::function<cu::Result()>& call, cu::Result expected) {
+    EXPECT_EQ(capture(cu::global_capture, [&] { expect_refusal(call(), expected); }),
+              cu::capture_invalidated);
+  }
+
+  CUgraphExec_st* executable = nullptr;
+  std::size_t nodes = 0;
+};
+
+TEST_F(StandInGraphs, EachLaunchUsesThePagesThatAreMappedThen) {
+  const cu::Address pages = map_pages();
+  cuda->set_access(pages, 8_MiB, both_devices.data(), 1);
+  ASSERT_EQ(capture(cu::global_capture, [&] { cuda->copy(pages + 2_MiB, pages, 1, stream); }), cu::success);
+  EXPECT_EQ(nodes, 1U);
+  EXPECT_TRUE(driver->is_idle(0));
+  for (const unsigned char value : std::array<unsigned char, 2>{1, 2}) {
+    EXPECT_EQ(cuda->unmap(pages, 2_MiB), cu::success);
+    expect_refusal(calls->launch_graph(executable, stream), cu::invalid_value);
+    cuda->release_page(map_open_page(pages, create_page()));
+    cuda->fill(pages, value, 1, stream);
+    EXPECT_EQ(calls->launch_graph(executable, stream), cu::success);
+    EXPECT_EQ(byte_at(pages + 2_MiB), value);
+  }
+  unmap_pages(pages);
+  expect_refusal(calls->launch_graph(executable, stream), cu::invalid_value);
+}
+
+TEST_F(StandInGraphs, AStreamJoinsByAnEventAndMustBeWaitedFor) {
+  CUstream_st* const side = native(device->create_stream());
+  const cu::Address block = allocate(1);
+  CUevent_st* event = nullptr;
+  cuda->create_event(&event, 0);
+  const auto fork = [&] {
+    cuda->record_event(event, stream);
+    cuda->wait_for_event(side, event, 0);
+    cuda->fill(block, 7, 1, side);
+    cuda->record_event(event, side);
+  };
+  expect_refusal(capture(cu::global_capture, fork), cu::capture_unjoined);
+  const auto fork_and_join = [&] {
+    fork();
+    cuda->wait_for_event(stream, event, 0);
+  };
+  ASSERT_EQ(capture(cu::global_capture, fork_and_join), cu::success);
+  calls->launch_graph(executable, stream);
+  EXPECT_EQ(byte_at(block), 7);
+  expect_refusal(cuda->query_event(event), cu::captured_event);
+
+  cuda->record_event(event, side);
+  expect_to_spoil([&] { return cuda->wait_for_event(stream, event, 0); }, cu::capture_isolation);
+  cuda->destroy_event(event);
+  cuda->free(block);
+}
+
+TEST_F(StandInGraphs, SomeCallsSpoilACaptureEvenInRelaxedMode) {
+  unsigned long long id = 0;
+  unsigned flags = 0;
+  expect_to_spoil([&] { return cuda->synchronize_context(); }, cu::capture_unsupported);
+  expect_to_spoil([&] { return cuda->synchronize(stream); }, cu::capture_unsupported);
+  expect_to_spoil([&] { return cuda->stream_id(stream, &id); }, cu::capture_unsupported);
+  expect_to_spoil([&] { return calls->stream_flags(stream, &flags); }, cu::capture_unsupported);
+}
+
+TEST_F(StandInGraphs, TheModesDecideWhetherAWaitForAnotherStreamSpoilsACapture) {
+  CUstream_st* const other = native(device->create_stream());
+  const auto wait_in = [&](int mode) {
+    cuda->swap_capture_mode(&mode);
+    cuda->synchronize(other);
+    cuda->swap_capture_mode(&mode);
+  };
+  const auto wait_elsewhere_in = [&](int mode) {
+    std::thread([&] {
+      const cu::Current also_current(*context);
+      wait_in(mode);
+    }).join();
+  };
+  expect_refusal(capture(cu::global_capture, [&] { wait_elsewhere_in(cu::global_capture); }),
+                 cu::capture_invalidated);
+  expect_refusal(capture(cu::thread_local_capture, [&] { wait_in(cu::thread_local_capture); }),
+                 cu::capture_invalidated);
+  EXPECT_EQ(capture(cu::global_capture, [&] { wait_in(cu::relaxed_capture); }), cu::success);
+  EXPECT_EQ(capture(cu::global_capture, [&] { wait_elsewhere_in(cu::thread_local_capture); }), cu::success);
+  EXPECT_EQ(capture(cu::thread_local_capture, [&] { wait_elsewhere_in(cu::global_capture); }), cu::success);
+  EXPECT_EQ(capture(cu::relaxed_capture, [&] { wait_in(cu::global_capture); }), cu::success);
+}
+
+TEST_F(StandInRules, AnImportedPageSharesItsContentsAndTakesNoBytes) {
+  cu::Address start = 0;
+  cuda->reserve_addresses(&start, 4_MiB, 0, 0, 0);
+  int descriptor = -1;
+  const cu::Page plain = create_page();
+  EXPECT_EQ(cuda->export_page(&descriptor, plain, cu::as_descriptor, 0), cu::invalid_value);
+  cuda->release_page(plain);
+
+  const cu::Page page = map_open_page(start, create_page({.handle_types = cu::as_descriptor}));
+  const std::size_t used = driver->used(0);
+  cuda->fill(start, 1, 1, stream);
+  cuda->synchronize(stream);
+  ASSERT_EQ(cuda->export_page(&descriptor, page, cu::as_descriptor, 0), cu::success);
+  cu::Page imported = 0;
+  void* const handle = pointer(static_cast<cu::Address>(descriptor));
+  ASSERT_EQ(cuda->import_page(&imported, handle, cu::as_descriptor), cu::success);
+  EXPECT_EQ(close(descriptor), 0);
+  cuda->release_page(map_open_page(start + 2_MiB, imported));
+  expect_refusal(cuda->import_page(&imported, handle, cu::as_descriptor), cu::invalid_value);
+  EXPECT_EQ(driver->used(0), used);
+  EXPECT_EQ(byte_at(start + 2_MiB), 1);
+  cuda->fill(start + 2_MiB, 2, 1, stream);
+  EXPECT_EQ(byte_at(start), 2);
+
+  cuda->unmap(start, 2_MiB);
+  cuda->release_page(page);
+  cuda->release_page(map_open_page(start, create_page()));
+  cuda->fill(start, 3, 1, stream);
+  EXPECT_EQ(byte_at(start + 2_MiB), 2);
+  cuda->unmap(start, 4_MiB);
+  cuda->free_addresses(start, 4_MiB);
 }
 
 TEST_F(StandInRules, AFeatureThatTheDeviceLacksIsRefused) {

@@ -38,6 +38,7 @@ struct CUgraphNode_st;
   X(int, can_export_pages_to_fabric, 128, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED) \
   X(int, no_access, 0, CU_MEM_ACCESS_FLAGS_PROT_NONE) \
   X(int, last_prefetch, 4, CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION) \
+  X(int, pointer_on_device, 3, CU_POINTER_ATTRIBUTE_DEVICE_POINTER) \
   X(int, pointer_is_managed, 8, CU_POINTER_ATTRIBUTE_IS_MANAGED) \
   X(unsigned, host_memory_type, 1, CU_MEMORYTYPE_HOST)
 

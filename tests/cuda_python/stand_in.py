@@ -35,6 +35,7 @@ class _Controls(ctypes.Structure):
         ("is_idle", CFUNCTYPE(c_bool, c_int)),
         ("can_reach", CFUNCTYPE(c_bool, c_int, c_void_p)),
         ("is_rdma_capable", CFUNCTYPE(c_bool, c_void_p)),
+        ("set_device_count", CFUNCTYPE(None, c_int)),
         ("set_device_bytes", CFUNCTYPE(None, c_size_t)),
         ("hold", CFUNCTYPE(None, c_int, c_size_t)),
         ("set_lag", CFUNCTYPE(None, c_size_t)),
@@ -119,6 +120,11 @@ def can_reach(device, address):
 
 def is_rdma_capable(address):
     return _controls().is_rdma_capable(address)
+
+
+def set_device_count(n):
+    """How many devices it says that there are, at first 2. PyTorch reads it once, as CUDA starts."""
+    _controls().set_device_count(_checked(n - 1) + 1)
 
 
 def set_device_bytes(n):

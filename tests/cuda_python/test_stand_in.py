@@ -4,6 +4,7 @@ import ctypes
 import os
 import subprocess
 import sys
+import tempfile
 from unittest import mock
 
 import pytest
@@ -204,6 +205,57 @@ def cupy_takes_another_allocator():
     assert stand_in.used(0) == 0
 
 
+def a_graph_copies_at_each_replay():
+    source, target = empty(9), empty(9)
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    with torch.cuda.graph(graph):
+        between = source.clone()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            target.copy_(between)
+        torch.cuda.current_stream().wait_stream(side)
+    for value in (1, 2):
+        source.copy_(torch.full((9,), value))
+        graph.replay()
+        assert target.tolist() == [value] * 9
+    del source, target
+    torch.cuda.empty_cache()
+    with pytest.raises(RuntimeError):
+        graph.replay()
+    assert stand_in.take_refusals() == 1
+
+
+def cupy_replays_a_graph():
+    import cupy
+    import numpy
+
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        source = cupy.asarray(numpy.arange(9))
+        target = cupy.empty_like(source)
+        stream.begin_capture()
+        target.data.copy_from_device_async(source.data, source.nbytes, stream)
+        stream.end_capture().launch()
+        assert target.get().tolist() == list(range(9))
+
+
+def a_compiled_model_trains_by_graphs():
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(TORCHINDUCTOR_CACHE_DIR=folder, TORCHINDUCTOR_COMPILE_THREADS="1")
+        layers = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.GELU()).cuda()
+        model = torch.compile(layers, mode="reduce-overhead")
+        for _ in range(3):
+            model(torch.ones(4, 8).cuda()).sum().backward()
+            model.zero_grad()
+    assert stand_in.calls("cudaGraphLaunch") >= 2
+
+
+def a_device_can_be_hidden():
+    stand_in.set_device_count(1)
+    assert torch.cuda.device_count() == 1
+    torch.cuda.init()
+    assert torch.cuda.device_count() == 1
+
+
 @pytest.mark.parametrize(
     "case",
     [
@@ -221,6 +273,10 @@ def cupy_takes_another_allocator():
         a_reset_frees_memory_and_the_runtime_starts_again,
         cupy_copies_between_streams_and_devices,
         cupy_takes_another_allocator,
+        a_graph_copies_at_each_replay,
+        cupy_replays_a_graph,
+        a_compiled_model_trains_by_graphs,
+        a_device_can_be_hidden,
     ],
 )
 def test_with_no_refusal(case):
@@ -242,6 +298,37 @@ def copy_to_second_device(is_expandable, can_be_peers):
 def test_a_copy_between_devices_opens_memory_to_a_peer(is_expandable, can_be_peers):
     outcome = run_forked(copy_to_second_device, is_expandable, can_be_peers)
     assert outcome == (list(range(9)), False, can_be_peers)
+
+
+def answer_through_a_tensor(pipe):
+    tensor = pipe.recv()
+    tensor.copy_(tensor.cpu() + 1)
+    torch.cuda.synchronize()
+    pipe.send(stand_in.used(0))
+    pipe.recv()
+    pipe.send(tensor.tolist())
+
+
+def share_a_tensor():
+    context = torch.multiprocessing.get_context("spawn")
+    pipe, other_end = context.Pipe()
+    process = context.Process(target=answer_through_a_tensor, args=(other_end,), daemon=True)
+    process.start()
+    other_end.close()
+    tensor = torch.arange(9).cuda()[6:]
+    pipe.send(tensor)
+    assert pipe.recv() == 0
+    assert tensor.tolist() == [7, 8, 9]
+    tensor.copy_(torch.arange(3))
+    torch.cuda.synchronize()
+    pipe.send(None)
+    assert pipe.recv() == [0, 1, 2]
+    process.join()
+    assert process.exitcode == 0
+
+
+def test_two_processes_see_each_others_writes_to_a_tensor():
+    run_forked(share_a_tensor)
 
 
 def swallow_the_error_of_a_dead_stream():

@@ -35,10 +35,11 @@ add_library(
   ptx_parser.cpp
   refusals.cpp
   scheduler.cpp
+  shared_file.cpp
   stream_calls.cpp
   ${PROJECT_SOURCE_DIR}/backends/support/address_ranges.cpp)
 berth_stand_in_defaults(berth_stand_in_driver)
-set_target_properties(berth_stand_in_driver PROPERTIES UNITY_BUILD_BATCH_SIZE 9)
+set_target_properties(berth_stand_in_driver PROPERTIES UNITY_BUILD_BATCH_SIZE 10)
 
 # Tests find it through LD_LIBRARY_PATH, as they would a real driver.
 berth_add_stand_in(berth_stand_in stand-in)

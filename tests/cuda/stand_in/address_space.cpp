@@ -30,6 +30,16 @@ std::shared_ptr<Mapping> Allocation::mapping_at(Address at) const {
   return at - found->address < found->memory->size ? found : nullptr;
 }
 
+const SharedFile& Allocation::share() {
+  if (file != nullptr) return *file;
+  const std::size_t offset =
+      bytes != nullptr ? address_of(bytes) - address_of(mapping.get()) : least_alignment;
+  file = std::make_shared<SharedFile>(SharedFile::Label{.device = device, .size = size, .offset = offset},
+                                      bytes);
+  file->map_over(bytes);
+  return *file;
+}
+
 AddressSpace::AddressSpace()
     : window_(address_of(map(window_bytes, PROT_NONE)) + least_alignment),
       device_addresses_(window_, window_bytes - least_alignment) {}
@@ -89,6 +99,7 @@ std::shared_ptr<Allocation> AddressSpace::live_at(Address address, std::initiali
 void AddressSpace::remove(Allocation& allocation) {
   allocation.is_usable = false;
   allocation.mapping.reset();
+  allocation.file.reset();
   if (allocation.is_on_device())
     device_addresses_.give_back(reinterpret_cast<void*>(allocation.address), span_of(allocation.size));
   if (allocation.kind == Kind::device) on(allocation.device).give_back(allocation.size);
@@ -108,6 +119,25 @@ void AddressSpace::free_all_of_context(Device device) {
         allocation->kind != Kind::addresses)
       remove(*allocation);
   }
+}
+
+Address AddressSpace::open_import(const std::shared_ptr<SharedFile>& file) {
+  const SharedFile::Label& label = file->label();
+  const auto found = std::ranges::find_if(allocations_, [&](const auto& entry) {
+    return entry.second->kind == Kind::imported && entry.second->file->label().id == label.id;
+  });
+  const std::shared_ptr<Allocation> allocation =
+      found != allocations_.end()
+          ? found->second
+          : place({.kind = Kind::imported, .device = label.device, .size = label.size, .file = file},
+                  label.offset);
+  if (allocation->times_opened++ == 0) file->map_over(allocation->bytes);
+  return allocation->address;
+}
+
+void AddressSpace::close_import(Address address) {
+  const bool is_last = --live_at(address, {Kind::imported})->times_opened == 0;
+  if (is_last) free_now(address, {Kind::imported});
 }
 
 Address AddressSpace::reserve(std::size_t bytes, std::size_t aligned_to, Device device) {

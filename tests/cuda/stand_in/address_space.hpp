@@ -9,6 +9,7 @@
 
 #include "backends/support/address_ranges.hpp"
 #include "tests/cuda/stand_in/device_memory.hpp"
+#include "tests/cuda/stand_in/shared_file.hpp"
 
 namespace berth::stand_in {
 
@@ -31,6 +32,8 @@ struct PhysicalMemory {
   std::size_t size;
   bool is_rdma_capable;
   std::vector<std::byte*> copies{};  ///< Where each of its mappings keeps contents. The first has them.
+  bool is_exportable = false;
+  std::shared_ptr<SharedFile> file{};  ///< Once it is exported or imported, this has them for all.
 };
 
 struct Mapping {
@@ -40,16 +43,18 @@ struct Mapping {
 };
 
 struct Allocation {
-  enum class Kind : std::uint8_t { device, pooled, managed, pinned, registered, addresses };
+  enum class Kind : std::uint8_t { device, pooled, managed, pinned, registered, addresses, imported };
 
   [[nodiscard]] bool is_on_device() const noexcept {
-    return kind == Kind::device || kind == Kind::pooled || kind == Kind::addresses;
+    return kind == Kind::device || kind == Kind::pooled || kind == Kind::addresses || kind == Kind::imported;
   }
   /// The mapping around an address, or null.
   [[nodiscard]] std::shared_ptr<Mapping> mapping_at(Address at) const;
   [[nodiscard]] std::byte* contents_at(Address at) const noexcept {
     return bytes != nullptr ? bytes + (at - address) : nullptr;
   }
+  /// Moves the contents to a file, unless they are in one.
+  const SharedFile& share();
 
   Kind kind;
   Device device;
@@ -61,6 +66,8 @@ struct Allocation {
   bool is_freed = false;
   Device last_prefetch = -2;
   std::map<Address, std::shared_ptr<Mapping>> mappings{};  ///< Within reserved addresses.
+  std::shared_ptr<SharedFile> file{};
+  std::size_t times_opened = 0;  ///< Of an import.
 };
 
 /// Some bytes that enqueued work will touch.
@@ -97,6 +104,11 @@ class AddressSpace {
   /// As those two together, and refuses memory that enqueued work still uses.
   void free_now(Address address, std::initializer_list<Allocation::Kind> kinds);
   void free_all_of_context(Device device);
+
+  /// Another process's allocation, which takes none of this one's bytes. It has one address, and stays until
+  /// it is closed as often as it was opened.
+  [[nodiscard]] Address open_import(const std::shared_ptr<SharedFile>& file);
+  void close_import(Address address);
 
   [[nodiscard]] Address reserve(std::size_t bytes, std::size_t aligned_to, Device device);
   void free_addresses(Address address, std::size_t bytes);

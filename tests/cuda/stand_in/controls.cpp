@@ -82,6 +82,7 @@ extern "C" [[gnu::visibility("default")]] constinit const Controls berth_stand_i
     .is_idle = [](int device) { return Locked()->scheduler.is_idle(device); },
     .can_reach = can_reach,
     .is_rdma_capable = is_rdma_capable,
+    .set_device_count = [](int count) { Locked()->settings.visible_devices = count; },
     .set_device_bytes = set_device_bytes,
     .hold = [](int device, std::size_t bytes) { Locked()->memory.on(device).held_by_others = bytes; },
     .set_lag = [](std::size_t pieces) { Locked()->scheduler.set_lag(pieces); },

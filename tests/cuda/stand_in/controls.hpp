@@ -32,6 +32,8 @@ struct Controls {
 
   // Settings. Each C++ test ends with `restore_defaults`.
 
+  /// How many devices it says that there are, up to its two.
+  void (*set_device_count)(int count);
   /// The size of each device.
   void (*set_device_bytes)(std::size_t bytes);
   /// How much of a device other processes hold.

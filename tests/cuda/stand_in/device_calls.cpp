@@ -40,7 +40,8 @@ Result cuGetErrorString(Result /*result*/, const char** text) {
 }
 
 Result cuDeviceGetCount(int* count) {
-  return Machine::call(__func__, Needs::initialisation, [&](Machine& /*machine*/) { *count = device_count; });
+  return Machine::call(__func__, Needs::initialisation,
+                       [&](Machine& machine) { *count = machine.settings.visible_devices; });
 }
 
 Result cuDeviceGet(Device* device, int ordinal) {

@@ -10,8 +10,8 @@ namespace {
 
 constexpr unsigned polls_before_running = 1000;
 
-constexpr std::array features_present{has_unified_addresses, has_managed_memory, can_prefetch,
-                                      can_map_pages,         can_rdma_pages,     has_pools};
+constexpr std::array features_present{has_unified_addresses, has_managed_memory, can_prefetch, can_map_pages,
+                                      can_export_pages,      can_rdma_pages,     has_pools};
 constexpr std::array features_absent{can_export_pages_to_fabric};
 
 }  // namespace
@@ -137,6 +137,9 @@ int Machine::attribute(Device device, int attribute) {
   const auto set = settings.attributes.find({context_of(device).device, attribute});
   if (set != settings.attributes.end()) return set->second;
   if (std::count(features_present.begin(), features_present.end(), attribute) != 0) return 1;
+  if (describe_hardware != nullptr) {
+    if (const std::optional<int> value = describe_hardware(*this, device, attribute)) return *value;
+  }
   require(std::count(features_absent.begin(), features_absent.end(), attribute) != 0, invalid_value,
           "an attribute that the stand-in lacks");
   return 0;
@@ -156,7 +159,7 @@ bool Machine::can_reach(Device device, const Allocation& allocation, Address add
     return mapping != nullptr && mapping->open_to.contains(device);
   }
   return !allocation.is_on_device() || allocation.device == device ||
-         (allocation.kind == Allocation::Kind::device &&
+         (allocation.kind != Allocation::Kind::pooled &&
           context_of(device).peers.contains(allocation.device));
 }
 

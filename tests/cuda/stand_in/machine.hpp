@@ -3,6 +3,7 @@
 #include <array>
 #include <map>
 #include <mutex>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
@@ -87,6 +88,7 @@ class Machine {
 
   struct Settings {
     std::map<std::pair<Device, int>, int> attributes;
+    int visible_devices = device_count;
     bool can_be_peers = true;
     bool reuses_streams = true;
   };
@@ -166,6 +168,9 @@ class Machine {
   [[nodiscard]] bool can_be_peers(Device one, Device other) const noexcept;
   /// Whether a kernel on `device` may touch this address of the allocation.
   [[nodiscard]] bool can_reach(Device device, const Allocation& allocation, Address address);
+
+  /// Gives the attributes that only libraries ask for. The layer of the runtime API sets it.
+  static inline std::optional<int> (*describe_hardware)(Machine&, Device, int attribute) = nullptr;
 
   std::mutex mutex;
   bool is_initialised = false;

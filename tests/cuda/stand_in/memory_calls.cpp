@@ -85,6 +85,10 @@ Result cuPointerGetAttribute(void* value, int attribute, Address address) {
   return Machine::call(__func__, Needs::initialisation, [&](Machine& machine) {
     const std::shared_ptr<Allocation> allocation = machine.memory.find(address);
     require(allocation != nullptr, invalid_value);
+    if (attribute == pointer_on_device) {
+      std::memcpy(value, &address, sizeof(address));
+      return;
+    }
     const bool is_managed = allocation->kind == Kind::managed;
     const std::map<int, unsigned> answers{
         {pointer_memory_type,

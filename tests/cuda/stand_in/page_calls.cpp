@@ -1,12 +1,14 @@
+#include <fcntl.h>
 #include <sys/mman.h>
 
 #include <bit>
 #include <cstring>
+#include <utility>
 
 #include "tests/cuda/stand_in/machine.hpp"
 
 // The virtual memory API. A page's contents are at its oldest mapping. They pass to the next when that is
-// unmapped, and are lost with the last.
+// unmapped, and are lost with the last. Once it is exported they are in a file, which all its mappings show.
 
 namespace berth::stand_in {
 namespace {
@@ -17,6 +19,8 @@ Device device_named_by(Machine& machine, const PageProperties* properties) {
   machine.require_feature(properties->location_id, can_map_pages);
   require(properties->is_rdma_capable == 0 || machine.attribute(properties->location_id, can_rdma_pages) != 0,
           invalid_value, "the flag for RDMA on a device without it");
+  if ((properties->handle_types & as_descriptor) != 0)
+    machine.require_feature(properties->location_id, can_export_pages);
   return properties->location_id;
 }
 
@@ -39,6 +43,8 @@ std::vector<Mapping*> mappings_in(const Allocation& range, Address address, std:
   }
   return mappings;
 }
+
+int duplicate(int descriptor) { return fcntl(descriptor, F_DUPFD_CLOEXEC, 0); }
 
 }  // namespace
 
@@ -69,14 +75,50 @@ Result cuMemAddressFree(Address address, std::size_t bytes) {
 Result cuMemCreate(Page* page, std::size_t bytes, const PageProperties* properties, Flags flags) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
     require(bytes != 0 && bytes % least_page == 0 && flags == 0, invalid_value, "a page of a bad size");
-    *page = address_of(machine.pages.add(machine.memory.create(
-        {device_named_by(machine, properties), bytes, properties->is_rdma_capable != 0})));
+    *page = address_of(machine.pages.add(
+        machine.memory.create({.device = device_named_by(machine, properties),
+                               .size = bytes,
+                               .is_rdma_capable = properties->is_rdma_capable != 0,
+                               .is_exportable = (properties->handle_types & as_descriptor) != 0})));
   });
 }
 
 Result cuMemRelease(Page page) {
   return Machine::call(__func__, Needs::context, [&](Machine& machine) {
     machine.pages.erase(reinterpret_cast<PhysicalMemory*>(page));
+  });
+}
+
+Result cuMemExportToShareableHandle(void* descriptor, Page page, int type, Flags flags) {
+  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
+    PhysicalMemory& memory = *machine.pages[reinterpret_cast<PhysicalMemory*>(page)];
+    require(type == as_descriptor && flags == 0, invalid_value, "an export that the stand-in lacks");
+    require(memory.is_exportable, invalid_value);
+    if (memory.file == nullptr) {
+      memory.file = std::make_shared<SharedFile>(
+          SharedFile::Label{
+              .device = memory.device, .size = memory.size, .is_rdma_capable = memory.is_rdma_capable},
+          memory.copies.empty() ? nullptr : memory.copies.front());
+      for (std::byte* contents : std::exchange(memory.copies, {})) memory.file->map_over(contents);
+    }
+    const int callers_own = duplicate(memory.file->descriptor());
+    require(callers_own >= 0, out_of_memory, "more descriptors than the host allows");
+    std::memcpy(descriptor, &callers_own, sizeof(callers_own));
+  });
+}
+
+/// The page takes none of this process's bytes.
+Result cuMemImportFromShareableHandle(Page* page, void* descriptor, int type) {
+  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
+    require(type == as_descriptor, invalid_value, "an import that the stand-in lacks");
+    const auto file = std::make_shared<SharedFile>(duplicate(static_cast<int>(address_of(descriptor))));
+    const SharedFile::Label& label = file->label();
+    machine.require_feature(label.device, can_export_pages);
+    *page = address_of(machine.pages.add(
+        std::make_shared<PhysicalMemory>(PhysicalMemory{.device = label.device,
+                                                        .size = label.size,
+                                                        .is_rdma_capable = label.is_rdma_capable,
+                                                        .file = file})));
   });
 }
 
@@ -95,6 +137,7 @@ Result cuMemMap(Address address, std::size_t bytes, std::size_t offset, Page pag
             invalid_value, "a mapping over another");
     range->mappings.emplace(address, std::make_shared<Mapping>(Mapping{address, memory}));
     if (range->bytes == nullptr) return;
+    if (memory->file != nullptr) return memory->file->map_over(range->contents_at(address));
     // CUDA does not promise that new memory is zero.
     std::memset(memory->copies.emplace_back(range->contents_at(address)), 0xa5, least_alignment);
   });
@@ -128,6 +171,7 @@ Result cuMemUnmap(Address address, std::size_t bytes) {
     for (const Mapping* mapping : mappings_in(*range, address, bytes)) {
       std::vector<std::byte*>& copies = mapping->memory->copies;
       std::byte* const own = range->contents_at(mapping->address);
+      if (mapping->memory->file != nullptr) mapping->memory->file->unmap_from(own);
       if (copies.size() > 1 && copies[0] == own) std::memcpy(copies[1], own, mapping->memory->size);
       std::erase(copies, own);
     }

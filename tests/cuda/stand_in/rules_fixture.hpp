@@ -51,6 +51,27 @@ class StandInRules : public OnStandIn {
     cuda->free_addresses(start, 8_MiB);
   }
 
+  [[nodiscard]] cu::Page create_page(const cu::PageProperties& properties = {}) const {
+    cu::Page page = 0;
+    EXPECT_EQ(cuda->create_page(&page, 2_MiB, &properties, 0), cu::success);
+    return page;
+  }
+
+  /// Opens it to the first device, and returns it.
+  [[nodiscard]] cu::Page map_open_page(cu::Address address, cu::Page page) const {
+    EXPECT_EQ(cuda->map(address, 2_MiB, 0, page, 0), cu::success);
+    cuda->set_access(address, 2_MiB, both_devices.data(), 1);
+    return page;
+  }
+
+  /// Reads after the work on `stream`.
+  [[nodiscard]] int byte_at(cu::Address address) const {
+    unsigned char byte = 0;
+    cuda->copy(cu::address_of(&byte), address, 1, stream);
+    cuda->synchronize(stream);
+    return byte;
+  }
+
   /// Writes a word from the current device, and waits.
   [[nodiscard]] cu::Result store_by_kernel(cu::Address address) const {
     CUmod_st* module = nullptr;

@@ -19,11 +19,13 @@ berth_add_stand_in(
   devices.cpp
   exit_status.cpp
   graphs.cpp
+  ipc.cpp
   kernels.cpp
   memory.cpp
   nvml.cpp
   runtime.cpp
-  streams.cpp)
+  streams.cpp
+  triton.cpp)
 target_include_directories(berth_stand_in_runtime SYSTEM PRIVATE ${headers})
 target_link_libraries(berth_stand_in_runtime PRIVATE ${CMAKE_DL_LIBS})
 set_target_properties(berth_stand_in_runtime PROPERTIES UNITY_BUILD_BATCH_SIZE 0)

@@ -35,14 +35,16 @@ cudaDeviceProp properties_of(Machine& machine, Device device) {
   return properties;
 }
 
-std::optional<int> attribute_in(const cudaDeviceProp& properties, cudaDeviceAttr attribute) {
-  const std::map<cudaDeviceAttr, int> attributes{
+std::optional<int> hardware_attribute(Machine& machine, Device device, int attribute) {
+  const cudaDeviceProp properties = properties_of(machine, device);
+  const std::map<int, int> attributes{
       {cudaDevAttrComputeCapabilityMajor, properties.major},
       {cudaDevAttrComputeCapabilityMinor, properties.minor},
       {cudaDevAttrMultiProcessorCount, properties.multiProcessorCount},
       {cudaDevAttrWarpSize, properties.warpSize},
       {cudaDevAttrMaxThreadsPerBlock, properties.maxThreadsPerBlock},
       {cudaDevAttrMaxThreadsPerMultiProcessor, properties.maxThreadsPerMultiProcessor},
+      {cudaDevAttrMaxRegistersPerBlock, properties.regsPerBlock},
       {cudaDevAttrMaxGridDimX, properties.maxGridSize[0]},
       {cudaDevAttrMaxGridDimY, properties.maxGridSize[1]},
       {cudaDevAttrMaxGridDimZ, properties.maxGridSize[2]},
@@ -58,6 +60,8 @@ std::optional<int> attribute_in(const cudaDeviceProp& properties, cudaDeviceAttr
   const auto found = attributes.find(attribute);
   return found != attributes.end() ? std::optional(found->second) : std::nullopt;
 }
+
+[[gnu::constructor]] void describe_hardware_to_driver() { Machine::describe_hardware = hardware_attribute; }
 
 }  // namespace
 
@@ -82,11 +86,8 @@ BERTH_EXPORT cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int
 }
 
 BERTH_EXPORT cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device) {
-  return runtime_call(__func__, Needs::nothing, [&](Machine& machine) {
-    const std::optional<int> usual = attribute_in(properties_of(machine, device), attribute);
-    const bool is_set = machine.settings.attributes.contains({device, attribute});
-    *value = usual && !is_set ? *usual : machine.attribute(device, attribute);
-  });
+  return runtime_call(__func__, Needs::nothing,
+                      [&](Machine& /*machine*/) { return cuDeviceGetAttribute(value, attribute, device); });
 }
 
 BERTH_EXPORT cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {

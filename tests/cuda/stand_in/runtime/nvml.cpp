@@ -24,7 +24,8 @@ BERTH_EXPORT int nvmlInit_v2() { return 0; }
 BERTH_EXPORT int nvmlSystemGetCudaDriverVersion_v2(int* version) { return cuDriverGetVersion(version); }
 
 BERTH_EXPORT int nvmlDeviceGetCount_v2(unsigned* count) {
-  *count = device_count;
+  const std::lock_guard guard(Machine::instance().mutex);
+  *count = static_cast<unsigned>(Machine::instance().settings.visible_devices);
   return 0;
 }
 

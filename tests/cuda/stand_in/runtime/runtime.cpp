@@ -5,16 +5,12 @@
 #include <utility>
 
 namespace berth::stand_in {
-namespace {
 
-/// PyTorch insists on finding functions that only features outside the stand-in call.
 Result missing_driver_function() {
   return Machine::call("an entry point", Needs::nothing, [](Machine& /*machine*/) {
     require(false, not_supported, "a function of the driver that the stand-in lacks");
   });
 }
-
-}  // namespace
 
 PrimaryContext& runtime_context(Machine& machine, Device device) {
   PrimaryContext& context = machine.context_of(device);

@@ -49,6 +49,8 @@ class OnDevice {
   ~OnDevice() { Machine::this_thread().contexts.pop_back(); }
 };
 
+/// Refuses. Libraries insist on finding functions that only features outside the stand-in call.
+Result missing_driver_function();
 /// The function of this name that the stand-in exports, or null.
 [[nodiscard]] void* find_own_function(const char* name);
 

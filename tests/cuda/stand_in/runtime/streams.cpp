@@ -107,10 +107,10 @@ BERTH_EXPORT cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   });
 }
 
-/// Work takes no time here.
+/// Any work takes a millisecond, since benchmarks divide by the time.
 BERTH_EXPORT cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return runtime_call(__func__, Needs::nothing, [&](Machine& machine) {
-    *milliseconds = 0;
+    *milliseconds = 1;
     return machine.events[start].point.is_reached() && machine.events[end].point.is_reached() ? success
                                                                                               : not_ready;
   });
