@@ -70,12 +70,12 @@ Result cuLaunchKernel(CUfunc_st* function, unsigned blocks, unsigned blocks_y, u
       return machine.submit_compiled_kernel(stream);
     require(blocks_y * blocks_z * threads_y * threads_z == 1 && shared_bytes == 0 && extra == nullptr,
             invalid_value, "a launch that the stand-in lacks");
-    const auto run = [&machine, module, blocks, threads,
-                      bytes = gather_parameters(*module.kernel, parameters)] {
-      run_ptx(*module.kernel, blocks, threads, bytes,
-              [&](Address address) { return window_for(machine, module.device, address); });
-    };
-    machine.submit(stream, [run] { return run; });
+    machine.submit(stream, [=, &machine, bytes = gather_parameters(*module.kernel, parameters)] {
+      return [=, &machine] {
+        run_ptx(*module.kernel, blocks, threads, bytes,
+                [&](Address address) { return window_for(machine, module.device, address); });
+      };
+    });
   });
 }
 

@@ -90,7 +90,7 @@ Result cuMemRelease(Page page) {
 }
 
 Result cuMemExportToShareableHandle(void* descriptor, Page page, int type, Flags flags) {
-  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
+  return Machine::call(__func__, Needs::initialisation, [&](Machine& machine) {
     PhysicalMemory& memory = *machine.pages[reinterpret_cast<PhysicalMemory*>(page)];
     require(type == as_descriptor && flags == 0, invalid_value, "an export that the stand-in lacks");
     require(memory.is_exportable, invalid_value);
@@ -109,7 +109,7 @@ Result cuMemExportToShareableHandle(void* descriptor, Page page, int type, Flags
 
 /// The page takes none of this process's bytes.
 Result cuMemImportFromShareableHandle(Page* page, void* descriptor, int type) {
-  return Machine::call(__func__, Needs::context, [&](Machine& machine) {
+  return Machine::call(__func__, Needs::initialisation, [&](Machine& machine) {
     require(type == as_descriptor, invalid_value, "an import that the stand-in lacks");
     const auto file = std::make_shared<SharedFile>(duplicate(static_cast<int>(address_of(descriptor))));
     const SharedFile::Label& label = file->label();
