@@ -7,6 +7,7 @@ target_sources(
     src/blocks/placement_guard.cpp
     src/blocks/pool.cpp
     src/blocks/pools.cpp
+    src/blocks/runtime_ledger.cpp
     src/config/options.cpp
     src/config/registry.cpp
     src/config/size.cpp
@@ -32,6 +33,8 @@ target_sources(
     src/engine/reallocation.cpp
     src/engine/resizer.cpp
     src/engine/resizer_moves.cpp
+    src/engine/runtime_access.cpp
+    src/engine/runtime_supply.cpp
     src/engine/sleeper.cpp
     src/freeing/free_pages.cpp
     src/freeing/reclaimer.cpp

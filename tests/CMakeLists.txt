@@ -132,8 +132,8 @@ add_test(NAME CApi.ExportsTheListedSymbols COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/a
 berth_add_sharded_tests(devices 2 devices/buffer_test.cpp devices/conversion_test.cpp devices/copy_test.cpp
                         devices/exit_test.cpp devices/stream_order_test.cpp)
 berth_add_tests(opencl opencl/buffers_test.cpp opencl/failures_test.cpp)
-berth_add_tests(cuda cuda/compaction_test.cpp cuda/memory_test.cpp cuda/pages_test.cpp cuda/stand_in_test.cpp
-                cuda/stream_pools_test.cpp cuda/streams_test.cpp)
+berth_add_tests(cuda cuda/compaction_test.cpp cuda/graphs_test.cpp cuda/memory_test.cpp cuda/pages_test.cpp
+                cuda/stand_in_test.cpp cuda/stream_pools_test.cpp cuda/streams_test.cpp)
 if(BERTH_HAS_NVCC)
   berth_add_kernels(berth_test_kernels cuda/runtime_kernels.cu)
   target_include_directories(berth_test_kernels PRIVATE ${PROJECT_SOURCE_DIR})

@@ -123,7 +123,7 @@ install_wheel() {
 # unpacks several times as fast as pip.
 install_cuda_python() {
   local folder=$root/build-python/cuda uv=uv==0.13.8
-  local wheels=(torch==2.16.0 transformers==5.27.1 cupy-cuda13x==14.2.0 pytest==9.2.0)
+  local wheels=(torch==2.16.0 transformers==5.27.1 accelerate==1.16.0 cupy-cuda13x==14.2.0 pytest==9.2.0)
   install_python
   [[ $(cat "$folder/versions" 2>/dev/null) != "${wheels[*]}" ]] || return 0
   say "fetching: ${wheels[*]}"
@@ -154,7 +154,8 @@ on_stand_in() {
   PATH=${cuda_python%/*}:$PATH PYTHONPATH=$root/tests/cuda_python${PYTHONPATH:+:$PYTHONPATH} \
     LD_PRELOAD=$driver/libcuda.so.1 LD_LIBRARY_PATH=$driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     BERTH_CACHE=$root/build-python/cuda/shims CUPY_CACHE_DIR=$root/build-python/cuda/kernels \
-    PYTORCH_KERNEL_CACHE_PATH=$root/build-python/cuda/kernels OMP_NUM_THREADS=1 "$@"
+    TORCHINDUCTOR_CACHE_DIR=$root/build-python/cuda/inductor TRITON_CACHE_DIR=$root/build-python/cuda/triton \
+    TORCHINDUCTOR_COMPILE_THREADS=1 PYTORCH_KERNEL_CACHE_PATH=$root/build-python/cuda/kernels OMP_NUM_THREADS=1 "$@"
 }
 
 # Fetches the libraries that the adapters are tested against.

@@ -33,6 +33,13 @@ class Aligner {
     return aligned;
   }
 
+  /// The address that the driver gave.
+  [[nodiscard]] Address original_of(void* segment) {
+    const std::lock_guard guard(mutex_);
+    const auto padded = originals_.find(segment);
+    return padded != originals_.end() ? padded->second : address_of(segment);
+  }
+
   /// Forgets a segment, and returns the address to free.
   [[nodiscard]] Address release(void* segment) {
     const std::lock_guard guard(mutex_);

@@ -45,7 +45,8 @@ unsigned long long Context::present_id() const {
 
 void Context::synchronize() const {
   ++driver_cost_of_this_thread().host_waits;
-  check(Current(*this)->synchronize_context(), "cuCtxSynchronize");
+  const Current cuda(*this);
+  check(wait_.load()(), "cuCtxSynchronize");
 }
 
 CUevent_st* Context::take_event() {

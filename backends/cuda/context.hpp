@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <memory>
@@ -30,6 +31,8 @@ class Context {
   [[nodiscard]] bool was_reset() const { return present_id() != id_; }
   /// Waits on the host for all of its streams.
   void synchronize() const;
+  /// From here on that is done through a program's own `cudaDeviceSynchronize`, where its tools can see it.
+  void synchronize_through(Result (*wait)()) noexcept { wait_ = wait; }
 
   // For these the context must be current.
 
@@ -51,6 +54,7 @@ class Context {
   Device device_;
   CUctx_st* context_ = nullptr;
   unsigned long long id_ = 0;
+  std::atomic<Result (*)()> wait_{driver().synchronize_context};
   std::mutex events_mutex_;
   std::vector<CUevent_st*> idle_events_;  ///< It has room for all that were made.
   std::size_t event_count_ = 0;

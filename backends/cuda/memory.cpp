@@ -36,6 +36,8 @@ class DriverBackend final : public CudaBackend {
                                         : Backend::reserve(bytes, page);
   }
 
+  [[nodiscard]] Address original_of(void* segment) { return aligner_.original_of(segment); }
+
   std::size_t device_room() override {
     std::size_t free = 0;
     std::size_t total = 0;
@@ -123,6 +125,10 @@ class RegionBackend final : public CudaBackend {
 std::shared_ptr<Backend> make_driver_backend(const std::shared_ptr<Context>& context, Kind kind,
                                              std::size_t alignment) {
   return std::make_shared<DriverBackend>(context, kind, alignment);
+}
+
+Address allocation_around(Backend& driver_backend, void* segment) {
+  return static_cast<DriverBackend&>(driver_backend).original_of(segment);
 }
 
 std::shared_ptr<Backend> make_region_backend(const std::shared_ptr<Context>& context, Kind kind,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 
 #include <berth/caller_memory.hpp>
 
@@ -13,6 +14,8 @@ namespace berth::detail::cu {
 /// Each segment is an allocation of the driver's. `alignment` is that of every block.
 [[nodiscard]] std::shared_ptr<Backend> make_driver_backend(
     const std::shared_ptr<Context>& context, Kind kind, std::size_t alignment = CudaBackend::least_alignment);
+/// The start of the driver's own allocation, which may be a little before such a backend's segment.
+[[nodiscard]] Address allocation_around(Backend& driver_backend, void* segment);
 /// Each segment is a part of the caller's region: of device memory, or for `Kind::mapped` of host memory.
 [[nodiscard]] std::shared_ptr<Backend> make_region_backend(const std::shared_ptr<Context>& context, Kind kind,
                                                            Region region);
@@ -29,5 +32,21 @@ namespace berth::detail::cu {
 /// Null if the driver has no such addresses.
 [[nodiscard]] std::unique_ptr<PagedRange> reserve_device_range(CudaBackend& backend, std::size_t bytes,
                                                                std::size_t page);
+
+// Such a range's pieces can be passed to another process as file descriptors.
+
+struct ExportedPiece {
+  std::size_t offset = 0;
+  std::size_t bytes = 0;
+  int descriptor = -1;  ///< The caller closes it.
+};
+
+/// Where the pieces that some mapped bytes touch begin, and end.
+[[nodiscard]] std::pair<std::size_t, std::size_t> pieces_around(const PagedRange& range, std::size_t offset,
+                                                                std::size_t bytes);
+/// The piece around a mapped byte.
+[[nodiscard]] ExportedPiece export_piece(const PagedRange& range, std::size_t offset);
+/// Maps one as if the range had made it. The descriptor stays the caller's.
+void import_piece(PagedRange& range, std::size_t offset, std::size_t bytes, int descriptor);
 
 }  // namespace berth::detail::cu

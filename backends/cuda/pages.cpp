@@ -24,7 +24,8 @@ std::vector<PageAccess> users_of_pages_on(Device own) {
 }
 
 PageProperties properties_of_pages_on(const Context& context) {
-  return {.location_id = context.device(),
+  return {.handle_types = context.has(can_export_pages) ? as_descriptor : 0,
+          .location_id = context.device(),
           .is_rdma_capable = static_cast<unsigned char>(context.has(can_rdma_pages))};
 }
 
@@ -49,6 +50,23 @@ class DeviceRange final : public PieceRange {
   }
 
   [[nodiscard]] void* base() const noexcept override { return reinterpret_cast<void*>(base_); }
+
+  [[nodiscard]] int descriptor_of(Memory memory) const {
+    if (properties_.handle_types != as_descriptor)
+      throw Error(ErrorCode::unsupported, "this device cannot share pages: use the policy 'caching'");
+    int descriptor = -1;
+    check(Current(*context_)->export_page(&descriptor, memory, as_descriptor, 0),
+          "cuMemExportToShareableHandle");
+    return descriptor;
+  }
+
+  void import(std::size_t offset, std::size_t bytes, int descriptor) {
+    Page page = 0;
+    check(Current(*context_)->import_page(&page, reinterpret_cast<void*>(std::intptr_t{descriptor}),
+                                          as_descriptor),
+          "cuMemImportFromShareableHandle");
+    if (!adopt(offset, bytes, page)) check(out_of_memory, "cuMemMap");
+  }
 
  private:
   std::optional<Memory> create(std::size_t bytes) override {
@@ -110,6 +128,23 @@ std::size_t least_page_of(const Context& context) {
 std::unique_ptr<PagedRange> reserve_device_range(CudaBackend& backend, std::size_t bytes, std::size_t page) {
   auto range = std::make_unique<DeviceRange>(backend, bytes, page);
   return range->base() != nullptr ? std::move(range) : nullptr;
+}
+
+std::pair<std::size_t, std::size_t> pieces_around(const PagedRange& range, std::size_t offset,
+                                                  std::size_t bytes) {
+  const auto& own = static_cast<const DeviceRange&>(range);
+  const PieceRange::MappedPiece last = own.piece_at(offset + bytes - 1);
+  return {own.piece_at(offset).offset, last.offset + last.bytes};
+}
+
+ExportedPiece export_piece(const PagedRange& range, std::size_t offset) {
+  const auto& own = static_cast<const DeviceRange&>(range);
+  const PieceRange::MappedPiece piece = own.piece_at(offset);
+  return {piece.offset, piece.bytes, own.descriptor_of(piece.memory)};
+}
+
+void import_piece(PagedRange& range, std::size_t offset, std::size_t bytes, int descriptor) {
+  static_cast<DeviceRange&>(range).import(offset, bytes, descriptor);
 }
 
 }  // namespace berth::detail::cu

@@ -46,13 +46,18 @@ CUstream_st* open_stream(Stream stream) {
   throw Error(
       ErrorCode::capture_unsupported,
       "the stream is being captured into a CUDA graph, which would keep addresses that Berth may reuse; "
-      "allocate and pin before the capture, and keep the pins for as long as the graph");
+      "pin before the capture and for as long as the graph lasts, or use raw blocks of a named pool");
 }
 
-std::optional<ResolvedStream> identify_stream(Stream stream) {
+std::optional<ResolvedStream> identify_stream(const Context& any, Stream stream) {
   if (const std::optional<ResolvedStream> special = special_stream(stream)) return special;
+  const Current cuda(any);
+  // Asking for the id of a stream that is being captured spoils the capture.
+  int capture = not_capturing;
   unsigned long long id = 0;
-  if (driver().stream_id(native(stream), &id) != success) return std::nullopt;
+  if (cuda->stream_capture(native(stream), &capture) != success || capture != not_capturing ||
+      cuda->stream_id(native(stream), &id) != success)
+    return std::nullopt;
   return created_stream(stream, id);
 }
 

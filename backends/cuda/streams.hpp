@@ -11,8 +11,9 @@
 
 namespace berth::detail::cu {
 
-/// The stream's lasting name, by one call at most, and with no check of it. None if the driver will not say.
-[[nodiscard]] std::optional<ResolvedStream> identify_stream(Stream stream);
+/// The stream's lasting name, with no check of its device. None if it is being captured, or the driver will
+/// not say.
+[[nodiscard]] std::optional<ResolvedStream> identify_stream(const Context& any, Stream stream);
 
 /// The device that a stream was created on, asked in any context. None for a handle that every device has.
 [[nodiscard]] std::optional<Device> device_of_stream(const Context& any, Stream stream);

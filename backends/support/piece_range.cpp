@@ -55,6 +55,10 @@ bool PieceRange::map_pieces(std::size_t offset, std::size_t bytes, std::size_t p
   });
 }
 
+bool PieceRange::adopt(std::size_t offset, std::size_t bytes, Memory memory) {
+  return put(offset, bytes, [&](std::size_t /*at*/) { return Piece{memory, bytes}; });
+}
+
 void PieceRange::unmap(std::size_t offset, std::size_t bytes, Stream stream) {
   mark_dropped(offset, bytes);
   backend_.synchronize(stream);

@@ -25,11 +25,24 @@ class PieceRange : public PagedRange {
   [[nodiscard]] bool move(std::size_t offset, PagedRange& from, std::size_t from_offset,
                           std::size_t bytes) final;
 
- protected:
   using Memory = unsigned long long;
+  struct MappedPiece {
+    std::size_t offset;
+    std::size_t bytes;
+    Memory memory;
+  };
+  /// The piece around a mapped byte.
+  [[nodiscard]] MappedPiece piece_at(std::size_t offset) const noexcept {
+    std::size_t first = offset / page_;
+    while (pieces_[first].bytes == 0) --first;
+    return {first * page_, pieces_[first].bytes, pieces_[first].memory};
+  }
 
+ protected:
   PieceRange(Backend& backend, std::size_t page) noexcept : backend_(backend), page_(page) {}
 
+  /// Maps a piece that was made elsewhere. It is this range's to release, even if that fails.
+  [[nodiscard]] bool adopt(std::size_t offset, std::size_t bytes, Memory memory);
   /// For the derived class's destructor. With `is_work_gone`, as after a reset, it waits for nothing.
   void drop_all(bool is_work_gone = false) noexcept;
 

@@ -7,6 +7,7 @@
 #include "bench/replay/replay_pools.hpp"
 #include "bench/replay/replay_streams.hpp"
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/runtime_access.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {

@@ -5,6 +5,7 @@
 
 #include "bench/baselines/baselines.hpp"
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/runtime_access.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {

@@ -51,19 +51,10 @@ void return_idle_pages(const AllocatorInterface& allocator, std::chrono::millise
 /// The part of the reserved bytes that is in memory, or 0 unless they are pageable. It asks the system.
 [[nodiscard]] std::size_t resident_bytes(const AllocatorInterface& allocator) noexcept;
 
-// For PyTorch and CuPy, which keep memory with the stream that it was allocated on.
+// For streams.
 
-/// Makes `allocate_for_runtime` work. Call it first, with the allocator's own policy.
-void keep_memory_with_streams(const AllocatorInterface& allocator, const PolicyInfo& policy);
 [[nodiscard]] ResolvedStream resolve_stream(const AllocatorInterface& allocator, Stream stream);
 [[nodiscard]] bool is_unattached(const AllocatorInterface& allocator, Stream stream);
-/// A raw block that no other stream gets after its free, short of a wait for the device. `stream` need not
-/// outlast the call. Throws `OutOfMemory`.
-[[nodiscard]] void* allocate_for_runtime(const AllocatorInterface& allocator, std::size_t bytes,
-                                         const ResolvedStream& stream);
-/// As `record_stream`, for a stream of `owner`, which is another device's backend and outlasts the block.
-void record_far_stream(const AllocatorInterface& allocator, const void* pointer, Backend& owner,
-                       Stream stream);
 /// Waits for the device, before a pin ends that was used on a stream which may be gone.
 void end_unfenced_use(const Pin& pin) noexcept;
 

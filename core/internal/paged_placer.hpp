@@ -15,6 +15,9 @@ class PagedPlacer : public Policy {
   }
 
   [[nodiscard]] virtual std::size_t page() const noexcept = 0;
+  /// As `place`, at this very offset. Returns none unless those bytes are free, and their pages mapped.
+  [[nodiscard]] virtual std::optional<Placement> place_at(const Request& request, SegmentId segment,
+                                                          std::size_t offset) = 0;
   /// The core has taken these whole pages and pieces from under a block, which it releases next.
   virtual void forget(const Pages& pages) noexcept = 0;
   /// As `trim`, but it forgets nothing of the program's steps.

@@ -7,6 +7,7 @@
 #include <random>
 #include <vector>
 
+#include "network.hpp"
 #include "opencl_layer.hpp"
 
 namespace {
@@ -71,6 +72,9 @@ int main(int argc, char** argv) {
               << berth::format_size(stats.restored_bytes) << ", and the results "
               << (matches ? "are" : "are NOT") << " those of the run with no limit.\n";
     return matches && stats.peak_reserved_bytes <= capacity ? 0 : 1;
+  } catch (const berth::Error& error) {
+    std::cerr << error.what() << '\n';
+    return error.code() == berth::ErrorCode::unavailable ? network::no_device : 1;
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -131,6 +131,17 @@ class PagedPolicy final : public PagedPlacer {
                         "a block's page is not mapped");
   }
 
+  std::optional<Placement> place_at(const Request& request, SegmentId segment, std::size_t offset) override {
+    Space& space = space_of(segment);
+    const auto covers = [&](const Range& hole) {
+      return hole.segment == segment && hole.offset <= offset && offset + request.size <= hole.end();
+    };
+    Range* const hole =
+        space.find<packing>(request).hole != nullptr ? space.holes().find(request.size, covers) : nullptr;
+    if (hole == nullptr || !supply_.backs(segment, offset, request.size)) return std::nullopt;
+    return space.take({hole, offset}, request).placement();
+  }
+
   [[nodiscard]] std::size_t page() const noexcept override { return page_; }
   void forget(const Pages& pages) noexcept override { supply_.forget(pages); }
   void release_idle(std::size_t bytes) override { supply_.release_idle(bytes); }

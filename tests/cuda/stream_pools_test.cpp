@@ -3,6 +3,7 @@
 #include <set>
 
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/runtime_access.hpp"
 #include "tests/cuda/cuda_fixture.hpp"
 
 // The rule for streams that holds under PyTorch and CuPy.

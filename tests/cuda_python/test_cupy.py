@@ -46,6 +46,33 @@ def streams_and_errors():
     assert not memory.owns(cupy.empty(1).data.ptr)
 
 
+def a_graph_is_captured_in_a_named_pool():
+    import cupy
+
+    memory = berth.cupy.install()
+    source = cupy.empty(3 * MIB, "uint8")
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+
+        def copy_of(array):
+            copy = cupy.empty_like(array)
+            copy.data.copy_from_device_async(array.data, array.nbytes, stream)
+            return copy
+
+        with memory.pool("graph"):
+            stream.begin_capture()
+            result = copy_of(copy_of(copy_of(source)))
+            graph = stream.end_capture()
+        memory.trim()
+        memory.sleep()
+        memory.wake()
+        with memory.pool("graph"):
+            other = cupy.asarray(numpy.full(3 * MIB, 9, "uint8"))
+        source.set(numpy.full(3 * MIB, 1, "uint8"))
+        graph.launch(stream)
+        assert ((result.get() == 1).all(), (other.get() == 9).all()) == (True, True)
+    assert memory.pool_stats("graph").keeps_pages
+
+
 def a_cycle_with_its_stream_is_collected_before_memory_runs_out():
     import cupy
 
@@ -94,6 +121,7 @@ def each_device_has_its_allocator():
     "case",
     [
         streams_and_errors,
+        a_graph_is_captured_in_a_named_pool,
         a_cycle_with_its_stream_is_collected_before_memory_runs_out,
         a_replaced_allocator_keeps_only_what_is_live,
         pytest.param(each_device_has_its_allocator, marks=with_two_devices),

@@ -7,31 +7,11 @@ import stand_in
 import torch
 from forked import run_forked
 from marks import with_a_device, with_the_stand_in, with_two_devices
+from tensors import MIB, copy_late, empty, filled, is_all
 
 import berth
 
 pytestmark = with_a_device
-
-MIB = 1 << 20
-
-
-def empty(size, device=0):
-    return torch.empty(size, dtype=torch.uint8, device=device)
-
-
-def filled(size, value, device=0):
-    """By a copy, since the stand-in runs none of PyTorch's kernels."""
-    return torch.full((size,), value, dtype=torch.uint8).to(device)
-
-
-def is_all(tensor, value):
-    return bool((tensor.cpu() == value).all())
-
-
-def copy_late(target, source, stream):
-    with torch.cuda.stream(stream):
-        torch.cuda._sleep(200_000_000)
-        target.copy_(source)
 
 
 def figures_errors_and_handles():
@@ -47,10 +27,6 @@ def figures_errors_and_handles():
     assert memory.stats().remapped_bytes - remapped == 128 * MIB
     assert all(is_all(tensor, 2 * index + 1) for index, tensor in enumerate(row))
 
-    with pytest.raises(berth.Error, match="CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
-        pass
-    with pytest.raises(RuntimeError, match=r"[Pp]ool"), torch.cuda.use_mem_pool(torch.cuda.MemPool()):
-        pass
     del row, large
     torch.cuda.empty_cache()
     assert (torch.cuda.memory_reserved(), torch.cuda.max_memory_allocated()) == (0, 256 * MIB)
@@ -186,30 +162,30 @@ def test_a_copy_needs_no_access_to_the_other_devices_memory(policy, can_be_peers
     run_forked(copy_between_devices, policy, can_be_peers)
 
 
-def count_calls_on_a_side_stream(has_shim):
-    if not has_shim:
-        berth._torch_shim.load_for_cuda = lambda: None
+def count_calls_on_side_streams():
     berth.torch.install("paged", "cuda")
     empty(8 * MIB).add_(1)
+    streams = [torch.cuda.Stream() for _ in range(3)]
 
-    def calls(*names):
-        return [stand_in.calls(name) for name in names]
+    def calls_after_a_round():
+        for stream in streams:
+            with torch.cuda.stream(stream):
+                empty(3 * MIB)
+        return [stand_in.calls(name) for name in ("cuStreamGetId", "cuCtxPushCurrent_v2")]
 
-    with torch.cuda.stream(torch.cuda.Stream()):
-        empty(3 * MIB)
-        ids, pushes = calls("cuStreamGetId", "cuCtxPushCurrent_v2")
-        for _ in range(100):
-            empty(3 * MIB)
-    assert calls("cuStreamGetId", "cuCtxPushCurrent_v2") == [ids + (0 if has_shim else 100), pushes]
-    assert calls("*Synchronize", "cuStreamWaitEvent", "cuEventRecord") == [0, 0, 0]
+    assert calls_after_a_round() == calls_after_a_round()
+    assert [stand_in.calls(name) for name in ("*Synchronize", "cuStreamWaitEvent", "cuEventRecord")] == [
+        0,
+        0,
+        0,
+    ]
     torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(MIB))
     assert torch.cuda.memory_allocated() == 0
 
 
 @with_the_stand_in
-@pytest.mark.parametrize("has_shim", [True, False])
-def test_a_side_stream_costs_no_wait_and_no_event(has_shim):
-    run_forked(count_calls_on_a_side_stream, has_shim)
+def test_a_side_stream_costs_no_wait_and_no_event():
+    run_forked(count_calls_on_side_streams)
 
 
 def run_out_of_what_others_have_left(policy):

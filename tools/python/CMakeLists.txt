@@ -8,6 +8,7 @@ nanobind_add_module(
   native/allocators.cpp
   native/cuda_allocators.cpp
   native/cuda_hooks.cpp
+  native/cuda_shim_calls.cpp
   native/errors.cpp
   native/gil.cpp
   native/handles.cpp
@@ -18,12 +19,13 @@ nanobind_add_module(
   native/numpy_handler.cpp
   native/policies.cpp
   native/pools.cpp
+  native/shared_pages.cpp
   native/traces.cpp)
 berth_target_defaults(berth_python)
 target_link_libraries(berth_python PRIVATE berth_report)
 # So that a Berth which another library in the process has linked stays apart from this one.
 target_link_options(berth_python PRIVATE -Wl,--exclude-libs,ALL)
-set_target_properties(berth_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 7)
+set_target_properties(berth_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 8)
 
 if(SKBUILD)
   install(TARGETS berth_python DESTINATION berth)
@@ -33,7 +35,7 @@ else()
   add_library(berth_torch_shim OBJECT EXCLUDE_FROM_ALL berth/torch_shim.cpp benchmarks/cuda/allocation_loop.cpp)
   berth_target_defaults(berth_torch_shim)
   target_include_directories(berth_torch_shim SYSTEM PRIVATE ${Python_SITELIB}/../../../include)
-  add_library(berth_torch_cuda_shim OBJECT EXCLUDE_FROM_ALL berth/torch_cuda_shim.cpp)
+  add_library(berth_torch_cuda_shim OBJECT EXCLUDE_FROM_ALL berth/cuda_shim/allocator.cpp berth/torch_hook_shim.cpp)
   berth_target_defaults(berth_torch_cuda_shim)
   set(headers torch/include nvidia/cu13/include triton/backends/nvidia/include)
   list(TRANSFORM headers PREPEND ${PROJECT_SOURCE_DIR}/build-python/cuda/lib/python3.12/site-packages/)

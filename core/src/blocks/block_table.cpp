@@ -38,8 +38,8 @@ void BlockTable::set_place(Block& block, const Placement& placement, void* addre
 
 std::size_t BlockTable::limit() const noexcept {
   const std::size_t total = segments_.traits().total_bytes;
-  return std::min(segments_.capacity(),
-                  total == unlimited ? total : total - segments_.scratch().segment.size);
+  const std::size_t most = std::min(total, segments_.total_capacity());
+  return most == unlimited ? most : most - std::min(most, segments_.scratch().segment.size);
 }
 
 std::size_t BlockTable::available() const noexcept {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
+#include <set>
 
 #include <berth/stats.hpp>
 
@@ -44,7 +45,9 @@ struct NamedPool : SegmentOwner {
 
   /// Its ordinary blocks bear this pool's id. It has no policy if they *lodge* in the main pool.
   Pool* base = nullptr;
-  Pool* ranges = nullptr;  ///< Null until it has had a block with a range of its own.
+  Pool* ranges = nullptr;           ///< Null until it has had a block with a range of its own.
+  bool has_graphs = false;          ///< Graphs may keep bytes in it where no block is live.
+  std::set<BlockId> shared_blocks;  ///< The live ones that other processes may have mapped.
   bool is_asleep = false;
   bool is_changing = false;          ///< It is falling asleep, or waking.
   std::atomic<std::size_t> uses{0};  ///< The calls that are working on its bytes with the lock dropped.

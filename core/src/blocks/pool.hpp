@@ -57,7 +57,7 @@ class Pool final : public BlockView {
                                 : admit<&Policy::place>(request);
   }
   [[nodiscard]] Block* grow(const Request& request, Block* returning = nullptr) {
-    const SegmentTable::OnBehalfOf owner(segments_, named_.as_owner());
+    const SegmentTable::OnBehalfOf owner(segments_, named_.as_owner(), request.size);
     return returning != nullptr ? readmit(request, *returning, &Policy::grow) : admit<&Policy::grow>(request);
   }
   /// Makes a block of the place that `ask(request)` gets from the policy.

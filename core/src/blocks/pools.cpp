@@ -63,10 +63,27 @@ void Pools::keep_pages(NamedPool& named, bool keeps) {
     throw Error(ErrorCode::unsupported,
                 "the pool " + quote(named.name) + " cannot keep pages: " + why_no_pages());
   named.keeps_pages = keeps;
+  named.has_graphs = named.has_graphs && keeps;
   for_each([&](Pool& pool) {
-    PagedPlacer* const placer = &pool.named() == &named ? PagedPlacer::of(pool.policy()) : nullptr;
-    if (placer != nullptr) placer->keep_pages(keeps);
+    if (&pool.named() == &named) tell_whether_to_keep_pages(pool);
   });
+}
+
+void Pools::keep_all_pages(bool keeps) noexcept {
+  keeps_all_pages_ = keeps;
+  for_each([&](Pool& pool) { tell_whether_to_keep_pages(pool); });
+}
+
+void Pools::tell_whether_to_keep_pages(Pool& pool) const noexcept {
+  if (PagedPlacer* const placer = PagedPlacer::of(pool.policy()))
+    placer->keep_pages(keeps_all_pages_ || pool.named().keeps_pages);
+}
+
+void Pools::count_for_runtime() {
+  assert(blocks_.ledger().allocations == 0 && segments_.traits().asynchronous);
+  runtime_ledger_ = std::make_unique<RuntimeLedger>(segments_, blocks_);
+  segments_.set_listener(SegmentTable::Listener::runtime, runtime_ledger_.get());
+  segments_.tell_what_is_held(*runtime_ledger_);
 }
 
 Pool& Pools::add(NamedPool& named, const MakePolicy& make) {
@@ -76,7 +93,7 @@ Pool& Pools::add(NamedPool& named, const MakePolicy& make) {
   auto pool = std::make_unique<Pool>(segments_, blocks_, static_cast<PoolId>(id), named);
   if (make != nullptr) {
     pool->start(make());
-    if (PagedPlacer* const placer = PagedPlacer::of(pool->policy())) placer->keep_pages(named.keeps_pages);
+    tell_whether_to_keep_pages(*pool);
   }
   return *others_.emplace_back(std::move(pool));
 }
@@ -101,6 +118,7 @@ void Pools::reset_peaks() noexcept {
     named->peak_live_bytes = named->live_bytes;
     named->peak_reserved_bytes = named->reserved_bytes;
   }
+  if (runtime_ledger_ != nullptr) runtime_ledger_->restart_peaks(named_);
 }
 
 }  // namespace berth::detail

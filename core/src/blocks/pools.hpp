@@ -7,6 +7,7 @@
 
 #include "core/src/blocks/own_ranges.hpp"
 #include "core/src/blocks/pool.hpp"
+#include "core/src/blocks/runtime_ledger.hpp"
 
 namespace berth::detail {
 
@@ -81,6 +82,22 @@ class Pools {
   [[noreturn]] void throw_asleep(const NamedPool& named) const;
   /// Throws `Error` with `unsupported` if it has no pages to keep.
   void keep_pages(NamedPool& named, bool keeps);
+  /// While this is set, no pool unmaps or remaps an idle page.
+  void keep_all_pages(bool keeps) noexcept;
+
+  /// Call it before the first block.
+  void count_for_runtime();
+  /// Null unless it does.
+  [[nodiscard]] RuntimeLedger* runtime_ledger() const noexcept { return runtime_ledger_.get(); }
+  /// For all figures but the `Ledger`'s.
+  void count_in(const Block& block) noexcept {
+    named_of(block).count_in(block);
+    if (runtime_ledger_ != nullptr) runtime_ledger_->add(block.size);
+  }
+  void count_out(const Block& block) noexcept {
+    named_of(block).count_out(block);
+    if (runtime_ledger_ != nullptr) runtime_ledger_->remove(block.size);
+  }
 
   /// A further pool under a name. It has no policy if `make` is empty.
   [[nodiscard]] Pool& add(NamedPool& named, const MakePolicy& make);
@@ -114,6 +131,7 @@ class Pools {
 
  private:
   [[nodiscard]] NamedPool* find(std::string_view name) const noexcept;
+  void tell_whether_to_keep_pages(Pool& pool) const noexcept;
 
   Pool main_;
   NamedPool default_;
@@ -124,6 +142,8 @@ class Pools {
   Named named_;
   MakePolicy make_policy_;
   const char* lodging_reason_ = "";
+  bool keeps_all_pages_ = false;
+  std::unique_ptr<RuntimeLedger> runtime_ledger_;
 };
 
 /// Keeps a pool from falling asleep while a call works on its bytes with the lock dropped. The holder owns

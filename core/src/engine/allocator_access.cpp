@@ -52,11 +52,7 @@ void listen_to_segments(const AllocatorInterface& allocator, SegmentListener* li
   Engine& engine = HandleAccess::engine(allocator);
   const Lock lock(engine.lock());
   engine.segments().set_listener(SegmentTable::Listener::replay, listener);
-  for (const SegmentTable::Entry& entry : engine.segments().entries()) {
-    if (listener == nullptr || entry.base == nullptr) continue;
-    listener->on_acquire(entry.segment);
-    engine.segments().for_each_mapped(entry.segment, [&](const Pages& pages) { listener->on_map(pages); });
-  }
+  if (listener != nullptr) engine.segments().tell_what_is_held(*listener);
 }
 
 void return_idle_pages(const AllocatorInterface& allocator, std::chrono::milliseconds period) {
@@ -85,10 +81,6 @@ std::size_t resident_bytes(const AllocatorInterface& allocator) noexcept {
   return total;
 }
 
-void keep_memory_with_streams(const AllocatorInterface& allocator, const PolicyInfo& policy) {
-  HandleAccess::engine(allocator).keep_memory_with_streams(policy);
-}
-
 ResolvedStream resolve_stream(const AllocatorInterface& allocator, Stream stream) {
   const KnownStream known = HandleAccess::engine(allocator).order().resolve(stream);
   return {known.stream, known.id};
@@ -96,19 +88,6 @@ ResolvedStream resolve_stream(const AllocatorInterface& allocator, Stream stream
 
 bool is_unattached(const AllocatorInterface& allocator, Stream stream) {
   return HandleAccess::engine(allocator).order().resolve(stream).is_unattached();
-}
-
-void* allocate_for_runtime(const AllocatorInterface& allocator, std::size_t bytes,
-                           const ResolvedStream& stream) {
-  Engine& engine = HandleAccess::engine(allocator);
-  void* const block = engine.supply().allocate_for_runtime(bytes, stream);
-  if (block == nullptr && bytes != 0) engine.supply().throw_shortage(bytes);
-  return block;
-}
-
-void record_far_stream(const AllocatorInterface& allocator, const void* pointer, Backend& owner,
-                       Stream stream) {
-  HandleAccess::engine(allocator).raw_blocks().add_far_use(pointer, owner, stream);
 }
 
 void end_unfenced_use(const Pin& pin) noexcept {

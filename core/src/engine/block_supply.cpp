@@ -29,13 +29,15 @@ Block* BlockSupply::take_on_main_lane(std::size_t bytes, const AllocateOptions& 
   const bool is_for_host = !options.stream && device_.traits().host_accessible;
   if (is_for_host || !order_.is_main(options.stream.value_or(Stream()))) return nullptr;
   Block* const block = pools_.main().take(bytes, order_.main_id());
-  if (block != nullptr) BlockUses::arrive_raw(*block, order_.main_lane());
+  if (block == nullptr) return nullptr;
+  BlockUses::arrive_raw(*block, order_.main_lane());
+  if (RuntimeLedger* const ledger = pools_.runtime_ledger()) ledger->add(bytes);
   return block;
 }
 
 [[gnu::noinline]] void* BlockSupply::allocate_slowly(std::size_t bytes, const AllocateOptions& options) {
   Lock lock(lock_, std::defer_lock);
-  Block* const block = take_slowly(lock, bytes, options);
+  Block* const block = take_slowly(lock, bytes, options, Use::raw);
   if (block == nullptr) return nullptr;
   lock.unlock();
   try {
@@ -53,17 +55,20 @@ void BlockSupply::wait_if_for_host(const AllocateOptions& options) {
   device_.call([](Backend& backend) { backend.synchronize({}); });
 }
 
-Block* BlockSupply::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options) {
+Block* BlockSupply::take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options, Use use) {
   check_request(bytes, options);
   bytes = size_for(bytes, options);
-  const KnownStream stream = order_.resolve(options.stream.value_or(Stream()));
+  const std::optional<KnownStream> known = order_.resolve_unless_captured(options.stream.value_or(Stream()));
   if (bytes == 0) return nullptr;
 
   lock.lock();
+  NamedPool& named = scopes_.pool_for(options);
+  if (!known || (!named.is_default() && pools_.has_pages() && order_.is_captured(*known)))
+    return take_in_capture(named, bytes, options, use);
+  const KnownStream& stream = *known;
   const Request request{blocks_.rounded(bytes), std::max(options.alignment, blocks_.default_alignment()),
                         stream.id};
   const Pressure pressure{.requested_bytes = bytes, .stream = options.stream.value_or(Stream())};
-  NamedPool& named = scopes_.pool_for(options);
   Block* const block =
       hand_out(options.reserve != 0 ? take_with_reserve(named, pressure, request, options.reserve, stream)
                                     : take_for_stream(named, pressure, request, stream),
@@ -135,45 +140,6 @@ Block* BlockSupply::take_with_reserve(NamedPool& named, const Pressure& pressure
   return block;
 }
 
-void* BlockSupply::allocate_for_runtime(std::size_t bytes, const ResolvedStream& stream) {
-  {
-    const Lock lock(lock_);
-    if (Block* const block = take_for_runtime(bytes, stream)) [[likely]] {
-      blocks_.count_in(*block, bytes);
-      if (lock_.has_chores()) watchers_.tell_what_is_left();
-      return block->address;
-    }
-  }
-  return allocate_for_runtime_slowly(bytes, stream.stream);
-}
-
-[[gnu::always_inline]] inline Block* BlockSupply::take_for_runtime(std::size_t bytes,
-                                                                   const ResolvedStream& stream) {
-  if (bytes - 1 >= largest_size || !device_.allows_either_path()) return nullptr;
-  if (stream.stream.is_default()) {
-    if (order_.main_lane() != default_lane) return nullptr;
-    Block* const block = pools_.main().take(bytes, 0);
-    if (block != nullptr) BlockUses::arrive_raw(*block, default_lane);
-    return block;
-  }
-  StreamPool* const own = stream_pools_.find(stream.id);
-  const std::size_t alignment = blocks_.default_alignment();
-  return own != nullptr ? stream_pools_.take(*own, bytes, {align_up(bytes, alignment), alignment, stream.id})
-                        : nullptr;
-}
-
-[[gnu::noinline]] void* BlockSupply::allocate_for_runtime_slowly(std::size_t bytes, Stream native) {
-  if (native.is_default()) return allocate_slowly(bytes, {.stream = native});
-  check_request(bytes, {});
-  const KnownStream stream = order_.resolve(native);
-  if (bytes == 0) return nullptr;
-  const Lock lock(lock_);
-  const Request request{blocks_.rounded(bytes), blocks_.default_alignment(), stream.id};
-  Block* const block = recovery_.find_block_for_runtime(
-      scopes_.pool_for({}), {.requested_bytes = bytes, .stream = native}, request, stream);
-  return hand_out(block, bytes, stream) != nullptr ? block->address : nullptr;
-}
-
 Block* BlockSupply::hand_out(Block* block, std::size_t bytes, const KnownStream& stream) {
   if (block == nullptr) {
     tell_shortage(bytes);
@@ -187,7 +153,7 @@ Block* BlockSupply::hand_out(Block* block, std::size_t bytes, const KnownStream&
   }
   watchers_.recorder().allocate(*block, bytes, stream.id);
   blocks_.count_in(*block, bytes);
-  pools_.named_of(*block).count_in(*block);
+  pools_.count_in(*block);
   Observers& observers = watchers_.observers();
   if (watchers_.has_any()) observers.tell(&Observer::on_allocate, observers.describe(*block, stream.stream));
   watchers_.tell_what_is_left();

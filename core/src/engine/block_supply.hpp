@@ -8,15 +8,16 @@
 
 namespace berth::detail {
 
-/// Serves a request that the engine's short paths could not, with a live raw block.
+/// Serves a request that the engine's short paths could not, with a live raw block. The members for
+/// runtimes and graphs are in `runtime_supply.cpp`.
 class BlockSupply {
  public:
   static constexpr std::size_t largest_size = PTRDIFF_MAX;
 
   BlockSupply(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks,
               Pools& pools, PoolScopes& scopes, StreamOrder& order, StreamPools& stream_pools,
-              Watchers& watchers, Reclaimer& reclaimer, OomRecovery& recovery, const Inspector& inspector,
-              ErrorReporter& reporter) noexcept
+              Captures& captures, Watchers& watchers, Reclaimer& reclaimer, OomRecovery& recovery,
+              const Inspector& inspector, ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         blocks_(blocks),
@@ -26,6 +27,7 @@ class BlockSupply {
         segments_(segments),
         order_(order),
         stream_pools_(stream_pools),
+        captures_(captures),
         reclaimer_(reclaimer),
         recovery_(recovery),
         inspector_(inspector),
@@ -48,16 +50,28 @@ class BlockSupply {
   /// A taken block, if the cache or the policy has one and the request's stream needs no fence. The request
   /// is simple, the backend asynchronous, and the caller owns the lock.
   [[nodiscard]] Block* take_on_main_lane(std::size_t bytes, const AllocateOptions& options);
+  enum class Use : std::uint8_t { handle, raw };
   /// For any request. It takes `lock` unless the size is 0, and returns null if there is no memory.
-  [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options,
+                                   Use use = Use::handle);
+  [[nodiscard]] bool can_serve_graphs() const noexcept {
+    return pools_.has_pages() && !watchers_.checker().is_on();
+  }
+  /// The caller holds the lock.
+  void end_captures_without_scope() noexcept;
   /// Tells the observers that a request has failed. The caller owns the lock, and may be a guest afterwards.
   void tell_shortage(std::size_t bytes);
 
-  // Call these unlocked. The first two return null if there is no memory.
+  // Call these unlocked. The first three return null if there is no memory.
 
   [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
   /// See `StreamPools`.
   [[nodiscard]] void* allocate_for_runtime(std::size_t bytes, const ResolvedStream& stream);
+  /// With an `address`, it throws unless the block can be there.
+  [[nodiscard]] void* allocate_for_graph(std::size_t bytes, std::string_view pool, Stream stream,
+                                         void* address);
+  /// Returns false if no block starts there.
+  [[nodiscard]] bool free_for_runtime(void* pointer) noexcept;
   [[noreturn]] void throw_shortage(std::size_t bytes) const;
   /// Waits for the default stream, if the caller named no stream and may touch its block at once.
   void wait_if_for_host(const AllocateOptions& options);
@@ -71,6 +85,12 @@ class BlockSupply {
   void zero(Block& block, Stream stream);
   [[nodiscard]] Block* take_for_runtime(std::size_t bytes, const ResolvedStream& stream);
   [[nodiscard]] void* allocate_for_runtime_slowly(std::size_t bytes, Stream native);
+  [[nodiscard]] Block* take_in_capture(NamedPool& named, std::size_t bytes, const AllocateOptions& options,
+                                       Use use);
+  [[nodiscard]] Block* take_for_graph(NamedPool& named, std::size_t bytes, std::size_t alignment,
+                                      Stream stream, void* address);
+  [[nodiscard]] Block& take_at(NamedPool& named, const Request& request, const ResolvedStream& stream,
+                               void* address);
   /// Makes the block live and tells the watchers, or with null tells them of the shortage.
   Block* hand_out(Block* block, std::size_t bytes, const KnownStream& stream);
 
@@ -83,6 +103,7 @@ class BlockSupply {
   const SegmentTable& segments_;
   StreamOrder& order_;
   StreamPools& stream_pools_;
+  Captures& captures_;
   Reclaimer& reclaimer_;
   OomRecovery& recovery_;
   const Inspector& inspector_;

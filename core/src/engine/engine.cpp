@@ -217,6 +217,7 @@ std::uint64_t Engine::enter_pool(std::string_view name, const PoolOptions& optio
 void Engine::leave_pool(std::uint64_t scope) noexcept {
   lock_.lock_or_visit();
   scopes_.leave(scope);
+  supply_.end_captures_without_scope();
   end_if(bound_blocks_.drop_holder_and_unlock());
 }
 
@@ -231,6 +232,13 @@ void Engine::end_step() {
 void Engine::flush_cache() {
   const Lock lock(lock_);
   if (pools_.main().flush_cache()) watchers_.recorder().flush();
+  finish_call();
+}
+
+void Engine::trim_pool(std::string_view name) {
+  const Lock lock(lock_);
+  device_.require_usable();
+  reclaimer_.trim_pool(pools_.require(name));
   finish_call();
 }
 

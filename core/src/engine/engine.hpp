@@ -55,6 +55,9 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] Pools& pools() noexcept { return pools_; }
   [[nodiscard]] const PoolScopes& scopes() const noexcept { return scopes_; }
   [[nodiscard]] StreamOrder& order() noexcept { return order_; }
+  [[nodiscard]] StreamPools& stream_pools() noexcept { return stream_pools_; }
+  [[nodiscard]] Captures& captures() noexcept { return captures_; }
+  [[nodiscard]] Reclaimer& reclaimer() noexcept { return reclaimer_; }
   [[nodiscard]] RunningCopies& running_copies() noexcept { return running_copies_; }
   [[nodiscard]] Watchers& watchers() noexcept { return watchers_; }
   [[nodiscard]] FreePages& free_pages() noexcept { return free_pages_; }
@@ -76,6 +79,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void leave_pool(std::uint64_t scope) noexcept;
   void end_step();
   void flush_cache();
+  void trim_pool(std::string_view name);
   void restart_peaks() noexcept;
 
  private:
@@ -126,10 +130,11 @@ class Engine final : public AllocatorInterface, private ForkListener {
   PoolScopes scopes_{device_, pools_};
   StreamOrder order_{lock_, device_, segments_, blocks_, pools_};
   StreamPools stream_pools_{segments_, blocks_.ledger(), pools_, order_};
+  Captures captures_{lock_, segments_, pools_};
   RunningCopies running_copies_;
   Watchers watchers_{lock_, device_, segments_, blocks_, pools_, order_.uses(), reporter_};
-  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,  pools_,
-                       order_, stream_pools_, watchers_, reporter_};
+  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,   pools_,
+                       order_, stream_pools_, captures_, watchers_, reporter_};
   FreePages free_pages_{lock_, device_, segments_, blocks_};
   BriefHolds brief_holds_;
   Mover mover_{lock_, device_, blocks_, pools_, order_, watchers_};
@@ -143,9 +148,10 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Sleeper sleeper_{lock_,     device_,    segments_, blocks_, pools_,    order_,   running_copies_,
                    watchers_, reclaimer_, tracked_,  mover_,  recovery_, reporter_};
   Inspector inspector_;
-  BlockSupply supply_{lock_,         device_,   segments_,  blocks_,   pools_,     scopes_,  order_,
-                      stream_pools_, watchers_, reclaimer_, recovery_, inspector_, reporter_};
-  RawBlocks raw_blocks_{lock_, device_, segments_, blocks_, pools_, order_, stream_pools_, reporter_};
+  BlockSupply supply_{lock_,         device_,   segments_, blocks_,    pools_,    scopes_,    order_,
+                      stream_pools_, captures_, watchers_, reclaimer_, recovery_, inspector_, reporter_};
+  RawBlocks raw_blocks_{lock_,  device_,       segments_, blocks_,  pools_,
+                        order_, stream_pools_, captures_, reporter_};
   Resizer resizer_{lock_, device_, segments_, blocks_, pools_, order_, stream_pools_, watchers_, recovery_};
   BoundBlocks bound_blocks_{*this,         lock_,     device_,    blocks_, pools_,       stream_pools_,
                             order_.uses(), watchers_, reclaimer_, supply_, brief_holds_, reporter_};

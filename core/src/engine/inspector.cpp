@@ -129,6 +129,9 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
     return "The bytes are not there: free " + missing + " or more" +
            (blocks_.limit() == segments_.capacity() ? ", or " + raise_the_capacity(bytes) : ".");
   }
+  if (!segments_.may_wait_for_device() && shortage.reserved_bytes - blocks_.ledger().placed_bytes >= rounded)
+    return "No idle memory can change hands while a graph is being captured: give it back before the "
+           "capture.";
   if (const std::size_t kept = pools_.kept_idle_bytes();
       kept != 0 && kept >= rounded - std::min(rounded, segments_.unreserved_bytes())) {
     return format_size(kept) +

@@ -68,24 +68,40 @@ bool OomRecovery::try_for_pages(std::size_t bytes, const std::function<bool()>& 
 
 Block* OomRecovery::find_block_for_runtime(NamedPool& named, const Pressure& pressure, const Request& request,
                                            const KnownStream& stream) {
-  device_.require_usable();
   pools_.require_open(named);
   const ResolvedStream owner{stream.stream, stream.id};
-  StreamPool& own = stream_pools_.open(named, owner);
+  Block* block = from_own_pool(stream_pools_.open(named, owner), pressure.requested_bytes, request);
+  if (block != nullptr) return block;
+  block = find_block(named, pressure, request, stream);
+  // That may have dropped the lock, and another stream may have the pool by now.
+  return block != nullptr ? stream_pools_.borrow(named, owner, *block) : nullptr;
+}
+
+Block* OomRecovery::find_block_for_graph(NamedPool& named, const Pressure& pressure, const Request& request,
+                                         const ResolvedStream& stream) {
+  // The cache has only blocks with the default alignment, and none for a size of 0.
+  const std::size_t cached_size =
+      request.alignment == blocks_.default_alignment() ? pressure.requested_bytes : 0;
+  return with_relief(named, pressure, [&] {
+    Block* const block = from_own_pool(stream_pools_.open(named, stream), cached_size, request);
+    if (block == nullptr) recorder_.shortage(named, pressure.requested_bytes, request);
+    return block;
+  });
+}
+
+Block* OomRecovery::from_own_pool(StreamPool& own, std::size_t bytes, const Request& request) {
+  device_.require_usable();
   stream_pools_.limit_borrowed();
-  const auto grow = [&] { return stream_pools_.grow(own, pressure.requested_bytes, request); };
+  const auto grow = [&] { return stream_pools_.grow(own, bytes, request); };
   Block* block = nullptr;
   do {
-    block = stream_pools_.take(own, pressure.requested_bytes, request);
+    block = stream_pools_.take(own, bytes, request);
     if (block != nullptr || !own.pool->has_policy() || is_hopeless(request)) continue;
     block = grow();
     if (block == nullptr && stream_pools_.reclaim()) block = grow();
     if (block == nullptr) block = by_releasing(request, *own.pool, &own, grow);
   } while (block == nullptr && reclaimer_.finish_queued_frees());
-  if (block != nullptr) return block;
-  block = find_block(named, pressure, request, stream);
-  // That may have dropped the lock, and another stream may have the pool by now.
-  return block != nullptr ? stream_pools_.borrow(named, owner, *block) : nullptr;
+  return block;
 }
 
 bool OomRecovery::place_again(Block& block, const KnownStream& stream) {
@@ -129,6 +145,8 @@ Block* OomRecovery::from_new_memory(const Need& need) {
 
 template <class Grow>
 Block* OomRecovery::by_releasing(const Request& request, Pool& own, StreamPool* asking, Grow grow) {
+  if (!segments_.may_wait_for_device()) return nullptr;
+  if (RuntimeLedger* const ledger = pools_.runtime_ledger()) ledger->count_retry();
   // Taking from another stream costs a wait for the device, so it takes all, and need not come back soon.
   if (reclaimer_.trim_stream_pools(asking)) {
     if (Block* const block = grow()) return block;
@@ -136,9 +154,10 @@ Block* OomRecovery::by_releasing(const Request& request, Pool& own, StreamPool* 
   // A `grow` that fails may take back what was released, so each round must bring the reserved bytes to a new
   // low. Only a capacity says how much is missing. A backend just refuses, so it gets a little at a time.
   for (std::size_t low = segments_.reserved_bytes(), amount = 1; !own.named().keeps_pages;) {
-    const std::size_t room = segments_.total_capacity() - low;
+    // A lowered limit may be under what is reserved.
+    const std::size_t missing = low + request.size - std::min(low + request.size, segments_.total_capacity());
     const std::size_t regained = segments_.reserved_bytes() - std::min(low, segments_.reserved_bytes());
-    const std::size_t bytes = regained + (room < request.size ? request.size - room : amount);
+    const std::size_t bytes = regained + (missing != 0 ? missing : amount);
     asking != nullptr ? stream_pools_.trim_own(*asking, bytes) : own.policy().trim(bytes);
     if (segments_.reserved_bytes() >= low) break;
     amount = std::min(2 * (low - segments_.reserved_bytes()), request.size / rounds_of_release + 1);
@@ -153,6 +172,7 @@ Block* OomRecovery::by_releasing(const Request& request, Pool& own, StreamPool* 
 
 bool OomRecovery::with_others_memory(std::size_t bytes, const Pool* own,
                                      const std::function<bool()>& attempt) {
+  if (!segments_.may_wait_for_device()) return false;
   // No attempt adds to their idle memory, so that falls with each round.
   const std::size_t missing = bytes - std::min(bytes, segments_.unreserved_bytes());
   for (std::size_t amount = missing != 0 ? missing : 1; reclaimer_.release_idle(amount, own);) {

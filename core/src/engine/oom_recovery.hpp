@@ -42,6 +42,9 @@ class OomRecovery {
   /// policy can do no more.
   [[nodiscard]] Block* find_block_for_runtime(NamedPool& named, const Pressure& pressure,
                                               const Request& request, const KnownStream& stream);
+  /// The same for a graph's, which never borrows: its blocks must stay among pages that are kept.
+  [[nodiscard]] Block* find_block_for_graph(NamedPool& named, const Pressure& pressure,
+                                            const Request& request, const ResolvedStream& stream);
   /// For a block that is to come back from a tier. The caller has the `Mover`'s turn, and asks for relief.
   [[nodiscard]] bool place_again(Block& block, const KnownStream& stream);
   /// For pages that no policy places. Calls `attempt` until it gets them, and releases idle memory in
@@ -75,6 +78,7 @@ class OomRecovery {
   [[nodiscard]] Block* without_moving(const Need& need);
   [[nodiscard]] Block* from_free_space(const Need& need);
   [[nodiscard]] Block* from_new_memory(const Need& need);
+  [[nodiscard]] Block* from_own_pool(StreamPool& own, std::size_t bytes, const Request& request);
   [[nodiscard]] Block* by_moving_in_turn(const Need& need);
   [[nodiscard]] Block* by_moving(const Need& need);
   /// Releases idle memory and calls `grow`, in turns, for as long as that gains anything.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -19,6 +20,9 @@ class PoolScopes {
   [[nodiscard]] std::uint64_t enter(NamedPool& pool);
   void leave(std::uint64_t number) noexcept;
   [[nodiscard]] bool is_empty() const noexcept { return scopes_.empty(); }
+  [[nodiscard]] bool has_any_of(const NamedPool& pool) const noexcept {
+    return std::ranges::find(scopes_, &pool, &Scope::pool) != scopes_.end();
+  }
   /// The pool that a request on this thread goes to. It may be made now.
   [[nodiscard]] NamedPool& pool_for(const AllocateOptions& options);
   /// For a forked child, where the other threads do not exist.

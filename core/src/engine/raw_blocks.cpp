@@ -88,11 +88,21 @@ void RawBlocks::zero(const void* pointer, std::size_t offset, Stream stream) {
 }
 
 void RawBlocks::add_use(const void* pointer, Stream stream) {
-  const KnownStream known = order_.resolve(stream);
+  const std::optional<KnownStream> known = order_.resolve_unless_captured(stream);
   const Lock lock(lock_);
   Block& block = blocks_.raw_block(pointer);
-  if (order_.is_asynchronous() && !stream_pools_.is_from(block, known.id))
-    BlockUses::add_raw_use(block, known);
+  if (!order_.is_asynchronous() || stream_pools_.is_from(block, StreamPools::by_handle(stream).id)) return;
+  const bool is_a_graphs = pools_.named_of(block).has_graphs && stream_pools_.has(block.pool());
+  if (known && !(is_a_graphs && order_.is_captured(*known))) {
+    if (!stream_pools_.is_from(block, known->id)) BlockUses::add_raw_use(block, *known);
+  } else if (captures_.any() && (is_a_graphs || stream_pools_.is_on())) {
+    if (block.is_live()) captures_.note_use(block);
+  } else {
+    throw Error(ErrorCode::capture_unsupported,
+                is_a_graphs ? "a second stream of a graph may use a block only within a scope of its pool"
+                            : "the stream is being captured into a graph, which may use the block at every "
+                              "launch: free it after the graph, or allocate it in the graph's pool");
+  }
 }
 
 void RawBlocks::add_far_use(const void* pointer, Backend& owner, Stream stream) {

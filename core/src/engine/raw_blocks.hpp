@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 
+#include "core/src/streams/captures.hpp"
 #include "core/src/streams/stream_pools.hpp"
 
 namespace berth::detail {
@@ -12,7 +13,7 @@ namespace berth::detail {
 class RawBlocks {
  public:
   RawBlocks(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks,
-            const Pools& pools, StreamOrder& order, const StreamPools& stream_pools,
+            const Pools& pools, StreamOrder& order, const StreamPools& stream_pools, Captures& captures,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
@@ -21,6 +22,7 @@ class RawBlocks {
         pools_(pools),
         order_(order),
         stream_pools_(stream_pools),
+        captures_(captures),
         reporter_(reporter) {}
 
   /// For a free that found no raw block at `pointer`. It reports the misuse, unless another allocator has the
@@ -58,6 +60,7 @@ class RawBlocks {
   const Pools& pools_;
   StreamOrder& order_;
   const StreamPools& stream_pools_;
+  Captures& captures_;
   ErrorReporter& reporter_;
   std::atomic<bool> was_default_{false};
 };

@@ -98,12 +98,11 @@ void Resizer::truncate(const void* pointer, std::size_t bytes) {
 
 Resizer::Events Resizer::change_size(Block& block, const Placement& placement, std::size_t bytes,
                                      Pool* pool) {
-  NamedPool& named = pools_.named_of(block);
   Observers& observers = watchers_.observers();
   if (pool == nullptr) watchers_.checker().resize(block, placement, bytes);
   watchers_.recorder().resize(block, bytes, pool != nullptr ? OwnRanges::reserve_of(placement) : 0);
   blocks_.ledger().remove(block);
-  named.count_out(block);
+  pools_.count_out(block);
   Events events{observers.describe(block), {}};
   if (pool == nullptr) {
     segments_.pageable().note_vacated(std::exchange(block.placement, placement));
@@ -113,7 +112,7 @@ Resizer::Events Resizer::change_size(Block& block, const Placement& placement, s
   }
   block.size = bytes;
   blocks_.ledger().add(block);
-  named.count_in(block);
+  pools_.count_in(block);
   if (watchers_.has_any()) events.after = observers.describe(block);
   return events;
 }

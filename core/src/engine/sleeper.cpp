@@ -24,6 +24,7 @@ class Sleeper::Change {
   Change(Sleeper& sleeper, Lock& lock, const PoolNames& names, bool are_asleep) : turn_(sleeper.turn_) {
     lock.lock();
     sleeper.device_.require_usable();
+    sleeper.segments_.require_no_capture();
     pools = sleeper.choose(names, are_asleep);
     for (NamedPool* const pool : pools) pool->is_changing = true;
   }
@@ -98,6 +99,13 @@ std::size_t Sleeper::sleep(const PoolNames& names, const SleepOptions& options) 
 std::size_t Sleeper::put_to_sleep(ChangingPools pools, const SleepOptions& options) {
   if (!device_.traits().has(Feature::copy))
     throw Error(ErrorCode::unsupported, "a pool can sleep only on a backend that can copy its memory");
+  for (const NamedPool* const pool : pools) {
+    if (pool->shared_blocks.empty()) continue;
+    reporter_.throw_misuse(ErrorCode::block_pinned,
+                           "the pool " + quote(pool->name) + " cannot sleep while the block at " +
+                               format_pointer(blocks_.by_id(*pool->shared_blocks.begin())->address) +
+                               " is shared with another process: free it first, or share a copy");
+  }
   const Tiers none;
   const Tiers& tiers = options.keep ? tiers_.open(options) : none;
   for (Backoff backoff; std::ranges::any_of(pools, [](const NamedPool* pool) { return pool->uses != 0; });) {

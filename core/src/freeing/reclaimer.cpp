@@ -6,7 +6,8 @@ void Reclaimer::free(Block& block) noexcept {
   const bool was_raw = block.is_unbound();
   watchers_.recorder().deallocate(block);
   if (block.is_paged_out()) blocks_.ledger().page_in(block);
-  pools_.named_of(block).count_out(block);
+  pools_.count_out(block);
+  if (block.pool() != main_pool) pools_.named_of(block).shared_blocks.erase(block.id);
   blocks_.count_out(block);
   // While the observers hear of it, the block can neither be claimed nor go to anyone else.
   if (watchers_.has_any())
@@ -20,7 +21,16 @@ void Reclaimer::free(Block& block) noexcept {
   watchers_.tell_what_is_left();
 }
 
+bool Reclaimer::must_outlast_capture(const Block& block) const noexcept {
+  // Freeing any of these would unmap, read the block, or record an event on a stream that may be captured.
+  if (pools_.has_own_range(block) || watchers_.checker().is_on() || captures_.has_used(block)) return true;
+  return block.fenced != nullptr && (stream_pools_.is_on() || stream_pools_.has(block.pool()));
+}
+
 void Reclaimer::dispose_or_queue(Block& block, bool was_raw) {
+  if (captures_.any() && must_outlast_capture(block)) [[unlikely]] {
+    return after_capture_.push_back(block);
+  }
   // A pool that is falling asleep may be fencing this block's streams just now.
   if (was_raw && block.fenced != nullptr && pools_.named_of(block).is_changing) lock_.become_owner();
   if (!lock_.is_guest() && !block.is_claimed()) return dispose(block);
@@ -31,6 +41,7 @@ void Reclaimer::dispose_or_queue(Block& block, bool was_raw) {
 }
 
 bool Reclaimer::finish_queued_frees() noexcept {
+  if (!after_capture_.empty() && !captures_.any()) queue_.splice_after(queue_.last(), after_capture_);
   bool has_finished_any = false;
   for (std::size_t left = queue_.size(); left != 0; --left) {
     Block& block = queue_.front();
@@ -85,15 +96,16 @@ void Reclaimer::gather_all_free_space() {
   gather_free_space();
   stream_pools_.reclaim();
   std::optional<SegmentTable::InOrderOf> any_stream;
-  if (stream_pools_.is_on()) any_stream.emplace(segments_, whole_device());
+  if (stream_pools_.hide_uses()) any_stream.emplace(segments_, whole_device());
   pools_.for_each([](Pool& pool) { pool.flush_cache(); });
 }
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes) {
+  if (captures_.any()) return 0;
   const std::size_t before = segments_.reserved_bytes();
   // As after `cudaFree`, a runtime's program may count on any stream being done with what goes back.
   std::optional<SegmentTable::InOrderOf> any_stream;
-  if (stream_pools_.is_on() && before > keep_bytes) {
+  if (stream_pools_.hide_uses() && before > keep_bytes) {
     stream_pools_.reclaim();
     any_stream.emplace(segments_, whole_device());
   }
@@ -102,6 +114,17 @@ std::size_t Reclaimer::trim(std::size_t keep_bytes) {
     release_idle(segments_.reserved_bytes() - keep_bytes, &pools_.main());
   if (before >= keep_bytes) segments_.drop_idle_objects_and_driver_memory();
   return before - std::min(before, segments_.reserved_bytes());
+}
+
+void Reclaimer::trim_pool(const NamedPool& named) {
+  if (captures_.any() || named.reserved_bytes == 0 || !named.shares_idle_memory()) return;
+  stream_pools_.reclaim();
+  const SegmentTable::InOrderOf any_stream(segments_, whole_device());
+  pools_.for_each([&](Pool& pool) {
+    if (&pool.named() != &named) return;
+    pool.flush_cache();
+    pool.policy().trim(unlimited);
+  });
 }
 
 bool Reclaimer::trim_stream_pools(const StreamPool* asking) {
@@ -115,7 +138,7 @@ bool Reclaimer::trim_stream_pools(const StreamPool* asking) {
 bool Reclaimer::release_idle(std::size_t bytes, const Pool* asking) {
   const std::size_t before = segments_.reserved_bytes();
   std::optional<SegmentTable::InOrderOf> any_stream;
-  if (stream_pools_.is_on()) any_stream.emplace(segments_, whole_device());
+  if (stream_pools_.hide_uses()) any_stream.emplace(segments_, whole_device());
   const auto missing = [&] { return bytes - std::min(bytes, before - segments_.reserved_bytes()); };
   pools_.for_each([&](Pool& pool) {
     if (&pool == asking || !pool.named().shares_idle_memory()) return;

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "core/src/streams/captures.hpp"
 #include "core/src/streams/stream_pools.hpp"
 #include "core/src/watching/watchers.hpp"
 
@@ -17,7 +18,7 @@ namespace berth::detail {
 class Reclaimer {
  public:
   Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
-            StreamOrder& order, StreamPools& stream_pools, Watchers& watchers,
+            StreamOrder& order, StreamPools& stream_pools, const Captures& captures, Watchers& watchers,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
@@ -26,6 +27,7 @@ class Reclaimer {
         segments_(segments),
         order_(order),
         stream_pools_(stream_pools),
+        captures_(captures),
         watchers_(watchers),
         reporter_(reporter) {}
 
@@ -40,6 +42,10 @@ class Reclaimer {
   void free(Block& block) noexcept;
   /// Returns whether there were any whose block is not claimed.
   bool finish_queued_frees() noexcept;
+  /// Whether any freed block has not reached its pool yet.
+  [[nodiscard]] bool has_waiting() const noexcept {
+    return !queue_.empty() || !after_capture_.empty() || order_.has_held() || stream_pools_.has_waiting();
+  }
   /// Takes back a block that was never handed out.
   void take_back(Block& block, std::size_t bytes);
 
@@ -47,6 +53,8 @@ class Reclaimer {
   void gather_free_space();
   /// Releases what is idle until no more than `keep_bytes` is reserved, and returns how many bytes.
   [[nodiscard]] std::size_t trim(std::size_t keep_bytes);
+  /// Releases all the idle memory of one name's pools, unless it keeps its pages.
+  void trim_pool(const NamedPool& named);
   /// Has the streams' pools release all their idle memory, and the main pool too if one of those is `asking`.
   /// Returns whether they had any.
   bool trim_stream_pools(const StreamPool* asking);
@@ -61,6 +69,7 @@ class Reclaimer {
       boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
                               boost::intrusive::cache_last<true>>;
 
+  [[nodiscard]] bool must_outlast_capture(const Block& block) const noexcept;
   void dispose_or_queue(Block& block, bool was_raw);
   void dispose(Block& block);
   void retire(Block& block);
@@ -73,10 +82,12 @@ class Reclaimer {
   SegmentTable& segments_;
   StreamOrder& order_;
   StreamPools& stream_pools_;
+  const Captures& captures_;
   Watchers& watchers_;
   ErrorReporter& reporter_;
   std::function<void(Block&)> untrack_;
   Queue queue_;
+  Queue after_capture_;
 };
 
 }  // namespace berth::detail

@@ -1,12 +1,15 @@
 #include "core/src/segments/return_queue.hpp"
 
+#include "core/internal/whole_device.hpp"
+
 namespace berth::detail {
 
 void ReturnQueue::add(Item item) noexcept {
   assert(lock_.is_owned());
   lock_.add_chore();
   try {
-    queue_.push_back(std::move(item));
+    const bool is_parked = is_paused_ && item.range == nullptr && item.driver_pool == nullptr;
+    (is_parked ? parked_ : queue_).push_back(std::move(item));
   } catch (const std::bad_alloc&) {
     const SlowWork slow(lock_);
     wait_until_sent();
@@ -38,6 +41,19 @@ void ReturnQueue::wait_until_sent() noexcept {
   for (Item& item : queue_) give_back(std::move(item), failure_);
   queue_.clear();
   if (failure_) lock_.add_chore();
+}
+
+void ReturnQueue::pause() noexcept {
+  wait_until_sent();
+  is_paused_ = true;
+}
+
+void ReturnQueue::resume() noexcept {
+  is_paused_ = false;
+  for (Item& item : std::exchange(parked_, {})) {
+    if (!item.last_user.is_default()) item.last_user = whole_device();  // That stream may be gone by now.
+    add(std::move(item));
+  }
 }
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a range must end here, off the spin lock.

@@ -31,6 +31,10 @@ class ReturnQueue {
   void send();
   /// Returns once all is back, and keeps the lock meanwhile. A failure waits for the next `send`.
   void wait_until_sent() noexcept;
+  /// While it is paused, whole segments stay here. Pages cannot, since their addresses may be mapped again.
+  void pause() noexcept;
+  void resume() noexcept;
+  [[nodiscard]] bool is_paused() const noexcept { return is_paused_; }
 
  private:
   void give_back(Item item, std::exception_ptr& first_failure) noexcept;
@@ -39,6 +43,8 @@ class ReturnQueue {
   Device& device_;
   std::vector<Item> queue_;
   std::vector<Item> batch_;  ///< The sending thread's.
+  std::vector<Item> parked_;
+  bool is_paused_ = false;
   Atomic<bool> is_sending_{false};
   std::exception_ptr failure_;
 };

@@ -67,7 +67,7 @@ std::size_t SegmentTable::device_room() {
 void SegmentTable::unmap(const Pages& pages) {
   const Lock lock = lock_if_called_directly();
   // A sleeping pool's policy gives up the pages of the blocks that were freed meanwhile.
-  if (pages_of(pages.segment) != nullptr && owners_[pages.segment] != nullptr &&
+  if (pages_of(pages.segment) != nullptr && owner_of(pages.segment) != nullptr &&
       is_away({pages.size, pages.offset, pages.segment}))
     return pages_of(pages.segment)->set(pages, PageState::absent);
   static_cast<void>(require_pages(pages, PageState::resident));
@@ -115,7 +115,7 @@ bool SegmentTable::move(const Pages& to, const Pages& from) {
 template <class Visitor>
 void SegmentTable::for_each_owned(const SegmentOwner& owner, PageState state, Visitor visit) const {
   for (SegmentId id = 0; id < entries_.size(); ++id) {
-    if (owners_[id] != &owner) continue;
+    if (owner_of(id) != &owner) continue;
     pages_of(id)->for_each_run(state, {id, 0, entries_[id].segment.size},
                                [&](std::size_t offset, std::size_t bytes) {
                                  visit(Pages{id, offset, bytes});

@@ -19,7 +19,15 @@ DriverCost& driver_cost_of_this_thread() noexcept {
   return cost;
 }
 
+void SegmentTable::require_no_capture() const {
+  if (may_wait_for_device()) return;
+  throw Error(ErrorCode::capture_unsupported,
+              "this needs a wait for the whole device, which would spoil the graph that is being captured: "
+              "first end the capture, and the scope of its pool");
+}
+
 void SegmentTable::wait_for_device() {
+  require_no_capture();
   const auto meter = device_.meter(0);
   device_.call_as_slow_work([](Backend& backend) { backend.synchronize_device(); });
 }
@@ -35,6 +43,14 @@ void SegmentTable::tell(void (SegmentListener::*member)(const Event&) noexcept,
                         const Event& event) const noexcept {
   for (SegmentListener* const listener : listeners_) {
     if (listener != nullptr) (listener->*member)(event);
+  }
+}
+
+void SegmentTable::tell_what_is_held(SegmentListener& listener) const noexcept {
+  for (const Entry& entry : entries_) {
+    if (entry.base == nullptr) continue;
+    listener.on_acquire(entry.segment);
+    for_each_mapped(entry.segment, [&](const Pages& pages) { listener.on_map(pages); });
   }
 }
 
@@ -93,7 +109,7 @@ void SegmentTable::release(SegmentId segment) {
 void SegmentTable::stock_id() {
   if (!spare_ids_.empty()) return;
   if (spare_ids_.capacity() <= entries_.size()) spare_ids_.reserve(2 * entries_.size() + 1);
-  owners_.resize(entries_.size() + 1);
+  origins_.resize(entries_.size() + 1);
   entries_.emplace_back();
   spare_ids_.push_back(static_cast<SegmentId>(entries_.size() - 1));
 }
@@ -103,7 +119,7 @@ Segment SegmentTable::enter(void* base, std::size_t bytes) noexcept {
   const Segment segment{spare_ids_.back(), bytes, skew};
   spare_ids_.pop_back();
   entries_[segment.id] = {base, segment};
-  owners_[segment.id] = next_owner_;
+  origins_[segment.id] = next_origin_;
   tell(&SegmentListener::on_acquire, segment);
   return segment;
 }
@@ -111,7 +127,7 @@ Segment SegmentTable::enter(void* base, std::size_t bytes) noexcept {
 void SegmentTable::remove(Segment segment) noexcept {
   if (find(segment.id) != nullptr) tell(&SegmentListener::on_release, segment);
   const Entry entry = std::exchange(entries_[segment.id], {});
-  owners_[segment.id] = nullptr;
+  origins_[segment.id] = {};
   spare_ids_.push_back(segment.id);
   pageable_.remove(segment.id);
   ++backend_calls_;
@@ -126,7 +142,7 @@ void SegmentTable::set_state(const Pages& part, PageState state) noexcept {
   reserved_bytes_.store(is_resident ? reserved_bytes() + part.size : reserved_bytes() - part.size,
                         std::memory_order_relaxed);
   peak_reserved_bytes_ = std::max(peak_reserved_bytes_, reserved_bytes());
-  if (SegmentOwner* const owner = owners_[part.segment]) {
+  if (SegmentOwner* const owner = origins_[part.segment].owner) {
     owner->reserved_bytes =
         is_resident ? owner->reserved_bytes + part.size : owner->reserved_bytes - part.size;
     owner->peak_reserved_bytes = std::max(owner->peak_reserved_bytes, owner->reserved_bytes);

@@ -44,15 +44,24 @@ class SegmentTable final : public CoreSource {
     std::optional<Stream> outer_;
   };
 
+  /// Whom and what a segment was taken for.
+  struct Origin {
+    SegmentOwner* owner = nullptr;  ///< Null for the default pool.
+    std::size_t request = unlimited;
+    Stream stream{};
+  };
+
   /// For a scope, new segments are this owner's. Null stands for the default pool.
   class OnBehalfOf {
    public:
-    OnBehalfOf(SegmentTable& table, SegmentOwner* owner) noexcept : table_(table) {
-      table.next_owner_ = owner;
+    OnBehalfOf(SegmentTable& table, SegmentOwner* owner, std::size_t request = unlimited) noexcept
+        : table_(table) {
+      table.next_origin_ = {owner, request,
+                            table.last_user() != whole_device() ? table.last_user() : Stream()};
     }
     OnBehalfOf(const OnBehalfOf&) = delete;
     OnBehalfOf& operator=(const OnBehalfOf&) = delete;
-    ~OnBehalfOf() { table_.next_owner_ = nullptr; }
+    ~OnBehalfOf() { table_.next_origin_ = {}; }
 
    private:
     SegmentTable& table_;
@@ -109,7 +118,10 @@ class SegmentTable final : public CoreSource {
   /// Null unless the segment is paged.
   [[nodiscard]] const PageTable* page_table(SegmentId segment) const noexcept { return pages_of(segment); }
   /// Null for the default pool.
-  [[nodiscard]] const SegmentOwner* owner_of(SegmentId segment) const noexcept { return owners_[segment]; }
+  [[nodiscard]] const SegmentOwner* owner_of(SegmentId segment) const noexcept {
+    return origins_[segment].owner;
+  }
+  [[nodiscard]] const Origin& origin_of(SegmentId segment) const noexcept { return origins_[segment]; }
 
   [[nodiscard]] const BackendTraits& traits() const noexcept { return device_.traits(); }
   [[nodiscard]] ReturnQueue& returns() noexcept { return returns_; }
@@ -143,10 +155,12 @@ class SegmentTable final : public CoreSource {
   void regain_scratch();
   [[nodiscard]] const Entry& scratch() const noexcept { return scratch_; }
 
-  enum class Listener : std::uint8_t { checker, replay };
+  enum class Listener : std::uint8_t { checker, replay, runtime };
   void set_listener(Listener which, SegmentListener* listener) noexcept {
     listeners_[static_cast<std::size_t>(which)] = listener;
   }
+  /// Tells a new listener of the segments that are held already.
+  void tell_what_is_held(SegmentListener& listener) const noexcept;
 
   /// The policy's segment of this id, or null.
   [[nodiscard]] const Entry* find(SegmentId segment) const noexcept;
@@ -189,9 +203,20 @@ class SegmentTable final : public CoreSource {
   /// Whose work may still be using memory that is given back now.
   [[nodiscard]] Stream last_user() const noexcept { return scoped_stream_.value_or(stream_); }
   void wait_for_device();
+  /// A wait for the device would spoil a graph that is being captured; see `Captures`.
+  [[nodiscard]] bool may_wait_for_device() const noexcept { return !returns_.is_paused(); }
+  /// Throws `Error` with `capture_unsupported` unless it may.
+  void require_no_capture() const;
 
-  [[nodiscard]] std::size_t total_capacity() const noexcept { return capacity_; }
-  [[nodiscard]] std::size_t unreserved_bytes() const noexcept { return capacity_ - reserved_bytes(); }
+  /// Lowers the capacity, or raises it again as far as the first. What is reserved beyond it stays until it
+  /// is released. Policies see the first capacity, by which they size their tables, and less room.
+  void set_limit(std::size_t bytes) noexcept {
+    limit_ = bytes != unlimited ? align_down(bytes, alignment()) : bytes;
+  }
+  [[nodiscard]] std::size_t total_capacity() const noexcept { return std::min(capacity_, limit_); }
+  [[nodiscard]] std::size_t unreserved_bytes() const noexcept {
+    return total_capacity() - std::min(total_capacity(), reserved_bytes());
+  }
   [[nodiscard]] std::size_t peak_reserved_bytes() const noexcept { return peak_reserved_bytes_; }
   [[nodiscard]] std::uint64_t backend_calls() const noexcept { return backend_calls_; }
   [[nodiscard]] DriverCost driver_cost() const noexcept { return device_.cost(); }
@@ -257,8 +282,8 @@ class SegmentTable final : public CoreSource {
   PageableSegments pageable_;
   bool is_addressable_;
   std::vector<std::unique_ptr<PageTable>> page_tables_;  ///< By id, and null unless the segment is paged.
-  std::vector<SegmentOwner*> owners_;                    ///< By id.
-  SegmentOwner* next_owner_ = nullptr;
+  std::vector<Origin> origins_;                          ///< By id.
+  Origin next_origin_;
   std::vector<SegmentId> spare_ids_;
   Entry scratch_;
   std::vector<Span> freed_;  ///< A ring.
@@ -266,10 +291,11 @@ class SegmentTable final : public CoreSource {
   IdleObjects idle_objects_;
   std::unique_ptr<StreamOrderedPool> driver_pool_;
   ReturnQueue returns_;
-  std::array<SegmentListener*, 2> listeners_{};
+  std::array<SegmentListener*, 3> listeners_{};
   Stream stream_;
   std::optional<Stream> scoped_stream_;
   std::size_t capacity_;
+  std::size_t limit_ = unlimited;
   std::atomic<std::size_t> reserved_bytes_{0};
   std::size_t peak_reserved_bytes_ = 0;
   std::uint64_t backend_calls_ = 0;

@@ -12,7 +12,14 @@ std::size_t PageSleep::put_away(ChangingPools pools, std::span<const Claim> clai
   // The checker forbids touching any but a live block's bytes.
   const std::size_t page = checker.is_on() ? 0 : PagedPlacer::of(pools[0]->base->policy())->page();
   Stretches saved;
-  copy_unlocked([&](Backend& backend) { saved = save_stretches(backend, claims, page, tiers); });
+  Gaps gaps;
+  for (const NamedPool* const pool : pools) {
+    if (pool->has_graphs && !tiers.empty()) gaps[pool] = runs_of(*pool);
+  }
+  copy_unlocked([&](Backend& backend) {
+    saved = save_stretches(backend, claims, page, tiers);
+    for (auto& [pool, runs] : gaps) runs = save_gaps(backend, claims, runs, tiers);
+  });
   const std::vector<Block*> blocks = changing_blocks(lock_, blocks_, pools_);
 
   // Nothing fails from here on.
@@ -20,6 +27,7 @@ std::size_t PageSleep::put_away(ChangingPools pools, std::span<const Claim> clai
     for (const Claim& claim : claims) checker.retire(claim.block());
   }
   stretches_.merge(saved);
+  gaps_.merge(gaps);
   for (Block* const block : blocks) {
     // One whose free is slow to reach the pool may still be asleep from the last time.
     if (!block->is_asleep()) block->fall_asleep(true);
@@ -32,6 +40,15 @@ std::size_t PageSleep::put_away(ChangingPools pools, std::span<const Claim> clai
   drop_idle_pages();
   for (const NamedPool* const pool : pools) segments_.put_away(*pool);
   return before - segments_.reserved_bytes();
+}
+
+std::vector<Stretch> PageSleep::runs_of(const NamedPool& pool) const {
+  std::vector<Stretch> runs;
+  segments_.for_each_mapped([&](const Pages& run) {
+    if (segments_.owner_of(run.segment) == &pool)
+      runs.push_back({segments_.locate({run.size, run.offset, run.segment}), run.size});
+  });
+  return runs;
 }
 
 std::size_t PageSleep::needed_bytes(ChangingPools pools) {
@@ -58,7 +75,7 @@ bool PageSleep::bring_back(ChangingPools pools, std::size_t needed) {
   for (Block* const block : blocks) {
     if (block->is_live()) claims.emplace_back(lock_, *block);
   }
-  load(claims);
+  load(pools, claims);
   undo.cancel();
 
   Stretches ended;
@@ -73,11 +90,18 @@ bool PageSleep::bring_back(ChangingPools pools, std::size_t needed) {
   }
   const SlowWork slow(lock_);
   ended.clear();
+  for (const NamedPool* const pool : pools) gaps_.erase(pool);
   return true;
 }
 
-void PageSleep::load(std::span<const Claim> claims) {
+void PageSleep::load(ChangingPools pools, std::span<const Claim> claims) {
   std::vector<Stretch*> stretches;
+  for (const NamedPool* const pool : pools) {
+    // Once its graphs are gone, so are its idle pages.
+    const auto found = pool->has_graphs ? gaps_.find(pool) : gaps_.end();
+    if (found == gaps_.end()) continue;
+    for (Stretch& gap : found->second) stretches.push_back(&gap);
+  }
   for (const Claim& claim : claims) {
     const Block& block = claim.block();
     static_cast<void>(segments_.open(block.placement));  // For its huge pages.

@@ -35,7 +35,8 @@ class PageSleep final : public WayToSleep {
  private:
   /// Runs `work` with the lock dropped, and waits for the copies that it has enqueued.
   void copy_unlocked(const std::function<void(Backend&)>& work);
-  void load(std::span<const Claim> claims);
+  [[nodiscard]] std::vector<Stretch> runs_of(const NamedPool& pool) const;
+  void load(ChangingPools pools, std::span<const Claim> claims);
   /// Has the policies give up the pages that hold no block, unless the pool keeps them.
   void drop_idle_pages();
 
@@ -48,6 +49,9 @@ class PageSleep final : public WayToSleep {
   StreamOrder& order_;
   Watchers& watchers_;
   Stretches stretches_;  ///< Of the sleeping blocks.
+  /// A graph's replay leaves its results where its capture had blocks, which may have been freed since.
+  using Gaps = std::map<const NamedPool*, std::vector<Stretch>>;
+  Gaps gaps_;
 };
 
 }  // namespace berth::detail

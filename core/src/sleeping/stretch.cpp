@@ -48,18 +48,31 @@ bool joins(const Stretch& row, Location start, std::size_t bytes, std::size_t pa
          row.start.offset / page == (start.offset + bytes - 1) / page;
 }
 
+std::vector<const Block*> by_address(std::span<const Claim> claims) {
+  std::vector<const Block*> blocks(claims.size());
+  std::ranges::transform(claims, blocks.begin(), [](const Claim& claim) { return &claim.block(); });
+  std::ranges::sort(blocks, std::less(), &Block::address);
+  return blocks;
+}
+
+std::byte* first_byte_of(const Stretch& stretch) noexcept {
+  return static_cast<std::byte*>(stretch.start.segment) + stretch.start.offset;
+}
+
+void store(Backend& backend, std::span<Stretch* const> stretches, const Tiers& tiers) {
+  // Several tiers must be filled in their order.
+  copy_each(parts_of(backend, stretches), tiers.size() == 1 && tiers[0]->stores_side_by_side(backend),
+            [&](const StretchPart& part) { part.copy = store_for_sleep(tiers, part.bytes); });
+}
+
 }  // namespace
 
 Stretches save_stretches(Backend& backend, std::span<const Claim> claims, std::size_t page,
                          const Tiers& tiers) {
-  std::vector<const Block*> blocks(claims.size());
-  std::ranges::transform(claims, blocks.begin(), [](const Claim& claim) { return &claim.block(); });
-  std::ranges::sort(blocks, std::less(), &Block::address);
-
   Stretches stretches;
   std::vector<Stretch*> in_order;
   std::shared_ptr<Stretch> last;
-  for (const Block* const block : blocks) {
+  for (const Block* const block : by_address(claims)) {
     const std::size_t offset = block->placement.offset;
     const Location start{static_cast<std::byte*>(block->address) - offset, offset};
     if (last == nullptr || !joins(*last, start, block->size, page)) {
@@ -69,17 +82,36 @@ Stretches save_stretches(Backend& backend, std::span<const Claim> claims, std::s
     last->size = offset + block->size - last->start.offset;
     stretches.emplace(block->id, last);
   }
-  // Several tiers must be filled in their order.
-  copy_each(parts_of(backend, in_order), tiers.size() == 1 && tiers[0]->stores_side_by_side(backend),
-            [&](const StretchPart& part) { part.copy = store_for_sleep(tiers, part.bytes); });
+  store(backend, in_order, tiers);
   return stretches;
+}
+
+std::vector<Stretch> save_gaps(Backend& backend, std::span<const Claim> claims, std::span<const Stretch> runs,
+                               const Tiers& tiers) {
+  const std::vector<const Block*> blocks = by_address(claims);
+  std::vector<Stretch> gaps;
+  for (const Stretch& run : runs) {
+    std::size_t done = run.start.offset;
+    const auto add_gap_up_to = [&](std::size_t end) {
+      if (end > done) gaps.push_back({{run.start.segment, done}, end - done, true});
+    };
+    for (auto block =
+             std::ranges::lower_bound(blocks, first_byte_of(run), std::less<void*>(), &Block::address);
+         block != blocks.end() && (*block)->address < first_byte_of(run) + run.size; ++block) {
+      add_gap_up_to((*block)->placement.offset);
+      done = (*block)->placement.offset + (*block)->placement.size;
+    }
+    add_gap_up_to(run.start.offset + run.size);
+  }
+  std::vector<Stretch*> all(gaps.size());
+  std::ranges::transform(gaps, all.begin(), [](Stretch& gap) { return &gap; });
+  store(backend, all, tiers);
+  return gaps;
 }
 
 void load_stretches(Backend& backend, std::vector<Stretch*> stretches) {
   // In the order in which they were stored, which a disk prefers.
-  std::ranges::sort(stretches, std::less(), [](const Stretch* stretch) {
-    return static_cast<std::byte*>(stretch->start.segment) + stretch->start.offset;
-  });
+  std::ranges::sort(stretches, std::less(), [](const Stretch* stretch) { return first_byte_of(*stretch); });
   stretches.erase(std::unique(stretches.begin(), stretches.end()), stretches.end());
   const std::vector<StretchPart> parts = parts_of(backend, stretches);
   copy_each(parts,

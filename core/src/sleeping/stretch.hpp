@@ -24,6 +24,9 @@ using Stretches = std::map<BlockId, std::shared_ptr<Stretch>>;
 /// stream.
 [[nodiscard]] Stretches save_stretches(Backend& backend, std::span<const Claim> claims, std::size_t page,
                                        const Tiers& tiers);
+/// Saves what the claimed blocks leave of these runs.
+[[nodiscard]] std::vector<Stretch> save_gaps(Backend& backend, std::span<const Claim> claims,
+                                             std::span<const Stretch> runs, const Tiers& tiers);
 /// The list may have a stretch several times.
 void load_stretches(Backend& backend, std::vector<Stretch*> stretches);
 

@@ -11,6 +11,21 @@ constexpr unsigned frees_to_become_main = 64;
 
 }  // namespace
 
+std::optional<KnownStream> StreamOrder::resolve_unless_captured(Stream stream) const try {
+  return resolve(stream);
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::capture_unsupported) throw;
+  return std::nullopt;
+}
+
+bool StreamOrder::is_captured(const KnownStream& stream) try {
+  if (stream.lane != default_lane) require_open(stream);
+  return false;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::capture_unsupported) throw;
+  return true;
+}
+
 void StreamOrder::require_open(const KnownStream& stream) {
   if (is_asynchronous_ && !stream.is_unattached())
     device_.call_as_slow_work([&](Backend& backend) { return backend.resolve(stream.stream); });

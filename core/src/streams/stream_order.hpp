@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <tuple>
 #include <utility>
 
@@ -25,7 +26,7 @@ namespace berth::detail {
 /// that uses it, and the driver does the rest. On a synchronous backend every stream is the default lane, and
 /// so nothing here waits.
 ///
-/// The caller owns the lock, except for `resolve`, `attach` and `detach`.
+/// The caller owns the lock, except to resolve, `attach` and `detach`.
 class StreamOrder {
  public:
   StreamOrder(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks,
@@ -46,6 +47,10 @@ class StreamOrder {
     if (is_asynchronous_) return lanes_.resolve(stream, device_);
     return {stream, reinterpret_cast<std::uintptr_t>(stream.native())};
   }
+  /// The same, but it returns none for an unattached stream that is being captured into a graph.
+  [[nodiscard]] std::optional<KnownStream> resolve_unless_captured(Stream stream) const;
+  /// Asks the backend that of an attached stream.
+  [[nodiscard]] bool is_captured(const KnownStream& stream);
   /// Throws if a stream cannot take work just now, as when it is being captured.
   void require_open(const KnownStream& stream);
   [[nodiscard]] BlockUses& uses() noexcept { return uses_; }
@@ -79,6 +84,7 @@ class StreamOrder {
     }
     pools_.of(block).give_back(block);
   }
+  [[nodiscard]] bool has_held() const noexcept { return !held_.empty(); }
   /// Releases the held blocks whose work has finished. Returns whether there were any.
   bool collect();
   /// Releases all held blocks, behind fences. Returns whether there were any.

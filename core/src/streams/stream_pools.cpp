@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <cassert>
 
+#include "core/internal/paged_placer.hpp"
+
 namespace berth::detail {
 namespace {
 
 constexpr std::size_t most_own_pools = 190;
+constexpr std::ptrdiff_t streams_of_any_graph = 128;
 constexpr std::size_t idle_bytes_worth_no_wait = 64_MiB;
 
 }  // namespace
@@ -23,10 +26,12 @@ StreamPool* StreamPools::search(const NamedPool& named, StreamId stream) noexcep
 StreamPool& StreamPools::open(NamedPool& named, const ResolvedStream& stream) {
   if (StreamPool* const known = search(named, stream.id)) return *known;
   // A handle with a new id shows that the stream which had it is gone.
-  for (const std::unique_ptr<StreamPool>& pool : pools_)
-    pool->is_orphan |= pool->owner.stream == stream.stream && pool->owner.id != stream.id;
+  for (const std::unique_ptr<StreamPool>& pool : pools_) {
+    pool->is_orphan |= pool->owner.stream == stream.stream && pool->owner.id != stream.id &&
+                       ((pool->owner.id | stream.id) & by_handle_bit) == 0;
+  }
   StreamPool* const spare = find_spare(named);
-  if (spare == nullptr && pools_.size() >= most_own_pools) {
+  if (spare == nullptr && is_full(named)) {
     const auto shared = std::ranges::find_if(pools_, [&](const std::unique_ptr<StreamPool>& pool) {
       return pool->is_shared && &pool->pool->named() == &named;
     });
@@ -38,8 +43,17 @@ StreamPool& StreamPools::open(NamedPool& named, const ResolvedStream& stream) {
   return pool;
 }
 
+bool StreamPools::is_full(const NamedPool& named) const noexcept {
+  // A graph cannot borrow, so its pool does not count on what the others have left.
+  const auto is_its_own = [&](const std::unique_ptr<StreamPool>& pool) {
+    return &pool->pool->named() == &named;
+  };
+  return pools_.size() >= most_own_pools &&
+         (!named.has_graphs || std::ranges::count_if(pools_, is_its_own) >= streams_of_any_graph);
+}
+
 StreamPool* StreamPools::find_spare(const NamedPool& named) {
-  const bool is_full = pools_.size() >= most_own_pools;
+  const bool is_full = this->is_full(named);
   StreamPool* spare = nullptr;
   for (const std::unique_ptr<StreamPool>& pool : pools_) {
     if (pool->blocks_in_use != 0 || pool->is_shared || &pool->pool->named() != &named ||
@@ -50,7 +64,7 @@ StreamPool* StreamPools::find_spare(const NamedPool& named) {
   }
   // One wait settles all of them, so a few may gather first.
   const std::size_t idle_bytes = segments_.reserved_bytes() - ledger_.placed_bytes;
-  if (spare == nullptr ||
+  if (spare == nullptr || !segments_.may_wait_for_device() ||
       (!is_full && idle_bytes <= std::max(idle_bytes_worth_no_wait, ledger_.peak_live_bytes)))
     return nullptr;
   wait_for_device();
@@ -77,6 +91,16 @@ Block* StreamPools::grow(StreamPool& own, std::size_t bytes, const Request& requ
   const SegmentTable::InOrderOf its_stream(segments_, own.owner.stream);
   Block* const block = own.pool->place(request);
   return count_use(own, block != nullptr ? block : own.pool->grow(request));
+}
+
+Block* StreamPools::take_at(StreamPool& own, const Request& request, SegmentId segment, std::size_t offset) {
+  if (!own.pool->has_policy()) return nullptr;
+  collect(true);
+  flush_cache(*own.pool);
+  PagedPlacer& placer = *PagedPlacer::of(own.pool->policy());
+  return count_use(own, own.pool->admit(request, [&](const Request& numbered) {
+    return placer.place_at(numbered, segment, offset);
+  }));
 }
 
 Block* StreamPools::borrow(NamedPool& named, const ResolvedStream& stream, Block& block) try {
@@ -154,7 +178,7 @@ void StreamPools::collect(bool waits) {
 }
 
 bool StreamPools::reclaim() {
-  if (fenced_.empty() && borrowed_.empty()) return false;
+  if (!has_waiting() || !segments_.may_wait_for_device()) return false;
   wait_for_device();
   collect(true);  // Another device's stream may be among their users.
   while (!borrowed_.empty()) {

@@ -32,6 +32,8 @@ struct StreamPool {
 /// A stream's pool *borrows* a block from the main pool if it cannot grow, or if the policy cannot have a
 /// second instance. That takes a wait, unless nothing was freed to the main pool since the last one.
 ///
+/// The blocks of a captured graph are in such pools too, with or without a runtime.
+///
 /// The caller owns the lock.
 class StreamPools {
  public:
@@ -47,6 +49,14 @@ class StreamPools {
   [[nodiscard]] bool is_on() const noexcept { return is_on_; }
 
   [[nodiscard]] bool has_any() const noexcept { return !pools_.empty(); }
+  /// Whether work that Berth was never told of may be using free memory.
+  [[nodiscard]] bool hide_uses() const noexcept { return is_on_ || has_any(); }
+  [[nodiscard]] bool has_waiting() const noexcept { return !fenced_.empty() || !borrowed_.empty(); }
+
+  /// A stream as a graph's pool knows it. Asking the driver for the stream's id would spoil a capture.
+  [[nodiscard]] static ResolvedStream by_handle(Stream stream) noexcept {
+    return {stream, by_handle_bit | reinterpret_cast<std::uintptr_t>(stream.native())};
+  }
 
   /// The stream's part of the default pool, or null.
   [[nodiscard]] StreamPool* find(StreamId stream) noexcept {
@@ -59,6 +69,9 @@ class StreamPools {
   }
   [[nodiscard]] bool is_from(const Block& block, StreamId stream) const noexcept {
     return has(block.pool()) && pool_of(block).owner.id == stream;
+  }
+  [[nodiscard]] Stream stream_of(const Block& block) const noexcept {
+    return has(block.pool()) ? pool_of(block).owner.stream : Stream();
   }
 
   // These return a block for the pool's stream, or null.
@@ -75,6 +88,9 @@ class StreamPools {
   }
   /// From all of the pool's free space, or else from new memory. The pool must have a policy.
   [[nodiscard]] Block* grow(StreamPool& own, std::size_t bytes, const Request& request);
+  /// At this very place in the pool's pages.
+  [[nodiscard]] Block* take_at(StreamPool& own, const Request& request, SegmentId segment,
+                               std::size_t offset);
   /// Makes a block of the name's own pool the stream's. If it throws, that pool has the block back.
   [[nodiscard]] Block* borrow(NamedPool& named, const ResolvedStream& stream, Block& block);
 
@@ -85,6 +101,8 @@ class StreamPools {
     has_other_users ? retire_behind_fences(block) : put_back(block);
   }
 
+  /// Takes back the blocks that other streams have done with. If it `waits`, that is all of them.
+  void collect(bool waits);
   /// Waits for the blocks that other streams still use, and gives back the borrowed ones that are free.
   /// Returns whether there was any of either.
   bool reclaim();
@@ -96,6 +114,8 @@ class StreamPools {
   void trim_all_but(const StreamPool* spared);
 
  private:
+  static constexpr StreamId by_handle_bit = StreamId{1} << 62U;
+
   [[nodiscard]] StreamPool& pool_of(const Block& block) const noexcept { return *by_id_[block.pool()]; }
   [[nodiscard]] static Block* count_use(StreamPool& own, Block* block) noexcept {
     if (block == nullptr) return nullptr;
@@ -106,6 +126,7 @@ class StreamPools {
   }
 
   [[nodiscard]] StreamPool* search(const NamedPool& named, StreamId stream) noexcept;
+  [[nodiscard]] bool is_full(const NamedPool& named) const noexcept;
   /// A pool that a new stream may take over, or null if it is better off with a new one.
   [[nodiscard]] StreamPool* find_spare(const NamedPool& named);
   [[nodiscard]] StreamPool& add_pool(NamedPool& named, bool is_shared);
@@ -116,7 +137,6 @@ class StreamPools {
   void keep_borrowed(Block& block);
   void end_loan(Block& block);
   void flush_cache(Pool& pool);
-  void collect(bool waits);
   void wait_for_device();
   /// Changes whenever the main pool gets free space that unfinished work may still touch.
   [[nodiscard]] std::uint64_t main_version() const noexcept {

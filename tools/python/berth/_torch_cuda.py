@@ -1,13 +1,20 @@
-"""Connects Berth to PyTorch's pluggable CUDA allocator."""
+"""Makes Berth PyTorch's CUDA allocator."""
 
 import ctypes
-import sys
-from typing import Any, NoReturn
+import functools
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
 
-from berth import _native, _torch_shim
+from berth import _native, _torch_hook, _torch_shim
 from berth._errors import Error
 from berth._hooks import note_in_use, on_cuda
 from berth._native import CudaAllocators
+
+# The versions whose `CUDAAllocator` the shim has been written for.
+OLDEST, NEWEST = (2, 11), (2, 16)
+
+_shim: ctypes.CDLL | None = None
 
 
 def require_replaceable() -> None:
@@ -15,67 +22,89 @@ def require_replaceable() -> None:
 
     if torch.version.cuda is None:
         raise Error("this PyTorch is built without CUDA", "unavailable")
-    if "PyTorch" in on_cuda and torch.cuda.is_initialized():
+    if "PyTorch" in on_cuda:
         raise Error(
             "Berth is PyTorch's CUDA allocator already, which can be set only once: "
             "berth.current('cuda') returns it"
         )
-    if torch.cuda.is_initialized():
-        raise Error("PyTorch has used CUDA already, and its allocator can be set only once, before that")
 
 
 def connect(allocators: CudaAllocators) -> None:
     """It does not start CUDA."""
+    if _has_driver():
+        try:
+            shim = _load_shim()
+        except (Error, OSError) as error:
+            _torch_hook.connect(allocators, str(error))
+        else:
+            _native.serve_cuda_shim(allocators)
+            _install(shim, serves=True)
+            _send_tensors_with_a_reader()
+    note_in_use(on_cuda, "PyTorch", allocators)
+
+
+def pool_name(pool: Any, device: object = None) -> str:
+    """The name of Berth's pool behind a `CUDAGraph`, a `MemPool` or the id of either, for `sleep` and `wake`.
+
+    `device` is by default the current one. The name holds for as long as the graph or the `MemPool` lives.
+    """
     import torch
 
-    throw = ctypes.cast(_torch_shim.load().berth_torch_throw, ctypes.c_void_p).value or 0
-    hooks = _native.connect_torch_cuda(allocators, throw)
-    pluggable = torch._C._cuda_customAllocator(hooks["allocate"], hooks["free"])
-    pluggable.set_record_stream_fn(hooks["record_stream"])
-    pluggable.set_reset_fn(hooks["empty_cache"])
-    pluggable.set_begin_allocate_to_pool(hooks["begin_capture"])
-    torch._C._cuda_changeCurrentAllocator(pluggable)
-    note_in_use(on_cuda, "PyTorch", allocators)
-    torch.cuda._lazy_call(lambda: _shorten_the_way(hooks["calls_for_shim"]))
-
-    # A pluggable allocator has no hook for its figures, but `torch.cuda` looks these up at each call.
-    def stats(device: int) -> dict[str, Any]:
-        return _as_torch_stats(allocators.at(device).stats())
-
-    def reset_peaks(device: int) -> None:
-        allocators.at(device).reset_peaks()
-
-    torch._C._cuda_memoryStats = torch._C._accelerator_getDeviceStats = stats
-    torch._C._cuda_resetPeakMemoryStats = torch._C._accelerator_resetPeakStats = reset_peaks
-    torch._C._cuda_resetAccumulatedMemoryStats = lambda device: None  # Berth keeps no such sums.
-    # The hook refuses too, but by then PyTorch has changed the stream and its random generators.
-    torch.cuda.graph.__enter__ = torch.cuda.CUDAGraph.capture_begin = _refuse_capture
+    if isinstance(pool, torch.cuda.CUDAGraph):
+        pool = pool.pool()
+    first, second = pool.id if isinstance(pool, torch.cuda.MemPool) else pool
+    index = torch.cuda._get_device_index(device, optional=True)
+    name = None
+    if _shim is not None:
+        find = _shim.berth_cuda_shim_pool_name
+        find.restype = ctypes.c_char_p
+        name = find(index, ctypes.c_uint64(first), ctypes.c_uint64(second))
+    if name is None:
+        raise Error(f"Berth does not serve the pool {(first, second)} on cuda:{index}", "invalid_argument")
+    return str(name.decode())
 
 
-def _shorten_the_way(calls: int) -> None:
-    """Without the shim a call takes longer, and pages cannot be copied between GPUs that are no peers."""
+def _has_driver() -> bool:
+    """Without one CUDA cannot start, and no shim need be compiled."""
     try:
-        shim = _torch_shim.load_for_cuda()
-    except (Error, OSError) as error:
-        print(f"berth: going on without the shim for CUDA: {error}", file=sys.stderr)
-        return
-    if shim is not None:
-        shim.berth_torch_cuda_install(ctypes.c_void_p(calls))
+        ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    return True
 
 
-def _as_torch_stats(stats: _native.Stats) -> dict[str, Any]:
-    live = {"all": {"current": stats.live_bytes, "peak": stats.peak_live_bytes}}
-    return {
-        "allocated_bytes": live,
-        "active_bytes": live,
-        "requested_bytes": live,
-        "reserved_bytes": {"all": {"current": stats.reserved_bytes, "peak": stats.peak_reserved_bytes}},
-        "allocation": {"all": {"current": stats.live_blocks}},
-    }
+def _load_shim() -> ctypes.CDLL:
+    import torch
+
+    version = tuple(int(number) for number in torch.__version__.split(".")[:2])
+    if not OLDEST <= version <= NEWEST:
+        raise Error(
+            "it can be the whole allocator of PyTorch {}.{} to {}.{}, ".format(*OLDEST, *NEWEST)
+            + f"and this is {torch.__version__}"
+        )
+    return _torch_shim.load_for_cuda()
 
 
-def _refuse_capture(*args: object, **kwargs: object) -> NoReturn:
-    raise Error(
-        "Berth cannot serve a CUDA graph, which keeps using blocks after they are freed",
-        "capture_unsupported",
-    )
+def _install(shim: ctypes.CDLL, serves: bool) -> None:
+    global _shim
+    shim.berth_cuda_shim_install(ctypes.c_void_p(_native.cuda_shim_calls), ctypes.c_bool(serves))
+    _shim = shim
+
+
+def _send_tensors_with_a_reader() -> None:
+    """PyTorch's own allocator cannot open Berth's pages, and a spawned process may have no other."""
+    import torch
+    from torch.multiprocessing.reductions import reduce_tensor
+
+    def reduce(tensor: Any) -> Any:
+        rebuild, arguments = reduce_tensor(tensor)
+        return (functools.partial(_rebuild, rebuild) if tensor.is_cuda else rebuild), arguments
+
+    for kind in (torch.Tensor, torch.nn.Parameter):
+        ForkingPickler.register(kind, reduce)
+
+
+def _rebuild(rebuild: Callable[..., Any], *arguments: Any) -> Any:
+    if _shim is None:
+        _install(_load_shim(), serves=False)
+    return rebuild(*arguments)

@@ -22,8 +22,17 @@ def load() -> ctypes.CDLL:
     return build_and_load(_HERE / "torch_shim.cpp", [])
 
 
-def load_for_cuda() -> ctypes.CDLL | None:
-    """None if CUDA's headers are not at hand."""
+def load_for_cuda() -> ctypes.CDLL:
+    """PyTorch's whole CUDA allocator."""
+    return build_and_load(_HERE / "cuda_shim/allocator.cpp", _cuda_flags())
+
+
+def load_for_hook() -> ctypes.CDLL:
+    """A shorter way through its pluggable one."""
+    return build_and_load(_HERE / "torch_hook_shim.cpp", [*_cuda_flags(), "-ltorch_cuda"])
+
+
+def _cuda_flags() -> list[str]:
     import torch
 
     packages = Path(torch.__file__).parent.parent
@@ -36,9 +45,10 @@ def load_for_cuda() -> ctypes.CDLL | None:
     folders = [folder for folder in candidates if folder.is_dir()]
     for header in ("cuda_runtime_api.h", "crt/host_defines.h"):
         if not any((folder / header).exists() for folder in folders):
-            return None
-    flags = [*(f"-isystem{folder}" for folder in folders), "-lc10_cuda", "-ltorch_cuda"]
-    return build_and_load(_HERE / "torch_cuda_shim.cpp", flags)
+            raise Error(
+                f"CUDA's header {header} is neither in PyTorch's wheels nor in CUDA_HOME", "unavailable"
+            )
+    return [*(f"-isystem{folder}" for folder in folders), "-lc10_cuda"]
 
 
 def build_and_load(source: Path, own_flags: list[str]) -> ctypes.CDLL:
@@ -63,7 +73,7 @@ def build_and_load(source: Path, own_flags: list[str]) -> ctypes.CDLL:
         torch.__version__,
         str(torch.version.git_version),
         *flags,
-        *(path.read_text() for path in (source, _HERE / "torch_shim.h")),
+        *(path.read_text() for path in (source, _HERE / "torch_shim.h", *sorted(source.parent.glob("*.h*")))),
     ]
     digest = hashlib.sha256("\0".join(identity).encode()).hexdigest()[:16]
     library = _cache_folder() / f"torch-{torch.__version__}-{digest}.so"

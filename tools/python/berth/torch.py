@@ -6,10 +6,11 @@ from berth import _native, _torch_cuda, _torch_shim
 from berth._errors import Error
 from berth._hooks import host_allocator, note_in_use, on_host, require_in_use
 from berth._native import Allocator
+from berth._torch_cuda import pool_name
 from berth._torch_growing import GrowingTensor
 from berth._torch_pools import copy_to_pool
 
-__all__ = ["GrowingTensor", "copy_to_pool", "install", "uninstall"]
+__all__ = ["GrowingTensor", "copy_to_pool", "install", "pool_name", "uninstall"]
 
 
 def install(policy: str | Allocator = "paged", device: object = "cpu") -> Allocator:
@@ -17,7 +18,7 @@ def install(policy: str | Allocator = "paged", device: object = "cpu") -> Alloca
 
     On "cpu" it may be called at any time, also with an allocator. Existing tensors stay as they are.
 
-    On "cuda" it must come before PyTorch first uses the GPU, and holds for good. Each device gets its own
+    On "cuda" it holds for good, and existing tensors stay as they are too. Each device gets its own
     allocator at first use. The one returned is that of "cuda:N", and for "cuda" that of device 0.
     """
     import torch
@@ -31,11 +32,9 @@ def install(policy: str | Allocator = "paged", device: object = "cpu") -> Alloca
         raise TypeError("on CUDA, give a policy's spec: each device gets an allocator of its own")
     _torch_cuda.require_replaceable()
     allocators = _native.CudaAllocators(policy)
-    index = where.index or 0
-    allocator = allocators.at(index)  # First, so that a wrong spec changes nothing.
+    allocator = allocators.at(where.index or 0)  # First, so that a wrong spec changes nothing.
     _torch_cuda.connect(allocators)
-    probe = torch.empty(1, dtype=torch.uint8, device=f"cuda:{index}")
-    require_in_use(allocator, probe.data_ptr(), "PyTorch")
+    torch.cuda.init()
     return allocator
 
 

@@ -87,6 +87,7 @@ void bind_traces(nb::module_& module);
 void bind_host_hooks(nb::module_& module);
 void bind_numpy_handler(nb::module_& module);
 void bind_cuda_hooks(nb::module_& module);
+void bind_cuda_shim_calls(nb::module_& module);
 void bind_job_member(nb::module_& module);
 
 }  // namespace berth::python

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <map>
 #include <mutex>
 
 #include "tools/python/native/bindings.hpp"
@@ -16,8 +17,7 @@ class CudaAllocators {
   CudaAllocators(const std::string& policy, bool counts_for_job);
 
   [[nodiscard]] const PythonAllocator& at(int device) {
-    const PythonAllocator* const known =
-        device >= 0 && device < most_devices ? published_[static_cast<std::size_t>(device)].load() : nullptr;
+    const PythonAllocator* const known = find(device);
     return known != nullptr ? *known : make(device);
   }
 
@@ -29,26 +29,44 @@ class CudaAllocators {
     }
   }
 
-  /// Throws `Error` if the stream is being captured, or is another device's.
+  /// Null if the device has none yet.
+  [[nodiscard]] const PythonAllocator* find(int device) const noexcept {
+    return device >= 0 && device < most_devices ? published_[static_cast<std::size_t>(device)].load()
+                                                : nullptr;
+  }
+  /// The device of a live block, or none for memory from elsewhere.
+  [[nodiscard]] std::optional<int> device_of(const void* block) const noexcept;
+
+  // These hold for the allocators that are made later too.
+
+  /// Keeps a device's allocator to a share of its memory.
+  void set_share(int device, double share);
+  void synchronize_through(int (*wait)());
+
+  /// Throws `Error` if the stream is another device's, or is being captured outside a named pool.
   [[nodiscard]] void* allocate(int device, std::size_t bytes, Stream stream);
   /// The same, but it sees such a stream only when the stream needs more memory. It is much quicker, and
   /// makes no call of the driver at all for a stream that `lasts` for good.
   [[nodiscard]] void* allocate_trusting_stream(int device, std::size_t bytes, Stream stream, bool lasts);
+  /// Returns false unless a raw block starts there.
+  [[nodiscard]] bool try_deallocate(void* block) const noexcept;
+  /// Reports that as a misuse.
   void deallocate(void* block) const noexcept;
-  /// The stream may be any device's, and the memory may be from elsewhere.
-  void record_stream(const void* block, Stream stream);
+  /// The stream may be any device's. Returns false for memory from elsewhere.
+  bool record_stream(const void* block, Stream stream, std::optional<int> streams_device = {});
 
  private:
   static constexpr int most_devices = 128;
 
   [[nodiscard]] const PythonAllocator& make(int device);
-  /// Null for memory from elsewhere.
-  [[nodiscard]] const PythonAllocator* home_of(const void* block) const noexcept;
+  void apply_settings(int device, const PythonAllocator& allocator) const;
   [[nodiscard]] std::string spec_for(int device) const;
 
   Spec policy_;
   bool counts_for_job_;
   std::mutex mutex_;
+  std::map<int, double> shares_;
+  int (*wait_)() = nullptr;
   std::array<std::unique_ptr<PythonAllocator>, most_devices> owned_;
   std::array<std::atomic<const PythonAllocator*>, most_devices> published_{};
   std::atomic<int> devices_end_{0};

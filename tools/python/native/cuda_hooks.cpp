@@ -2,10 +2,11 @@
 
 #include <functional>
 
-#include "tools/python/berth/torch_shim.h"
 #include "tools/python/native/cuda_allocators.hpp"
+#include "tools/python/native/torch_failures.hpp"
 
-// The functions that PyTorch's pluggable CUDA allocator calls, with or without the GIL.
+// The functions that PyTorch's pluggable CUDA allocator calls, with or without the GIL. They serve the
+// versions that `cuda_shim` does not.
 
 namespace berth::python {
 namespace {
@@ -14,27 +15,13 @@ namespace {
 CudaAllocators* torch_allocators = nullptr;
 berth_torch_raise raise_in_torch = nullptr;
 
-/// PyTorch checks for no null, so a failure must leave as one of its own exceptions.
-[[noreturn, gnu::cold]] void rethrow_for_torch() {
-  try {
-    throw;
-  } catch (const std::bad_alloc& error) {
-    // Libraries that retry with a smaller batch look for these first words.
-    raise_in_torch(BERTH_TORCH_OUT_OF_MEMORY,
-                   (std::string("CUDA out of memory. Berth is ") + error.what()).c_str());
-    throw;
-  } catch (const Error& error) {
-    raise_in_torch(BERTH_TORCH_FAILED, (std::string("Berth: ") + error.what()).c_str());
-    throw;
-  }
-}
-
 template <class Call>
 auto for_torch(Call call) {
   try {
     return call();
   } catch (...) {
-    rethrow_for_torch();
+    // Libraries that retry with a smaller batch look for these first words.
+    rethrow_for_torch(raise_in_torch, "CUDA out of memory. ");
   }
 }
 

@@ -10,7 +10,7 @@ MIB = 1 << 20
 TOTAL_BYTES = 512 * MIB
 ROUNDS = 5
 CALLS = ("cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap", "cuMemRelease", "cuMemGetInfo_v2")
-PINNED = ON_DEVICE = 1
+PINNED = AS_DESCRIPTOR = ON_DEVICE = 1
 READ_WRITE = 3
 NO_FLAGS = c_ulonglong(0)
 
@@ -30,7 +30,7 @@ class Driver:
 
 
 def map_and_unmap(driver: Driver, base: int, piece: int) -> None:
-    properties = (c_int * 8)(PINNED, 0, ON_DEVICE, 0)  # A CUmemAllocationProp.
+    properties = (c_int * 8)(PINNED, AS_DESCRIPTOR, ON_DEVICE, 0)  # A CUmemAllocationProp.
     access = (c_int * 3)(ON_DEVICE, 0, READ_WRITE)  # A CUmemAccessDesc.
     size = c_size_t(piece)
     pieces = [(c_ulonglong(address), c_ulonglong()) for address in range(base, base + TOTAL_BYTES, piece)]
