@@ -3,7 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 python=$root/build-python/conda/bin/python
-cuda_python=$root/build-python/cuda/bin/python
+# TORCH_VERSION, such as 2.11, chooses another CUDA build of PyTorch than the newest.
+cuda_folder=$root/build-python/cuda${TORCH_VERSION:+-$TORCH_VERSION}
 strict=OFF
 [[ -z ${CI:-} ]] || strict=ON
 # Compilers are a tenth faster with their heap in huge pages.
@@ -119,18 +120,18 @@ install_wheel() {
   echo "$tree" >"$folder/wheel/tree"
 }
 
-# Makes a second environment from that Python, with PyPI's CUDA build of PyTorch. It holds 6 GiB, which uv
-# unpacks several times as fast as pip.
+# install_cuda_python [VERSION] makes another environment from that Python, with PyPI's CUDA build of PyTorch. It
+# holds 6 GiB, which uv unpacks several times as fast as pip.
 install_cuda_python() {
-  local folder=$root/build-python/cuda uv=uv==0.13.8
-  local wheels=(torch==2.16.0 transformers==5.27.1 accelerate==1.16.0 cupy-cuda13x==14.2.0 pytest==9.2.0)
+  local folder=$root/build-python/cuda${1:+-$1} uv=uv==0.13.8
+  local wheels=("torch==${1:-2.16}.0" transformers==5.27.1 accelerate==1.16.0 cupy-cuda13x==14.2.0 pytest==9.2.0)
   install_python
   [[ $(cat "$folder/versions" 2>/dev/null) != "${wheels[*]}" ]] || return 0
   say "fetching: ${wheels[*]}"
   rm -rf "$folder"
   run_pip install "$uv"
   "$python" -m venv --without-pip "$folder"
-  "$python" -m uv pip install --quiet --no-cache --python "$cuda_python" "${wheels[@]}" >&2
+  "$python" -m uv pip install --quiet --no-cache --python "$folder/bin/python" "${wheels[@]}" >&2
   echo "${wheels[*]}" >"$folder/versions"
 }
 
@@ -139,10 +140,11 @@ prepare_stand_in() {
   local folder=$root/build-python
   install_missing "${build_packages[@]}" "${test_packages[@]}"
   install_wheel
-  install_cuda_python
-  if ! cmp --silent "$folder/wheel/tree" "$folder/cuda/tree"; then
-    run_pip --python "$cuda_python" install --force-reinstall --no-deps "$folder"/wheel/*.whl
-    cp "$folder/wheel/tree" "$folder/cuda/tree"
+  install_cuda_python # The stand-in is always built with the newest one's headers.
+  install_cuda_python "${TORCH_VERSION:-}"
+  if ! cmp --silent "$folder/wheel/tree" "$cuda_folder/tree"; then
+    run_pip --python "$cuda_folder/bin/python" install --force-reinstall --no-deps "$folder"/wheel/*.whl
+    cp "$folder/wheel/tree" "$cuda_folder/tree"
   fi
   build test berth_stand_in_runtime
 }
@@ -151,11 +153,11 @@ prepare_stand_in() {
 # import stand_in. Call prepare_stand_in first.
 on_stand_in() {
   local driver=$root/build/stand-in-runtime
-  PATH=${cuda_python%/*}:$PATH PYTHONPATH=$root/tests/cuda_python${PYTHONPATH:+:$PYTHONPATH} \
+  PATH=$cuda_folder/bin:$PATH PYTHONPATH=$root/tests/cuda_python${PYTHONPATH:+:$PYTHONPATH} \
     LD_PRELOAD=$driver/libcuda.so.1 LD_LIBRARY_PATH=$driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
-    BERTH_CACHE=$root/build-python/cuda/shims CUPY_CACHE_DIR=$root/build-python/cuda/kernels \
-    TORCHINDUCTOR_CACHE_DIR=$root/build-python/cuda/inductor TRITON_CACHE_DIR=$root/build-python/cuda/triton \
-    TORCHINDUCTOR_COMPILE_THREADS=1 PYTORCH_KERNEL_CACHE_PATH=$root/build-python/cuda/kernels OMP_NUM_THREADS=1 "$@"
+    BERTH_CACHE=$cuda_folder/shims CUPY_CACHE_DIR=$cuda_folder/kernels \
+    TORCHINDUCTOR_CACHE_DIR=$cuda_folder/inductor TRITON_CACHE_DIR=$cuda_folder/triton \
+    TORCHINDUCTOR_COMPILE_THREADS=1 PYTORCH_KERNEL_CACHE_PATH=$cuda_folder/kernels OMP_NUM_THREADS=1 "$@"
 }
 
 # Fetches the libraries that the adapters are tested against.

@@ -52,13 +52,13 @@ def reduce_overhead_captures_replays_and_restores():
 def the_trainer_finds_its_batch_size():
     import transformers
 
-    limit_to(512 * MIB)
+    limit_to(700 * MIB)
     transformers.set_seed(1)
     shape = {"n_layer": 1, "n_embd": 32, "n_head": 2, "vocab_size": 100, "bos_token_id": 0, "eos_token_id": 0}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**shape))
 
     def take_memory_by_the_batch(module, arguments, inputs):
-        empty(len(inputs["input_ids"]) * 120 * MIB)
+        empty(len(inputs["input_ids"]) * 180 * MIB)
 
     model.register_forward_pre_hook(take_memory_by_the_batch, with_kwargs=True)
     rows = [{"input_ids": torch.arange(16), "labels": torch.arange(16)}] * 32
@@ -69,7 +69,7 @@ def the_trainer_finds_its_batch_size():
         arguments._n_gpu = 1  # With more it would need NCCL.
         trainer = transformers.Trainer(model, arguments, train_dataset=rows)
         outcome = trainer.train()
-    assert trainer._train_batch_size < 5
+    assert trainer._train_batch_size == 3
     assert outcome.metrics["train_mem_gpu_peaked_delta"] > 200 * MIB
     return (
         outcome.global_step,
