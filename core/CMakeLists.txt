@@ -34,6 +34,7 @@ target_sources(
     src/engine/resizer.cpp
     src/engine/resizer_moves.cpp
     src/engine/runtime_access.cpp
+    src/engine/runtime_paths.cpp
     src/engine/runtime_supply.cpp
     src/engine/sleeper.cpp
     src/freeing/free_pages.cpp

@@ -71,7 +71,8 @@ class PageSet {
   [[nodiscard]] std::size_t end_page(std::size_t end) const noexcept { return ((end - 1) >> shift_) + 1; }
 
   /// The first page from `at` on that is a member, or is none; or else `end`, which is past `at`.
-  [[nodiscard]] std::size_t next(bool is_member, std::size_t at, std::size_t end) const noexcept {
+  [[nodiscard, gnu::always_inline]] std::size_t next(bool is_member, std::size_t at,
+                                                     std::size_t end) const noexcept {
     const std::uint64_t flip = is_member ? 0 : ~0ULL;
     for (std::uint64_t bits = (words_[at / 64] ^ flip) >> (at % 64);; bits = words_[at / 64] ^ flip) {
       if (bits != 0) return std::min(end, at + static_cast<std::size_t>(__builtin_ctzll(bits)));

@@ -75,7 +75,7 @@ class Space {
 
   /// The two halves of `place`. Any spot inside a hole may be taken, but only right after a `find`.
   template <End Preferred>
-  [[nodiscard]] Spot find(const Request& request) {
+  [[nodiscard, gnu::always_inline]] Spot find(const Request& request) {
     ranges_.reserve(spare_wanted_);
     if (request.alignment > alignment_) [[unlikely]] {
       return find_aligned(request, Preferred);

@@ -28,6 +28,7 @@ class Runtime {
   [[nodiscard]] void* allocate(std::size_t bytes, Stream stream) const {
     return detail::allocate_for_runtime(*memory_, bytes, memory_->backend()->resolve(stream));
   }
+  void free(void* block) const { EXPECT_TRUE(detail::free_for_runtime(*memory_, block)); }
   void record_far_stream(const void* block, Backend& owner) const {
     detail::record_far_stream(*memory_, block, owner, {});
   }
@@ -59,13 +60,13 @@ TEST_P(StreamPools, ABlockReachesAThirdStreamOnlyAfterEveryStreamIsDone) {
     backend->synchronize(own);
     device->delay(reader);
     backend->copy({*copy}, {block}, 12_MiB, reader);
-    memory->deallocate(block);
+    memory.free(block);
 
     void* const next = memory.allocate(12_MiB, third);
     backend->fill({next}, std::byte{2}, 12_MiB, third);
     backend->synchronize(third);
     EXPECT_TRUE(is_all(*memory, {*copy}, 12_MiB, 1, reader));
-    memory->deallocate(next);
+    memory.free(next);
   }
 }
 
@@ -84,14 +85,14 @@ TEST_F(Cuda, APoolSleepsWithItsBlocksOnEveryStreamAfterWorkThatWasNeverRecorded)
   EXPECT_EQ(memory->stats().reserved_bytes, 2_MiB);
   scope = memory->pool("weights");
   EXPECT_EQ(code_of([&] { return memory.allocate(100, streams[1]); }), ErrorCode::pool_asleep);
-  memory->deallocate(blocks.back());
+  memory.free(blocks.back());
   blocks.pop_back();
   EXPECT_EQ(memory->wake(), 8_MiB);
   for (void* const block : blocks) {
     EXPECT_TRUE(is_all(*memory, {block}, 3_MiB, 7, other));
-    memory->deallocate(block);
+    memory.free(block);
   }
-  memory->deallocate(plain);
+  memory.free(plain);
   detail::verify_bookkeeping(*memory);
 }
 
@@ -127,7 +128,7 @@ TEST_P(StreamPools, RandomWorkOnStreamsThatComeAndGoLosesNothing) {
       // A last write that is still to run when the block is freed, on its own stream or on a recorded one.
       if (stream != old.stream) memory->record_stream(old.block, streams[stream]);
       backend->fill({old.block}, std::byte{0xee}, old.bytes, streams[stream]);
-      memory->deallocate(old.block);
+      memory.free(old.block);
     }
     const auto is_in_use = [&](const Live& one) { return one.stream == stream; };
     if (stream != 0 && std::none_of(live.begin(), live.end(), is_in_use)) {
@@ -138,10 +139,10 @@ TEST_P(StreamPools, RandomWorkOnStreamsThatComeAndGoLosesNothing) {
   }
   for (const Live& old : live) {
     EXPECT_TRUE(is_all(*memory, {old.block}, old.bytes, old.value, streams[old.stream]));
-    memory->deallocate(old.block);
+    memory.free(old.block);
   }
   EXPECT_GT(failures, 0U);
-  memory->deallocate(memory.allocate(15_MiB, {}));
+  memory.free(memory.allocate(15_MiB, {}));
 }
 
 TEST_P(StreamPools, AStreamMayBeDestroyedBeforeItsBlocksAreFreed) {
@@ -152,14 +153,14 @@ TEST_P(StreamPools, AStreamMayBeDestroyedBeforeItsBlocksAreFreed) {
   memory->record_stream(block, stream);
   launch_late(block, 12_MiB, 1, stream);
   device->destroy_stream(stream);
-  memory->deallocate(block);
+  memory.free(block);
 
   void* const next = memory.allocate(14_MiB, {});
   backend->fill({next}, std::byte{2}, 14_MiB, {});
   backend->synchronize({});
   backend->synchronize_device();
   EXPECT_TRUE(is_all(*memory, {next}, 14_MiB, 2));
-  memory->deallocate(next);
+  memory.free(next);
 }
 
 TEST_P(StreamPools, ARecordedStreamOfAnotherDeviceIsWaitedFor) {
@@ -173,7 +174,7 @@ TEST_P(StreamPools, ARecordedStreamOfAnotherDeviceIsWaitedFor) {
     backend->synchronize(own);
     far->copy_between(*far, {*copy}, *backend, {block}, 12_MiB, {});
     memory.record_far_stream(block, *far);
-    memory->deallocate(block);
+    memory.free(block);
 
     void* const next = memory.allocate(12_MiB, own);
     backend->fill({next}, std::byte{2}, 12_MiB, own);
@@ -181,7 +182,7 @@ TEST_P(StreamPools, ARecordedStreamOfAnotherDeviceIsWaitedFor) {
     std::byte last{};
     far->read(&last, {*copy, 12_MiB - 1}, 1, {});
     EXPECT_EQ(last, std::byte{1});
-    memory->deallocate(next);
+    memory.free(next);
   }
 }
 
@@ -203,7 +204,7 @@ TEST_F(OnStandIn, WithRoomEachStreamKeepsItsMemoryWithNoEventAndNoWait) {
         void* const block = memory.allocate(bytes, stream);
         EXPECT_EQ(owners.emplace(block, stream).first->second, stream) << spec;
         launch_late(block, bytes, 1, stream);
-        memory->deallocate(block);
+        memory.free(block);
       }
     }
     EXPECT_EQ(waits_and_events(), before) << spec;
@@ -222,7 +223,7 @@ TEST_F(Cuda, ATrimWaitsForAStreamThatTheAllocatorHasNeverSeen) {
   backend->synchronize({});
   device->delay(reader);
   backend->copy({*copy}, {block}, 4_MiB, reader);
-  memory->deallocate(block);
+  memory.free(block);
   EXPECT_EQ(memory->trim(), 4_MiB);
   EXPECT_TRUE(is_all(*memory, {*copy}, 4_MiB, 1, reader));
 }
@@ -232,12 +233,12 @@ TEST_F(OnStandIn, AFailedWaitForTheDeviceLosesNoPages) {
   const Stream stream = device->create_stream();
   void* block = memory.allocate(8_MiB, stream);
   launch_late(block, 8_MiB, 1, stream);
-  memory->deallocate(block);
+  memory.free(block);
   driver->fail("cuCtxSynchronize", cu::unknown_error, 1);
   EXPECT_EQ(code_of([&] { return memory->trim(); }), ErrorCode::backend_failure);
   block = memory.allocate(4_MiB, stream);
   EXPECT_EQ(driver->used(0), memory->stats().reserved_bytes);
-  memory->deallocate(block);
+  memory.free(block);
 }
 
 TEST_F(OnStandIn, ARecordedBlockComesBackOnceThatStreamIsDone) {
@@ -247,14 +248,14 @@ TEST_F(OnStandIn, ARecordedBlockComesBackOnceThatStreamIsDone) {
     void* const block = memory.allocate(4_MiB, own);
     launch_late(block, 4_MiB, 1, own);
     memory->record_stream(block, recorded);
-    memory->deallocate(block);
+    memory.free(block);
     void* const other = memory.allocate(4_MiB, own);
     EXPECT_NE(other, block);
     backend->synchronize(recorded);
     void* const again = memory.allocate(4_MiB, own);
     EXPECT_EQ(again, block);
-    memory->deallocate(other);
-    memory->deallocate(again);
+    memory.free(other);
+    memory.free(again);
   }
   EXPECT_EQ(memory->stats().host_waits, 0U);
 }
@@ -269,7 +270,7 @@ TEST_F(OnStandIn, StreamsThatComeAndGoLeaveLittleMemoryBehindAndSeldomWait) {
     if (memory->stats().host_waits != waits) used.clear();
     EXPECT_TRUE(used.insert(block).second) << "it changed streams with no wait";
     launch_late(block, 4_MiB, value, stream);
-    memory->deallocate(block);
+    memory.free(block);
     device->destroy_stream(stream);
   }
   EXPECT_LE(memory->stats().peak_reserved_bytes, 68_MiB);
@@ -285,12 +286,12 @@ TEST_F(Cuda, StreamsBeyondTheLastPoolStillGetBlocksOfTheirOwn) {
     backend->fill({early}, std::byte{0xff}, 1_KiB, stream);
     blocks.emplace_back(memory.allocate(1_KiB, stream), stream);
     backend->fill({blocks.back().first}, static_cast<std::byte>(value), 1_KiB, stream);
-    memory->deallocate(early);
+    memory.free(early);
   }
   backend->synchronize_device();
   for (std::size_t value = 0; value < blocks.size(); ++value) {
     EXPECT_TRUE(is_all(*memory, {blocks[value].first}, 1_KiB, static_cast<int>(value))) << value;
-    memory->deallocate(blocks[value].first);
+    memory.free(blocks[value].first);
   }
 }
 
@@ -301,10 +302,10 @@ TEST_F(Cuda, ASideStreamsBlockCannotBeBoundAndItsShortageReachesTheCallback) {
   Handle handle;
   EXPECT_EQ(code_of([&] { memory->bind(block, handle); }), ErrorCode::foreign_pointer);
   memory->set_pressure_callback([&](const Pressure& pressure) {
-    memory->deallocate(std::exchange(block, nullptr));
+    memory.free(std::exchange(block, nullptr));
     return pressure.stream == stream && pressure.earlier_calls == 0;
   });
-  memory->deallocate(memory.allocate(6_MiB, stream));
+  memory.free(memory.allocate(6_MiB, stream));
   EXPECT_EQ(block, nullptr);
 }
 

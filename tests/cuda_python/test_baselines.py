@@ -12,10 +12,14 @@ import pytest
 import stand_in
 from forked import run_forked
 from marks import with_the_stand_in
+from tensors import is_at_least
 
 import berth
 
-pytestmark = with_the_stand_in
+pytestmark = [
+    with_the_stand_in,
+    pytest.mark.skipif(not is_at_least("2.13"), reason="the models follow later versions"),
+]
 
 DEVICE_BYTES = 80 << 30
 EXAMPLES = Path(__file__).parents[2] / "examples" / "traces"

@@ -59,6 +59,7 @@ def the_trainer_finds_its_batch_size():
 
     def take_memory_by_the_batch(module, arguments, inputs):
         empty(len(inputs["input_ids"]) * 180 * MIB)
+        torch.cuda.empty_cache()  # Or PyTorch's own allocator may split that segment, and then fail.
 
     model.register_forward_pre_hook(take_memory_by_the_batch, with_kwargs=True)
     rows = [{"input_ids": torch.arange(16), "labels": torch.arange(16)}] * 32

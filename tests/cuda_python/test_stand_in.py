@@ -206,7 +206,7 @@ def cupy_takes_another_allocator():
 
 
 def a_graph_copies_at_each_replay():
-    source, target = empty(9), empty(9)
+    source, target = (empty(12 * MIB)[:9] for _ in range(2))  # Each has a segment to itself.
     graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     with torch.cuda.graph(graph):
         between = source.clone()

@@ -66,12 +66,10 @@ class BlockSupply {
 
   [[nodiscard]] void* allocate_slowly(std::size_t bytes, const AllocateOptions& options);
   /// See `StreamPools`.
-  [[nodiscard]] void* allocate_for_runtime(std::size_t bytes, const ResolvedStream& stream);
+  [[nodiscard]] void* allocate_for_runtime(std::size_t bytes, Stream native);
   /// With an `address`, it throws unless the block can be there.
   [[nodiscard]] void* allocate_for_graph(std::size_t bytes, std::string_view pool, Stream stream,
                                          void* address);
-  /// Returns false if no block starts there.
-  [[nodiscard]] bool free_for_runtime(void* pointer) noexcept;
   [[noreturn]] void throw_shortage(std::size_t bytes) const;
   /// Waits for the default stream, if the caller named no stream and may touch its block at once.
   void wait_if_for_host(const AllocateOptions& options);
@@ -83,8 +81,6 @@ class BlockSupply {
                                          std::size_t reserve, const KnownStream& stream);
   /// Frees the block if it throws.
   void zero(Block& block, Stream stream);
-  [[nodiscard]] Block* take_for_runtime(std::size_t bytes, const ResolvedStream& stream);
-  [[nodiscard]] void* allocate_for_runtime_slowly(std::size_t bytes, Stream native);
   [[nodiscard]] Block* take_in_capture(NamedPool& named, std::size_t bytes, const AllocateOptions& options,
                                        Use use);
   [[nodiscard]] Block* take_for_graph(NamedPool& named, std::size_t bytes, std::size_t alignment,

@@ -35,18 +35,6 @@ std::optional<ResolvedStream> resolve_unless_captured(const AllocatorInterface& 
   return known ? std::optional(ResolvedStream{known->stream, known->id}) : std::nullopt;
 }
 
-void* allocate_for_runtime(const AllocatorInterface& allocator, std::size_t bytes,
-                           const ResolvedStream& stream) {
-  Engine& engine = HandleAccess::engine(allocator);
-  void* const block = engine.supply().allocate_for_runtime(bytes, stream);
-  if (block == nullptr && bytes != 0) engine.supply().throw_shortage(bytes);
-  return block;
-}
-
-bool free_for_runtime(const AllocatorInterface& allocator, void* pointer) noexcept {
-  return HandleAccess::engine(allocator).supply().free_for_runtime(pointer);
-}
-
 void record_far_stream(const AllocatorInterface& allocator, const void* pointer, Backend& owner,
                        Stream stream) {
   HandleAccess::engine(allocator).raw_blocks().add_far_use(pointer, owner, stream);

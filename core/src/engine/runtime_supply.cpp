@@ -5,35 +5,7 @@
 
 namespace berth::detail {
 
-void* BlockSupply::allocate_for_runtime(std::size_t bytes, const ResolvedStream& stream) {
-  {
-    const Lock lock(lock_);
-    if (Block* const block = take_for_runtime(bytes, stream)) [[likely]] {
-      blocks_.count_in(*block, bytes);
-      if (RuntimeLedger* const ledger = pools_.runtime_ledger()) ledger->add(bytes);
-      if (lock_.has_chores()) watchers_.tell_what_is_left();
-      return block->address;
-    }
-  }
-  return allocate_for_runtime_slowly(bytes, stream.stream);
-}
-
-[[gnu::always_inline]] inline Block* BlockSupply::take_for_runtime(std::size_t bytes,
-                                                                   const ResolvedStream& stream) {
-  if (bytes - 1 >= largest_size || !device_.allows_either_path()) return nullptr;
-  if (stream.stream.is_default()) {
-    if (order_.main_lane() != default_lane) return nullptr;
-    Block* const block = pools_.main().take(bytes, 0);
-    if (block != nullptr) BlockUses::arrive_raw(*block, default_lane);
-    return block;
-  }
-  StreamPool* const own = stream_pools_.find(stream.id);
-  const std::size_t alignment = blocks_.default_alignment();
-  return own != nullptr ? stream_pools_.take(*own, bytes, {align_up(bytes, alignment), alignment, stream.id})
-                        : nullptr;
-}
-
-[[gnu::noinline]] void* BlockSupply::allocate_for_runtime_slowly(std::size_t bytes, Stream native) {
+void* BlockSupply::allocate_for_runtime(std::size_t bytes, Stream native) {
   const std::optional<KnownStream> known = order_.resolve_unless_captured(native);
   if (native.is_default() || !known) return allocate_slowly(bytes, {.stream = native});
   const KnownStream stream = *known;
@@ -44,14 +16,6 @@ void* BlockSupply::allocate_for_runtime(std::size_t bytes, const ResolvedStream&
   Block* const block = recovery_.find_block_for_runtime(
       scopes_.pool_for({}), {.requested_bytes = bytes, .stream = native}, request, stream);
   return hand_out(block, bytes, stream) != nullptr ? block->address : nullptr;
-}
-
-bool BlockSupply::free_for_runtime(void* pointer) noexcept {
-  const Lock lock = lock_or_visit(lock_);
-  Block* const block = blocks_.find(pointer);
-  if (block == nullptr || !block->is_unbound()) return false;
-  reclaimer_.free(*block);
-  return true;
 }
 
 void* BlockSupply::allocate_for_graph(std::size_t bytes, std::string_view pool, Stream stream,

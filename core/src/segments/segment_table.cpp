@@ -154,7 +154,8 @@ void SegmentTable::give_back(Location start, std::size_t bytes, std::shared_ptr<
   returns_.add(
       {start, bytes, has_driver_pool() ? stream_ : last_user(), driver_pool_.get(), std::move(range)});
   // An unattached stream may be gone once this call ends, so no other thread can be left to name it.
-  if (has_driver_pool() || (scoped_stream_ && *scoped_stream_ != whole_device())) returns_.wait_until_sent();
+  if (has_driver_pool() || (scoped_stream_ != nullptr && *scoped_stream_ != whole_device()))
+    returns_.wait_until_sent();
 }
 
 void SegmentTable::use_driver_pool() {

@@ -34,14 +34,15 @@ class SegmentTable final : public CoreSource {
   class InOrderOf {
    public:
     InOrderOf(SegmentTable& table, Stream stream) noexcept
-        : table_(table), outer_(std::exchange(table.scoped_stream_, stream)) {}
+        : table_(table), stream_(stream), outer_(std::exchange(table.scoped_stream_, &stream_)) {}
     InOrderOf(const InOrderOf&) = delete;
     InOrderOf& operator=(const InOrderOf&) = delete;
     ~InOrderOf() { table_.scoped_stream_ = outer_; }
 
    private:
     SegmentTable& table_;
-    std::optional<Stream> outer_;
+    Stream stream_;
+    const Stream* outer_;
   };
 
   /// Whom and what a segment was taken for.
@@ -201,7 +202,9 @@ class SegmentTable final : public CoreSource {
   /// The stream in whose order segments are released, and acquired from a driver's pool; see `StreamOrder`.
   void set_stream(Stream stream) noexcept { stream_ = stream; }
   /// Whose work may still be using memory that is given back now.
-  [[nodiscard]] Stream last_user() const noexcept { return scoped_stream_.value_or(stream_); }
+  [[nodiscard]] Stream last_user() const noexcept {
+    return scoped_stream_ != nullptr ? *scoped_stream_ : stream_;
+  }
   void wait_for_device();
   /// A wait for the device would spoil a graph that is being captured; see `Captures`.
   [[nodiscard]] bool may_wait_for_device() const noexcept { return !returns_.is_paused(); }
@@ -293,7 +296,7 @@ class SegmentTable final : public CoreSource {
   ReturnQueue returns_;
   std::array<SegmentListener*, 3> listeners_{};
   Stream stream_;
-  std::optional<Stream> scoped_stream_;
+  const Stream* scoped_stream_ = nullptr;  ///< Copying an optional that was just written would stall.
   std::size_t capacity_;
   std::size_t limit_ = unlimited;
   std::atomic<std::size_t> reserved_bytes_{0};

@@ -79,6 +79,7 @@ StreamPool& StreamPools::add_pool(NamedPool& named, bool is_shared) {
   auto own = std::make_unique<StreamPool>();
   own->pool = &all_pools_.add(named, is_shared ? nullptr : make_policy);
   own->is_shared = is_shared;
+  own->is_named = !named.is_default();
   by_id_[own->pool->id()] = own.get();
   return *pools_.emplace_back(std::move(own));
 }

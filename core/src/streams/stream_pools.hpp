@@ -17,6 +17,7 @@ struct StreamPool {
   std::size_t blocks_in_use = 0;
   bool is_shared =
       false;  ///< It is for all the streams that find no other. It only borrows, and reuses nothing.
+  bool is_named = false;    ///< It is part of a named pool.
   bool is_orphan = false;   ///< Its stream is known to be gone.
   bool is_settled = false;  ///< It has had no block in use since before the last wait for the device.
 };
@@ -66,6 +67,9 @@ class StreamPools {
   [[nodiscard]] StreamPool& open(NamedPool& named, const ResolvedStream& stream);
   [[nodiscard]] bool has(PoolId pool) const noexcept {
     return pool < by_id_.size() && by_id_[pool] != nullptr;
+  }
+  [[nodiscard]] bool is_in_default_pool(const Block& block) const noexcept {
+    return has(block.pool()) && !pool_of(block).is_named;
   }
   [[nodiscard]] bool is_from(const Block& block, StreamId stream) const noexcept {
     return has(block.pool()) && pool_of(block).owner.id == stream;

@@ -61,6 +61,7 @@ def build_and_load(source: Path, own_flags: list[str]) -> ctypes.CDLL:
         "-shared",
         "-fPIC",
         "-fvisibility=hidden",
+        "-fno-plt",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         f"-isystem{home / 'include'}",
         # conda keeps them in the environment's own folder.

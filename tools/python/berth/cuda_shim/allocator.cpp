@@ -14,6 +14,15 @@ namespace {
 /// Every block has this one deleter, by which PyTorch knows a tensor for its allocator's.
 void release(void* block);
 
+/// Asking for the device takes a fifth of an allocation's time, and more in PyTorch's own way.
+[[gnu::always_inline]] inline c10::cuda::CUDAStream current_stream() {
+  static const bool has_one_device = c10::cuda::device_count() == 1;
+  DeviceIndex device = 0;
+  if (!has_one_device && c10::cuda::GetDevice(&device) != cudaSuccess)
+    device = c10::cuda::current_device();  // That throws the error.
+  return c10::cuda::getCurrentCUDAStream(device);
+}
+
 class Allocator final : public caching::CUDAAllocator {
  public:
   /// Until this is called, Berth only opens the blocks that other processes share.
@@ -41,12 +50,12 @@ class Allocator final : public caching::CUDAAllocator {
   // Blocks.
 
   c10::DataPtr allocate(std::size_t bytes) override {
-    const c10::cuda::CUDAStream stream = c10::cuda::getCurrentCUDAStream();
-    cudaStream_t handle = stream.stream();
+    const c10::cuda::CUDAStream stream = current_stream();
+    cudaStream_t handle = stream.id() != 0 ? stream.stream() : nullptr;
     // PyTorch never destroys a stream of its own. The id of any other is its handle.
     const bool lasts = stream.id() != reinterpret_cast<c10::StreamId>(handle);
     void* const block = blocks_.allocate({bytes, stream.device_index(), handle, lasts});
-    return {block, block, &release, stream.device()};
+    return {block, block, &release, stream.unwrap().device()};
   }
   void* raw_alloc(std::size_t bytes) override { return raw_allocate(bytes); }
   void* raw_alloc_with_stream(std::size_t bytes, cudaStream_t stream) override {
