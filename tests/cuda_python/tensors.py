@@ -42,7 +42,7 @@ def is_at_least(version):
 
 
 def run_under(allocator, case, *arguments):
-    """`allocator` is "native" or the spec of a policy. Returns what the case does, in a process of its own."""
+    """`allocator` is "native" or a policy's spec. Returns what the case does, in a process of its own."""
     return run_forked(_install_and_run, allocator, case, arguments)
 
 

@@ -357,7 +357,11 @@ USERS_ALLOCATOR = """
 #include <cstddef>
 extern "C" {
 int cudaMalloc(void**, std::size_t), cudaFree(void*), live_segments = 0;
-void* take(std::size_t bytes, int, void*) { void* segment = nullptr; cudaMalloc(&segment, bytes); ++live_segments; return segment; }
+void* take(std::size_t bytes, int, void*) {
+  void* segment = nullptr;
+  live_segments += cudaMalloc(&segment, bytes) == 0;
+  return segment;
+}
 void give(void* segment, std::size_t, int, void*) { cudaFree(segment); --live_segments; }
 }
 """

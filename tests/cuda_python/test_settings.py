@@ -90,8 +90,11 @@ def test_each_option_holds_or_is_named_once():
 
 
 def test_berth_takes_the_place_of_pytorchs_other_backend():
-    script = "x = torch.empty(512, device=0); print(torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated())"
-    result = run_script(script + "; torch.cuda.memory_snapshot()", "backend:cudaMallocAsync")
+    script = (
+        "x = torch.empty(512, device=0); torch.cuda.memory_snapshot();"
+        "print(torch.cuda.get_allocator_backend(), torch.cuda.memory_allocated())"
+    )
+    result = run_script(script, "backend:cudaMallocAsync")
     assert (options_without_effect(result), result.stdout) == (["backend"], "berth 2048\n")
 
 

@@ -88,9 +88,8 @@ def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     print(f"{device_name()}. In brackets is the ratio to PyTorch's own allocator.")
     for shape, descending in ((SMALL, True), (SMALL, False), (LARGE, True), (LARGE, False)):
-        print(
-            f"{shape.layers} layers of {shape.width}, the {'largest' if descending else 'smallest'} batch first"
-        )
+        first = "largest" if descending else "smallest"
+        print(f"{shape.layers} layers of {shape.width}, the {first} batch first")
         outcomes = {
             name: in_new_process(run, name, shape, descending) for name in ("native", "paged", "caching")
         }
@@ -100,7 +99,8 @@ def main() -> None:
             print(
                 f"  {name:8} reserved {outcome.reserved_bytes // MIB:6,} MiB "
                 f"({outcome.reserved_bytes / native.reserved_bytes:.4f}), "
-                f"in the graphs' pool {outcome.graph_bytes // MIB:4} MiB{'' if stand_in.is_active() else step}",
+                f"in the graphs' pool {outcome.graph_bytes // MIB:4} MiB"
+                + ("" if stand_in.is_active() else step),
                 flush=True,
             )
 
