@@ -45,7 +45,7 @@ class Graphs : public Cuda {
     return block;
   }
 
-  void order(Stream later, Stream earlier) {
+  static void order(Stream later, Stream earlier) {
     CUevent_st* event = nullptr;
     cu::check(cu::driver().create_event(&event, cu::event_without_timing), "cuEventCreate");
     cu::check(cu::driver().record_event(event, native(earlier)), "cuEventRecord");

@@ -141,8 +141,8 @@ class AllocatorInterface {
   /// Says that a raw block is also used on `stream`, which must last until the block is freed or bound.
   void record_stream(const void* pointer, Stream stream);
   /// Promises that `stream` lasts until it is detached or the allocator ends, so that frees on it need no
-  /// event. Past 62 streams, more are treated as if unattached. With no driver call, allocating and freeing
-  /// cannot see that a stream is being captured into a graph: detach it first.
+  /// event. Past 62 streams, more are treated as if unattached. With no driver call, the default pool
+  /// cannot see that a stream is being captured into a graph: detach it first, or use a named pool.
   void attach_stream(Stream stream);
   /// Waits for `stream`, which may then be destroyed. No pin on it may be held. Raw blocks that were
   /// allocated on it belong to the default stream from here on.

@@ -21,7 +21,8 @@ namespace berth {
 
 struct PoolOptions {
   /// While this is set, even the pool's idle pages stay where they are, as a captured graph needs. Neither
-  /// `trim` nor another pool takes them, and a wake brings them all back. Unset, it stays as it was.
+  /// `trim` nor another pool takes them, and a wake brings them all back. Unset, it stays as it was. A
+  /// request on a stream that is being captured sets it.
   std::optional<bool> keep_pages{};
 };
 

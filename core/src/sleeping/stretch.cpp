@@ -95,8 +95,7 @@ std::vector<Stretch> save_gaps(Backend& backend, std::span<const Claim> claims, 
     const auto add_gap_up_to = [&](std::size_t end) {
       if (end > done) gaps.push_back({{run.start.segment, done}, end - done, true});
     };
-    for (auto block =
-             std::ranges::lower_bound(blocks, first_byte_of(run), std::less<void*>(), &Block::address);
+    for (auto block = std::ranges::lower_bound(blocks, first_byte_of(run), std::less<>(), &Block::address);
          block != blocks.end() && (*block)->address < first_byte_of(run) + run.size; ++block) {
       add_gap_up_to((*block)->placement.offset);
       done = (*block)->placement.offset + (*block)->placement.size;

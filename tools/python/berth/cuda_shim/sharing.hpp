@@ -32,9 +32,8 @@ static_assert(ticket_mark.size() + sizeof(berth_torch_ticket) != CUDA_IPC_HANDLE
     return previous->getIpcDevPtr(std::move(handle));
   std::memcpy(&ticket, &handle[ticket_mark.size()], sizeof(ticket));
   void* base = nullptr;
-  const std::shared_ptr<void> opened(berth->open_ticket(c10::cuda::current_device(), ticket, &base),
-                                     berth->close_ticket);
-  return {opened, base};
+  void* const opened = berth->open_ticket(c10::cuda::current_device(), ticket, &base);
+  return {base, [opened](void* /*base*/) { berth->close_ticket(opened); }};
 }
 
 }  // namespace berth::cuda_shim
