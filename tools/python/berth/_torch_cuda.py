@@ -79,7 +79,7 @@ def _load_shim() -> ctypes.CDLL:
     version = tuple(int(number) for number in torch.__version__.split(".")[:2])
     if not OLDEST <= version <= NEWEST:
         raise Error(
-            "it can be the whole allocator of PyTorch {}.{} to {}.{}, ".format(*OLDEST, *NEWEST)
+            "its own allocator is written for PyTorch {}.{} to {}.{}, ".format(*OLDEST, *NEWEST)
             + f"and this is {torch.__version__}"
         )
     return _torch_shim.load_for_cuda()
