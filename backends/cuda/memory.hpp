@@ -1,7 +1,7 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
-#include <utility>
 
 #include <berth/caller_memory.hpp>
 
@@ -35,17 +35,16 @@ namespace berth::detail::cu {
 
 // Such a range's pieces can be passed to another process as file descriptors.
 
-struct ExportedPiece {
+struct Pieces {
   std::size_t offset = 0;
   std::size_t bytes = 0;
-  int descriptor = -1;  ///< The caller closes it.
+  std::uint64_t version = 0;  ///< It rises whenever any of them is replaced.
 };
 
-/// Where the pieces that some mapped bytes touch begin, and end.
-[[nodiscard]] std::pair<std::size_t, std::size_t> pieces_around(const PagedRange& range, std::size_t offset,
-                                                                std::size_t bytes);
-/// The piece around a mapped byte.
-[[nodiscard]] ExportedPiece export_piece(const PagedRange& range, std::size_t offset);
+/// Those that some mapped bytes touch.
+[[nodiscard]] Pieces pieces_around(const PagedRange& range, std::size_t offset, std::size_t bytes);
+/// Returns a descriptor of the piece around a mapped byte, which the caller closes.
+[[nodiscard]] int export_piece(const PagedRange& range, std::size_t offset);
 /// Maps one as if the range had made it. The descriptor stays the caller's.
 void import_piece(PagedRange& range, std::size_t offset, std::size_t bytes, int descriptor);
 

@@ -130,17 +130,20 @@ std::unique_ptr<PagedRange> reserve_device_range(CudaBackend& backend, std::size
   return range->base() != nullptr ? std::move(range) : nullptr;
 }
 
-std::pair<std::size_t, std::size_t> pieces_around(const PagedRange& range, std::size_t offset,
-                                                  std::size_t bytes) {
+Pieces pieces_around(const PagedRange& range, std::size_t offset, std::size_t bytes) {
   const auto& own = static_cast<const DeviceRange&>(range);
-  const PieceRange::MappedPiece last = own.piece_at(offset + bytes - 1);
-  return {own.piece_at(offset).offset, last.offset + last.bytes};
+  Pieces pieces{own.piece_at(offset).offset};
+  while (pieces.offset + pieces.bytes < offset + bytes) {
+    const PieceRange::MappedPiece next = own.piece_at(pieces.offset + pieces.bytes);
+    pieces.bytes += next.bytes;
+    pieces.version = std::max(pieces.version, next.number);
+  }
+  return pieces;
 }
 
-ExportedPiece export_piece(const PagedRange& range, std::size_t offset) {
+int export_piece(const PagedRange& range, std::size_t offset) {
   const auto& own = static_cast<const DeviceRange&>(range);
-  const PieceRange::MappedPiece piece = own.piece_at(offset);
-  return {piece.offset, piece.bytes, own.descriptor_of(piece.memory)};
+  return own.descriptor_of(own.piece_at(offset).memory);
 }
 
 void import_piece(PagedRange& range, std::size_t offset, std::size_t bytes, int descriptor) {

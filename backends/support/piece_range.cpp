@@ -1,6 +1,7 @@
 #include "backends/support/piece_range.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 #include <exception>
 #include <utility>
@@ -12,6 +13,8 @@
 
 namespace berth::detail {
 namespace {
+
+std::atomic<std::uint64_t> pieces_mapped{0};
 
 void count_driver_call() noexcept { ++driver_cost_of_this_thread().calls; }
 
@@ -38,6 +41,7 @@ bool PieceRange::put(std::size_t offset, std::size_t bytes, Next next) {
       return false;
     }
     pieces_[at / page_] = piece;
+    pieces_[at / page_].number = ++pieces_mapped;
   }
   count_driver_call();
   if (!grant_access(offset, bytes)) return false;

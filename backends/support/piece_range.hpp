@@ -30,12 +30,13 @@ class PieceRange : public PagedRange {
     std::size_t offset;
     std::size_t bytes;
     Memory memory;
+    std::uint64_t number;  ///< A piece that is mapped later, in any range, has a higher one.
   };
   /// The piece around a mapped byte.
   [[nodiscard]] MappedPiece piece_at(std::size_t offset) const noexcept {
     std::size_t first = offset / page_;
     while (pieces_[first].bytes == 0) --first;
-    return {first * page_, pieces_[first].bytes, pieces_[first].memory};
+    return {first * page_, pieces_[first].bytes, pieces_[first].memory, pieces_[first].number};
   }
 
  protected:
@@ -52,6 +53,7 @@ class PieceRange : public PagedRange {
     std::size_t bytes = 0;  ///< 0 where no piece starts.
     bool is_dropped = false;
     bool is_alias = false;  ///< Its memory is mapped elsewhere too, and is released there.
+    std::uint64_t number = 0;
   };
 
   // Each is one call of the driver. Those with a result give none, or false, for want of memory.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -82,6 +83,8 @@ void count_for_runtime(const AllocatorInterface& allocator);
 /// The same in nanoseconds, with the figures that take a look at every block as they were last read.
 [[nodiscard]] RuntimeFigures counted_runtime_figures(const AllocatorInterface& allocator) noexcept;
 [[nodiscard]] SizeClasses reserved_in_pool(const AllocatorInterface& allocator, std::string_view pool);
+/// If the pool holds nothing, it counts as new from here on.
+void forget_figures_of_pool(const AllocatorInterface& allocator, std::string_view pool);
 /// As `reset_peaks`, for all that is added up.
 void restart_runtime_sums(const AllocatorInterface& allocator) noexcept;
 [[nodiscard]] RuntimeLayout runtime_layout(const AllocatorInterface& allocator);
@@ -100,8 +103,9 @@ struct SharedPlace {
   PagedRange* range = nullptr;  ///< Null unless the segment is paged.
 };
 
-/// Calls `visit` while nothing maps or unmaps. From here until the raw block's free, its pool cannot sleep.
-void share_block(const AllocatorInterface& allocator, const void* pointer,
-                 const std::function<void(const SharedPlace&)>& visit);
+/// Calls `visit` while nothing maps or unmaps. The raw block's pool cannot sleep while the result lives,
+/// which must end before the allocator.
+std::shared_ptr<void> share_block(const AllocatorInterface& allocator, const void* pointer,
+                                  const std::function<void(const SharedPlace&)>& visit);
 
 }  // namespace berth::detail

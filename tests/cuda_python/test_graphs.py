@@ -229,7 +229,26 @@ def a_mem_pool_may_refuse_to_split():
     return len(blocks), len(pool.snapshot()), pool.use_count(), cuda.memory_allocated()
 
 
+def a_pool_takes_one_scope_at_a_time():
+    pool = cuda.MemPool()
+    with cuda.use_mem_pool(pool), pytest.raises(RuntimeError, match="already recording"):
+        torch._C._cuda_beginAllocateCurrentThreadToPool(0, pool.id)
+
+
+def a_new_pool_has_figures_of_its_own():
+    peaks = []
+    for size in (200 * MIB, 20 * MIB):
+        with cuda.use_mem_pool(pool := cuda.MemPool()):
+            empty(size)
+        by_pool = cuda.memory_stats_as_nested_dict().get("reserved_bytes_by_private_pools", {})
+        peaks += [figures["all"]["peak"] for key, figures in by_pool.items() if key == pool.id]
+        del pool
+    return peaks
+
+
 test_same_as_natively = same_as_natively(
+    a_pool_takes_one_scope_at_a_time,
+    a_new_pool_has_figures_of_its_own,
     a_replay_is_right_after_other_allocations_and_empty_cache,
     a_pool_outlasts_its_graph_as_long_as_its_tensors,
     graphs_share_a_pool,
@@ -311,7 +330,20 @@ def the_names_of_ended_pools_serve_again():
         berth.torch.pool_name(cuda.graph_pool_handle())
 
 
+def a_pool_that_ended_before_a_sleep_is_not_asleep_for_the_next_graph():
+    memory, source = berth.current("cuda"), empty(100)
+    for value in (1, 2, 3):
+        graph, result, _ = capture_a_chain(source)
+        assert replays_rightly(graph, source, result, value)
+        assert berth.torch.pool_name(graph) == "pytorch-1"
+        del graph, result
+        if value == 1:
+            cuda.empty_cache()
+        memory.sleep()
+
+
 test_under_berth = under_berth(
+    a_pool_that_ended_before_a_sleep_is_not_asleep_for_the_next_graph,
     a_graph_replays_after_a_sleep_and_a_wake,
     a_sleep_keeps_what_a_replay_left_in_a_freed_block,
     nothing_waits_for_the_device_during_a_capture,
@@ -324,6 +356,12 @@ def keep_many_graphs():
     graphs = [capture_a_chain(source) for _ in range(250)]
     for graph, result, _ in graphs[::50]:
         assert replays_rightly(graph, source, result, 2)
+    pools = [cuda.MemPool() for _ in range(600)]
+    with cuda.use_mem_pool(pools[-1]):
+        assert is_all(filled(100, 3), 3)
+    with berth.current("cuda").pool("own"):
+        empty(1)
+    assert berth.current("cuda").pool_stats("own").peak_live_bytes == 1
 
 
 def test_hundreds_of_graphs_have_a_pool_each():

@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 from forked import run_forked
-from marks import with_a_device
+from marks import with_a_device, with_two_devices
 from tensors import MIB, empty, filled, is_all, limit_to, run_under, same_as_natively
 from torch import cuda
 
@@ -45,7 +45,43 @@ def caching_can_be_switched_off():
     return figures, cuda.memory_allocated() == cached.numel()
 
 
-test_same_as_natively = same_as_natively(the_fraction_can_fall_and_rise, caching_can_be_switched_off)
+def a_block_is_freed_as_it_was_made_whether_or_not_caching_is_on():
+    pool = cuda.MemPool(no_split=True)
+    with cuda.use_mem_pool(pool):
+        in_a_pool = filled(1000, 1)
+    plain = filled(1000, 1)
+    cuda.memory.caching_allocator_enable(False)
+    with cuda.use_mem_pool(cuda.MemPool()):
+        uncached = filled(1000, 1)
+    del in_a_pool, plain
+    figures = [cuda.memory_allocated()]
+    cuda.memory.caching_allocator_enable(True)
+    uncached.record_stream(cuda.Stream())
+    del uncached
+    with cuda.use_mem_pool(pool):
+        return figures, is_all(filled(1000, 2), 2)
+
+
+def the_fraction_also_covers_a_pool_that_pytorch_serves():
+    limit_to(128 * MIB)
+    pool, kept = cuda.MemPool(no_split=True), empty(80 * MIB)
+    with cuda.use_mem_pool(pool):
+        outcomes = [fits(80 * MIB)]
+    del kept
+    cuda.empty_cache()
+    with cuda.use_mem_pool(pool):
+        outcomes.append(fits(80 * MIB))
+    outcomes += [fits(80 * MIB), fits(40 * MIB)]
+    del pool
+    return [*outcomes, fits(120 * MIB)]
+
+
+test_same_as_natively = same_as_natively(
+    the_fraction_can_fall_and_rise,
+    caching_can_be_switched_off,
+    a_block_is_freed_as_it_was_made_whether_or_not_caching_is_on,
+    the_fraction_also_covers_a_pool_that_pytorch_serves,
+)
 
 
 def lower_a_capacity():
@@ -106,7 +142,7 @@ def install_after_cuda_has_started():
     later = filled(12 * MIB, 2)
     assert (memory.owns(earlier.data_ptr()), memory.owns(later.data_ptr())) == (False, True)
     assert (cuda.memory_allocated(), cuda.memory_reserved()) == (42 * MIB, 42 * MIB)
-    assert not fits(300 * MIB)
+    assert (fits(230 * MIB), fits(200 * MIB)) == (False, True)
     with cuda.use_mem_pool(pool):
         assert not memory.owns(empty(1).data_ptr())
     earlier.record_stream(cuda.Stream())
@@ -118,6 +154,23 @@ def install_after_cuda_has_started():
 
 def test_berth_can_be_installed_after_cuda_has_started():
     run_forked(install_after_cuda_has_started)
+
+
+def install_at_awkward_times():
+    cuda.set_per_process_memory_fraction(0.25, 1)
+    source = empty(1)
+    with cuda.graph(cuda.CUDAGraph()):
+        source.clone()
+        with pytest.raises(berth.Error, match="while a graph is being captured"):
+            berth.torch.install(device="cuda")
+    berth.torch.install(device="cuda")
+    assert cuda.get_per_process_memory_fraction(1) == pytest.approx(0.25)
+    assert not torch._C._cuda_hasPrimaryContext(1)
+
+
+@with_two_devices
+def test_a_late_install_keeps_each_fraction_and_is_refused_in_a_capture():
+    run_forked(install_at_awkward_times)
 
 
 def fall_back_to_the_hook(has_its_shim):

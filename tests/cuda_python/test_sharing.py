@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import time
 
 import pytest
 import torch
@@ -96,25 +97,64 @@ def test_two_processes_share_contents_until_the_last_is_done(owners, readers):
     run_under(owners, share_both_ways, readers)
 
 
+def count_descriptors_and_pages(held):
+    return len(os.listdir("/proc/self/fd")), len({tensor.data_ptr() // (2 * MIB) for tensor in held})
+
+
 def share_from_a_named_pool():
     memory = berth.current("cuda")
     with memory.pool("weights"):
-        weights = [filled(1000, 1) for _ in range(40)]
-    descriptors = len(os.listdir("/proc/self/fd"))
+        weights = [filled(1000, 1) for _ in range(60)]
     with reader() as ask:
-        ask(list.extend, weights)
-        assert ask(values_in) == [[1]] * 40
-        assert len(os.listdir("/proc/self/fd")) < descriptors + 30
+        ask(list.extend, weights[:1])
+        before = [count_descriptors_and_pages([]), ask(count_descriptors_and_pages)]
+        ask(list.extend, weights[1:])
+        assert ask(values_in) == [[1]] * 60
+        assert [count_descriptors_and_pages([]), ask(count_descriptors_and_pages)] == before
         with pytest.raises(berth.Error, match="shared with another process"):
             memory.sleep("weights")
         ask(list.clear)
-    del weights
-    cuda.ipc_collect()
-    assert memory.sleep("weights") > 0
+        assert memory.sleep("weights") > 0
+        memory.wake()
+        refill_all(weights, 2)
+        ask(list.extend, weights)
+        assert ask(values_in) == [[2]] * 60
+    # That reader has ended with its tensors, which the owner's thread is about to notice.
+    deadline = time.monotonic() + SECONDS
+    while not memory.pool_stats("weights").asleep:
+        assert time.monotonic() < deadline
+        with contextlib.suppress(berth.Error):
+            memory.sleep("weights")
 
 
-def test_a_pool_does_not_sleep_under_a_reader():
+def test_a_pool_sleeps_only_when_no_reader_has_its_blocks():
     run_under("caching", share_from_a_named_pool)
+
+
+def rebuild_into(held, function, arguments):
+    held.append(function(*arguments))
+
+
+def share_other_memory_at_the_same_address():
+    with reader("paged") as ask:
+        first, second = filled(512, 1), filled(512, 1)
+        address, description = first.data_ptr(), reduce_tensor(second)
+        # As several readers of one description do, this lets the owner free a block that is still open.
+        ask(rebuild_into, *description)
+        torch.UntypedStorage._release_ipc_counter_cuda(*description[1][-4:-2])
+        del first, second
+        cuda.ipc_collect()
+        cuda.empty_cache()
+        assert cuda.memory_reserved() == 0
+        later = filled(512, 2)
+        assert later.data_ptr() == address
+        ask(list.append, later)
+        assert ask(values_in) == [[1], [2]]
+        ask(list.clear)
+
+
+def test_a_reader_tells_new_pages_from_those_that_it_has_mapped():
+    run_under("paged", share_other_memory_at_the_same_address)
 
 
 def describe_a_tensor():

@@ -14,9 +14,11 @@ nanobind_add_module(
   native/handles.cpp
   native/host_hooks.cpp
   native/host_limits.cpp
+  native/imported_block.cpp
   native/job_member.cpp
   native/module.cpp
   native/numpy_handler.cpp
+  native/page_socket.cpp
   native/policies.cpp
   native/pools.cpp
   native/shared_pages.cpp

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
-#include <set>
 
 #include <berth/stats.hpp>
 
@@ -45,12 +44,12 @@ struct NamedPool : SegmentOwner {
 
   /// Its ordinary blocks bear this pool's id. It has no policy if they *lodge* in the main pool.
   Pool* base = nullptr;
-  Pool* ranges = nullptr;           ///< Null until it has had a block with a range of its own.
-  bool has_graphs = false;          ///< Graphs may keep bytes in it where no block is live.
-  std::set<BlockId> shared_blocks;  ///< The live ones that other processes may have mapped.
+  Pool* ranges = nullptr;   ///< Null until it has had a block with a range of its own.
+  bool has_graphs = false;  ///< Graphs may keep bytes in it where no block is live.
   bool is_asleep = false;
-  bool is_changing = false;          ///< It is falling asleep, or waking.
-  std::atomic<std::size_t> uses{0};  ///< The calls that are working on its bytes with the lock dropped.
+  bool is_changing = false;            ///< It is falling asleep, or waking.
+  std::atomic<std::size_t> uses{0};    ///< The calls that are working on its bytes with the lock dropped.
+  std::atomic<std::size_t> shares{0};  ///< How often other processes have its blocks open.
   std::size_t live_bytes = 0;
   std::size_t live_blocks = 0;
   std::size_t peak_live_bytes = 0;

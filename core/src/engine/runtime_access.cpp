@@ -94,6 +94,15 @@ SizeClasses reserved_in_pool(const AllocatorInterface& allocator, std::string_vi
   return engine.pools().require(pool).reserved_for_runtime;
 }
 
+void forget_figures_of_pool(const AllocatorInterface& allocator, std::string_view pool) {
+  Engine& engine = HandleAccess::engine(allocator);
+  const Lock lock(engine.lock());
+  NamedPool& named = engine.pools().require(pool);
+  if (named.reserved_bytes != 0 || named.live_blocks != 0) return;
+  named.reserved_for_runtime = {};
+  named.peak_live_bytes = named.peak_reserved_bytes = 0;
+}
+
 void restart_runtime_sums(const AllocatorInterface& allocator) noexcept {
   Engine& engine = HandleAccess::engine(allocator);
   const Lock lock(engine.lock());
@@ -134,8 +143,8 @@ std::vector<RunChange> take_run_changes(const AllocatorInterface& allocator, boo
   return engine.pools().runtime_ledger()->take_changes(logs);
 }
 
-void share_block(const AllocatorInterface& allocator, const void* pointer,
-                 const std::function<void(const SharedPlace&)>& visit) {
+std::shared_ptr<void> share_block(const AllocatorInterface& allocator, const void* pointer,
+                                  const std::function<void(const SharedPlace&)>& visit) {
   Engine& engine = HandleAccess::engine(allocator);
   const Lock lock(engine.lock());
   engine.device().require_usable();
@@ -147,7 +156,8 @@ void share_block(const AllocatorInterface& allocator, const void* pointer,
   const SharedPlace place{engine.segments().locate(block.placement), block.size,
                           pages != nullptr ? pages->range().get() : nullptr};
   engine.device().call_as_slow_work([&](Backend& /*backend*/) { visit(place); });
-  if (!named.is_default() && block.is_live()) named.shared_blocks.insert(block.id);
+  ++named.shares;
+  return {&named, [](NamedPool* pool) { --pool->shares; }};
 }
 
 }  // namespace berth::detail

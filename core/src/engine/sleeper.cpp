@@ -100,11 +100,11 @@ std::size_t Sleeper::put_to_sleep(ChangingPools pools, const SleepOptions& optio
   if (!device_.traits().has(Feature::copy))
     throw Error(ErrorCode::unsupported, "a pool can sleep only on a backend that can copy its memory");
   for (const NamedPool* const pool : pools) {
-    if (pool->shared_blocks.empty()) continue;
+    if (pool->shares == 0) continue;
     reporter_.throw_misuse(ErrorCode::block_pinned,
-                           "the pool " + quote(pool->name) + " cannot sleep while the block at " +
-                               format_pointer(blocks_.by_id(*pool->shared_blocks.begin())->address) +
-                               " is shared with another process: free it first, or share a copy");
+                           "the pool " + quote(pool->name) +
+                               " cannot sleep while a block of it is shared with another process: let that "
+                               "one drop the block first, or share a copy");
   }
   const Tiers none;
   const Tiers& tiers = options.keep ? tiers_.open(options) : none;

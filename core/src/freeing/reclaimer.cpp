@@ -7,7 +7,6 @@ void Reclaimer::free(Block& block) noexcept {
   watchers_.recorder().deallocate(block);
   if (block.is_paged_out()) blocks_.ledger().page_in(block);
   pools_.count_out(block);
-  if (block.pool() != main_pool) pools_.named_of(block).shared_blocks.erase(block.id);
   blocks_.count_out(block);
   // While the observers hear of it, the block can neither be claimed nor go to anyone else.
   if (watchers_.has_any())

@@ -27,6 +27,8 @@ def require_replaceable() -> None:
             "Berth is PyTorch's CUDA allocator already, which can be set only once: "
             "berth.current('cuda') returns it"
         )
+    if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        raise Error("Berth cannot be installed while a graph is being captured", "capture_unsupported")
 
 
 def connect(allocators: CudaAllocators) -> None:
@@ -60,7 +62,11 @@ def pool_name(pool: Any, device: object = None) -> str:
         find.restype = ctypes.c_char_p
         name = find(index, ctypes.c_uint64(first), ctypes.c_uint64(second))
     if name is None:
-        raise Error(f"Berth does not serve the pool {(first, second)} on cuda:{index}", "invalid_argument")
+        raise Error(
+            f"Berth does not serve the pool {(first, second)} on cuda:{index}: it is gone, or PyTorch's own "
+            "allocator has it, or `device` must name another device",
+            "invalid_argument",
+        )
     return str(name.decode())
 
 

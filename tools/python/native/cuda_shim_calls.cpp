@@ -2,6 +2,7 @@
 
 #include "core/internal/runtime_access.hpp"
 #include "tools/python/berth/cuda_shim/calls.h"
+#include "tools/python/native/imported_block.hpp"
 #include "tools/python/native/job_member.hpp"
 #include "tools/python/native/shared_pages.hpp"
 #include "tools/python/native/torch_failures.hpp"
@@ -79,12 +80,30 @@ void trim(int device) { on(device).trim(); }
 
 bool can_serve_pools(int device) { return served != nullptr && detail::can_serve_graphs(on(device)); }
 
+/// A sleep of all pools also takes those that PyTorch has done with. Returns whether the pool is awake.
+bool wake_if_empty(int device, const char* pool) try {
+  const PoolStats stats = on(device).pool_stats(pool);
+  if (stats.asleep && stats.live_blocks == 0) on(device).wake(pool);
+  return !stats.asleep || stats.live_blocks == 0;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::capture_unsupported) throw;
+  return false;
+}
+
+bool open_pool(int device, const char* pool) {
+  on(device).pool(pool).reset();
+  if (!wake_if_empty(device, pool)) return false;
+  detail::forget_figures_of_pool(on(device), pool);
+  return true;
+}
+
 void keep_pages(int device, const char* pool, bool keeps) { on(device).pool(pool, {keeps}).reset(); }
 
 bool empty_pool(int device, const char* pool) {
+  if (!wake_if_empty(device, pool)) return false;
   detail::trim_pool(on(device), pool);
   const PoolStats left = on(device).pool_stats(pool);
-  return left.live_blocks == 0 && left.reserved_bytes == 0 && !left.asleep;
+  return left.live_blocks == 0 && left.reserved_bytes == 0;
 }
 
 void* allocate_in(std::size_t bytes, int device, void* stream, const char* pool, void* address) {
@@ -137,18 +156,17 @@ void take_changes(int device, bool logs, void* to, void (*add)(void*, berth_torc
 
 bool share_block(const void* block, berth_torch_shared* result) {
   const std::optional<SharedBlock> shared = served != nullptr ? share(allocators(), block) : std::nullopt;
-  if (shared)
-    *result = {shared->offset, shared->allocation, std::bit_cast<berth_torch_ticket>(shared->ticket)};
+  if (shared) *result = {shared->allocation, std::bit_cast<berth_torch_ticket>(shared->ticket)};
   return shared.has_value();
 }
 
-void* open_ticket(int device, berth_torch_ticket ticket, void** base) {
-  auto* const pages = new ImportedPages(device, std::bit_cast<PageTicket>(ticket));
-  *base = pages->base();
-  return pages;
+void* open_ticket(int device, berth_torch_ticket ticket, void** block) {
+  auto* const opened = new std::shared_ptr<void>(import_block(device, std::bit_cast<PageTicket>(ticket)));
+  *block = opened->get();
+  return opened;
 }
 
-void close_ticket(void* opened) { delete static_cast<ImportedPages*>(opened); }
+void close_ticket(void* opened) { delete static_cast<std::shared_ptr<void>*>(opened); }
 
 constexpr berth_torch_allocator_calls table{.start = start,
                                             .is_started = is_started,
@@ -159,6 +177,7 @@ constexpr berth_torch_allocator_calls table{.start = start,
                                             .find = find,
                                             .trim = raising<trim>,
                                             .can_serve_pools = raising<can_serve_pools>,
+                                            .open_pool = raising<open_pool>,
                                             .keep_pages = raising<keep_pages>,
                                             .empty_pool = raising<empty_pool>,
                                             .allocate_in = raising<allocate_in>,

@@ -1,8 +1,6 @@
 // PyTorch's whole CUDA allocator, over Berth. It is compiled at first use, against the user's own PyTorch.
 // This file has PyTorch's interface, and passes each call to the part whose job it is.
 
-#include <c10/cuda/CUDAGuard.h>
-
 #include "checkpoints.hpp"
 #include "reports.hpp"
 #include "settings.hpp"
@@ -31,15 +29,16 @@ class Allocator final : public caching::CUDAAllocator {
     blocks_.set_serving(previous->isEnabled());
     watch_settings();
     for (DeviceIndex device = 0; device < C10_COMPILE_TIME_MAX_GPUS; ++device)
-      blocks_.set_fraction(device, caching::CUDAAllocatorConfig::per_process_memory_fraction());
+      fractions_.set(device, caching::CUDAAllocatorConfig::per_process_memory_fraction());
     if (native == nullptr || !native->initialized()) return;
     pools_.expect_earlier_pools();
     native->emptyCache();
-    for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device) {
-      if (!c10::cuda::hasPrimaryContext(device)) continue;
-      const c10::cuda::CUDAGuard guard(device);
-      blocks_.set_fraction(device, native->getMemoryFraction(device));
-    }
+    for (DeviceIndex device = 0; device < c10::cuda::device_count(); ++device)
+      fractions_.set(device, native->getMemoryFraction(device));
+    // PyTorch does not give its settings for that away.
+    if (native->isHistoryEnabled())
+      std::cerr
+          << "berth: the memory history lacks Berth's blocks until you call _record_memory_history again\n";
   }
   [[nodiscard]] Pools& pools() noexcept { return pools_; }
 
@@ -67,11 +66,8 @@ class Allocator final : public caching::CUDAAllocator {
   using CUDAAllocator::recordStream;
   void recordStream(const c10::DataPtr& data, c10::cuda::CUDAStream stream) override {
     if (data.get() == nullptr) return;
-    if (data.get_deleter() != &release) return previous->recordStream(data, stream);
-    if (berth->record_stream(data.get(), stream.stream(), stream.device_index())) return;
-    // It passes over a block that has another deleter than its own.
-    c10::DataPtr view(data.get(), nullptr, previous->raw_deleter(), data.device());
-    previous->recordStream(view, stream);
+    data.get_deleter() == &release ? blocks_.record_stream(data, stream)
+                                   : previous->recordStream(data, stream);
   }
 
   void* getBaseAllocation(void* address, std::size_t* size) override {
@@ -103,10 +99,10 @@ class Allocator final : public caching::CUDAAllocator {
     TORCH_CHECK(fraction >= 0 && fraction <= 1, "invalid fraction: ", fraction,
                 ". Please set within [0, 1].");
     if (native != nullptr || !serves_) previous->setMemoryFraction(fraction, device);
-    if (serves_) blocks_.set_fraction(device, fraction);
+    if (serves_) fractions_.set(device, fraction);
   }
   double getMemoryFraction(DeviceIndex device) override {
-    return serves_ ? blocks_.fraction(device) : previous->getMemoryFraction(device);
+    return serves_ ? fractions_.of(device) : previous->getMemoryFraction(device);
   }
 
   // Graphs and pools.
@@ -309,7 +305,8 @@ class Allocator final : public caching::CUDAAllocator {
 
   Pools pools_;
   History history_{pools_};
-  Blocks blocks_{pools_, history_};
+  Fractions fractions_;
+  Blocks blocks_{pools_, history_, fractions_};
   std::atomic<bool> serves_{false};
 };
 

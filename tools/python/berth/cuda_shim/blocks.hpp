@@ -2,7 +2,9 @@
 
 #include <c10/core/impl/GPUTrace.h>
 
+#include "fractions.hpp"
 #include "history.hpp"
+#include "previous_blocks.hpp"
 
 namespace berth::cuda_shim {
 
@@ -17,9 +19,10 @@ class Blocks {
     bool stream_lasts = false;
   };
 
-  Blocks(Pools& pools, History& history) noexcept : pools_(pools), history_(history) {}
+  Blocks(Pools& pools, History& history, Fractions& fractions)
+      : pools_(pools), history_(history), fractions_(fractions) {}
 
-  /// Until this is set, the previous allocator serves all that is in no pool of Berth's.
+  /// Until this is set, the previous allocator serves every request.
   void set_serving(bool serves) noexcept { serves_ = serves; }
 
   [[nodiscard, gnu::always_inline]] void* allocate(const Request& request) {
@@ -44,36 +47,28 @@ class Blocks {
     if (is_watched()) [[unlikely]] {
       return free_watched(block);
     }
-    if (!berth->deallocate(block) && block != nullptr) previous->raw_delete(block);
+    if (!berth->deallocate(block)) previous_blocks_.free(block);
+  }
+
+  void record_stream(const c10::DataPtr& block, c10::cuda::CUDAStream stream) {
+    if (!berth->record_stream(block.get(), stream.stream(), stream.device_index()))
+      previous_blocks_.record_stream(block, stream);
   }
 
   void add_observer(caching::OutOfMemoryObserver observer) {
     const std::lock_guard guard(mutex_);
     observers_.push_back(std::move(observer));
   }
-  void set_fraction(DeviceIndex device, double fraction) {
-    const std::lock_guard guard(mutex_);
-    berth->set_share(device, fraction);
-    devices_[device].fraction = fraction;
-  }
-  [[nodiscard]] double fraction(DeviceIndex device) {
-    const std::lock_guard guard(mutex_);
-    return devices_[device].fraction;
-  }
   [[nodiscard]] std::int64_t count_shortages(DeviceIndex device) {
     const std::lock_guard guard(mutex_);
-    return devices_[device].shortages;
+    return shortages_[device];
   }
   void forget_shortages(DeviceIndex device) {
     const std::lock_guard guard(mutex_);
-    devices_[device].shortages = 0;
+    shortages_[device] = 0;
   }
 
  private:
-  struct Device {
-    double fraction = 1;
-    std::int64_t shortages = 0;
-  };
   /// None for the default pool.
   using PoolName = std::optional<std::string>;
 
@@ -90,7 +85,7 @@ class Blocks {
   [[nodiscard, gnu::noinline]] void* allocate_slowly(const Request& request) {
     if (request.bytes == 0) return nullptr;
     const PoolName pool = pools_.route(request.device, request.stream);
-    if (pool ? pool->empty() : !serves_) return ask_previous(request);
+    if (!serves_ || (pool && pool->empty())) return ask_previous(request);
     const Context context = history_.gather(RecordContext::STATE);
     if (history_.is_wanted()) history_.note_changes(request.device, nullptr);  // Those are not this call's.
     void* block = nullptr;
@@ -103,11 +98,11 @@ class Blocks {
     return block;
   }
 
-  [[nodiscard]] static void* ask_previous(const Request& request) {
-    // Its own recovery cannot reach Berth's idle memory.
-    if (berth->is_started(request.device) && request.bytes > previous->getMemoryInfo(request.device).first)
-      berth->trim(request.device);
-    return previous->raw_alloc_with_stream(request.bytes, request.stream);
+  [[nodiscard]] void* ask_previous(const Request& request) {
+    fractions_.make_room_for_previous(request.device, request.bytes);
+    void* const block = previous_blocks_.allocate(request.bytes, request.stream);
+    fractions_.update(request.device);
+    return block;
   }
 
   [[nodiscard, gnu::noinline]] void* allocate_again_or_throw(const Request& request, const PoolName& pool,
@@ -132,14 +127,14 @@ class Blocks {
     const auto reserved = [&] { return native->getDeviceStats(device).reserved_bytes[0].current; };
     const std::int64_t before = reserved();
     native->emptyCache();
-    return has_released || reserved() < before;
+    return fractions_.update(device) || has_released || reserved() < before;
   }
 
   [[noreturn]] void throw_shortage(const Request& request, const Shortage& shortage, const Context& context) {
     using c10::CachingAllocator::format_size;
     const DeviceIndex device = request.device;
     const auto [free, total] = previous->getMemoryInfo(device);
-    const auto allowed = static_cast<std::size_t>(fraction(device) * static_cast<double>(total));
+    const auto allowed = static_cast<std::size_t>(fractions_.of(device) * static_cast<double>(total));
     if (history_.is_wanted()) {
       history_.note_changes(device, context);
       history_.note_shortage(device, request.bytes, request.stream, free, context);
@@ -149,7 +144,7 @@ class Blocks {
         static_cast<std::int64_t>(request.bytes), static_cast<std::size_t>(figures.rounded_bytes.all.current),
         static_cast<std::size_t>(figures.reserved_bytes.all.current), {c10::kCUDA, device});
     std::unique_lock lock(mutex_);
-    ++devices_[device].shortages;
+    ++shortages_[device];
     const std::vector<caching::OutOfMemoryObserver> observers = observers_;
     lock.unlock();
     for (const caching::OutOfMemoryObserver& observer : observers)
@@ -178,7 +173,7 @@ class Blocks {
 
   [[gnu::noinline]] void free_watched(void* address) {
     berth_torch_block block;
-    if (!berth->find(address, &block)) return address != nullptr ? previous->raw_delete(address) : void();
+    if (!berth->find(address, &block)) return previous_blocks_.free(address);
     if (const c10::impl::PyInterpreter* const tracer = c10::impl::GPUTrace::get_trace())
       (*tracer)->trace_gpu_memory_deallocation(c10::kCUDA, number_of(address));
     if (history_.is_wanted()) history_.note_free(block, history_.gather(RecordContext::ALL));
@@ -197,9 +192,11 @@ class Blocks {
 
   Pools& pools_;
   History& history_;
+  Fractions& fractions_;
+  PreviousBlocks previous_blocks_;
   std::atomic<bool> serves_{false};
   std::mutex mutex_;
-  std::map<DeviceIndex, Device> devices_;
+  std::map<DeviceIndex, std::int64_t> shortages_;
   std::vector<caching::OutOfMemoryObserver> observers_;
 };
 

@@ -44,12 +44,11 @@ typedef struct berth_torch_block {
 } berth_torch_block;
 
 typedef struct berth_torch_ticket {
-  unsigned char bytes[48];
+  unsigned char bytes[40];
 } berth_torch_ticket;
 
 /* A block on pages has a ticket. Any other is in an allocation that the driver can share. */
 typedef struct berth_torch_shared {
-  ptrdiff_t offset;
   void* allocation;
   berth_torch_ticket ticket;
 } berth_torch_shared;
@@ -69,7 +68,8 @@ typedef struct berth_torch_allocator_calls {
   void (*trim)(int device);
 
   bool (*can_serve_pools)(int device);
-  /* It makes the pool if that is new. */
+  /* Makes a pool, or takes an empty one over. Returns false if that is asleep, and cannot wake just now. */
+  bool (*open_pool)(int device, const char* pool);
   void (*keep_pages)(int device, const char* pool, bool keeps);
   /* Gives a pool's idle memory back, and returns whether nothing is left of the pool. */
   bool (*empty_pool)(int device, const char* pool);
@@ -92,7 +92,7 @@ typedef struct berth_torch_allocator_calls {
 
   bool (*share)(const void* block, berth_torch_shared* shared);
   /* Returns what `close_ticket` takes. */
-  void* (*open_ticket)(int device, berth_torch_ticket ticket, void** base);
+  void* (*open_ticket)(int device, berth_torch_ticket ticket, void** block);
   void (*close_ticket)(void* opened);
 } berth_torch_allocator_calls;
 

@@ -60,6 +60,8 @@ class Pools {
   void begin_route(DeviceIndex device, MempoolId_t id, const Filter& filter) {
     const std::lock_guard guard(mutex_);
     const Key key{device, id};
+    TORCH_CHECK(std::ranges::find(routes_, key, &Route::key) == routes_.end(),
+                "beginAllocateToPool: already recording to mempool_id");
     Pool& pool = open(key, false);
     // Older versions do not announce a capture. But only a graph's filter refuses the present stream now.
     const bool is_capture = !BERTH_TORCH_SINCE(13) && !filter(c10::cuda::getCurrentCUDAStream(device));
@@ -71,14 +73,14 @@ class Pools {
 
   void end_route(DeviceIndex device, MempoolId_t id) {
     const std::lock_guard guard(mutex_);
-    const auto route = std::ranges::find(routes_.rbegin(), routes_.rend(), Key{device, id}, &Route::key);
+    const auto route = std::ranges::find(routes_, Key{device, id}, &Route::key);
     if (find_berths({device, id}) == nullptr)
       previous->endAllocateToPool(device, id);
     else
-      TORCH_CHECK(route != routes_.rend(), "endAllocatePool: not currently recording to mempool_id");
-    if (route == routes_.rend()) return;
+      TORCH_CHECK(route != routes_.end(), "endAllocatePool: not currently recording to mempool_id");
+    if (route == routes_.end()) return;
     if (route->is_capture) count_capture(device, false);
-    routes_.erase(std::next(route).base());
+    routes_.erase(route);
     has_routes_ = !routes_.empty();
   }
 
@@ -145,6 +147,8 @@ class Pools {
 
  private:
   using Key = std::pair<DeviceIndex, MempoolId_t>;
+  /// An allocator has 800, and the user may want some.
+  static constexpr int most_names = 600;
 
   struct Pool {
     std::string name;
@@ -168,9 +172,7 @@ class Pools {
     if (const auto found = pools_.find(key); found != pools_.end()) return found->second;
     if (has_own_allocator || is_earlier(key) || !berth->can_serve_pools(key.first)) return pools_[key];
     drop_unused([&](const Key& other) { return other.first == key.first; });
-    Pool pool{unused_name(key.first)};
-    tell_berth(key.first, pool);  // First, since Berth may have too many.
-    return pools_[key] = std::move(pool);
+    return pools_[key] = {open_in_berth(key.first)};
   }
 
   [[nodiscard]] bool is_earlier(const Key& key) const {
@@ -181,14 +183,17 @@ class Pools {
     }
   }
 
-  [[nodiscard]] std::string unused_name(DeviceIndex device) const {
+  /// Returns the pool's name, which is empty if none is left.
+  [[nodiscard]] std::string open_in_berth(DeviceIndex device) const {
     std::set<std::string_view> taken;
     for (const auto& [key, pool] : pools_) {
       if (key.first == device) taken.insert(pool.name);
     }
-    for (int number = 1;; ++number) {
-      if (std::string name = "pytorch-" + std::to_string(number); !taken.contains(name)) return name;
+    for (int number = 1; number <= most_names; ++number) {
+      std::string name = "pytorch-" + std::to_string(number);
+      if (!taken.contains(name) && berth->open_pool(device, name.c_str())) return name;
     }
+    return "";
   }
 
   template <class Predicate>

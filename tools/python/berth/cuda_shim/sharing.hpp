@@ -17,13 +17,14 @@ static_assert(ticket_mark.size() + sizeof(berth_torch_ticket) != CUDA_IPC_HANDLE
   berth_torch_shared shared;
   if (!berth->share(block, &shared)) return previous->shareIpcHandle(block);
   if (shared.allocation == nullptr) {
-    return {shared.offset, std::string(ticket_mark)
-                               .append(reinterpret_cast<const char*>(&shared.ticket), sizeof(shared.ticket))};
+    return {0, std::string(ticket_mark)
+                   .append(reinterpret_cast<const char*>(&shared.ticket), sizeof(shared.ticket))};
   }
   // Any of PyTorch's allocators opens the driver's bare handle.
   cudaIpcMemHandle_t handle;
   C10_CUDA_CHECK(cudaIpcGetMemHandle(&handle, shared.allocation));
-  return {shared.offset, std::string(reinterpret_cast<const char*>(&handle), sizeof(handle))};
+  return {static_cast<std::byte*>(block) - static_cast<std::byte*>(shared.allocation),
+          std::string(reinterpret_cast<const char*>(&handle), sizeof(handle))};
 }
 
 [[nodiscard]] inline std::shared_ptr<void> open_shared(std::string handle) {
@@ -31,9 +32,9 @@ static_assert(ticket_mark.size() + sizeof(berth_torch_ticket) != CUDA_IPC_HANDLE
   if (handle.size() != ticket_mark.size() + sizeof(ticket) || !handle.starts_with(ticket_mark))
     return previous->getIpcDevPtr(std::move(handle));
   std::memcpy(&ticket, &handle[ticket_mark.size()], sizeof(ticket));
-  void* base = nullptr;
-  void* const opened = berth->open_ticket(c10::cuda::current_device(), ticket, &base);
-  return {base, [opened](void* /*base*/) { berth->close_ticket(opened); }};
+  void* block = nullptr;
+  void* const opened = berth->open_ticket(c10::cuda::current_device(), ticket, &block);
+  return {block, [opened](void* /*block*/) { berth->close_ticket(opened); }};
 }
 
 }  // namespace berth::cuda_shim
