@@ -309,5 +309,28 @@ TEST_F(Cuda, ASideStreamsBlockCannotBeBoundAndItsShortageReachesTheCallback) {
   EXPECT_EQ(block, nullptr);
 }
 
+TEST_F(Cuda, TheLastLargeBlockIsReusedOnlyWhereThePolicyWouldPlaceIt) {
+  const Runtime memory(backend, "paged");
+  for (const Stream stream : {Stream(), device->create_stream()}) {
+    void* const first = memory.allocate(4_MiB, stream);
+    void* const wall = memory.allocate(2_MiB, stream);
+    void* const last = memory.allocate(4_MiB, stream);
+    memory.free(last);
+    EXPECT_EQ(memory.allocate(4_MiB, stream), last);
+    memory.free(last);
+    EXPECT_EQ(memory.allocate(6_MiB, stream), last);
+    memory.free(last);
+    EXPECT_EQ(memory.allocate(4_MiB, stream), last);
+    memory.free(last);
+    memory.free(first);
+    EXPECT_EQ(memory.allocate(4_MiB, stream), first);
+    memory.free(wall);
+    memory.free(first);
+    memory.free(memory.allocate(4_MiB, stream));
+    memory->trim();
+    EXPECT_EQ(memory->stats().reserved_bytes, 0U);
+  }
+}
+
 }  // namespace
 }  // namespace berth::testing

@@ -7,7 +7,8 @@ void Pool::start(std::unique_ptr<Policy> policy) {
   // The cache sorts blocks by their size alone, and guard bytes would put one in the wrong list.
   if (blocks_.guard_bytes() != 0) traits_.cache_up_to = 0;
   cache_.configure(traits_.cache_up_to, alignment_, blocks_.limit());
-  keeps_last_freed_ = !segments_.traits().addressable && traits_.cache_up_to == unlimited;
+  if (traits_.cache_up_to == unlimited && segments_.traits().asynchronous) keeps_ = Keeps::last_placed;
+  if (traits_.cache_up_to == unlimited && !segments_.traits().addressable) keeps_ = Keeps::last_freed;
   policy_ = std::move(policy);
 }
 
@@ -21,6 +22,13 @@ bool Pool::flush_cache() {
 [[gnu::noinline]] void Pool::release_and_flush(Block& block) {
   release(block);
   flush_cache();
+}
+
+[[gnu::noinline]] void Pool::keep_or_release(Block& block) {
+  if (keeps_ == Keeps::last_freed || &block == last_placed_) return keep_as_last_freed(&block);
+  last_placed_ = nullptr;
+  release(block);
+  if (last_freed_ != nullptr) keep_as_last_freed(nullptr);
 }
 
 [[gnu::noinline]] void Pool::keep_as_last_freed(Block* block) {

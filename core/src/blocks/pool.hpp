@@ -37,22 +37,23 @@ class Pool final : public BlockView {
 
   /// A block with the default alignment, from the cache or from the segments that the policy holds.
   [[nodiscard, gnu::always_inline]] Block* take(std::size_t bytes, StreamId stream) {
-    if (cache_.covers(bytes)) {
-      if (Block* const block = cache_.take(bytes)) return block;
-    } else if (last_freed_ != nullptr && last_freed_->size == bytes) {
-      last_freed_->take();
-      return std::exchange(last_freed_, nullptr);
-    } else if (cache_.obstructs(bytes, blocks_.ledger().live_bytes)) {
-      flush_cache();
-    }
-    if (last_freed_ != nullptr) keep_as_last_freed(nullptr);
-    return admit<&Policy::place>({align_up(bytes, alignment_), alignment_, stream});
+    if (Block* const block = take_freed(bytes)) return block;
+    if (!cache_.covers(bytes) && cache_.obstructs(bytes, blocks_.ledger().live_bytes)) flush_cache();
+    return place({align_up(bytes, alignment_), alignment_, stream});
+  }
+  /// The same, with no call of the policy.
+  [[nodiscard, gnu::always_inline]] Block* take_freed(std::size_t bytes) noexcept {
+    if (cache_.covers(bytes)) return cache_.take(bytes);
+    if (last_freed_ == nullptr || last_freed_->size != bytes) return nullptr;
+    last_freed_->take();
+    return std::exchange(last_freed_, nullptr);
   }
   [[nodiscard]] BlockCache& cache() noexcept { return cache_; }
 
   /// These return null if the policy has no place. They place a new block, or one that is `returning` from a
   /// tier.
-  [[nodiscard]] Block* place(const Request& request, Block* returning = nullptr) {
+  [[nodiscard, gnu::always_inline]] Block* place(const Request& request, Block* returning = nullptr) {
+    if (last_freed_ != nullptr) keep_as_last_freed(nullptr);
     return returning != nullptr ? readmit(request, *returning, &Policy::place)
                                 : admit<&Policy::place>(request);
   }
@@ -73,6 +74,7 @@ class Pool final : public BlockView {
     void* const address = open(*placement);
     if (address == nullptr) return nullptr;
     blocks.enter(*block, *placement, address);
+    last_placed_ = block;
     block->set_pool(id_);
     block->set_alignment(request.alignment);
     return block;
@@ -82,7 +84,7 @@ class Pool final : public BlockView {
   [[gnu::always_inline]] void give_back(Block& block) {
     if (cache_.has_room_for(block)) return cache_.put(block);
     if (cache_.covers(block.size)) return release_and_flush(block);
-    keeps_last_freed_ ? keep_as_last_freed(&block) : release(block);
+    keeps_ == Keeps::nothing ? release(block) : keep_or_release(block);
   }
   /// As `give_back`, past the cache.
   [[gnu::always_inline]] void release(Block& block) {
@@ -100,6 +102,15 @@ class Pool final : public BlockView {
   void for_each_cached(const std::function<void(const Placement&)>& visit) const override;
 
  private:
+  /// Which large block stays cached after its free, until any other is placed.
+  enum class Keeps : std::uint8_t {
+    nothing,
+    /// One that comes and goes with nothing between, as a workspace does. The policy would choose its place
+    /// again, so this costs no memory.
+    last_placed,
+    /// Where blocks are objects. In training traces a third of large requests are for its size.
+    last_freed
+  };
   using Ask = std::optional<Placement> (Policy::*)(const Request&);
 
   template <Ask Member>
@@ -113,6 +124,7 @@ class Pool final : public BlockView {
   }
   [[nodiscard]] void* open_or_release(const Placement& placement);
 
+  void keep_or_release(Block& block);
   /// Releases the block that was kept before.
   void keep_as_last_freed(Block* block);
   /// For a block that finds the cache full. What fills it may be sizes that will never come again.
@@ -122,12 +134,11 @@ class Pool final : public BlockView {
   SegmentTable& segments_;
   BlockTable& blocks_;
   std::unique_ptr<Policy> policy_;
-  /// Where blocks are objects, the latest large one is cached too, until any other is placed. In training
-  /// traces a third of large requests are for its size.
   Block* last_freed_ = nullptr;
+  const Block* last_placed_ = nullptr;  ///< Null once another large one has been freed.
   std::size_t alignment_;
   PoolId id_;
-  bool keeps_last_freed_ = false;
+  Keeps keeps_ = Keeps::nothing;
   PolicyTraits traits_;
   NamedPool& named_;
 };

@@ -82,7 +82,7 @@ class StreamPools {
 
   /// From what the pool has ready.
   [[nodiscard]] Block* take(StreamPool& own, std::size_t bytes, const Request& request) {
-    Block* block = own.pool->cache().covers(bytes) ? own.pool->cache().take(bytes) : nullptr;
+    Block* block = own.pool->take_freed(bytes);
     if (block == nullptr && own.pool->has_policy()) {
       const SegmentTable::InOrderOf its_stream(segments_, own.owner.stream);
       block = own.pool->place(request);
