@@ -161,7 +161,7 @@ void Model::call(const Step& step, Item& item) {
     case Call::hint_cold: return spill_as_cold(stream, item);
     case Call::hint_keep_resident: return hint(item, Hint::keep_resident);
     case Call::hint_none: return hint(item, Hint::none);
-    case Call::deep_copy: return replace(item, armed([&] { return item.handle.deep_copy(stream); }));
+    case Call::deep_copy: return deep_copy(stream, item);
     case Call::copy: return copy(step, item);
     case Call::migrate: return migrate(item);
     case Call::rebalance: return rebalance(step);

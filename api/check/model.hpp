@@ -96,6 +96,7 @@ class Model {
   void hint(Item& item, Hint hint);
   void spill_as_cold(Stream stream, Item& item);
   void copy(const Step& step, Item& item);
+  void deep_copy(Stream stream, Item& item);
   void replace(Item& item, Handle copy);
   void bind_again(Item& item);
   void migrate(Item& item);

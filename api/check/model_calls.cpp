@@ -150,6 +150,14 @@ void Model::copy(const Step& step, Item& item) {
   replace(item, std::move(target));
 }
 
+void Model::deep_copy(Stream stream, Item& item) {
+  const std::size_t most = live_bytes_ + item.marks.bytes;
+  Handle copy = armed([&] { return item.handle.deep_copy(stream); });
+  // The pressure callback may have freed blocks once the copy was live, for its source to come back.
+  peak_live_bytes_ = std::max(peak_live_bytes_, std::min(most, memory_.stats().peak_live_bytes));
+  replace(item, std::move(copy));
+}
+
 void Model::replace(Item& item, Handle copy) {
   note_peak(item.marks.bytes);
   armed([&] { item.handle = std::move(copy); });
