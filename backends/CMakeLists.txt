@@ -32,6 +32,8 @@ target_sources(
     host/leftovers.cpp
     host/mapping_budget.cpp
     host/mappings.cpp
+    host/page_map.cpp
+    host/write_barrier.cpp
     opencl/api.cpp
     opencl/context.cpp
     opencl/converter.cpp
@@ -49,7 +51,9 @@ target_sources(
     tiers/codecs.cpp
     tiers/compressed_tier.cpp
     tiers/extents.cpp
+    tiers/file_keeper.cpp
     tiers/file_tier.cpp
     tiers/simulated_tier.cpp
+    tiers/source_file.cpp
     tiers/spill_file.cpp
 )

@@ -37,8 +37,13 @@ target_sources(
     src/engine/runtime_paths.cpp
     src/engine/runtime_supply.cpp
     src/engine/sleeper.cpp
+    src/engine/tensor_access.cpp
     src/freeing/free_pages.cpp
     src/freeing/reclaimer.cpp
+    src/in_place/in_place.cpp
+    src/in_place/page_spiller.cpp
+    src/in_place/page_worker.cpp
+    src/in_place/slices.cpp
     src/moving/brief_holds.cpp
     src/moving/copier.cpp
     src/moving/move_batch.cpp
@@ -51,7 +56,6 @@ target_sources(
     src/segments/segment_table.cpp
     src/segments/staging.cpp
     src/sleeping/page_sleep.cpp
-    src/sleeping/side_by_side.cpp
     src/sleeping/sleep_tiers.cpp
     src/sleeping/spill_sleep.cpp
     src/sleeping/stretch.cpp
@@ -65,6 +69,7 @@ target_sources(
     src/support/error_reporter.cpp
     src/support/files.cpp
     src/support/fork_guard.cpp
+    src/support/side_by_side.cpp
     src/support/signals.cpp
     src/support/spin_lock.cpp
     src/support/text.cpp

@@ -62,16 +62,7 @@ HostRange::HostRange(Group& group, std::size_t bytes, std::size_t page, int advi
   group_.ranges.push_back(*this);
   is_loose_ = base_ != nullptr && FarAddresses::instance().are_out_of_reach();
   if (!is_loose_ && (base_ == nullptr || !map_if_free({base_, bytes_}, PROT_NONE)))
-    hold_anywhere(std::max(page, granule));
-}
-
-void HostRange::hold_anywhere(std::size_t alignment) noexcept {
-  std::byte* const mapping = base_ = map_anywhere(bytes_ + alignment, PROT_NONE);
-  if (mapping == nullptr) return;
-  const std::size_t head = bytes_to_alignment(mapping, alignment);
-  base_ += head;
-  if (head != 0) munmap(mapping, head);
-  munmap(base_ + bytes_, alignment - head);
+    base_ = map_aligned(bytes_, std::max(page, granule), PROT_NONE);
 }
 
 HostRange::~HostRange() {

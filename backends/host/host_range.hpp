@@ -42,7 +42,6 @@ class HostRange final : public PagedRange, public boost::intrusive::list_base_ho
   void follow_address_limit() noexcept;
 
  private:
-  void hold_anywhere(std::size_t alignment) noexcept;
   [[nodiscard]] bool open(std::size_t offset, std::size_t bytes) noexcept;
   void drop(std::size_t offset, std::size_t bytes);
   /// Closes the granules around these bytes that have no mapped page.

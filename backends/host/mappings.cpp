@@ -82,6 +82,16 @@ std::byte* map_anywhere(std::size_t length, int protection, void* hint) noexcept
   return mapping != MAP_FAILED ? static_cast<std::byte*>(mapping) : nullptr;
 }
 
+std::byte* map_aligned(std::size_t length, std::size_t alignment, int protection) noexcept {
+  const std::size_t slack = alignment - system_page();
+  std::byte* const mapping = map_anywhere(length + slack, protection);
+  if (mapping == nullptr) return nullptr;
+  const std::size_t head = bytes_to_alignment(mapping, alignment);
+  if (head != 0) munmap(mapping, head);
+  if (head != slack) munmap(mapping + head + length, slack - head);
+  return mapping + head;
+}
+
 bool map_if_free(HostBytes pages, int protection) noexcept {
   std::byte* const mapping = map_anywhere(pages.size(), protection, pages.data());
   if (mapping != nullptr && mapping != pages.data()) munmap(mapping, pages.size());

@@ -17,6 +17,8 @@ inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
 
 /// A new mapping, or null. The system puts it at `hint` if that is free.
 [[nodiscard]] std::byte* map_anywhere(std::size_t length, int protection, void* hint = nullptr) noexcept;
+/// The same at a multiple of `alignment`, which is at least a page of the system.
+[[nodiscard]] std::byte* map_aligned(std::size_t length, std::size_t alignment, int protection) noexcept;
 /// A new mapping at these very addresses, unless another has any of them.
 [[nodiscard]] bool map_if_free(HostBytes pages, int protection) noexcept;
 /// Puts a new mapping over Berth's own. That drops their memory, their page tables and their share of the

@@ -28,6 +28,8 @@ class BackendTier final : public LimitedTier {
     return copy;
   }
 
+  [[nodiscard]] bool stores_at_once() const noexcept override { return is_enqueued_; }
+
   void trim() override {
     if (last_transfer_ != nullptr) last_transfer_->wait();
     chunks_.trim();

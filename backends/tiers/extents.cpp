@@ -2,6 +2,8 @@
 
 #include <iterator>
 
+#include <berth/size.hpp>
+
 namespace berth::detail {
 namespace {
 
@@ -46,6 +48,26 @@ Extents::Lease Extents::take(std::size_t bytes) {
     free_bytes_ -= run->second;
     lease.runs_.insert(free_.extract(run++));
   }
+  return lease;
+}
+
+Extents::Lease Extents::take_run(std::size_t bytes, std::size_t alignment) {
+  Lease lease(*this);
+  const std::lock_guard guard(lock_);
+  auto run = std::ranges::find_if(free_, [&](const auto& free) {
+    return align_up(free.first, alignment) + bytes <= free.first + free.second;
+  });
+  if (run == free_.end()) return lease;
+  // Cuts the run in two, and returns the second.
+  const auto cut = [&](std::uint64_t at) {
+    const auto second = free_.emplace(at, run->first + run->second - at).first;
+    run->second -= second->second;
+    return second;
+  };
+  if (run->first % alignment != 0) run = cut(align_up(run->first, alignment));
+  if (run->second > bytes) cut(run->first + bytes);
+  free_bytes_ -= bytes;
+  lease.runs_.insert(free_.extract(run));
   return lease;
 }
 

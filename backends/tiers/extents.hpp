@@ -51,6 +51,8 @@ class Extents {
   [[nodiscard]] std::size_t free_bytes() const noexcept;
   /// That many must be free.
   [[nodiscard]] Lease take(std::size_t bytes);
+  /// In one run, at a multiple of `alignment`. The lease is empty if there is no such run. O(runs).
+  [[nodiscard]] Lease take_run(std::size_t bytes, std::size_t alignment);
 
  private:
   void give_back(Runs& runs) noexcept;

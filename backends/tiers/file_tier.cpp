@@ -6,12 +6,14 @@
 
 #include <cerrno>
 #include <mutex>
-#include <system_error>
 
+#include "backends/host/mappings.hpp"
+#include "backends/tiers/file_keeper.hpp"
 #include "backends/tiers/host_pieces.hpp"
 #include "backends/tiers/limited_tier.hpp"
 #include "backends/tiers/spill_file.hpp"
 #include "backends/tiers/tiers.hpp"
+#include "core/internal/pageable_memory.hpp"
 #include "core/internal/process_limits.hpp"
 #include "core/internal/signals.hpp"
 
@@ -20,22 +22,6 @@ namespace {
 
 /// A smaller write is slower, and a larger one has left the cache by the time of its checksum.
 constexpr std::size_t file_piece_bytes = 1_MiB;
-
-std::string last_system_error() { return std::generic_category().message(errno); }
-
-/// Calls `pread` or `pwrite` until all is done. After a failure `errno` says why, and is 0 at the file's end.
-template <class Call>
-bool transfer_all(Call call, int descriptor, std::span<std::byte> bytes, std::uint64_t position) {
-  while (!bytes.empty()) {
-    errno = 0;
-    const ssize_t done = call(descriptor, bytes.data(), bytes.size(), static_cast<off_t>(position));
-    if (done < 0 && errno == EINTR) continue;
-    if (done <= 0) return false;
-    bytes = bytes.subspan(static_cast<std::size_t>(done));
-    position += static_cast<std::size_t>(done);
-  }
-  return true;
-}
 
 class FileTier final : public LimitedTier {
  public:
@@ -50,20 +36,23 @@ class FileTier final : public LimitedTier {
     std::unique_ptr<Copy> copy = take_room(from.size);
     const SpillFile& file = *copy->file;
     pieces_.read(from, [&](std::size_t at, std::span<std::byte> piece) {
-      auto& [lease, checksum] = copy->room.front().pieces[at / file_piece_bytes];
-      lease.for_each(piece.size(), [&](std::uint64_t start, std::size_t offset, std::size_t bytes) {
-        if (!(QuietWrites(), transfer_all(pwrite, file.descriptor(), piece.subspan(offset, bytes), start)))
-          refuse("cannot write in " + quote(folder_) + ": " +
-                 (errno != 0 ? last_system_error() : "the write fell short"));
-      });
-      // Afterwards, since the write has brought the piece into the cache.
-      checksum = XXH3_64bits(piece.data(), piece.size());
+      write(file, copy->room.front().pieces[at / file_piece_bytes], piece);
     });
     return copy;
   }
 
   [[nodiscard]] bool stores_side_by_side(const Backend& device) const noexcept override {
     return is_ordinary_memory(device);
+  }
+
+  std::unique_ptr<PageKeeper> make_page_keeper(Backend& device) override {
+    if (PageableMemory::of(device) == nullptr)
+      throw Error(ErrorCode::unsupported, "the backend is not 'host'");
+    return make_file_keeper([this](std::span<std::byte> bytes) {
+      auto copy = std::make_unique<WholeCopy>(take_run(bytes.size()));
+      write(*copy->stored->file, copy->piece(), bytes);
+      return copy;
+    });
   }
 
   void trim() override {
@@ -108,6 +97,23 @@ class FileTier final : public LimitedTier {
     SpillFile::HeldRoom room = file->start_room();
   };
 
+  /// One that is a single piece, in a single run.
+  struct WholeCopy final : FileCopy {
+    explicit WholeCopy(std::unique_ptr<Copy> copy) noexcept : stored(std::move(copy)) {}
+
+    [[nodiscard]] Piece& piece() const noexcept { return stored->room.front().pieces.front(); }
+    [[nodiscard]] Run run() const noexcept override {
+      const auto [start, bytes] = *piece().lease.runs().begin();
+      return {stored->file->descriptor(), static_cast<off_t>(start), bytes};
+    }
+    void read(std::span<std::byte> to) override { stored->tier.read(*stored->file, piece(), to); }
+    [[nodiscard]] bool matches(std::span<const std::byte> bytes) const noexcept override {
+      return stored->file->is_open() && checksum_of(bytes) == piece().checksum;
+    }
+
+    std::unique_ptr<Copy> stored;
+  };
+
   [[nodiscard]] bool open_file() {
     file_ = std::make_shared<SpillFile>(folder_);
     if (file_->descriptor() < 0) file_.reset();
@@ -117,8 +123,7 @@ class FileTier final : public LimitedTier {
   /// A copy with all its room in the file, and nothing written.
   [[nodiscard]] std::unique_ptr<Copy> take_room(std::size_t bytes) {
     const std::lock_guard guard(room_lock_);
-    if ((file_ == nullptr || file_->is_replaced()) && !open_file())
-      refuse("cannot make a file in " + quote(folder_) + ": " + last_system_error());
+    require_file();
     bytes = align_up(bytes, Extents::grain);
     auto copy = std::make_unique<Copy>(*this, bytes);
     const std::size_t old_size = file_->size();
@@ -127,12 +132,42 @@ class FileTier final : public LimitedTier {
       refuse("is at the limit on the size of files (ulimit -f), " + format_size(process_limit(RLIMIT_FSIZE)));
     for (std::size_t done = 0; done < bytes; done += file_piece_bytes)
       copy->room.front().pieces.push_back({file_->take(std::min(file_piece_bytes, bytes - done)), 0});
-    // Writes are a quarter faster where the disk is allotted already. If it cannot be, they say why.
-    if (const std::size_t added = file_->size() - old_size; added >= file_piece_bytes) {
-      const QuietWrites quiet;
-      fallocate(file_->descriptor(), 0, static_cast<off_t>(old_size), static_cast<off_t>(added));
-    }
+    allot_from(old_size);
     return copy;
+  }
+
+  /// The same as one piece that can be mapped.
+  [[nodiscard]] std::unique_ptr<Copy> take_run(std::size_t bytes) {
+    const std::lock_guard guard(room_lock_);
+    require_file();
+    auto copy = std::make_unique<Copy>(*this, bytes);
+    const std::size_t old_size = file_->size();
+    copy->room.front().pieces.push_back({file_->take_run(bytes, system_page()), 0});
+    allot_from(old_size);
+    return copy;
+  }
+
+  void require_file() {
+    if ((file_ == nullptr || file_->is_replaced()) && !open_file())
+      refuse("cannot make a file in " + quote(folder_) + ": " + last_system_error());
+  }
+
+  /// Writes are a quarter faster where the disk is allotted already. If it cannot be, they say why.
+  void allot_from(std::size_t old_size) const noexcept {
+    const std::size_t added = file_->size() - old_size;
+    if (added < file_piece_bytes) return;
+    const QuietWrites quiet;
+    fallocate(file_->descriptor(), 0, static_cast<off_t>(old_size), static_cast<off_t>(added));
+  }
+
+  void write(const SpillFile& file, Piece& piece, std::span<std::byte> from) const {
+    piece.lease.for_each(from.size(), [&](std::uint64_t start, std::size_t offset, std::size_t bytes) {
+      if (!(QuietWrites(), transfer_all(pwrite, file.descriptor(), from.subspan(offset, bytes), start)))
+        refuse("cannot write in " + quote(folder_) + ": " +
+               (errno != 0 ? last_system_error() : "the write fell short"));
+    });
+    // Afterwards, since the write has brought the piece into the cache.
+    piece.checksum = checksum_of(from);
   }
 
   void read(const SpillFile& file, const Piece& piece, std::span<std::byte> to) const {
@@ -144,7 +179,7 @@ class FileTier final : public LimitedTier {
       if (!transfer_all(pread, file.descriptor(), to.subspan(offset, bytes), start))
         fail(errno != 0 ? last_system_error() : "the file has been cut short");
     });
-    if (XXH3_64bits(to.data(), to.size()) != piece.checksum) fail("it is damaged, as its checksum shows");
+    if (checksum_of(to) != piece.checksum) fail("it is damaged, as its checksum shows");
   }
 
   std::string folder_;
@@ -156,6 +191,10 @@ class FileTier final : public LimitedTier {
 };
 
 }  // namespace
+
+std::uint64_t checksum_of(std::span<const std::byte> bytes) noexcept {
+  return XXH3_64bits(bytes.data(), bytes.size());
+}
 
 std::shared_ptr<Tier> make_file_tier(std::size_t limit, std::string folder) {
   return std::make_shared<FileTier>(limit, std::move(folder));

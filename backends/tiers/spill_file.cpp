@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <berth/size.hpp>
+
 namespace berth::detail {
 namespace {
 
@@ -47,6 +49,16 @@ Extents::Lease SpillFile::take(std::size_t bytes) {
     size_ += missing;
   }
   return extents_.take(bytes);
+}
+
+Extents::Lease SpillFile::take_run(std::size_t bytes, std::size_t alignment) {
+  if (Extents::Lease lease = extents_.take_run(bytes, alignment); !lease.runs().empty()) return lease;
+  take_back_from_children();
+  if (Extents::Lease lease = extents_.take_run(bytes, alignment); !lease.runs().empty()) return lease;
+  const std::size_t added = align_up(size_, alignment) + bytes - size_;
+  extents_.add(size_, added);
+  size_ += added;
+  return extents_.take_run(bytes, alignment);
 }
 
 void SpillFile::retire(HeldRoom& room) noexcept {

@@ -56,6 +56,8 @@ class SpillFile {
   /// The size that the file must have for `take`.
   [[nodiscard]] std::size_t size_for(std::size_t bytes);
   [[nodiscard]] Extents::Lease take(std::size_t bytes);
+  /// In one run, which the file grows for if need be.
+  [[nodiscard]] Extents::Lease take_run(std::size_t bytes, std::size_t alignment);
   void retire(HeldRoom& room) noexcept;
   /// Gives the disk back wherever no process has a block.
   void trim();

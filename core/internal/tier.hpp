@@ -12,6 +12,8 @@
 #include <berth/error.hpp>
 #include <berth/snapshot.hpp>
 
+#include "core/internal/page_keeper.hpp"
+
 namespace berth::detail {
 
 /// A block's bytes on the device, and the stream in whose order they are to be read or written.
@@ -49,8 +51,15 @@ class Tier {
 
   /// It may return with the copy only enqueued. Throws `OutOfMemory`, with the cause, if it has no room.
   [[nodiscard]] virtual std::unique_ptr<TierCopy> store(const DeviceBytes& from) = 0;
+  /// Whether `store` takes no time on the host.
+  [[nodiscard]] virtual bool stores_at_once() const noexcept { return false; }
   /// Whether several threads may store from this device at once.
   [[nodiscard]] virtual bool stores_side_by_side(const Backend& /*device*/) const noexcept { return false; }
+  /// For spilling in place. The keeper ends before the tier. Throws `Error` with `unsupported`, and the
+  /// cause.
+  [[nodiscard]] virtual std::unique_ptr<PageKeeper> make_page_keeper(Backend& /*device*/) {
+    throw Error(ErrorCode::unsupported, "the first tier is not 'file'");
+  }
   /// Gives back the memory that holds nothing.
   virtual void trim() {}
   /// No other member runs from the one to the other, and no copy is dropped.

@@ -142,6 +142,22 @@ class PagedPolicy final : public PagedPlacer {
     return space.take({hole, offset}, request).placement();
   }
 
+  std::optional<Placement> place_without_memory(const Request& request) override {
+    Space& space = spaces_[kind_of(request)];
+    if (space.find<packing>(request).hole == nullptr && !extend_for(request)) return std::nullopt;
+    return space.take(space.find<packing>(request), request).placement();
+  }
+
+  bool back(const Pages& pages) override {
+    if (supply_.backs(pages.segment, pages.offset, pages.size)) return true;
+    Range range;
+    range.segment = pages.segment;
+    range.offset = pages.offset;
+    range.size = pages.size;
+    return supply_.back(range, Way::idle_first, supply_.room());
+  }
+
+  [[nodiscard]] std::size_t idle_bytes() override { return supply_.idle_bytes(); }
   [[nodiscard]] std::size_t page() const noexcept override { return page_; }
   void forget(const Pages& pages) noexcept override { supply_.forget(pages); }
   void release_idle(std::size_t bytes) override { supply_.release_idle(bytes); }
@@ -169,9 +185,14 @@ class PagedPolicy final : public PagedPlacer {
     const Space::Spot spot = own.find<packing>(request);
     // A block shares a page with a neighbour at each end at most.
     if (spot.hole != nullptr || request.size > supply_.room() + supply_.idle_bytes() + 2 * page_) return spot;
+    return extend_for(request) ? own.find<packing>(request) : spot;
+  }
+
+  [[nodiscard]] bool extend_for(const Request& request) {
+    Space& own = spaces_[kind_of(request)];
     const std::size_t least = request.size + (request.alignment > page_ ? request.alignment : 0);
-    const std::size_t preferred = std::max(own.total_bytes(), first_range_pages[kind_of(request)] * page_);
-    return supply_.extend(own, least, preferred) ? own.find<packing>(request) : spot;
+    return supply_.extend(own, least,
+                          std::max(own.total_bytes(), first_range_pages[kind_of(request)] * page_));
   }
 
   /// For a request whose best fit, if it has one, lacks more pages than can be had new.

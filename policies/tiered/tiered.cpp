@@ -1,6 +1,8 @@
 #include "policies/tiered/tiered.hpp"
 
+#include "core/internal/page_keeper.hpp"
 #include "policies/compacting/compacting_policy.hpp"
+#include "policies/paged/paged.hpp"
 
 namespace berth::detail {
 namespace {
@@ -34,6 +36,16 @@ class TieredPolicy final : public CompactingPolicy {
   SegmentSource& source_;
 };
 
+std::unique_ptr<Policy> make_tiered_policy(const Options& options, SegmentSource& source) {
+  if (!options.flag("pages")) return std::make_unique<TieredPolicy>(source);
+  if (source.least_page() == 0)
+    throw Error(ErrorCode::unsupported, "option 'pages' of 'tiered': this backend cannot remap pages");
+  const PolicyInfo paged = paged_policy();
+  const std::size_t page =
+      std::max({spill_page_for(source.capacity()), source.least_page(), source.alignment()});
+  return paged.make(Options(Spec{paged.name, {{"page", std::to_string(page)}}}, paged.options), source);
+}
+
 }  // namespace
 
 PolicyInfo tiered_policy(TierFactory make_tiers) {
@@ -47,8 +59,12 @@ PolicyInfo tiered_policy(TierFactory make_tiers) {
                   {.name = "wait_ms",
                    .type = OptionType::count,
                    .default_value = "10000",
-                   .help = "how long a pin waits for other threads' pins to go, before it fails"}},
-      .make = make_policy<TieredPolicy>,
+                   .help = "how long a pin waits for other threads' pins to go, before it fails"},
+                  {.name = "pages",
+                   .type = OptionType::flag,
+                   .default_value = "off",
+                   .help = "place blocks as paged does, and never move one (under PyTorch: on)"}},
+      .make = make_tiered_policy,
       .moves_blocks = true,
       .trusted = true,
       .make_tiers = std::move(make_tiers)};

@@ -22,6 +22,7 @@ nanobind_add_module(
   native/policies.cpp
   native/pools.cpp
   native/shared_pages.cpp
+  native/spill_shim_calls.cpp
   native/traces.cpp)
 berth_target_defaults(berth_python)
 target_link_libraries(berth_python PRIVATE berth_report)
@@ -34,7 +35,8 @@ if(SKBUILD)
   install(TARGETS berth_command DESTINATION berth/bin)
 else()
   # These are compiled against the PyTorch at hand, at first use. These targets only tell clang-tidy how.
-  add_library(berth_torch_shim OBJECT EXCLUDE_FROM_ALL berth/torch_shim.cpp benchmarks/cuda/allocation_loop.cpp)
+  add_library(berth_torch_shim OBJECT EXCLUDE_FROM_ALL berth/torch_shim.cpp berth/spill_shim/spill_shim.cpp
+                                                       benchmarks/cuda/allocation_loop.cpp)
   berth_target_defaults(berth_torch_shim)
   target_include_directories(berth_torch_shim SYSTEM PRIVATE ${Python_SITELIB}/../../../include)
   add_library(berth_torch_cuda_shim OBJECT EXCLUDE_FROM_ALL berth/cuda_shim/allocator.cpp berth/torch_hook_shim.cpp)

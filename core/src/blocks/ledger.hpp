@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cassert>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,6 +12,23 @@ namespace berth::detail {
 
 /// Counts live blocks. The caller holds the lock.
 struct Ledger {
+  /// Counts a scope as time that a caller waits for the tiers. It begins and ends under the lock.
+  class [[nodiscard]] Wait {
+   public:
+    explicit Wait(Ledger& ledger) noexcept : ledger_(ledger), outer_(ledger.waited) {}
+    Wait(const Wait&) = delete;
+    Wait& operator=(const Wait&) = delete;
+    /// Waits that overlap count once.
+    ~Wait() {
+      ledger_.waited = std::max(ledger_.waited, outer_ + (std::chrono::steady_clock::now() - start_));
+    }
+
+   private:
+    Ledger& ledger_;
+    std::chrono::nanoseconds outer_;
+    std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+  };
+
   void add(const Block& block) noexcept {
     ++allocations;
     live_bytes += block.size;
@@ -50,6 +68,8 @@ struct Ledger {
   std::uint64_t restored_bytes = 0;
   std::size_t nonresident_bytes = 0;
   std::uint64_t passages = 0;  ///< Of blocks, to a tier or back.
+  std::chrono::nanoseconds waited{};
+  std::uint64_t missed_uses = 0;
 };
 
 }  // namespace berth::detail

@@ -66,13 +66,16 @@ Block* BlockSupply::take_slowly(Lock& lock, std::size_t bytes, const AllocateOpt
   if (!known || (!named.is_default() && pools_.has_pages() && order_.is_captured(*known)))
     return take_in_capture(named, bytes, options, use);
   const KnownStream& stream = *known;
-  const Request request{blocks_.rounded(bytes), std::max(options.alignment, blocks_.default_alignment()),
-                        stream.id};
+  const std::size_t alignment = std::max(options.alignment, blocks_.default_alignment());
+  const Request request{
+      use == Use::tensor && options.alignment != 0 ? align_up(bytes, alignment) : blocks_.rounded(bytes),
+      alignment, stream.id};
   const Pressure pressure{.requested_bytes = bytes, .stream = options.stream.value_or(Stream())};
-  Block* const block =
-      hand_out(options.reserve != 0 ? take_with_reserve(named, pressure, request, options.reserve, stream)
-                                    : take_for_stream(named, pressure, request, stream),
-               bytes, stream);
+  Block* const taken = options.reserve != 0
+                           ? take_with_reserve(named, pressure, request, options.reserve, stream)
+                           : take_for_stream(named, pressure, request, stream);
+  if (taken != nullptr && use == Use::tensor) watchers_.recorder().expect_tensor(false);
+  Block* const block = hand_out(taken, bytes, stream);
   if (block == nullptr) return nullptr;
   lock_.become_owner();
   if (options.zeroed) zero(*block, stream.stream);

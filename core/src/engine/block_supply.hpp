@@ -14,10 +14,10 @@ class BlockSupply {
  public:
   static constexpr std::size_t largest_size = PTRDIFF_MAX;
 
-  BlockSupply(AllocatorLock& lock, Device& device, const SegmentTable& segments, BlockTable& blocks,
-              Pools& pools, PoolScopes& scopes, StreamOrder& order, StreamPools& stream_pools,
-              Captures& captures, Watchers& watchers, Reclaimer& reclaimer, OomRecovery& recovery,
-              const Inspector& inspector, ErrorReporter& reporter) noexcept
+  BlockSupply(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
+              PoolScopes& scopes, StreamOrder& order, StreamPools& stream_pools, Captures& captures,
+              Watchers& watchers, Reclaimer& reclaimer, OomRecovery& recovery, const Inspector& inspector,
+              ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         blocks_(blocks),
@@ -50,10 +50,14 @@ class BlockSupply {
   /// A taken block, if the cache or the policy has one and the request's stream needs no fence. The request
   /// is simple, the backend asynchronous, and the caller owns the lock.
   [[nodiscard]] Block* take_on_main_lane(std::size_t bytes, const AllocateOptions& options);
-  enum class Use : std::uint8_t { handle, raw };
+  /// A tensor's block is raw. It is rounded up to its alignment, and a recording says that it could spill.
+  enum class Use : std::uint8_t { handle, raw, tensor };
   /// For any request. It takes `lock` unless the size is 0, and returns null if there is no memory.
   [[nodiscard]] Block* take_slowly(Lock& lock, std::size_t bytes, const AllocateOptions& options,
                                    Use use = Use::handle);
+  /// A block of the main pool on whole pages, which are all away. The caller owns the lock. Throws
+  /// `OutOfMemory`.
+  [[nodiscard]] Block& take_without_memory(std::size_t bytes, std::size_t page);
   [[nodiscard]] bool can_serve_graphs() const noexcept {
     return pools_.has_pages() && !watchers_.checker().is_on();
   }
@@ -96,7 +100,7 @@ class BlockSupply {
   Pools& pools_;
   PoolScopes& scopes_;
   Watchers& watchers_;
-  const SegmentTable& segments_;
+  SegmentTable& segments_;
   StreamOrder& order_;
   StreamPools& stream_pools_;
   Captures& captures_;

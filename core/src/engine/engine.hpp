@@ -63,17 +63,23 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] FreePages& free_pages() noexcept { return free_pages_; }
   [[nodiscard]] BriefHolds& brief_holds() noexcept { return brief_holds_; }
   [[nodiscard]] OomRecovery& recovery() noexcept { return recovery_; }
-  [[nodiscard]] const Inspector& inspector() const noexcept { return inspector_; }
+  [[nodiscard]] Inspector& inspector() noexcept { return inspector_; }
   [[nodiscard]] BlockSupply& supply() noexcept { return supply_; }
   [[nodiscard]] RawBlocks& raw_blocks() noexcept { return raw_blocks_; }
   [[nodiscard]] Resizer& resizer() noexcept { return resizer_; }
   [[nodiscard]] Sleeper& sleeper() noexcept { return sleeper_; }
   [[nodiscard]] BoundBlocks& bound_blocks() noexcept { return bound_blocks_; }
   [[nodiscard]] Pins& pins() noexcept { return pins_; }
+  /// Null until it is started. It needs no lock.
+  [[nodiscard]] InPlace* in_place() const noexcept {
+    return started_in_place_.load(std::memory_order_acquire);
+  }
 
   [[nodiscard]] const std::string& spec() const noexcept { return spec_; }
   [[nodiscard]] bool moves_blocks() const noexcept { return rebalancer_ != nullptr; }
   void keep_memory_with_streams(const PolicyInfo& policy);
+  /// Returns why it cannot, or nothing.
+  [[nodiscard]] std::string start_spilling_in_place(bool (*is_alone)());
   /// Returns the number for `leave_pool`, which may end the engine.
   [[nodiscard]] std::uint64_t enter_pool(std::string_view name, const PoolOptions& options);
   void leave_pool(std::uint64_t scope) noexcept;
@@ -112,6 +118,10 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void start_main_pool(const Recipe& recipe);
   void start_named_pools(const Recipe& recipe);
   void start_recording(const Recipe& recipe);
+  /// Whether the policy wants all memory in one piece, to move blocks in.
+  [[nodiscard]] bool compacts() const noexcept {
+    return moves_blocks() && PagedPlacer::of(pools_.main().policy()) == nullptr;
+  }
   /// For a call that promises that what it released is back, and that throws the backend's failure to take
   /// it.
   void finish_call();
@@ -141,6 +151,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
   TrackedBlocks tracked_{blocks_};
   std::unique_ptr<Rebalancer> rebalancer_;  ///< Null unless the policy moves blocks.
   std::unique_ptr<Tiering> tiering_;        ///< Null unless it spills them.
+  std::unique_ptr<InPlace> in_place_;
+  std::atomic<InPlace*> started_in_place_{nullptr};
   OomRecovery recovery_{lock_,         device_,     segments_,
                         blocks_,       pools_,      order_,
                         stream_pools_, reclaimer_,  watchers_.recorder(),

@@ -39,8 +39,8 @@ Engine::Engine(Recipe recipe)
       device_(std::move(recipe.backend), lock_,
               [this] { blocks_.for_each([](Block& block) { block.supervise(); }); }),
       segments_(lock_, device_, recipe.capacity),
-      inspector_(segments_, blocks_, pools_, stream_pools_, tracked_, tiering_, sleeper_.tiers(), reporter_,
-                 recipe.policy.moves_blocks),
+      inspector_(segments_, blocks_, pools_, stream_pools_, tracked_, tiering_, in_place_, sleeper_.tiers(),
+                 reporter_, recipe.policy.moves_blocks),
       spec_(std::move(recipe.spec)) {
   try {
     const Lock lock(lock_);
@@ -60,7 +60,8 @@ Engine::Engine(Recipe recipe)
 
 void Engine::start_moving(Recipe& recipe) {
   if (recipe.policy.moves_blocks) {
-    if (!device_.traits().overlapping_copies) segments_.reserve_scratch();
+    const bool only_spills = recipe.policy.spills_blocks() && recipe.options.flag("pages");
+    if (!device_.traits().overlapping_copies && !only_spills) segments_.reserve_scratch();
     rebalancer_ = std::make_unique<Rebalancer>(
         lock_, blocks_.ledger(), pools_.main(), reclaimer_, mover_,
         MoveBatch(device_, segments_, blocks_, pools_.main(), mover_, watchers_.checker()));
@@ -98,7 +99,7 @@ void Engine::start_named_pools(const Recipe& recipe) {
     sleeper_.forget(block);
   });
   const PolicyInfo& policy = recipe.policy;
-  const bool holds_all = policy.needs_capacity || policy.moves_blocks || segments_.room() == 0;
+  const bool holds_all = policy.needs_capacity || compacts() || segments_.room() == 0;
   if (parts == nullptr) return pools_.set_lodging("the allocator's registry lacks the built-in policies");
   if (policy.uses_backend_pool)
     return pools_.set_lodging("the policy takes all memory from the driver's own pool");
@@ -120,13 +121,32 @@ void Engine::start_recording(const Recipe& recipe) {
 
 void Engine::keep_memory_with_streams(const PolicyInfo& policy) {
   const Lock lock(lock_);
-  const bool wants_all_memory =
-      policy.needs_capacity || policy.moves_blocks || segments_.reserved_bytes() != 0;
+  const bool wants_all_memory = policy.needs_capacity || compacts() || segments_.reserved_bytes() != 0;
   if (wants_all_memory || policy.uses_backend_pool) return stream_pools_.turn_on(nullptr);
   stream_pools_.turn_on([this, policy, options = Options(Spec::parse(spec_), policy.options)] {
     const SlowWork slow(lock_);
     return make_guarded_policy(policy, options, policy.trusted, segments_);
   });
+}
+
+std::string Engine::start_spilling_in_place(bool (*is_alone)()) {
+  const ForkDelay delay;
+  const std::lock_guard turn(mover_.turn());
+  const Lock lock(lock_);
+  if (in_place_ != nullptr) return {};
+  if (tiering_ == nullptr || compacts()) return "the policy lacks the option pages=on";
+  if (blocks_.guard_bytes() != 0) return "the option 'check' reads the blocks";
+  try {
+    const SlowWork slow(lock_);
+    in_place_ =
+        std::make_unique<InPlace>(tiering_->tiers().front()->make_page_keeper(*backend()), is_alone, lock_,
+                                  mover_.turn(), segments_, blocks_, pools_.main(), reclaimer_);
+  } catch (const Error& error) {
+    return error.what();
+  }
+  recovery_.allow_spilling(*in_place_);
+  started_in_place_ = in_place_.get();
+  return {};
 }
 
 void Engine::wind_down() noexcept {
@@ -149,6 +169,7 @@ void Engine::after_fork(bool is_child) noexcept {
     if (!device_.traits().survives_fork) device_.mark_forked();
     watchers_.recorder().after_fork_in_child();
     brief_holds_.forget_all();
+    if (in_place_ != nullptr) in_place_->after_fork_in_child();
     scopes_.forget_other_threads();
     free_pages_.after_fork_in_child();
   }
@@ -158,6 +179,7 @@ void Engine::after_fork(bool is_child) noexcept {
 
 Engine::~Engine() {
   free_pages_.stop();
+  in_place_.reset();
   if (tiering_ != nullptr) tiering_->prefetcher().stop();
   try {
     if (const std::size_t leaked = blocks_.ledger().live_blocks(); leaked != 0) {

@@ -17,7 +17,8 @@ std::vector<const Block*> sorted_blocks(const BlockTable& table, const SegmentTa
   std::vector<const Block*> blocks;
   table.for_each([&](const Block& block) {
     if (block.is_spare() || !block.is_placed() || !wanted(block)) return;
-    if (!block.is_paged_out() && !segments.is_away(block.placement)) blocks.push_back(&block);
+    // A tensor that spills in place may have only some of its pages.
+    if (!block.is_paged_out() && segments.admits(block.placement, 1)) blocks.push_back(&block);
   });
   std::sort(blocks.begin(), blocks.end(), [](const Block* one, const Block* other) {
     return std::tie(one->placement.segment, one->placement.offset) <
@@ -103,12 +104,23 @@ std::string Inspector::raise_the_capacity(std::size_t bytes) const {
 }
 
 std::string Inspector::advice_with_tiers(std::size_t bytes) const {
-  if (bytes > blocks_.limit())
+  if (bytes > blocks_.limit() && !runtime_remark_)
     return "What is pinned at once must fit the capacity: pin less at a time, or raise the capacity.";
-  if (const std::optional<OutOfMemory>& refusal = tiering_->spiller().refusal())
+  if (const std::optional<OutOfMemory>& refusal = tiering_->spiller().refusal();
+      refusal && bytes <= blocks_.limit())
     return std::string("No more can be spilled: ") + refusal->what() + ".";
   if (segments_.backend_refused() && segments_.reserved_bytes() < bytes)
     return "The backend has no more: free memory wherever else it is in use.";
+  if (runtime_remark_) {
+    const std::size_t needed = bytes_in_use() + pools_.kept_idle_bytes() + bytes;
+    return *runtime_remark_ +
+           "What is left cannot spill: the running operator's own arguments and results, and the tensors "
+           "that the "
+           "program holds. Give its modules to berth.torch.spill_weights, or raise the capacity. The least "
+           "that "
+           "would do here is capacity=" +
+           spell_at_least(needed + needed / 32 + 2 * segments_.page()) + ".";
+  }
   return "Pinned, raw and keep_resident blocks cannot be spilled, and fill or split the room: drop pins, "
          "take them together with pin_all, bind raw blocks, or raise the capacity.";
 }
@@ -123,6 +135,7 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
            " in one piece.";
   }
   const std::size_t rounded = align_up(bytes, blocks_.default_alignment());
+  if (in_place_ != nullptr) return in_place_->advice(rounded);
   if (tiering_ != nullptr) return advice_with_tiers(rounded);
   if (rounded > blocks_.available()) {
     const std::string missing = format_size(rounded - blocks_.available());

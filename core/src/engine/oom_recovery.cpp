@@ -11,12 +11,67 @@ namespace {
 constexpr int most_holes = 256;
 /// Where memory goes back in pages or small segments, the amounts grow until this many make up the request.
 constexpr std::size_t rounds_of_release = 16;
+/// Up to this share of the capacity is spilled beyond the need, if that spares a wait for the device.
+constexpr std::size_t idle_share_for_no_wait = 8;
 
 }  // namespace
 
 Block* OomRecovery::try_each_step(const Need& need) {
-  Block* block = without_moving(need);
-  if (block == nullptr) block = by_moving_in_turn(need);
+  Block* block = by_spilling_with_no_wait(need);
+  const auto finds_a_block = [&] { return (block = without_moving(need)) != nullptr; };
+  if (block != nullptr || finds_a_block()) return block;
+  if (with_pages_away(need.request.size, need.returning != nullptr, std::cref(finds_a_block))) return block;
+  ask_for_handles(need);
+  return by_moving_in_turn(need);
+}
+
+std::unique_lock<FairLock> OomRecovery::take_turn(bool has_it) {
+  if (has_it) return {};
+  std::unique_lock turn(turn_, std::try_to_lock);
+  if (turn) return turn;
+  const Unlocked unlocked(lock_);
+  turn.lock();
+  return turn;
+}
+
+void OomRecovery::ask_for_handles(const Need& need) {
+  if (!bind_more_ || need.returning != nullptr) return;
+  const Unlocked unlocked(lock_);
+  bind_more_();
+}
+
+bool OomRecovery::with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt) {
+  if (in_place_ == nullptr) return false;
+  const std::unique_lock turn = take_turn(has_turn);
+  // With the turn, nothing comes back meanwhile, so each round leaves fewer pages to send.
+  while (in_place_->make_room(bytes)) {
+    if (attempt()) return true;
+  }
+  return false;
+}
+
+Block* OomRecovery::by_spilling_with_no_wait(const Need& need) {
+  // Remapping a page makes the host wait for the device. A job that spills anyway would do so at every step.
+  if (!bind_more_ || spiller_ == nullptr || !segments_.has_costly_pages() || &need.pool != &pools_.main() ||
+      !segments_.may_wait_for_device() || blocks_.ledger().spilled_bytes == 0)
+    return nullptr;
+  PagedPlacer* const placer = PagedPlacer::of(need.pool.policy());
+  if (placer == nullptr) return nullptr;
+  const auto on_mapped_or_new_pages = [&] {
+    if (Block* const block = from_free_space(need)) return block;
+    order_.take_all();
+    placer->keep_pages(true);
+    const AtExit share_again([&] { placer->keep_pages(false); });
+    return need.pool.grow(need.request, need.returning);
+  };
+  Block* block = on_mapped_or_new_pages();
+  if (block != nullptr) return block;
+  ask_for_handles(need);
+  const std::unique_lock turn = take_turn(need.returning != nullptr);
+  const std::size_t most_idle = need.request.size + blocks_.limit() / idle_share_for_no_wait;
+  while (segments_.may_wait_for_device() && (block = on_mapped_or_new_pages()) == nullptr) {
+    if (blocks_.available() > most_idle || !spiller_->spill_next(need.stream)) break;
+  }
   return block;
 }
 
@@ -50,7 +105,10 @@ Block* OomRecovery::find_block(NamedPool& named, Pressure pressure, const Reques
 
 bool OomRecovery::find_pages(const NamedPool& named, Pressure pressure,
                              const std::function<bool()>& attempt) {
-  return with_relief(named, pressure, [&] { return try_for_pages(pressure.requested_bytes, attempt); });
+  const auto gets_them = [&] { return try_for_pages(pressure.requested_bytes, attempt); };
+  return with_relief(named, pressure, [&] {
+    return gets_them() || with_pages_away(pressure.requested_bytes, false, std::cref(gets_them));
+  });
 }
 
 bool OomRecovery::try_for_pages(std::size_t bytes, const std::function<bool()>& attempt) {
@@ -151,9 +209,11 @@ Block* OomRecovery::by_releasing(const Request& request, Pool& own, StreamPool* 
   if (reclaimer_.trim_stream_pools(asking)) {
     if (Block* const block = grow()) return block;
   }
+  // A page that was released would only have to be cleared again, after the spill that must follow anyway.
+  const bool keeps_own_pages = own.named().keeps_pages || in_place_ != nullptr;
   // A `grow` that fails may take back what was released, so each round must bring the reserved bytes to a new
   // low. Only a capacity says how much is missing. A backend just refuses, so it gets a little at a time.
-  for (std::size_t low = segments_.reserved_bytes(), amount = 1; !own.named().keeps_pages;) {
+  for (std::size_t low = segments_.reserved_bytes(), amount = 1; !keeps_own_pages;) {
     // A lowered limit may be under what is reserved.
     const std::size_t missing = low + request.size - std::min(low + request.size, segments_.total_capacity());
     const std::size_t regained = segments_.reserved_bytes() - std::min(low, segments_.reserved_bytes());
@@ -187,10 +247,7 @@ Block* OomRecovery::by_moving_in_turn(const Need& need) {
   if (need.returning != nullptr) return by_moving(need);  // Whoever fetches it has the turn.
   std::unique_lock turn(turn_, std::try_to_lock);
   if (!turn) {
-    {
-      const Unlocked unlocked(lock_);
-      turn.lock();
-    }
+    turn = take_turn(false);
     if (Block* const block = without_moving(need)) return block;
   }
   return by_moving(need);

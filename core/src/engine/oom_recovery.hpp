@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "core/src/in_place/in_place.hpp"
 #include "core/src/moving/brief_holds.hpp"
 #include "core/src/moving/rebalancer.hpp"
 #include "core/src/tiering/spiller.hpp"
@@ -33,6 +34,11 @@ class OomRecovery {
 
   void allow_moving(Rebalancer& rebalancer) noexcept { rebalancer_ = &rebalancer; }
   void allow_spilling(Spiller& spiller) noexcept { spiller_ = &spiller; }
+  void allow_spilling(InPlace& in_place) noexcept { in_place_ = &in_place; }
+  /// See `bind_for_runtime`. Only the first call counts.
+  void set_binder(std::function<void()> bind_more) noexcept {
+    if (!bind_more_) bind_more_ = std::move(bind_more);
+  }
 
   /// A block from the pool that places for `named`, or null if nothing helped. Throws the misuse if that pool
   /// is asleep, or falls asleep meanwhile.
@@ -79,6 +85,7 @@ class OomRecovery {
   [[nodiscard]] Block* from_free_space(const Need& need);
   [[nodiscard]] Block* from_new_memory(const Need& need);
   [[nodiscard]] Block* from_own_pool(StreamPool& own, std::size_t bytes, const Request& request);
+  [[nodiscard]] Block* by_spilling_with_no_wait(const Need& need);
   [[nodiscard]] Block* by_moving_in_turn(const Need& need);
   [[nodiscard]] Block* by_moving(const Need& need);
   /// Releases idle memory and calls `grow`, in turns, for as long as that gains anything.
@@ -87,6 +94,12 @@ class OomRecovery {
   /// The same with the idle memory of the other pools, as far as `bytes` need it.
   [[nodiscard]] bool with_others_memory(std::size_t bytes, const Pool* own,
                                         const std::function<bool()>& attempt);
+  /// Sends tensors' pages away and calls `attempt`, in turns.
+  [[nodiscard]] bool with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt);
+  /// Takes the `Mover`'s turn, unless the caller has it. That may drop the lock.
+  [[nodiscard]] std::unique_lock<FairLock> take_turn(bool has_it);
+  /// Lets the runtime bind what could spill, if room is short. That drops the lock.
+  void ask_for_handles(const Need& need);
   /// Calls `attempt`, and asks for relief, in turns.
   template <class Attempt>
   [[nodiscard]] auto with_relief(const NamedPool& named, Pressure pressure, Attempt attempt);
@@ -111,6 +124,8 @@ class OomRecovery {
   BriefHolds& brief_holds_;
   Rebalancer* rebalancer_ = nullptr;
   Spiller* spiller_ = nullptr;
+  InPlace* in_place_ = nullptr;
+  std::function<void()> bind_more_;
   std::shared_ptr<PressureCallback> callback_;
 };
 

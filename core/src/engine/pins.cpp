@@ -112,6 +112,14 @@ void Pins::prefetch(Block& block) {
   watchers_.tell_what_is_left();
 }
 
+void Pins::write_ahead(Block& block) {
+  if (!spills_blocks()) return;
+  const BriefHolds::Pause pause(brief_holds_);
+  const Lock lock(lock_);
+  tiering_->prefetcher().request_copy(block);
+  watchers_.tell_what_is_left();
+}
+
 void Pins::hint(Block& block, Hint hint) {
   if (spills_blocks()) tiering_->hint(block, hint);
 }

@@ -41,6 +41,7 @@ class Pins {
   /// If it `spills_blocks`: makes them all resident at once, and returns a bare pin on each to keep it so.
   [[nodiscard]] std::vector<Pin> gather(const BlockList& list, Stream stream);
   void prefetch(Block& block);
+  void write_ahead(Block& block);
   void hint(Block& block, Hint hint);
 
  private:

@@ -1,3 +1,4 @@
+#include "core/internal/paged_placer.hpp"
 #include "core/internal/text.hpp"
 #include "core/src/engine/block_supply.hpp"
 
@@ -25,6 +26,28 @@ void* BlockSupply::allocate_for_graph(std::size_t bytes, std::string_view pool, 
   const Lock lock(lock_);
   const Block* const block = take_for_graph(pools_.require(pool), bytes, 0, stream, address);
   return block != nullptr ? block->address : nullptr;
+}
+
+Block& BlockSupply::take_without_memory(std::size_t bytes, std::size_t page) {
+  check_request(bytes, {});
+  Pool& pool = pools_.main();
+  PagedPlacer& placer = *PagedPlacer::of(pool.policy());
+  Block* const block = pool.admit({align_up(bytes, page), page, 0}, [&](const Request& numbered) {
+    return placer.place_without_memory(numbered);
+  });
+  if (block == nullptr)
+    throw OutOfMemory("out of memory: there are no addresses for " + format_size(bytes), {bytes});
+  const auto [size, offset, segment, cookie] = block->placement;
+  AtExit give_back([&] { pool.release(*block); });
+  for (Pages one{segment, offset, page}; one.offset < offset + size; one.offset += page) {
+    if (segments_.page_table(segment)->has_resident(one)) placer.forget(one);
+    segments_.leave_to_keeper(one);
+  }
+  give_back.cancel();
+  watchers_.recorder().expect_tensor(true);
+  hand_out(block, bytes, {});
+  lock_.become_owner();
+  return *block;
 }
 
 Block* BlockSupply::take_in_capture(NamedPool& named, std::size_t bytes, const AllocateOptions& options,

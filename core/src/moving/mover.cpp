@@ -7,7 +7,7 @@ void Mover::copy_with(Way way, std::span<const Claim> claims, const KnownStream&
   assert(way == Way::within || claims.size() == 1);
   Block& first = claims.front().block();
   try {
-    if (way != Way::out) order_.wait_for_free_space(stream);
+    if (way != Way::out && way != Way::ahead) order_.wait_for_free_space(stream);
     way == Way::in ? watchers_.checker().admit(first, first.size, stream.stream)
                    : wait_for_users(claims, stream);
     {
@@ -15,6 +15,7 @@ void Mover::copy_with(Way way, std::span<const Claim> claims, const KnownStream&
       enqueue();
     }
     if (way == Way::out) watchers_.checker().finish(stream.stream);
+    if (way == Way::ahead) return order_.uses().add_finished_use(first, stream);
     if (way == Way::in) return note_arrival(first, stream);
   } catch (...) {
     order_.add_to_free_space(stream);  // It may have written a part of the destinations.

@@ -18,6 +18,7 @@ class Mover {
   enum class Way : std::uint8_t {
     within,  ///< From the block's place into free space.
     out,     ///< From its place to a tier.
+    ahead,   ///< The same, but the block stays, so no place becomes free.
     in,      ///< From a tier to the place that it has just been given.
   };
 

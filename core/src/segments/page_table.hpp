@@ -15,7 +15,9 @@ namespace berth::detail {
 enum class PageState : std::uint8_t {
   absent,    ///< It has addresses alone.
   resident,  ///< It has memory, and counts against the capacity.
-  away,      ///< Its pool is asleep. To the policy it is still mapped, and a wake makes it resident.
+  /// Its contents are in a tier. In a pool that is asleep, it is still mapped to the policy, and a wake makes
+  /// it resident. In the default pool it has been spilled in place, and the policy may map it.
+  away,
 };
 
 /// The addresses of one paged segment, the state of each of its pages, and which of them form pieces.
@@ -36,6 +38,9 @@ class PageTable {
   /// Whether every page that these bytes touch has the state.
   [[nodiscard]] bool are_all(PageState state, std::size_t offset, std::size_t bytes) const noexcept {
     return state == PageState::absent ? !mapped_.meets(offset, bytes) : set_for(state).covers(offset, bytes);
+  }
+  [[nodiscard]] bool has_resident(const Pages& pages) const noexcept {
+    return resident_.meets(pages.offset, pages.size);
   }
   void set(const Pages& pages, PageState state) noexcept {
     mapped_.assign(pages.offset, pages.size, state != PageState::absent);

@@ -86,6 +86,12 @@ void SegmentTable::remap(const Pages& to, const Pages& from) {
   const PageTable& source = require_pages(from, PageState::resident);
   if (to.size != from.size || target.page() != source.page())
     throw Error(ErrorCode::policy_failure, "the policy asked to remap pages to others of another size");
+  if (!target.are_all(PageState::absent, to.offset, to.size)) {
+    // The pages must not take the place of the mappings that keep their neighbours' contents.
+    unmap(from);
+    if (make_resident(to, 0)) return;
+    throw OutOfMemory("out of memory: the backend has refused pages that it had just got back", {to.size});
+  }
   set_state(from, PageState::absent);
   ask_backend([&](Backend& /*backend*/) {
     target.range()->remap(to.offset, *source.range(), from.offset, to.size, last_user());
@@ -128,6 +134,17 @@ void SegmentTable::put_away(const SegmentOwner& owner) noexcept {
                  [&](const Pages& run) { take_memory_from(run, PageState::away); });
 }
 
+void SegmentTable::leave_to_keeper(const Pages& page) {
+  PageTable& table = *pages_of(page.segment);
+  const bool is_real = pageable_.memory() != nullptr;
+  if (table.are_all(PageState::resident, page.offset, page.size))
+    return is_real ? set_state(page, PageState::away) : take_memory_from(page, PageState::away);
+  if (is_real &&
+      !ask_backend([&](Backend& /*backend*/) { return table.range()->map(page.offset, page.size); }))
+    throw OutOfMemory("out of memory: the process is at a limit on its addresses or its data", {page.size});
+  table.set(page, PageState::away);
+}
+
 bool SegmentTable::bring_back(const SegmentOwner& owner) {
   backend_refused_ = false;
   bool goes_on = away_bytes(owner) <= unreserved_bytes();
@@ -161,7 +178,9 @@ PageTable& SegmentTable::require_pages(const Pages& pages, PageState state) cons
     fault = "are not inside a paged segment";
   } else if ((pages.offset | pages.size) % table->page() != 0) {
     fault = "are not whole pages";
-  } else if (!table->are_all(state, pages.offset, pages.size)) {
+  } else if (state == PageState::absent && owner_of(pages.segment) == nullptr
+                 ? table->has_resident(pages)
+                 : !table->are_all(state, pages.offset, pages.size)) {
     fault = state == PageState::resident ? "are not all mapped" : "are mapped already";
   } else {
     return *table;

@@ -111,6 +111,11 @@ class SegmentTable final : public CoreSource {
   void put_away(const SegmentOwner& owner) noexcept;
   /// Gives them new memory. If the capacity or the backend refuses, some may still be away.
   [[nodiscard]] bool bring_back(const SegmentOwner& owner);
+  /// Counts a page of the default pool as away. Its range still takes it for mapped, since a `PageKeeper` has
+  /// taken its memory, or is about to. Throws `OutOfMemory` for an absent page that a limit refuses.
+  void leave_to_keeper(const Pages& page);
+  /// Makes such a page absent, once nothing is left on it.
+  void take_from_keeper(const Pages& page) noexcept { pages_of(page.segment)->set(page, PageState::absent); }
   [[nodiscard]] std::size_t away_bytes(const SegmentOwner& owner) const noexcept;
   [[nodiscard]] bool is_away(const Placement& placement) const noexcept {
     const PageTable* const pages = pages_of(placement.segment);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/src/sleeping/side_by_side.hpp"
+#include "core/src/support/side_by_side.hpp"
 
 namespace berth::detail {
 namespace {

@@ -138,6 +138,11 @@ void BlockUses::end_pin(FencedUse& use) {
   }
 }
 
+void BlockUses::add_finished_use(Block& block, const KnownStream& stream) {
+  if (!device_.traits().asynchronous) return;
+  if (FencedUse* const use = add_pin(block, stream)) end_pin(*use);
+}
+
 bool BlockUses::is_settled(const Block& block) noexcept {
   return (block.users.load(std::memory_order_acquire) & settled_bit) != 0;
 }

@@ -50,6 +50,8 @@ class BlockUses {
   /// Returns what `end_pin` must be given later, if anything.
   [[nodiscard]] FencedUse* add_pin(Block& block, const KnownStream& stream);
   void end_pin(FencedUse& use);
+  /// For work that has been enqueued already.
+  void add_finished_use(Block& block, const KnownStream& stream);
 
   /// Whether the host has seen the block arrive. These two take no lock; the caller has it pinned.
   [[nodiscard]] static bool is_settled(const Block& block) noexcept;

@@ -50,6 +50,7 @@ bool Fetcher::try_fetch(Lock& lock, std::span<Block* const> blocks, const KnownS
   }
   if (turn) {
     if (room_needed_by(blocks) > blocks_.limit()) return false;
+    const Ledger::Wait wait(blocks_.ledger());
     // They are not pinned until all are here, so that each may move to make way for the next.
     for (Block* const block : blocks) tracked_.track(*block);
     const auto mark = [&](bool is_gathered) {

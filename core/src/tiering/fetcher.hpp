@@ -19,7 +19,7 @@ class Fetcher {
 
   /// `patience` is how long to wait for other threads to drop the pins that are in the way.
   Fetcher(std::chrono::milliseconds patience, PlaceAgain place_again, AllocatorLock& lock, Device& device,
-          const SegmentTable& segments, const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
+          const SegmentTable& segments, BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
           Mover& mover) noexcept
       : patience_(patience),
         place_again_(std::move(place_again)),
@@ -55,7 +55,7 @@ class Fetcher {
   AllocatorLock& lock_;
   Device& device_;
   const SegmentTable& segments_;
-  const BlockTable& blocks_;
+  BlockTable& blocks_;
   const Pools& pools_;
   TrackedBlocks& tracked_;
   Mover& mover_;

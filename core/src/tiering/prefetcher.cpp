@@ -17,12 +17,19 @@ void Prefetcher::request(Block& block) {
   device_.require_usable();
   Tracking& tracking = tracked_.track(block);
   tracking.outlook.store(Tracking::Outlook::expected, std::memory_order_relaxed);
-  if (!block.is_spilled()) return;
+  if (block.is_spilled()) start({&block, block.generation()}, tracking.copy->loads_at_once());
+}
+
+void Prefetcher::request_copy(Block& block) {
+  device_.require_usable();
+  start({&block, block.generation(), true}, spiller_.stores_at_once());
+}
+
+void Prefetcher::start(const Job& job, bool takes_no_time) {
   if (stream_ == nullptr)
     stream_ = device_.call_as_slow_work([](Backend& backend) { return backend.make_stream(); });
 
-  const Job job{&block, block.generation()};
-  if (tracking.copy->loads_at_once()) return run(job);
+  if (takes_no_time) return run(job);
   jobs_.push_back(job);
   if (is_working_) return;
   try {
@@ -53,10 +60,12 @@ void Prefetcher::run(const Job& job) noexcept {
     const std::lock_guard turn(mover_.turn());
     const Lock lock(lock_);
     Block& block = *job.block;
-    if (block.is_bound() && !block.is_placed() && !block.is_asleep() && block.generation() == job.generation)
+    if (block.generation() != job.generation) return;
+    if (job.writes) return spiller_.write_ahead(block, stream);
+    if (block.is_bound() && !block.is_placed() && !block.is_asleep())
       static_cast<void>(fetcher_.restore(block, stream));
   } catch (...) {
-    // The block is still in its tier.
+    // The block is where it was.
   }
 }
 

@@ -25,7 +25,18 @@ std::size_t Spiller::spill_coldest(std::size_t bytes, const KnownStream& stream)
   return freed;
 }
 
+bool Spiller::spill_next(const KnownStream& stream) {
+  return carry_out(plan_spilling(blocks_, pools_, tracked_, 1), stream) != 0;
+}
+
+void Spiller::write_ahead(Block& block, const KnownStream& stream) {
+  if (!block.is_bound() || !block.is_placed() || block.is_asleep() || tracked_.track(block).copy != nullptr)
+    return;
+  if (const Claim claim = mover_.claim(block)) static_cast<void>(copy_out(claim, stream, Mover::Way::ahead));
+}
+
 std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream) {
+  const Ledger::Wait wait(blocks_.ledger());
   refusal_.reset();
   if (!plan.victims.empty()) mover_.require_open(stream);
   std::size_t freed = 0;
@@ -48,14 +59,14 @@ std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream)
   return freed;
 }
 
-bool Spiller::copy_out(const Claim& claim, const KnownStream& stream) {
+bool Spiller::copy_out(const Claim& claim, const KnownStream& stream, Mover::Way way) {
   const Block& block = claim.block();
   Tracking& tracking = tracked_.of(block);
   const bool has_copy = tracking.copy != nullptr;
   const DeviceBytes bytes{*device_.backend(), segments_.locate(block.placement), block.size, stream.stream};
   std::unique_ptr<TierCopy> copy;
   std::string causes;
-  mover_.copy(Mover::Way::out, {&claim, 1}, stream, [&] {
+  mover_.copy(way, {&claim, 1}, stream, [&] {
     if (!has_copy)
       copy =
           device_.call([&](Backend& /*backend*/) { return store_in_first_with_room(tiers_, bytes, causes); });

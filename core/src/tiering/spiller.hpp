@@ -29,13 +29,19 @@ class Spiller {
   [[nodiscard]] bool make_room(const Request& request, const KnownStream& stream);
   /// Returns the bytes that have gone. Throws `OutOfMemory` if the tiers are why those are too few.
   [[nodiscard]] std::size_t spill_coldest(std::size_t bytes, const KnownStream& stream);
+  /// Spills the block that is needed last, and returns whether there was one that could go.
+  [[nodiscard]] bool spill_next(const KnownStream& stream);
+  /// Gives a block a copy in a tier, and leaves it where it is. No other stream waits for that.
+  void write_ahead(Block& block, const KnownStream& stream);
+  [[nodiscard]] bool stores_at_once() const noexcept { return tiers_.front()->stores_at_once(); }
   /// Why the latest search for room could not spill a block.
   [[nodiscard]] const std::optional<OutOfMemory>& refusal() const noexcept { return refusal_; }
 
  private:
   [[nodiscard]] std::size_t carry_out(const SpillPlan& plan, const KnownStream& stream);
   /// Returns false if no tier takes the block.
-  [[nodiscard]] bool copy_out(const Claim& claim, const KnownStream& stream);
+  [[nodiscard]] bool copy_out(const Claim& claim, const KnownStream& stream,
+                              Mover::Way way = Mover::Way::out);
 
   const Tiers& tiers_;
   Device& device_;

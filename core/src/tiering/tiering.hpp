@@ -21,7 +21,7 @@ class Tiering {
         tracked_(tracked),
         spiller_(tiers_, device, segments, blocks, pools, tracked_, mover),
         fetcher_(patience, std::move(place_again), lock, device, segments, blocks, pools, tracked_, mover),
-        prefetcher_(lock, device, order, tracked_, mover, fetcher_) {}
+        prefetcher_(lock, device, order, tracked_, mover, fetcher_, spiller_) {}
 
   [[nodiscard]] const Tiers& tiers() const noexcept { return tiers_; }
   [[nodiscard]] TrackedBlocks& tracked() noexcept { return tracked_; }

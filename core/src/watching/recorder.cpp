@@ -127,6 +127,7 @@ void Recorder::begin() {
   phase_ = Phase::on;
   rows_ = heading_;
   latest_pool_ = {};
+  if (binds_for_runtime_) append({"runtime_binds"});
   const auto append_blocks = [&](auto is_wanted) {
     blocks_.for_each([&](const Block& block) {
       if (!block.is_live() || !is_wanted(pools_.named_of(block))) return;

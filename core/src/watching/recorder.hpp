@@ -49,6 +49,17 @@ class Recorder {
   /// The block already counts this pin.
   void pin(const Block& block, StreamId stream) noexcept;
   void unpin(const Block& block) noexcept { add({"unpin", block.id}); }
+  /// The next block is a tensor's that could spill, or one with a file's contents.
+  void expect_tensor(bool is_a_file) noexcept { add({is_a_file ? "file_tensor" : "tensor"}); }
+  void use(const Block& block, std::size_t offset, std::size_t bytes, bool writes) noexcept {
+    if (offset != 0) add({"at", {}, offset});
+    add({writes ? "write" : "read", block.id, bytes});
+  }
+  void end_operation() noexcept { add({"done"}); }
+  void bind_for_runtime() noexcept {
+    if (!binds_for_runtime_) add({"runtime_binds"});
+    binds_for_runtime_ = true;
+  }
   void shortage(const NamedPool& pool, std::size_t bytes, const Request& request) noexcept;
   void rebalance(std::size_t max_bytes, StreamId stream) noexcept {
     add({"rebalance", {}, max_bytes, stream});
@@ -98,6 +109,7 @@ class Recorder {
   void give_up() noexcept;
 
   Phase phase_ = Phase::off;
+  bool binds_for_runtime_ = false;
   AllocatorLock& lock_;
   const BlockTable& blocks_;
   const Pools& pools_;

@@ -35,7 +35,7 @@ class Serving:
 
     def __init__(self, settings: Settings) -> None:
         spec, device = settings.spec(), settings.device
-        self.host = _native.make_allocator(settings.backend, spec) if device != "cuda" else None
+        self.host = _native.make_allocator_for_tensors(settings.backend, spec) if device != "cuda" else None
         self.cuda = _native.CudaAllocators(spec, counts_for_job=True) if device != "cpu" else None
         self.has_served_host = self.has_served_cuda = False
         _native.join_job(settings.table)

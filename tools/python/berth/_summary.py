@@ -10,7 +10,16 @@ from berth._serving import RUNTIMES
 Figures = dict[str, Any]
 
 _PEAKS = ("peak_live_bytes", "peak_reserved_bytes")
-_SUMS = ("remapped_bytes", "backend_calls", "driver_calls", "host_waits")
+_SUMS = (
+    "remapped_bytes",
+    "backend_calls",
+    "driver_calls",
+    "host_waits",
+    "spilled_bytes",
+    "restored_bytes",
+    "spill_wait_seconds",
+    "missed_uses",
+)
 
 
 def gather(policy: str) -> Figures:
@@ -59,7 +68,11 @@ def _total(backend: str, processes: list[Figures], ends: list[int]) -> Figures:
 
 
 def as_lines(summary: Figures) -> list[str]:
-    lines = [_line_for(summary["policy"], allocator) for allocator in summary["allocators"]]
+    lines = [
+        line
+        for total in summary["allocators"]
+        for line in (_line_for(summary["policy"], total), *_lines_on_spills(total))
+    ]
     lines = lines or ["the script used no NumPy, PyTorch or CuPy that Berth was to serve"]
     resident = format_size(summary["peak_resident_bytes"])
     unserved = format_size(summary["unserved_resident_bytes"])
@@ -71,6 +84,21 @@ def as_lines(summary: Figures) -> list[str]:
     lines.append(f"{whose} was {resident}; Berth did not serve {unserved}{where}, {examples}")
     if count == _native.most_job_rows:
         lines.append(f"only the first {_native.most_job_rows:,} processes were counted")
+    return lines
+
+
+def _lines_on_spills(total: Figures) -> list[str]:
+    lines = []
+    if total["spilled_bytes"] or total["restored_bytes"]:
+        lines.append(
+            f"{total['backend']} spilled {format_size(total['spilled_bytes'])} and restored "
+            f"{format_size(total['restored_bytes'])}, and the script waited {total['spill_wait_seconds']:.2f} s for that"
+        )
+    if missed := total["missed_uses"]:
+        lines.append(
+            f"spilled pages were used past PyTorch's operators {missed:,} {'time' if missed == 1 else 'times'}; "
+            "such a use reads the disk with no checksum, as swap does"
+        )
     return lines
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from berth import _native, _torch_hook, _torch_shim
+from berth import _native, _torch_hook, _torch_shim, _torch_spilling
 from berth._errors import Error
 from berth._hooks import note_in_use, on_cuda
 from berth._native import CudaAllocators
@@ -39,6 +39,7 @@ def connect(allocators: CudaAllocators) -> None:
         except (Error, OSError) as error:
             _torch_hook.connect(allocators, str(error))
         else:
+            _torch_spilling.watch_cuda(allocators)
             _native.serve_cuda_shim(allocators)
             _install(shim, serves=True)
             _send_tensors_with_a_reader()

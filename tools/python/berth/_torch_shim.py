@@ -32,6 +32,11 @@ def load_for_hook() -> ctypes.CDLL:
     return build_and_load(_HERE / "torch_hook_shim.cpp", [*_cuda_flags(), "-ltorch_cuda"])
 
 
+def load_for_spilling() -> ctypes.CDLL:
+    """What watches operators and saved tensors, on any device."""
+    return build_and_load(_HERE / "spill_shim/spill_shim.cpp", ["-ltorch_cpu"])
+
+
 def _cuda_flags() -> list[str]:
     import torch
 

@@ -2,15 +2,16 @@
 
 import ctypes
 
-from berth import _native, _torch_cuda, _torch_shim
+from berth import _native, _torch_cuda, _torch_shim, _torch_spilling
 from berth._errors import Error
 from berth._hooks import host_allocator, note_in_use, on_host, require_in_use
 from berth._native import Allocator
 from berth._torch_cuda import pool_name
 from berth._torch_growing import GrowingTensor
 from berth._torch_pools import copy_to_pool
+from berth._torch_spilling import spill_weights
 
-__all__ = ["GrowingTensor", "copy_to_pool", "install", "pool_name", "uninstall"]
+__all__ = ["GrowingTensor", "copy_to_pool", "install", "pool_name", "spill_weights", "uninstall"]
 
 
 def install(policy: str | Allocator = "paged", device: object = "cpu") -> Allocator:
@@ -20,6 +21,8 @@ def install(policy: str | Allocator = "paged", device: object = "cpu") -> Alloca
 
     On "cuda" it holds for good, and existing tensors stay as they are too. Each device gets its own
     allocator at first use. The one returned is that of "cuda:N", and for "cuda" that of device 0.
+
+    Under `tiered`, tensors spill once they exceed the capacity.
     """
     import torch
 
@@ -51,8 +54,11 @@ def _set_allocator(allocator: Allocator | None) -> None:
 def _install_on_cpu(policy: str | Allocator) -> Allocator:
     import torch
 
+    if isinstance(policy, str):
+        policy = _native.make_allocator_for_tensors("host", policy)
     allocator = host_allocator(policy)
     shim = _torch_shim.load()
+    _torch_spilling.watch_host(allocator)
     _set_allocator(allocator)
     try:
         shim.berth_torch_install(ctypes.c_void_p(_native.torch_calls))

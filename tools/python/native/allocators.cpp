@@ -144,10 +144,21 @@ void bind_bound_blocks(nb::class_<PythonAllocator>& type) {
 
 }  // namespace
 
+bool spills_blocks(const std::string& spec) {
+  const std::string name = Spec::parse(spec).name;
+  return std::ranges::any_of(registry().policies(), [&](const PolicyInfo& policy) {
+    return policy.name == name && policy.spills_blocks();
+  });
+}
+
 PythonAllocator::PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec,
-                                 std::string policy_spec)
+                                 std::string policy_spec, bool is_for_tensors)
     : backend(std::move(backend_spec)), policy(std::move(policy_spec)) {
-  const auto owner = share(registry().make_allocator(std::move(made), policy));
+  Spec spec = Spec::parse(policy);
+  const bool has_pages = made->traits().has(Feature::remap);
+  if (is_for_tensors && has_pages && spills_blocks(policy) && spec.find("pages") == nullptr)
+    spec.set("pages", "on");
+  const auto owner = share(registry().make_allocator(std::move(made), to_string(spec)));
   memory = {owner, owner->get()};
 }
 
@@ -197,6 +208,12 @@ void bind_allocators(nb::module_& module) {
         return PythonAllocator(registry().make_backend(backend), backend, policy);
       },
       "backend"_a, "policy"_a, Long(), "Such as make_allocator('host', 'compacting:capacity=1GiB').");
+  module.def(
+      "make_allocator_for_tensors",
+      [](const std::string& backend, const std::string& policy) {
+        return PythonAllocator(registry().make_backend(backend), backend, policy, true);
+      },
+      "backend"_a, "policy"_a, Long());
 }
 
 }  // namespace berth::python

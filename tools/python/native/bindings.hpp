@@ -41,8 +41,13 @@ using Address = std::uintptr_t;
 /// Throws `Error` with `unsupported` for a policy that is written in Python.
 void require_native_policy(const std::string& spec);
 
+[[nodiscard]] bool spills_blocks(const std::string& spec);
+
 struct PythonAllocator {
-  PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec, std::string policy_spec);
+  /// Tensors keep raw pointers, which would split the room that spilling makes. So for them a policy that
+  /// spills stands on pages, unless its spec says otherwise.
+  PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec, std::string policy_spec,
+                  bool is_for_tensors = false);
 
   [[nodiscard]] AllocatorInterface* operator->() const noexcept { return memory.get(); }
 
@@ -88,6 +93,7 @@ void bind_host_hooks(nb::module_& module);
 void bind_numpy_handler(nb::module_& module);
 void bind_cuda_hooks(nb::module_& module);
 void bind_cuda_shim_calls(nb::module_& module);
+void bind_spill_shim_calls(nb::module_& module);
 void bind_job_member(nb::module_& module);
 
 }  // namespace berth::python

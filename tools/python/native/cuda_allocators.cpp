@@ -7,6 +7,7 @@
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/files.hpp"
 #include "core/internal/runtime_access.hpp"
+#include "core/internal/tensor_access.hpp"
 #include "tools/python/native/job_member.hpp"
 
 namespace berth::python {
@@ -52,7 +53,7 @@ const PythonAllocator& CudaAllocators::make(int device) {
   const std::shared_ptr<Backend> backend =
       cu::make_driver_backend(cu::Context::of(index), cu::Kind::device, runtimes_alignment);
   auto allocator =
-      std::make_unique<PythonAllocator>(backend, "cuda:" + std::to_string(device), spec_for(device));
+      std::make_unique<PythonAllocator>(backend, "cuda:" + std::to_string(device), spec_for(device), true);
   detail::keep_memory_with_streams(*allocator->memory, registry().policy(*backend, policy_.name));
   detail::count_for_runtime(*allocator->memory);
   apply_settings(device, *allocator);
@@ -76,7 +77,14 @@ void CudaAllocators::synchronize_through(int (*wait)()) {
   for_each([&](int device, const PythonAllocator& allocator) { apply_settings(device, allocator); });
 }
 
+void CudaAllocators::bind_through(void (*bind_more)()) {
+  const std::lock_guard guard(mutex_);
+  bind_more_ = bind_more;
+  for_each([&](int device, const PythonAllocator& allocator) { apply_settings(device, allocator); });
+}
+
 void CudaAllocators::apply_settings(int device, const PythonAllocator& allocator) const {
+  if (bind_more_ != nullptr) detail::bind_for_runtime(*allocator.memory, bind_more_, {});
   if (wait_ != nullptr) context_of(allocator).synchronize_through(wait_);
   const auto share = shares_.find(device);
   if (share == shares_.end()) return;

@@ -16,6 +16,7 @@ class CudaAllocators {
  public:
   CudaAllocators(const std::string& policy, bool counts_for_job);
 
+  [[nodiscard]] std::string policy() const { return to_string(policy_); }
   [[nodiscard]] const PythonAllocator& at(int device) {
     const PythonAllocator* const known = find(device);
     return known != nullptr ? *known : make(device);
@@ -42,6 +43,8 @@ class CudaAllocators {
   /// Keeps a device's allocator to a share of its memory.
   void set_share(int device, double share);
   void synchronize_through(int (*wait)());
+  /// See `bind_for_runtime`.
+  void bind_through(void (*bind_more)());
 
   /// Throws `Error` if the stream is another device's, or is being captured outside a named pool.
   [[nodiscard]] void* allocate(int device, std::size_t bytes, Stream stream);
@@ -67,6 +70,7 @@ class CudaAllocators {
   std::mutex mutex_;
   std::map<int, double> shares_;
   int (*wait_)() = nullptr;
+  void (*bind_more_)() = nullptr;
   std::array<std::unique_ptr<PythonAllocator>, most_devices> owned_;
   std::array<std::atomic<const PythonAllocator*>, most_devices> published_{};
   std::atomic<int> devices_end_{0};

@@ -78,6 +78,7 @@ std::map<std::string, Address> connect_torch(nb::handle_t<CudaAllocators> alloca
 void bind_cuda_hooks(nb::module_& module) {
   nb::class_<CudaAllocators>(module, "CudaAllocators")
       .def(nb::init<const std::string&, bool>(), "policy"_a, "counts_for_job"_a = false)
+      .def_prop_ro("policy", &CudaAllocators::policy)
       .def("at", &CudaAllocators::at, "device"_a, nb::rv_policy::reference_internal)
       .def(
           "allocate",

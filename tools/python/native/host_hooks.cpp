@@ -28,7 +28,7 @@ berth_torch_result allocate_for_torch(std::size_t bytes, void** block, char* mes
                                       std::size_t message_size) noexcept {
   try {
     const Installed* const current = torch_hooks.current();
-    *block = current != nullptr ? current->allocate(bytes) : nullptr;
+    *block = current != nullptr ? current->allocate_tensor(bytes) : nullptr;
     return *block != nullptr ? BERTH_TORCH_DONE : BERTH_TORCH_PASS;
   } catch (const std::exception& error) {
     std::snprintf(message, message_size, "%s", error.what());
@@ -41,13 +41,20 @@ berth_torch_result free_for_torch(void* block, void (*before)(void*)) noexcept {
   Installed* const owner = Installed::owner_of(block);
   if (owner == nullptr) return BERTH_TORCH_PASS;
   before(block);
-  owner->deallocate(block);
+  owner->deallocate_tensor(block);
   return BERTH_TORCH_DONE;
 }
 
 constexpr berth_torch_calls torch_calls{allocate_for_torch, free_for_torch};
 
 }  // namespace
+
+RunningOperator& RunningOperator::of_this_thread() noexcept {
+  static constinit thread_local RunningOperator running;
+  return running;
+}
+
+const Installed* Installed::under_torch() noexcept { return torch_hooks.current(); }
 
 Installed& Installed::of(const PythonAllocator& allocator) {
   const BackendTraits& backend = allocator->backend()->traits();
@@ -92,6 +99,30 @@ void* Installed::reallocate(void* block, std::size_t bytes) {
 
 void Installed::deallocate(void* block) noexcept {
   note_freed(detail::HandleAccess::deallocate(*allocator_.memory, block));
+}
+
+detail::Operation* Installed::running_operation() const noexcept {
+  RunningOperator& running = RunningOperator::of_this_thread();
+  return running.allocator == allocator_.memory.get() ? &running.operation : nullptr;
+}
+
+void* Installed::allocate_tensor(std::size_t bytes) const {
+  if (!serves_tensors_.load(std::memory_order_relaxed)) return allocate(bytes);
+  require_grantable(bytes);
+  void* const block = detail::allocate_tensor(*allocator_.memory, bytes, running_operation());
+  note_for_job(allocator_, bytes);
+  return block;
+}
+
+void* Installed::map_tensor_file(const char* path, std::size_t bytes) const {
+  void* const block = detail::map_tensor_file(*allocator_.memory, path, bytes);
+  note_for_job(allocator_, bytes);
+  return block;
+}
+
+void Installed::deallocate_tensor(void* block) noexcept {
+  if (!serves_tensors_.load(std::memory_order_relaxed)) return deallocate(block);
+  note_freed(detail::free_tensor(*allocator_.memory, block, running_operation()));
 }
 
 void Installed::note_freed(std::size_t bytes) noexcept {

@@ -12,6 +12,7 @@
 
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/files.hpp"
+#include "core/internal/tensor_access.hpp"
 #include "tools/python/native/job_table.hpp"
 
 namespace berth::python {
@@ -79,6 +80,8 @@ class JobMember {
   void write(std::size_t column) noexcept {
     const Stats now = detail::counted_stats(**counted_[column]);
     const Stats before = column == 0 ? inherited_ : Stats();
+    const detail::SpillFigures spills = detail::spill_figures(**counted_[column]);
+    const detail::SpillFigures spills_before = column == 0 ? inherited_spills_ : detail::SpillFigures();
     JobFigures& own = row()->allocators[column];
     // The program may have reset the peaks.
     const std::uint64_t live = std::max(own.peak_live_bytes, above(now.peak_live_bytes, before.live_bytes));
@@ -90,7 +93,11 @@ class JobMember {
            now.remapped_bytes - before.remapped_bytes,
            now.backend_calls - before.backend_calls,
            now.driver_calls - before.driver_calls,
-           now.host_waits - before.host_waits};
+           now.host_waits - before.host_waits,
+           now.spilled_bytes - before.spilled_bytes,
+           now.restored_bytes - before.restored_bytes,
+           static_cast<std::uint64_t>((spills.waited - spills_before.waited).count()),
+           spills.missed_uses - spills_before.missed_uses};
   }
 
   void sample() noexcept try {
@@ -126,6 +133,7 @@ class JobMember {
     if (const std::shared_ptr<AllocatorInterface>* const host = counted_[0]) {
       (*host)->reset_peaks();
       inherited_ = detail::counted_stats(**host);
+      inherited_spills_ = detail::spill_figures(**host);
     }
   }
 
@@ -141,6 +149,7 @@ class JobMember {
   JobRow* row_ = nullptr;
   JobRow private_row_{};  ///< For a process that cannot reach the table.
   Stats inherited_;
+  detail::SpillFigures inherited_spills_;
   std::chrono::steady_clock::time_point next_sample_;
 };
 
@@ -157,6 +166,10 @@ nb::dict describe(const JobRow& row) {
     one["backend_calls"] = figures.backend_calls;
     one["driver_calls"] = figures.driver_calls;
     one["host_waits"] = figures.host_waits;
+    one["spilled_bytes"] = figures.spilled_bytes;
+    one["restored_bytes"] = figures.restored_bytes;
+    one["spill_wait_seconds"] = static_cast<double>(figures.spill_wait_ns) / 1e9;
+    one["missed_uses"] = figures.missed_uses;
     allocators.append(one);
   }
   nb::dict process;

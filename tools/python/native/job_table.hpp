@@ -25,7 +25,7 @@ namespace berth::python {
 
 struct JobFigures {
   std::uint64_t is_used, peak_live_bytes, peak_reserved_bytes, remapped_bytes, backend_calls, driver_calls,
-      host_waits;
+      host_waits, spilled_bytes, restored_bytes, spill_wait_ns, missed_uses;
 };
 
 struct JobRow {
@@ -36,9 +36,9 @@ struct JobRow {
   std::uint64_t runtimes, peak_resident_bytes, unserved_resident_bytes;
   std::array<JobFigures, columns> allocators;  ///< The host's, and then each GPU's.
 };
-static_assert(sizeof(JobRow) <= 4_KiB);
 
-/// A file in the memory of the job's first process, with a page for each row. It is locked while it is open.
+/// A file in the memory of the job's first process, with whole pages for each row. It is locked while it is
+/// open.
 class JobTable {
  public:
   /// A path in /proc, and an inode: the descriptor there may have been closed, and stand for another file
@@ -101,7 +101,7 @@ class JobTable {
     return pages != MAP_FAILED ? pages : nullptr;
   }
 
-  std::size_t stride_ = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::size_t stride_ = align_up(sizeof(JobRow), static_cast<std::size_t>(sysconf(_SC_PAGESIZE)));
   int file_ = -1;
   std::size_t rows_ = 0;
 };

@@ -29,5 +29,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_numpy_handler(module);
   bind_cuda_hooks(module);
   bind_cuda_shim_calls(module);
+  bind_spill_shim_calls(module);
   bind_job_member(module);
 }

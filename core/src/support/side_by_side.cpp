@@ -1,4 +1,4 @@
-#include "core/src/sleeping/side_by_side.hpp"
+#include "core/src/support/side_by_side.hpp"
 
 #include <sched.h>
 

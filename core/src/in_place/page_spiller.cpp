@@ -1,0 +1,210 @@
+#include "core/src/in_place/page_spiller.hpp"
+
+#include <algorithm>
+#include <exception>
+
+#include "core/src/support/side_by_side.hpp"
+
+namespace berth::detail {
+namespace {
+
+using Touch = PageKeeper::Touch;
+
+/// A thread takes about as long to start as this much takes to copy.
+constexpr std::size_t least_bytes_side_by_side = 1_MiB;
+
+/// Calls `work(slice)` for each as slow work, and then `note(slice, result)` for each that has succeeded.
+/// After that it throws the first failure.
+template <class Work, class Note>
+void transfer(AllocatorLock& lock, bool has_bytes, std::span<Slice* const> slices, Work work, Note note) {
+  std::vector<std::optional<std::invoke_result_t<Work, Slice&>>> results(slices.size());
+  const AtExit note_all([&] {
+    for (std::size_t index = 0; index < slices.size(); ++index) {
+      if (const auto& result = results[index]) note(*slices[index], *result);
+    }
+  });
+  std::size_t bytes = 0;
+  for (const Slice* const slice : slices) bytes += slice->span.size();
+  const auto work_on = [&](std::size_t index) { results[index] = work(*slices[index]); };
+  const SlowWork slow(lock);
+  if (has_bytes && bytes >= least_bytes_side_by_side) return run_side_by_side(slices.size(), work_on);
+  for (std::size_t index = 0; index < slices.size(); ++index) work_on(index);
+}
+
+}  // namespace
+
+bool PageSpiller::make_room(std::size_t bytes) {
+  const std::size_t room = segments_.unreserved_bytes() + placer_.idle_bytes();
+  return send_away(slices_.victims(std::max<std::size_t>(1, bytes - std::min(bytes, room))));
+}
+
+bool PageSpiller::send_away(std::span<const Slices::Candidate> pages) {
+  return try_send_away(pages) || (refusal_ && drop_copies_of_present_slices() && try_send_away(pages));
+}
+
+bool PageSpiller::try_send_away(std::span<const Slices::Candidate> pages) {
+  refusal_.reset();
+  std::vector<Slice*> leaving;
+  for (const Slices::Candidate& page : pages) {
+    for (auto& [start, slice] : page.slices) {
+      if (slice.state == Slice::State::here || slice.state == Slice::State::staged) leaving.push_back(&slice);
+    }
+  }
+  try {
+    transfer(
+        lock_, segments_.traits().holds_bytes, leaving,
+        [&](Slice& slice) {
+          if (slice.state == Slice::State::here) return keeper_.send_away(slice.span, slice.copy);
+          slice.copy->unstage();
+          return false;
+        },
+        [&](Slice& slice, bool was_written) {
+          ledger_.spilled_bytes += was_written ? slice.live_bytes : 0;
+          note_gone(slice);
+        });
+  } catch (const OutOfMemory& refusal) {
+    refusal_ = refusal;
+  }
+  const std::size_t before = segments_.reserved_bytes();
+  for (const Slices::Candidate& page : pages) {
+    const auto has_gone = [](const Slice& slice) {
+      return slice.is_away() && slice.state != Slice::State::staged;
+    };
+    if (std::ranges::all_of(page.slices | std::views::values, has_gone))
+      put_page_away(page.slices.front().second.page);
+  }
+  return segments_.reserved_bytes() < before;
+}
+
+bool PageSpiller::drop_copies_of_present_slices() noexcept {
+  bool has_dropped = false;
+  for (auto& [start, slice] : slices_.all())
+    has_dropped |= !slice.is_away() && std::exchange(slice.copy, nullptr) != nullptr;
+  return has_dropped;
+}
+
+void PageSpiller::put_page_away(const Pages& page) {
+  if (PageableMemory* const memory = segments_.pageable().memory()) {
+    std::byte* gap = segments_.address_of({0, page.offset, page.segment});
+    std::byte* const end = gap + page.size;
+    const SlowWork slow(lock_);
+    for (const auto& [start, slice] : slices_.on(page)) {
+      if (gap != start) memory->discard({gap, slice.span.data()});
+      gap = slice.span.data() + slice.span.size();
+    }
+    if (gap != end) memory->discard({gap, end});
+  }
+  placer_.forget(page);
+  segments_.leave_to_keeper(page);
+}
+
+bool PageSpiller::open_page_of(const Slice& slice) { return placer_.back(slice.page); }
+
+bool PageSpiller::bring_back(std::span<Slice* const> slices) {
+  refusal_.reset();
+  const auto lacks_memory = [&](const Slice* slice) {
+    return segments_.is_away({slice->page.size, slice->page.offset, slice->page.segment});
+  };
+  for (auto next = slices.begin(); next != slices.end();) {
+    if (open_page_of(**next)) {
+      ++next;
+      continue;
+    }
+    const std::size_t missing =
+        slices_.page() * static_cast<std::size_t>(std::count_if(next, slices.end(), lacks_memory));
+    if (!pool_.flush_cache() && !reclaimer_.release_idle(missing, &pool_) && !make_room(missing))
+      return false;
+  }
+  segments_.returns().wait_until_sent();  // Or the idle pages and their successors would both have memory.
+  transfer(
+      lock_, segments_.traits().holds_bytes, slices,
+      [&](Slice& slice) { return keeper_.bring_back(slice.span, *slice.copy); },
+      [&](Slice& slice, Touch touch) {
+        count_touch(slice, touch);
+        const bool is_a_return = slice.state != Slice::State::staged && !slice.is_unread_file;
+        ledger_.restored_bytes += is_a_return ? slice.live_bytes : 0;
+        note_here(slice);
+      });
+  return true;
+}
+
+void PageSpiller::sweep(bool may_be_writing) noexcept try {
+  std::vector<Slice*> away;
+  for (auto& [start, slice] : slices_.all()) {
+    if (slice.is_away()) away.push_back(&slice);
+  }
+  const auto take_back_memory = [&](Slice& slice) {
+    const Touch touch = keeper_.look_at(slice.span);
+    const bool goes_again = touch == Touch::written && !may_be_writing && slice.state != Slice::State::staged;
+    if (touch != Touch::none && !goes_again) keeper_.drop_read_pages(slice.span);
+    return std::tuple(touch, goes_again, goes_again && keeper_.send_away_again(slice.span, slice.copy));
+  };
+  transfer(lock_, false, away, take_back_memory, [&](Slice& slice, const auto& result) {
+    const auto [touch, has_gone_again, was_written] = result;
+    count_touch(slice, touch);
+    slice.is_known_written = slice.is_known_written && !has_gone_again;
+    ledger_.spilled_bytes += was_written ? slice.live_bytes : 0;
+  });
+} catch (const std::exception&) {
+  // The bytes are whole, and only take more memory than they should.
+}
+
+void PageSpiller::map_file(const std::string& path, Slices::Range slices) {
+  const Slice& first = slices.front().second;
+  const Placement& place = first.block->placement;
+  std::vector<std::unique_ptr<PageKeeper::Copy>> copies;
+  {
+    const SlowWork slow(lock_);
+    copies = keeper_.map_file(path, {first.span.data(), place.size}, slices_.page());
+  }
+  auto copy = copies.begin();
+  for (auto& [start, slice] : slices) {
+    slice.copy = std::move(*copy++);
+    slice.is_unread_file = true;
+    note_gone(slice);
+  }
+}
+
+void PageSpiller::forget(Slices::Range slices) noexcept {
+  const Placement place = slices.front().second.block->placement;
+  for (auto& [start, slice] : slices) {
+    if (!slice.is_away()) continue;
+    Touch touch = Touch::none;
+    {
+      const SlowWork slow(lock_);
+      touch = keeper_.look_at(slice.span);
+      keeper_.abandon(slice.span);
+      slice.copy.reset();
+    }
+    count_touch(slice, touch);
+    note_here(slice);
+  }
+  slices_.erase(slices);
+  const std::size_t size = slices_.page();
+  for (Pages page{place.segment, align_down(place.offset, size), size};
+       page.offset < place.offset + place.size; page.offset += size) {
+    if (segments_.is_away({size, page.offset, page.segment}) && slices_.on(page).empty())
+      segments_.take_from_keeper(page);
+  }
+}
+
+void PageSpiller::note_gone(Slice& slice) noexcept {
+  if (std::exchange(slice.state, Slice::State::away) != Slice::State::here) return;
+  ledger_.placed_bytes -= slice.span.size();
+  ledger_.nonresident_bytes += slice.live_bytes;
+}
+
+void PageSpiller::note_here(Slice& slice) noexcept {
+  assert(slice.is_away());
+  slice.state = Slice::State::here;
+  slice.is_unread_file = slice.is_known_written = false;
+  ledger_.placed_bytes += slice.span.size();
+  ledger_.nonresident_bytes -= slice.live_bytes;
+}
+
+void PageSpiller::count_touch(Slice& slice, Touch touch) noexcept {
+  if (touch != Touch::none && !slice.is_known_written) ++ledger_.missed_uses;
+  slice.is_known_written = touch == Touch::written;
+}
+
+}  // namespace berth::detail

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <ranges>
+#include <vector>
+
+#include "core/internal/page_keeper.hpp"
+#include "core/internal/tensor_access.hpp"
+#include "core/src/blocks/block_table.hpp"
+#include "core/src/tiering/use_history.hpp"
+
+namespace berth::detail {
+
+/// The part of a tensor's block that lies on one page. It goes away and comes back as a whole.
+///
+/// A page has memory unless all its slices are away. They come back one by one, because that is safe only for
+/// a tensor that an operator is about to use: its neighbour may be being written just now.
+struct Slice {
+  enum class State : std::uint8_t {
+    here,
+    away,
+    announced,  ///< Away, and the disk has been asked for it.
+    staged,     ///< Away, and its contents are waiting in memory that its page accounts for.
+  };
+
+  [[nodiscard]] bool is_away() const noexcept { return state != State::here; }
+
+  PageKeeper::Bytes span;
+  Pages page;
+  const Block* block = nullptr;
+  std::size_t live_bytes = 0;  ///< The span without its rounding.
+  State state = State::here;
+  bool is_unread_file = false;    ///< It has never been here, so its coming is no return.
+  bool is_known_written = false;  ///< While away, and that has been counted.
+  std::uint64_t holder = 0;       ///< The latest operation that has used it.
+  UseHistory history;
+  std::unique_ptr<PageKeeper::Copy> copy;  ///< Always while it is away. One that is kept may be out of date.
+};
+
+/// All slices by address, and which of them to move next. The caller owns the lock.
+class Slices {
+ public:
+  using Map = std::map<const std::byte*, Slice>;
+  using Range = std::ranges::subrange<Map::iterator>;
+
+  /// The slices of one page, or one slice, and how far off the next use of any of them looks.
+  struct Candidate {
+    Range slices;
+    std::uint64_t time_to_next_use;
+  };
+
+  Slices(const SegmentTable& segments, const BlockTable& blocks, std::size_t page) noexcept
+      : segments_(segments), blocks_(blocks), page_(page) {}
+
+  [[nodiscard]] std::size_t page() const noexcept { return page_; }
+  [[nodiscard]] Range all() noexcept { return map_; }
+  /// Those that have any of these bytes.
+  [[nodiscard]] Range within(const void* start, std::size_t bytes) noexcept;
+  [[nodiscard]] Range on(const Pages& page) noexcept;
+  /// Cuts a block up. Throws `std::bad_alloc`, and has then added none.
+  Range add(const Block& block);
+  void erase(Range slices) noexcept { map_.erase(slices.begin(), slices.end()); }
+
+  /// Time passes with each operation that begins. Returns its id.
+  [[nodiscard]] std::uint64_t begin_operation() { return running_.emplace_back(++now_); }
+  void end_operation(std::uint64_t id) noexcept { std::erase(running_, id); }
+  void end_all_operations() noexcept { running_.clear(); }
+  [[nodiscard]] std::uint64_t now() const noexcept { return now_; }
+
+  // These look at every slice.
+
+  /// As many of the pages that can go as make up `bytes`, beginning with the one that is needed last.
+  [[nodiscard]] std::vector<Candidate> victims(std::size_t bytes);
+  /// As many of the slices that are away, beginning with the one that is needed first.
+  [[nodiscard]] std::vector<Candidate> next_needed(std::size_t bytes);
+  /// The pages that have blocks which are no tensors, or are too small to spill.
+  [[nodiscard]] std::size_t fixed_bytes() const;
+
+ private:
+  [[nodiscard]] bool is_held(const Slice& slice) const noexcept {
+    return std::ranges::find(running_, slice.holder) != running_.end();
+  }
+  /// Calls `visit(first page, last page)` with their addresses, for each block that has memory and no slices.
+  template <class Visitor>
+  void for_each_fixed(Visitor visit) const;
+
+  const SegmentTable& segments_;
+  const BlockTable& blocks_;
+  std::size_t page_;
+  Map map_;
+  std::vector<std::uint64_t> running_;
+  std::uint64_t now_ = 0;
+};
+
+}  // namespace berth::detail
