@@ -33,6 +33,7 @@ target_sources(
     host/mapping_budget.cpp
     host/mappings.cpp
     host/page_map.cpp
+    host/spare_pages.cpp
     host/write_barrier.cpp
     opencl/api.cpp
     opencl/context.cpp

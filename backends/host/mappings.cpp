@@ -29,16 +29,6 @@ void clear_pages(std::byte* start, std::size_t length, bool by_writing) noexcept
 }
 
 constexpr int anonymous = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-/// MREMAP_DONTUNMAP, from Linux 5.7. Without it the source would be a gap that another thread could map into.
-constexpr int keep_source = 4;
-
-/// Asks to grow the pages where they stand, which the kernel refuses in one way if they span two mappings.
-bool is_one_mapping(HostBytes pages) noexcept {
-  if (mremap(pages.data(), pages.size(), pages.size() + system_page(), 0) == MAP_FAILED)
-    return errno != EFAULT;
-  munmap(pages.data() + pages.size(), system_page());
-  return true;
-}
 
 /// Most kernels refuse to move two mappings at once, and only after they have made a gap of the target.
 HostBytes first_mapping_of(HostBytes pages) noexcept {
@@ -100,6 +90,14 @@ bool map_if_free(HostBytes pages, int protection) noexcept {
 
 bool map_over(HostBytes pages, int protection) noexcept {
   return mmap(pages.data(), pages.size(), protection, anonymous | MAP_FIXED, -1, 0) != MAP_FAILED;
+}
+
+// It asks to grow the pages where they stand, which the kernel refuses in one way if they span two mappings.
+bool is_one_mapping(HostBytes pages) noexcept {
+  if (mremap(pages.data(), pages.size(), pages.size() + system_page(), 0) == MAP_FAILED)
+    return errno != EFAULT;
+  munmap(pages.data() + pages.size(), system_page());
+  return true;
 }
 
 bool is_mapped(const std::byte* page) noexcept {

@@ -10,6 +10,8 @@ namespace berth::detail {
 using HostBytes = std::span<std::byte>;
 
 inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
+/// MREMAP_DONTUNMAP, from Linux 5.7. Without it the source would be a gap that another thread could map into.
+inline constexpr int keep_source = 4;
 
 [[nodiscard]] std::size_t system_page() noexcept;
 /// How far it is from `start` to the first address that has this alignment.
@@ -24,6 +26,8 @@ inline constexpr std::size_t huge_page = std::size_t{2} << 20U;
 /// Puts a new mapping over Berth's own. That drops their memory, their page tables and their share of the
 /// system's commitment, even if the program has locked them.
 [[nodiscard]] bool map_over(HostBytes pages, int protection) noexcept;
+/// It may map the page after them for a moment.
+[[nodiscard]] bool is_one_mapping(HostBytes pages) noexcept;
 [[nodiscard]] bool is_mapped(const std::byte* page) noexcept;
 /// Throws `Error` with `backend_failure`, and the reason in `errno`.
 [[noreturn]] void throw_system_failure(const char* call);

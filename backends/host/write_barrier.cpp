@@ -17,8 +17,7 @@
 namespace berth::detail {
 namespace {
 
-/// UFFD_USER_MODE_ONLY, from Linux 5.11. It needs no privilege. A system call that writes held pages then
-/// fails.
+/// UFFD_USER_MODE_ONLY, from Linux 5.11. It needs no privilege.
 constexpr int user_mode_only = 1;
 /// MADV_POPULATE_READ, from Linux 5.14.
 constexpr int populate_for_reading = 22;
@@ -27,10 +26,8 @@ uffdio_range range_of(HostBytes pages) noexcept {
   return {reinterpret_cast<std::uintptr_t>(pages.data()), pages.size()};
 }
 
-int open_userfaultfd() noexcept {
-  long descriptor = syscall(SYS_userfaultfd, O_CLOEXEC);
-  if (descriptor < 0) descriptor = syscall(SYS_userfaultfd, O_CLOEXEC | user_mode_only);
-  return static_cast<int>(descriptor);
+int open_userfaultfd(int flags) noexcept {
+  return static_cast<int>(syscall(SYS_userfaultfd, O_CLOEXEC | flags));
 }
 
 }  // namespace
@@ -50,7 +47,9 @@ WriteBarrier::WriteBarrier() try {
 
 void WriteBarrier::reopen() noexcept {
   close_own();
-  descriptor_ = open_userfaultfd();
+  descriptor_ = open_userfaultfd(0);
+  holds_system_calls_ = descriptor_ >= 0;
+  if (!holds_system_calls_) descriptor_ = open_userfaultfd(user_mode_only);
   if (descriptor_ < 0) return;
   identity_ = identity_of(descriptor_);
   // If this fails, so does each hold.
@@ -64,7 +63,8 @@ void WriteBarrier::close_own() const noexcept {
 
 WriteBarrier::Hold::Hold(const WriteBarrier& barrier, HostBytes pages)
     : descriptor_(barrier.descriptor_), pages_(pages) {
-  uffdio_register registration{.range = range_of(pages), .mode = UFFDIO_REGISTER_MODE_WP, .ioctls = 0};
+  uffdio_register registration{
+      .range = range_of(pages), .mode = UFFDIO_REGISTER_MODE_WP | UFFDIO_REGISTER_MODE_MISSING, .ioctls = 0};
   uffdio_writeprotect protection{.range = range_of(pages), .mode = UFFDIO_WRITEPROTECT_MODE_WP};
   // Only a page that is present can be protected.
   if (madvise(pages.data(), pages.size(), populate_for_reading) != 0) throw_system_failure("madvise");

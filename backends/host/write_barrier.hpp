@@ -9,7 +9,8 @@ namespace berth::detail {
 /// pages and their replacement. It is a `userfaultfd` whose events no one reads. Thread-safe.
 class WriteBarrier {
  public:
-  /// The writes wait for as long as this lives. The pages may be replaced meanwhile.
+  /// The writes wait for as long as this lives, and so does any use of a page that has been taken away. The
+  /// pages may be replaced meanwhile.
   class [[nodiscard]] Hold {
    public:
     /// The pages are anonymous. Throws `Error` with `backend_failure`.
@@ -31,6 +32,8 @@ class WriteBarrier {
   WriteBarrier& operator=(const WriteBarrier&) = delete;
   ~WriteBarrier() { close_own(); }
 
+  /// Without the privilege for that, a system call fails where it would have to wait.
+  [[nodiscard]] bool holds_system_calls() const noexcept { return holds_system_calls_; }
   /// For a forked child, whose descriptor stands for its parent's memory.
   void reopen() noexcept;
 
@@ -39,6 +42,7 @@ class WriteBarrier {
 
   int descriptor_ = -1;
   FileIdentity identity_;
+  bool holds_system_calls_ = false;
 };
 
 }  // namespace berth::detail

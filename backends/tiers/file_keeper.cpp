@@ -9,6 +9,7 @@
 #include <berth/error.hpp>
 
 #include "backends/host/page_map.hpp"
+#include "backends/host/spare_pages.hpp"
 #include "backends/host/write_barrier.hpp"
 #include "backends/tiers/source_file.hpp"
 #include "core/internal/at_exit.hpp"
@@ -33,8 +34,8 @@ constexpr std::size_t reads_worth_a_look = 8_MiB;
 /// A copy, and the memory that it is read into before that takes the place of its mapping in one step.
 class KeptCopy final : public PageKeeper::Copy {
  public:
-  KeptCopy(std::unique_ptr<FileCopy> file, std::size_t bytes) noexcept
-      : file_(std::move(file)), bytes_(bytes) {}
+  KeptCopy(std::unique_ptr<FileCopy> file, std::size_t bytes, SparePages& spares) noexcept
+      : file_(std::move(file)), bytes_(bytes), spares_(spares) {}
   KeptCopy(const KeptCopy&) = delete;
   KeptCopy& operator=(const KeptCopy&) = delete;
   ~KeptCopy() override { unstage(); }
@@ -51,6 +52,7 @@ class KeptCopy final : public PageKeeper::Copy {
     staged_ = map_aligned(bytes_, bytes_ >= huge_page ? huge_page : system_page(), read_and_write);
     if (staged_ == nullptr) refuse_mapping();
     AtExit undo([&] { unstage(); });
+    spares_.give_to({staged_, bytes_});
     madvise(staged_, bytes_, MADV_HUGEPAGE);
     madvise(staged_, bytes_, populate_for_writing);
     file_->read({staged_, bytes_});
@@ -76,6 +78,7 @@ class KeptCopy final : public PageKeeper::Copy {
  private:
   std::unique_ptr<FileCopy> file_;
   std::size_t bytes_;
+  SparePages& spares_;
   std::byte* staged_ = nullptr;
 };
 
@@ -85,15 +88,28 @@ class FileKeeper final : public PageKeeper {
 
   bool write_ahead(Bytes span, std::unique_ptr<Copy>& copy) override {
     const WriteBarrier::Hold hold(barrier_, span);  // Or the file and its checksums could differ.
-    return update(span, copy, false);
+    return update(span, copy, [](const FileCopy& /*file*/) {});
   }
 
-  bool send_away(Bytes span, std::unique_ptr<Copy>& copy) override {
+  bool send_away(Bytes span, std::unique_ptr<Copy>& copy, bool is_alone) override {
     const WriteBarrier::Hold hold(barrier_, span);
-    return update(span, copy, true);
+    // For a moment the span has no pages. Another thread then waits, but its system call might fail.
+    const bool keeps_memory = is_alone || barrier_.holds_system_calls();
+    return update(span, copy, [&](const FileCopy& file) {
+      const Bytes memory = keeps_memory ? SparePages::detach(span) : Bytes();
+      AtExit put_back([&] {
+        if (!memory.empty())
+          mremap(memory.data(), span.size(), span.size(), MREMAP_MAYMOVE | MREMAP_FIXED, span.data());
+      });
+      map(span, file);
+      put_back.cancel();
+      spares_.add(memory);
+    });
   }
 
-  bool send_away_again(Bytes span, std::unique_ptr<Copy>& copy) override { return update(span, copy, true); }
+  bool send_away_again(Bytes span, std::unique_ptr<Copy>& copy) override {
+    return update(span, copy, [&](const FileCopy& file) { map(span, file); });
+  }
 
   Touch bring_back(Bytes span, Copy& copy) override {
     auto& kept = static_cast<KeptCopy&>(copy);
@@ -108,6 +124,10 @@ class FileKeeper final : public PageKeeper {
     // It takes the place of a mapping, so no limit can refuse it.
     static_cast<void>(map_over(span, read_and_write));
   }
+
+  void take_spare(Bytes idle) noexcept override { spares_.add(SparePages::detach(idle)); }
+  void give_spares(Bytes fresh) noexcept override { spares_.give_to(fresh); }
+  void drop_spares() noexcept override { spares_.drop(); }
 
   [[nodiscard]] Touch look_at(Bytes span) const noexcept override try {
     return touch_of(pages_.of(span));
@@ -132,7 +152,7 @@ class FileKeeper final : public PageKeeper {
     abandon(span);
     for (std::unique_ptr<FileCopy>& file : copies_in_source_file(path, span.size(), part)) {
       map(span.subspan(copies.size() * part, part), *file);
-      copies.push_back(std::make_unique<KeptCopy>(std::move(file), part));
+      copies.push_back(std::make_unique<KeptCopy>(std::move(file), part, spares_));
     }
     undo.cancel();
     return copies;
@@ -150,11 +170,13 @@ class FileKeeper final : public PageKeeper {
     return most == Backing::own ? Touch::written : Touch::read;
   }
 
-  bool update(Bytes span, std::unique_ptr<Copy>& copy, bool maps) {
+  /// The old copy lasts until `use(file)` has returned, since the span may be a mapping of it.
+  template <class Use>
+  bool update(Bytes span, std::unique_ptr<Copy>& copy, Use use) {
     const bool is_written = copy == nullptr || !static_cast<KeptCopy&>(*copy).file().matches(span);
     std::unique_ptr<Copy> fresh =
-        is_written ? std::make_unique<KeptCopy>(write_(span), span.size()) : nullptr;
-    if (maps) map(span, static_cast<KeptCopy&>(is_written ? *fresh : *copy).file());
+        is_written ? std::make_unique<KeptCopy>(write_(span), span.size(), spares_) : nullptr;
+    use(static_cast<KeptCopy&>(is_written ? *fresh : *copy).file());
     if (is_written) copy = std::move(fresh);
     return is_written;
   }
@@ -166,12 +188,13 @@ class FileKeeper final : public PageKeeper {
                            descriptor, position) == MAP_FAILED)
       refuse_mapping();
     // Past the end of a short file the span is zeros.
-    if (bytes < span.size()) madvise(span.data() + bytes, span.size() - bytes, MADV_DONTNEED);
+    if (bytes < span.size()) static_cast<void>(map_over(span.subspan(bytes), read_and_write));
   }
 
   WriteFileCopy write_;
   WriteBarrier barrier_;
   PageMap pages_;
+  SparePages spares_;
   std::size_t file_bytes_ = unlimited;  ///< The least since the last look.
 };
 

@@ -14,7 +14,9 @@ class SimulatedKeeper final : public PageKeeper {
     copy = std::make_unique<CountedCopy>(tier_, span.size());
     return true;
   }
-  bool send_away(Bytes span, std::unique_ptr<Copy>& copy) override { return write_ahead(span, copy); }
+  bool send_away(Bytes span, std::unique_ptr<Copy>& copy, bool /*is_alone*/) override {
+    return write_ahead(span, copy);
+  }
   bool send_away_again(Bytes span, std::unique_ptr<Copy>& copy) override { return write_ahead(span, copy); }
   Touch bring_back(Bytes /*span*/, Copy& /*copy*/) override { return Touch::none; }
 

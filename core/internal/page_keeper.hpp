@@ -56,8 +56,8 @@ class PageKeeper {
 
   /// The span stays.
   virtual bool write_ahead(Bytes span, std::unique_ptr<Copy>& copy) = 0;
-  /// The span goes away. Other threads' writes wait meanwhile.
-  virtual bool send_away(Bytes span, std::unique_ptr<Copy>& copy) = 0;
+  /// The span goes away. Other threads' writes wait meanwhile. If the caller `is_alone`, there are none.
+  virtual bool send_away(Bytes span, std::unique_ptr<Copy>& copy, bool is_alone) = 0;
   /// For a span that has been written while away. No other thread may be writing it.
   virtual bool send_away_again(Bytes span, std::unique_ptr<Copy>& copy) = 0;
 
@@ -66,6 +66,15 @@ class PageKeeper {
   virtual Touch bring_back(Bytes span, Copy& copy) = 0;
   /// Makes a span that is away plain memory again, with no contents.
   virtual void abandon(Bytes /*span*/) noexcept {}
+
+  // New memory costs the system a clearing. So the keeper holds on to what spans leave behind, and uses it
+  // for the next that come back, until it is told to let go.
+
+  /// Takes the memory of an idle span, which stays mapped.
+  virtual void take_spare(Bytes /*idle*/) noexcept {}
+  /// Puts what it has under a span that has just been mapped.
+  virtual void give_spares(Bytes /*fresh*/) noexcept {}
+  virtual void drop_spares() noexcept {}
 
   [[nodiscard]] virtual Touch look_at(Bytes /*span*/) const noexcept { return Touch::none; }
   /// Whether the process has so many more pages of files than at the last such answer that a look may pay.

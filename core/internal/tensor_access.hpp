@@ -52,9 +52,18 @@ struct Operation {
   std::size_t peak_tensors = 0;
 };
 
-/// Turns it on, or returns why it cannot. `is_alone` says whether the calling thread is the only one that can
-/// reach a tensor.
-[[nodiscard]] std::string start_spilling_in_place(const AllocatorInterface& allocator, bool (*is_alone)());
+/// What only the runtime knows of its threads.
+struct RuntimeThreads {
+  /// Whether the calling thread is the only one that can reach a tensor.
+  bool (*is_alone)() = [] { return true; };
+  /// Has each of the calling thread's helpers, and itself, call `task(context)`; or returns false. They spin
+  /// between operators, and would keep any other thread from their cores.
+  bool (*team)(void (*task)(void* context), void* context) = nullptr;
+};
+
+/// Turns it on, or returns why it cannot.
+[[nodiscard]] std::string start_spilling_in_place(const AllocatorInterface& allocator,
+                                                  const RuntimeThreads& threads);
 
 // `running` may be null.
 

@@ -69,7 +69,10 @@ std::size_t PageSupply::cost_of(const Space::Spot& spot, std::size_t bytes) cons
   const Pages untouched = untouched_part(*spot.hole);
   const std::size_t begin = std::max(align_down(spot.offset, page_), untouched.offset);
   const std::size_t end = std::min(align_up(spot.offset + bytes, page_), untouched.offset + untouched.size);
-  return end - std::min(begin, end);
+  const SegmentId segment = spot.hole->segment;
+  if (begin >= end) return missing(segment, spot.offset, bytes);
+  // A page that it shares with a neighbour has no memory if that has been spilled in place.
+  return end - begin + missing(segment, spot.offset, bytes) - missing(segment, begin, end - begin);
 }
 
 bool PageSupply::would_use_idle_piece(const Space::Spot& spot, std::size_t bytes) const noexcept {

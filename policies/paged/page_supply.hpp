@@ -37,7 +37,7 @@ class PageSupply {
   [[nodiscard]] std::size_t longest_backed(const Pages& stretch) const;
   /// The bytes of the pages under a block that are not mapped.
   [[nodiscard]] std::size_t missing(SegmentId segment, std::size_t offset, std::size_t bytes) const;
-  /// The bytes of the pages that a block at this spot would be alone on.
+  /// The bytes of the pages that a block at this spot would be alone on, or that lack memory.
   [[nodiscard]] std::size_t cost_of(const Space::Spot& spot, std::size_t bytes) const;
   [[nodiscard]] bool would_use_idle_piece(const Space::Spot& spot, std::size_t bytes) const noexcept;
 

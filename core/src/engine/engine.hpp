@@ -79,7 +79,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] bool moves_blocks() const noexcept { return rebalancer_ != nullptr; }
   void keep_memory_with_streams(const PolicyInfo& policy);
   /// Returns why it cannot, or nothing.
-  [[nodiscard]] std::string start_spilling_in_place(bool (*is_alone)());
+  [[nodiscard]] std::string start_spilling_in_place(const RuntimeThreads& threads);
   /// Returns the number for `leave_pool`, which may end the engine.
   [[nodiscard]] std::uint64_t enter_pool(std::string_view name, const PoolOptions& options);
   void leave_pool(std::uint64_t scope) noexcept;

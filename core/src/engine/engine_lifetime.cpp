@@ -129,7 +129,7 @@ void Engine::keep_memory_with_streams(const PolicyInfo& policy) {
   });
 }
 
-std::string Engine::start_spilling_in_place(bool (*is_alone)()) {
+std::string Engine::start_spilling_in_place(const RuntimeThreads& threads) {
   const ForkDelay delay;
   const std::lock_guard turn(mover_.turn());
   const Lock lock(lock_);
@@ -139,7 +139,7 @@ std::string Engine::start_spilling_in_place(bool (*is_alone)()) {
   try {
     const SlowWork slow(lock_);
     in_place_ =
-        std::make_unique<InPlace>(tiering_->tiers().front()->make_page_keeper(*backend()), is_alone, lock_,
+        std::make_unique<InPlace>(tiering_->tiers().front()->make_page_keeper(*backend()), threads, lock_,
                                   mover_.turn(), segments_, blocks_, pools_.main(), reclaimer_);
   } catch (const Error& error) {
     return error.what();
@@ -180,6 +180,7 @@ void Engine::after_fork(bool is_child) noexcept {
 Engine::~Engine() {
   free_pages_.stop();
   in_place_.reset();
+  segments_.set_keeper(nullptr);
   if (tiering_ != nullptr) tiering_->prefetcher().stop();
   try {
     if (const std::size_t leaked = blocks_.ledger().live_blocks(); leaked != 0) {

@@ -17,6 +17,7 @@ constexpr std::size_t idle_share_for_no_wait = 8;
 }  // namespace
 
 Block* OomRecovery::try_each_step(const Need& need) {
+  const AtExit drop([&] { drop_spare_pages(); });
   Block* block = by_spilling_with_no_wait(need);
   const auto finds_a_block = [&] { return (block = without_moving(need)) != nullptr; };
   if (block != nullptr || finds_a_block()) return block;
@@ -43,9 +44,12 @@ void OomRecovery::ask_for_handles(const Need& need) {
 bool OomRecovery::with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt) {
   if (in_place_ == nullptr) return false;
   const std::unique_lock turn = take_turn(has_turn);
-  // With the turn, nothing comes back meanwhile, so each round leaves fewer pages to send.
-  while (in_place_->make_room(bytes)) {
+  // An attempt that fails may take back what was sent, so each round must bring the reserved bytes to a new
+  // low.
+  for (std::size_t low = unlimited; in_place_->make_room(bytes);) {
+    const bool is_new_low = segments_.reserved_bytes() < std::exchange(low, segments_.reserved_bytes());
     if (attempt()) return true;
+    if (!is_new_low) break;
   }
   return false;
 }
@@ -107,6 +111,7 @@ bool OomRecovery::find_pages(const NamedPool& named, Pressure pressure,
                              const std::function<bool()>& attempt) {
   const auto gets_them = [&] { return try_for_pages(pressure.requested_bytes, attempt); };
   return with_relief(named, pressure, [&] {
+    const AtExit drop([&] { drop_spare_pages(); });
     return gets_them() || with_pages_away(pressure.requested_bytes, false, std::cref(gets_them));
   });
 }

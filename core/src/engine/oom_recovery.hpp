@@ -96,6 +96,9 @@ class OomRecovery {
                                         const std::function<bool()>& attempt);
   /// Sends tensors' pages away and calls `attempt`, in turns.
   [[nodiscard]] bool with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt);
+  void drop_spare_pages() noexcept {
+    if (in_place_ != nullptr) in_place_->drop_spares();
+  }
   /// Takes the `Mover`'s turn, unless the caller has it. That may drop the lock.
   [[nodiscard]] std::unique_lock<FairLock> take_turn(bool has_it);
   /// Lets the runtime bind what could spill, if room is short. That drops the lock.

@@ -47,8 +47,8 @@ SpillFigures spill_figures(const AllocatorInterface& allocator) noexcept {
   return {engine.blocks().ledger().waited, engine.blocks().ledger().missed_uses};
 }
 
-std::string start_spilling_in_place(const AllocatorInterface& allocator, bool (*is_alone)()) {
-  return HandleAccess::engine(allocator).start_spilling_in_place(is_alone);
+std::string start_spilling_in_place(const AllocatorInterface& allocator, const RuntimeThreads& threads) {
+  return HandleAccess::engine(allocator).start_spilling_in_place(threads);
 }
 
 void* allocate_tensor(AllocatorInterface& allocator, std::size_t bytes, Operation* running) {

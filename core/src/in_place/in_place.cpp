@@ -93,6 +93,7 @@ bool InPlace::fetch(std::span<const TensorUse> uses) {
     turn.lock();
   }
   worker_.note_fetch();
+  const AtExit drop([&] { drop_spares(); });
   return spiller_.bring_back(wanted_by(uses));
 }
 

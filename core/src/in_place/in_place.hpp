@@ -17,17 +17,19 @@ namespace berth::detail {
 /// The caller owns the lock, which these may drop.
 class InPlace {
  public:
-  InPlace(std::unique_ptr<PageKeeper> keeper, bool (*is_alone)(), AllocatorLock& lock, FairLock& turn,
-          SegmentTable& segments, BlockTable& blocks, Pool& pool, Reclaimer& reclaimer)
+  InPlace(std::unique_ptr<PageKeeper> keeper, const RuntimeThreads& threads, AllocatorLock& lock,
+          FairLock& turn, SegmentTable& segments, BlockTable& blocks, Pool& pool, Reclaimer& reclaimer)
       : keeper_(std::move(keeper)),
-        is_alone_(is_alone),
+        is_alone_(threads.is_alone),
         has_bytes_(segments.traits().holds_bytes),
         lock_(lock),
         turn_(turn),
         blocks_(blocks),
         slices_(segments, blocks, PagedPlacer::of(pool.policy())->page()),
-        spiller_(*keeper_, slices_, lock, segments, blocks.ledger(), pool, reclaimer),
-        worker_(*keeper_, slices_, spiller_, lock, turn, blocks) {}
+        spiller_(*keeper_, threads, slices_, lock, segments, blocks.ledger(), pool, reclaimer),
+        worker_(*keeper_, slices_, spiller_, lock, turn, blocks) {
+    segments.set_keeper(keeper_.get());
+  }
 
   /// The policy keeps smaller blocks on pages apart, which they would share with too many others.
   [[nodiscard]] bool takes(std::size_t bytes) const noexcept {
@@ -53,6 +55,8 @@ class InPlace {
 
   /// See `PageSpiller::make_room`. The caller has the turn.
   [[nodiscard]] bool make_room(std::size_t bytes);
+  /// After each `make_room`, once the room has been used.
+  void drop_spares() noexcept { spiller_.drop_spares(); }
   /// What to tell the user of a request that has failed.
   [[nodiscard]] std::string advice(std::size_t bytes) const;
   void after_fork_in_child() noexcept;

@@ -6,32 +6,21 @@
 #include "core/src/support/side_by_side.hpp"
 
 namespace berth::detail {
-namespace {
 
-using Touch = PageKeeper::Touch;
-
-/// A thread takes about as long to start as this much takes to copy.
-constexpr std::size_t least_bytes_side_by_side = 1_MiB;
-
-/// Calls `work(slice)` for each as slow work, and then `note(slice, result)` for each that has succeeded.
-/// After that it throws the first failure.
 template <class Work, class Note>
-void transfer(AllocatorLock& lock, bool has_bytes, std::span<Slice* const> slices, Work work, Note note) {
+void PageSpiller::transfer(std::span<Slice* const> slices, Work work, Note note, bool may_share_work) {
   std::vector<std::optional<std::invoke_result_t<Work, Slice&>>> results(slices.size());
   const AtExit note_all([&] {
     for (std::size_t index = 0; index < slices.size(); ++index) {
       if (const auto& result = results[index]) note(*slices[index], *result);
     }
   });
-  std::size_t bytes = 0;
-  for (const Slice* const slice : slices) bytes += slice->span.size();
   const auto work_on = [&](std::size_t index) { results[index] = work(*slices[index]); };
-  const SlowWork slow(lock);
-  if (has_bytes && bytes >= least_bytes_side_by_side) return run_side_by_side(slices.size(), work_on);
+  const SlowWork slow(lock_);
+  if (may_share_work && slices.size() > 1 && segments_.traits().holds_bytes)
+    return run_side_by_side(slices.size(), work_on, threads_.team);
   for (std::size_t index = 0; index < slices.size(); ++index) work_on(index);
 }
-
-}  // namespace
 
 bool PageSpiller::make_room(std::size_t bytes) {
   const std::size_t room = segments_.unreserved_bytes() + placer_.idle_bytes();
@@ -50,11 +39,12 @@ bool PageSpiller::try_send_away(std::span<const Slices::Candidate> pages) {
       if (slice.state == Slice::State::here || slice.state == Slice::State::staged) leaving.push_back(&slice);
     }
   }
+  const bool is_alone = threads_.is_alone();
   try {
     transfer(
-        lock_, segments_.traits().holds_bytes, leaving,
+        leaving,
         [&](Slice& slice) {
-          if (slice.state == Slice::State::here) return keeper_.send_away(slice.span, slice.copy);
+          if (slice.state == Slice::State::here) return keeper_.send_away(slice.span, slice.copy, is_alone);
           slice.copy->unstage();
           return false;
         },
@@ -117,8 +107,7 @@ bool PageSpiller::bring_back(std::span<Slice* const> slices) {
   }
   segments_.returns().wait_until_sent();  // Or the idle pages and their successors would both have memory.
   transfer(
-      lock_, segments_.traits().holds_bytes, slices,
-      [&](Slice& slice) { return keeper_.bring_back(slice.span, *slice.copy); },
+      slices, [&](Slice& slice) { return keeper_.bring_back(slice.span, *slice.copy); },
       [&](Slice& slice, Touch touch) {
         count_touch(slice, touch);
         const bool is_a_return = slice.state != Slice::State::staged && !slice.is_unread_file;
@@ -126,6 +115,11 @@ bool PageSpiller::bring_back(std::span<Slice* const> slices) {
         note_here(slice);
       });
   return true;
+}
+
+void PageSpiller::drop_spares() noexcept {
+  const SlowWork slow(lock_);
+  keeper_.drop_spares();
 }
 
 void PageSpiller::sweep(bool may_be_writing) noexcept try {
@@ -139,12 +133,13 @@ void PageSpiller::sweep(bool may_be_writing) noexcept try {
     if (touch != Touch::none && !goes_again) keeper_.drop_read_pages(slice.span);
     return std::tuple(touch, goes_again, goes_again && keeper_.send_away_again(slice.span, slice.copy));
   };
-  transfer(lock_, false, away, take_back_memory, [&](Slice& slice, const auto& result) {
+  const auto note = [&](Slice& slice, const auto& result) {
     const auto [touch, has_gone_again, was_written] = result;
     count_touch(slice, touch);
     slice.is_known_written = slice.is_known_written && !has_gone_again;
     ledger_.spilled_bytes += was_written ? slice.live_bytes : 0;
-  });
+  };
+  transfer(away, take_back_memory, note, false);
 } catch (const std::exception&) {
   // The bytes are whole, and only take more memory than they should.
 }

@@ -17,9 +17,10 @@ namespace berth::detail {
 /// The caller owns the lock. For all but `forget` and `map_file` it also has the `Mover`'s turn.
 class PageSpiller {
  public:
-  PageSpiller(PageKeeper& keeper, Slices& slices, AllocatorLock& lock, SegmentTable& segments, Ledger& ledger,
-              Pool& pool, Reclaimer& reclaimer) noexcept
+  PageSpiller(PageKeeper& keeper, const RuntimeThreads& threads, Slices& slices, AllocatorLock& lock,
+              SegmentTable& segments, Ledger& ledger, Pool& pool, Reclaimer& reclaimer) noexcept
       : keeper_(keeper),
+        threads_(threads),
         slices_(slices),
         lock_(lock),
         segments_(segments),
@@ -40,6 +41,9 @@ class PageSpiller {
   /// Counts a slice's page as having memory, if there is room with no spill.
   [[nodiscard]] bool open_page_of(const Slice& slice);
 
+  /// Call it before the lock is dropped, after any of the above.
+  void drop_spares() noexcept;
+
   /// Looks for the uses that no operator has told of, and takes back the memory that they have cost. What was
   /// written can go again only while no other thread `may_be_writing`.
   void sweep(bool may_be_writing) noexcept;
@@ -50,14 +54,21 @@ class PageSpiller {
   void forget(Slices::Range slices) noexcept;
 
  private:
+  using Touch = PageKeeper::Touch;
+
+  /// Calls `work(slice)` for each as slow work, and then `note(slice, result)` for each that has succeeded.
+  /// After that it throws the first failure.
+  template <class Work, class Note>
+  void transfer(std::span<Slice* const> slices, Work work, Note note, bool may_share_work = true);
   [[nodiscard]] bool try_send_away(std::span<const Slices::Candidate> pages);
   [[nodiscard]] bool drop_copies_of_present_slices() noexcept;
   void put_page_away(const Pages& page);
   void note_gone(Slice& slice) noexcept;
   void note_here(Slice& slice) noexcept;
-  void count_touch(Slice& slice, PageKeeper::Touch touch) noexcept;
+  void count_touch(Slice& slice, Touch touch) noexcept;
 
   PageKeeper& keeper_;
+  RuntimeThreads threads_;
   Slices& slices_;
   AllocatorLock& lock_;
   SegmentTable& segments_;

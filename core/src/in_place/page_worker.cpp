@@ -83,6 +83,7 @@ bool PageWorker::write_ahead(Slice& slice) {
 
 bool PageWorker::read_ahead(Slice& slice) {
   if (!slice.is_away() || slice.state == Slice::State::staged) return true;
+  const AtExit drop([&] { spiller_.drop_spares(); });
   if (may_copy_ && !spiller_.open_page_of(slice)) {
     // It takes the place only of what is needed much later.
     const std::vector<Slices::Candidate> victim = slices_.victims(1);

@@ -22,31 +22,36 @@ std::size_t usable_cores() noexcept {
                                                           : most_threads;
 }
 
+void run_on_new_threads(std::size_t most, void (*task)(void*), void* context) {
+  std::array<std::thread, most_threads - 1> helpers;
+  try {
+    const SignalsBlocked blocked;
+    for (std::size_t index = 1; index < std::min({most_threads, usable_cores(), most}); ++index)
+      helpers.at(index - 1) = std::thread(task, context);
+  } catch (const std::exception&) {
+    // Those that have started will do.
+  }
+  task(context);
+  for (std::thread& helper : helpers) {
+    if (helper.joinable()) helper.join();
+  }
+}
+
 }  // namespace
 
-void run_side_by_side(std::size_t count, const std::function<void(std::size_t)>& work) {
+void run_side_by_side(std::size_t count, const std::function<void(std::size_t)>& work, Team team) {
   std::atomic<std::size_t> next{0};
   std::atomic<bool> has_failed{false};
   std::exception_ptr failure;
-  const auto take_turns = [&]() noexcept {
+  auto take_turns = [&]() noexcept {
     try {
       for (std::size_t number = 0; !has_failed && (number = next++) < count;) work(number);
     } catch (...) {
       if (!has_failed.exchange(true)) failure = std::current_exception();
     }
   };
-  std::array<std::thread, most_threads - 1> helpers;
-  try {
-    const SignalsBlocked blocked;
-    for (std::size_t index = 1; index < std::min({most_threads, usable_cores(), count}); ++index)
-      helpers.at(index - 1) = std::thread(take_turns);
-  } catch (const std::exception&) {
-    // Those that have started will do.
-  }
-  take_turns();
-  for (std::thread& helper : helpers) {
-    if (helper.joinable()) helper.join();
-  }
+  const auto task = [](void* context) { (*static_cast<decltype(take_turns)*>(context))(); };
+  if (team == nullptr || !team(task, &take_turns)) run_on_new_threads(count, task, &take_turns);
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -92,11 +92,13 @@ def _lines_on_spills(total: Figures) -> list[str]:
     if total["spilled_bytes"] or total["restored_bytes"]:
         lines.append(
             f"{total['backend']} spilled {format_size(total['spilled_bytes'])} and restored "
-            f"{format_size(total['restored_bytes'])}, and the script waited {total['spill_wait_seconds']:.2f} s for that"
+            f"{format_size(total['restored_bytes'])}, "
+            f"and the script waited {total['spill_wait_seconds']:.2f} s for that"
         )
     if missed := total["missed_uses"]:
         lines.append(
-            f"spilled pages were used past PyTorch's operators {missed:,} {'time' if missed == 1 else 'times'}; "
+            "spilled pages were used past PyTorch's operators "
+            f"{'once' if missed == 1 else f'{missed:,} times'}; "
             "such a use reads the disk with no checksum, as swap does"
         )
     return lines

@@ -113,7 +113,7 @@ def _hook_what_passes_them_by() -> None:
 
 
 def _map_file(pytorchs_own: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    """Both safetensors and `torch.load` map weights so. In a block of Berth's they count towards the capacity."""
+    """Both safetensors and `torch.load` map weights so. In a block they count towards the capacity."""
     mapped = pytorchs_own(*arguments, **options)
     given = dict(zip(("filename", "shared"), arguments, strict=False)) | options
     if given.get("shared"):

@@ -20,6 +20,7 @@ namespace {
 
 berth_torch_raise raise_in_spill_shim = nullptr;
 void (*bind_more)() = nullptr;
+decltype(detail::RuntimeThreads::team) pytorchs_team = nullptr;
 
 // None of these is ever destroyed.
 std::atomic<AllocatorInterface*> host_in_place{nullptr};  ///< Or one that only records what would spill so.
@@ -44,14 +45,20 @@ bool is_only_python_thread() {
          PyThreadState_Next(own) == nullptr;
 }
 
+/// Any other thread would get a new team.
+bool run_on_team(void (*task)(void*), void* context) {
+  return RunningOperator::of_this_thread().depth != 0 && pytorchs_team(task, context);
+}
+
 int count_cores() noexcept {
   cpu_set_t cores{};
   return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-void start(berth_torch_raise raise, void (*bind)()) {
+void start(berth_torch_raise raise, void (*bind)(), decltype(pytorchs_team) team) {
   raise_in_spill_shim = raise;
   bind_more = bind;
+  pytorchs_team = team;
 }
 
 void begin_operator(const char* name, int computing_threads) {
@@ -166,7 +173,8 @@ bool watch_host_tensors(const PythonAllocator& allocator) {
   const WithoutGil unlocked;
   AllocatorInterface& memory = *allocator.memory;
   const bool spills = spills_blocks(allocator.policy);
-  const std::string obstacle = spills ? detail::start_spilling_in_place(memory, is_only_python_thread) : "";
+  const std::string obstacle =
+      spills ? detail::start_spilling_in_place(memory, {is_only_python_thread, run_on_team}) : "";
   if (!obstacle.empty()) {
     detail::bind_for_runtime(memory, bind_more, "Tensors cannot spill in place, because " + obstacle + ". ");
     host_with_handles = &memory;

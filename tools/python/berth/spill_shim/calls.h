@@ -24,8 +24,9 @@ typedef struct berth_torch_pin berth_torch_pin;
 
 /* A failure leaves by way of `raise`. The host is device -1, and all work is on the default stream. */
 typedef struct berth_torch_spill_calls {
-  /* `bind_more` is called when room is short. */
-  void (*start)(berth_torch_raise raise, void (*bind_more)(void));
+  /* `bind_more` is called when room is short. `team` is as in `RuntimeThreads`. */
+  void (*start)(berth_torch_raise raise, void (*bind_more)(void),
+                bool (*team)(void (*task)(void*), void* context));
   size_t least_bytes; /* Of a tensor that can spill. */
 
   /* In place. Operators nest. Each that has begun must end, even if it or `use` has failed. */

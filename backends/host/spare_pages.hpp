@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <mutex>
+#include <vector>
+
+#include "backends/host/mappings.hpp"
+
+namespace berth::detail {
+
+/// Huge pages on their way from one address to another. Thread-safe.
+class SparePages {
+ public:
+  SparePages() = default;
+  SparePages(const SparePages&) = delete;
+  SparePages& operator=(const SparePages&) = delete;
+  ~SparePages() { drop(); }
+
+  /// Takes the memory from under an anonymous span, which stays mapped, and returns where that is now. It is
+  /// empty if the span is not whole huge pages, or the system refuses.
+  [[nodiscard]] static HostBytes detach(HostBytes span) noexcept;
+  /// Takes over what `detach` has returned.
+  void add(HostBytes pages) noexcept;
+  /// Moves what it has to the start of an anonymous span that no one is using.
+  void give_to(HostBytes span) noexcept;
+  void drop() noexcept;
+
+ private:
+  std::mutex mutex_;
+  std::vector<std::byte*> pages_;
+};
+
+}  // namespace berth::detail
