@@ -12,6 +12,7 @@ add_library(
   replay/replay.cpp
   replay/replay_pools.cpp
   replay/replay_streams.cpp
+  replay/replay_tensors.cpp
   replay/setup.cpp
   trace/address_events.cpp
   trace/call_site.cpp

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <future>
+#include <span>
 #include <thread>
 #include <vector>
 
@@ -25,7 +26,8 @@ class Search {
   std::optional<std::size_t> run() {
     const std::optional<Pass> first = first_pass();
     if (!first) return std::nullopt;
-    if (setup_.info().spills_blocks() && !options_.raw && first->step == 0) return least_below_peak();
+    if (setup_.info().spills_blocks() && (!options_.raw || setup_.spills_tensors()) && first->step == 0)
+      return least_below_peak();
     // A policy that made room by moving can do so at any larger capacity too.
     if (first->moved) return capacity_at(first->step);
 
@@ -61,7 +63,8 @@ class Search {
       return (capacity_at(0) * steps + steps_per_peak - 1) / steps_per_peak;
     };
     std::size_t largest_block = 1;
-    for (const Event& event : trace_.events)
+    // A mapped file need not fit whole.
+    for (const Event& event : setup_.spills_tensors() ? std::span<const Event>() : trace_.events)
       largest_block = std::max(largest_block, event.begins_block() ? event.bytes : 0);
     std::size_t low = 1;
     while (share(low) < largest_block) ++low;

@@ -1,11 +1,14 @@
 #include "bench/replay/replay.hpp"
 
+#include <algorithm>
 #include <chrono>
+#include <span>
 #include <vector>
 
 #include "api/check/pattern.hpp"
 #include "bench/replay/replay_pools.hpp"
 #include "bench/replay/replay_streams.hpp"
+#include "bench/replay/replay_tensors.hpp"
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/runtime_access.hpp"
 #include "core/internal/text.hpp"
@@ -20,15 +23,21 @@ class Replayer {
         allocator_(allocator),
         backend_(*allocator.backend()),
         options_(options),
-        gives_handles_(!options.follows_a_runtime && !options.raw && !trace.tells_bindings),
+        gives_handles_(!options.follows_a_runtime && !options.raw && !options.spills_tensors &&
+                       !trace.tells_bindings),
         has_recorded_capacity_(trace.recording && trace.recording->capacity == allocator.snapshot().capacity),
         streams_(allocator, trace.streams.size()),
         pools_(trace, allocator, options),
-        slots_(std::max(trace.slots, trace.pools.size())) {}
+        notes_(options.spills_tensors ? trace.notes : std::span<const TensorNote>()),
+        tensors_(allocator, !std::ranges::all_of(notes_, &TensorNote::is_for_a_handle)),
+        slots_(std::max(trace.slots, trace.pools.size())) {
+    if (std::ranges::any_of(notes_, &TensorNote::is_for_a_handle))
+      detail::bind_for_runtime(allocator, [] {}, {});
+  }
   Replayer(const Replayer&) = delete;
   Replayer& operator=(const Replayer&) = delete;
   ~Replayer() {
-    for (const Slot& slot : slots_) allocator_.deallocate(slot.raw);
+    for (const Slot& slot : slots_) tensors_.free(slot.raw);
   }
 
   ReplayResult run() {
@@ -40,6 +49,7 @@ class Replayer {
       __builtin_prefetch(slots_.data() + trace_.events[std::min(done + 8, trace_.events.size() - 1)].slot);
       if (options_.before_event) options_.before_event(done);
       try {
+        if (!notes_.empty()) play_notes(done);
         play(event, done);
       } catch (const OutOfMemory& error) {
         note_failure(done, error);
@@ -55,6 +65,7 @@ class Replayer {
     }
     const std::chrono::duration<double, std::nano> elapsed = std::chrono::steady_clock::now() - start;
     result_.ns_per_event = elapsed.count() / static_cast<double>(std::max<std::size_t>(done, 1));
+    if (done == trace_.events.size()) play_notes(done);
     if (options_.before_event) options_.before_event(unlimited);
     result_.stats = allocator_.stats();
     if (result_.stats.spilled_bytes != 0) result_.tiers = allocator_.snapshot().tiers;
@@ -91,6 +102,25 @@ class Replayer {
     return {.alignment = event.alignment(), .stream = stream_of(event), .reserve = reserve};
   }
 
+  /// A failure is counted here, so that the event itself is still played.
+  void play_notes(std::size_t index) {
+    const auto attempt = [&](auto work) {
+      try {
+        work();
+      } catch (const OutOfMemory& error) {
+        note_failure(std::min(index, trace_.events.size() - 1), error);
+      }
+    };
+    for (; !notes_.empty() && notes_.front().event == index; notes_ = notes_.subspan(1)) {
+      const TensorNote& note = notes_.front();
+      attempt([&] {
+        if (note.is_for_a_handle()) return change_binding({.slot = note.slot, .op = binding_op_of(note)});
+        tensors_.play(note, note.has_block() ? slots_[note.slot].raw : nullptr);
+      });
+    }
+    attempt([&] { tensors_.fetch_arguments(); });
+  }
+
   void play(const Event& event, std::size_t index) {
     if (event.op == Event::Op::allocate) return allocate(event, index);
     if (event.op == Event::Op::free) return read_and_free(slots_[event.slot], stream_of(event), index);
@@ -109,7 +139,8 @@ class Replayer {
     if (gives_handles_) {
       slot.handle = allocator_.make_handle(event.bytes, options_of(event, pools_.take_reserve()));
     } else {
-      slot.raw = allocate_raw(event, pools_.take_reserve());
+      slot.raw = options_.spills_tensors ? tensors_.allocate_if_announced(event.bytes) : nullptr;
+      if (slot.raw == nullptr) slot.raw = allocate_raw(event, pools_.take_reserve());
     }
     if (!options_.verify) return;
     slot.seed = index;
@@ -152,7 +183,9 @@ class Replayer {
       note_failure(index, error);
     }
     slot.pins.clear();
-    slot.raw != nullptr ? allocator_.deallocate(std::exchange(slot.raw, nullptr)) : slot.handle.reset();
+    if (slot.raw == nullptr) return slot.handle.reset();
+    void* const raw = std::exchange(slot.raw, nullptr);
+    options_.spills_tensors ? tensors_.free(raw) : allocator_.deallocate(raw);
   }
 
   void verify(Slot& slot) {
@@ -218,6 +251,8 @@ class Replayer {
   bool has_recorded_capacity_;
   ReplayStreams streams_;
   ReplayPools pools_;
+  std::span<const TensorNote> notes_;  ///< Those that are left to play.
+  ReplayTensors tensors_;
   std::vector<Slot> slots_;
   ReplayResult result_;
 };
@@ -246,6 +281,7 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   ReplayOptions adapted = options;
   adapted.serves_fatal_request = setup.serves_fatal_request();
   adapted.follows_a_runtime = setup.follows_a_runtime(options.raw);
+  adapted.spills_tensors = setup.spills_tensors();
   adapted.ignores_pools = setup.ignores_pools();
   adapted.stands_for_raw_pointers = !setup.info().moves_blocks && !trace.tells_bindings;
   return replay(trace, *allocator, adapted);

@@ -25,6 +25,7 @@ struct ReplayOptions {
   bool serves_fatal_request = false;  ///< See `Trace::fatal_event`.
   bool follows_a_runtime = false;     ///< See `Setup::follows_a_runtime`.
   bool ignores_pools = false;         ///< See `Setup::ignores_pools`.
+  bool spills_tensors = false;        ///< See `Setup::spills_tensors`.
   /// The policy is offered for raw pointers, so its pools may not sleep by the Handles that a replay adds.
   bool stands_for_raw_pointers = false;
 };

@@ -67,8 +67,9 @@ Setup Setup::without_recording() const {
 
 Setup Setup::suited_to(const Trace& trace) const {
   Spec backend = Spec::parse(backend_spec_);
-  if (backend.name != "sim") return *this;
   Setup suited = *this;
+  suited.spills_tensors_ = info_->spills_blocks() && !trace.notes.empty();
+  if (backend.name != "sim") return suited;
   if (trace.recording && trace.recording->alignment != 0 && backend.find("alignment") == nullptr) {
     backend.set("alignment", std::to_string(trace.recording->alignment));
     suited.backend_spec_ = to_string(backend);
@@ -94,8 +95,14 @@ Setup Setup::with_fatal_request() const {
 }
 
 std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {
+  Spec policy = policy_;
+  // As under PyTorch on the host. On a simulated device all tiers are alike.
+  if (spills_tensors_ && backend_traits_.has(Feature::remap) && policy.find("pages") == nullptr)
+    policy.set("pages", "on");
+  if (spills_tensors_ && !backend_traits_.holds_bytes && policy.find("tiers") == nullptr)
+    policy.set("tiers", "file");
   std::shared_ptr<AllocatorInterface> allocator =
-      registry_->make_allocator(registry_->make_backend(suited_backend_spec_), to_string(policy_));
+      registry_->make_allocator(registry_->make_backend(suited_backend_spec_), to_string(policy));
   if (keeps_memory_with_streams_) detail::keep_memory_with_streams(*allocator, *info_);
   return allocator;
 }

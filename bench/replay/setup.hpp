@@ -38,8 +38,10 @@ class Setup {
   /// Whether its replays use raw blocks that stay with their streams, as PyTorch's do. A policy that moves
   /// blocks is replayed with Handles unless `raw`, and no runtime's rule for streams covers those.
   [[nodiscard]] bool follows_a_runtime(bool raw) const noexcept {
-    return keeps_memory_with_streams_ && (raw || !info_->moves_blocks);
+    return keeps_memory_with_streams_ && (raw || spills_tensors_ || !info_->moves_blocks);
   }
+  /// Whether its replays spill what a trace's notes say that PyTorch could, with no Handles of their own.
+  [[nodiscard]] bool spills_tensors() const noexcept { return spills_tensors_; }
   /// PyTorch's own allocator has no pools that sleep and no reserves, so its models get none.
   [[nodiscard]] bool ignores_pools() const noexcept;
   /// Its replays must also serve the request that the recorded run ended with.
@@ -61,6 +63,7 @@ class Setup {
   const PolicyInfo* info_;
   bool keeps_memory_with_streams_ = false;
   bool serves_fatal_request_ = false;
+  bool spills_tensors_ = false;
 };
 
 /// One for each of these specs, or with none for each policy that works on the backend. Throws `Error`, also

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <berth/size.hpp>
 
@@ -22,7 +23,8 @@ class BerthCsvReader {
     row_.for_each_row([this] { read_row(); });
     Trace trace = std::move(builder_).finish(recording_ ? "Berth recording" : "Berth CSV");
     // Where blocks could have moved, even having no Handle is worth replaying as it was.
-    trace.tells_bindings = trace.tells_bindings || (recording_ && recording_->moves_blocks);
+    trace.tells_bindings =
+        trace.tells_bindings || (recording_ && recording_->moves_blocks && trace.notes.empty());
     trace.recording = std::move(recording_);
     return trace;
   }
@@ -33,6 +35,7 @@ class BerthCsvReader {
 
   void read_row() {
     const std::string word = detail::lower_case(row_[op]);
+    if (read_note(word)) return;
     if (const auto* const found = std::ranges::find(event_words, word); found != event_words.end())
       return read_event(static_cast<Op>(found - event_words.begin()));
     if (word == reserved_word) return builder_.set_reserved(row_.number(bytes));
@@ -44,6 +47,22 @@ class BerthCsvReader {
     throw TraceError(
         "op is " + detail::quote(row_[op]) + "; it must be alloc, free, mark or one that Berth records." +
         detail::suggestion(word, std::vector<std::string>(event_words.begin(), event_words.end())));
+  }
+
+  /// Returns false if the row is none.
+  [[nodiscard]] bool read_note(std::string_view word) {
+    const std::size_t offset = std::exchange(offset_, word == offset_word ? row_.number(bytes) : 0);
+    runtime_binds_ |= word == runtime_binds_word;
+    const auto* const found = std::ranges::find(note_words, word);
+    if (found == note_words.end()) return word == offset_word || word == runtime_binds_word;
+    const TensorNote note{.kind = static_cast<TensorNote::Kind>(found - note_words.begin())};
+    if (note.is_for_a_handle() && !runtime_binds_) return false;
+    const std::uint64_t key = note.has_block() ? row_.number(id) : 0;
+    if (note.has_block() && !builder_.live_size(key))
+      throw TraceError("block " + detail::printable(row_[id]) + " is not live");
+    const bool has_bytes = note.has_block() && !note.is_for_a_handle();
+    builder_.add_note(note.kind, key, offset, has_bytes ? row_.number(bytes) : 0);
+    return true;
   }
 
   void read_event(Op kind) {
@@ -85,6 +104,8 @@ class BerthCsvReader {
   detail::CsvTable& row_;
   std::optional<Recording> recording_;
   TraceBuilder builder_;
+  std::size_t offset_ = 0;
+  bool runtime_binds_ = false;
 };
 
 }  // namespace

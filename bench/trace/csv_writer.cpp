@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include <berth/size.hpp>
 
@@ -25,9 +26,11 @@ class CsvWriter {
     write_row({"op", "id", "bytes", "stream", "alignment", "site", "capacity"});
     for (std::size_t index = 0; index < trace_.events.size(); ++index) {
       write_holdings(index);
+      write_notes(index);
       write_event(trace_.events[index]);
     }
     write_holdings(trace_.events.size());
+    write_notes(trace_.events.size());
   }
 
  private:
@@ -53,6 +56,18 @@ class CsvWriter {
     for (; run.segments.empty() && level_ < run.reserved.size() && run.reserved[level_].event == event;
          ++level_)
       write_row({std::string(reserved_word), "0", std::to_string(run.reserved[level_].bytes), "0"});
+  }
+
+  void write_notes(std::size_t event) {
+    for (; note_ < trace_.notes.size() && trace_.notes[note_].event == event; ++note_) {
+      const TensorNote& note = trace_.notes[note_];
+      if (note.is_for_a_handle() && !std::exchange(runtime_binds_, true))
+        write_row({std::string(runtime_binds_word), "0", "", "0"});
+      if (note.offset != 0) write_row({std::string(offset_word), "0", std::to_string(note.offset), "0"});
+      write_row({std::string(note_words.at(static_cast<std::size_t>(note.kind))),
+                 note.has_block() ? detail::name_field(ids_[note.slot]) : "0", std::to_string(note.bytes),
+                 "0"});
+    }
   }
 
   void write_event(const Event& event) {
@@ -87,6 +102,8 @@ class CsvWriter {
   std::size_t segment_ = 0;
   std::size_t level_ = 0;
   std::size_t failure_ = 0;
+  std::size_t note_ = 0;
+  bool runtime_binds_ = false;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@
 
 #include "api/csv/input.hpp"
 #include "bench/trace/layout.hpp"
+#include "bench/trace/tensor_notes.hpp"
 
 namespace berth::bench {
 
@@ -64,6 +65,12 @@ struct Event {
   }
 };
 
+/// The event that a note for a Handle stands for.
+[[nodiscard]] constexpr Event::Op binding_op_of(const TensorNote& note) noexcept {
+  const int past_bind = static_cast<int>(note.kind) - static_cast<int>(TensorNote::Kind::bind);
+  return static_cast<Event::Op>(static_cast<int>(Event::Op::bind) + past_bind);
+}
+
 /// The allocator that wrote a trace with its `record` option. Control characters in its text are escaped.
 struct Recording {
   std::string backend;
@@ -89,7 +96,8 @@ using SiteId = std::uint32_t;
 struct Trace {
   std::string format;
   std::vector<Event> events;
-  std::size_t slots = 0;  ///< The most blocks that are live at once.
+  std::vector<TensorNote> notes;  ///< In order.
+  std::size_t slots = 0;          ///< The most blocks that are live at once.
   std::size_t allocations = 0;
   std::size_t allocated_bytes = 0;
   std::size_t peak_live_bytes = 0;  ///< A sleeping pool's do not count, here or in any level of live bytes.

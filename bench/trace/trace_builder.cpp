@@ -89,12 +89,10 @@ void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
   trace_.events.emplace_back(block.event).op = Event::Op::resize;
 }
 
-void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_t stream) {
-  Live& block = live_.at(key);
+void TraceBuilder::change_binding(Live& block, Event::Op op) {
   if (op >= Event::Op::bind && op <= Event::Op::pin) static_cast<void>(require_awake(block.pool));
   if (op == Event::Op::bind) {
     require(!std::exchange(block.is_bound, true), "bound twice");
-    trace_.tells_bindings = true;
   } else if (op == Event::Op::unbind) {
     require(std::exchange(block.is_bound, false), "unbound, but is not bound");
     require(block.pins == 0, "unbound while it is pinned");
@@ -106,6 +104,23 @@ void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_
     require(block.pins-- != 0, "unpinned, but has no pin");
     --pools_[block.pool].pins;
   }
+}
+
+void TraceBuilder::add_note(TensorNote::Kind kind, std::uint64_t key, std::size_t offset, std::size_t bytes) {
+  TensorNote note{trace_.events.size(), offset, bytes, 0, kind};
+  if (note.has_block()) {
+    Live& block = live_.at(key);
+    require(offset <= block.event.bytes && bytes <= block.event.bytes - offset, "used past its end");
+    if (note.is_for_a_handle()) change_binding(block, binding_op_of(note));
+    note.slot = block.event.slot;
+  }
+  trace_.notes.push_back(note);
+}
+
+void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_t stream) {
+  Live& block = live_.at(key);
+  change_binding(block, op);
+  trace_.tells_bindings |= op == Event::Op::bind;
   const std::uint16_t number =
       op == Event::Op::pin || op == Event::Op::use ? number_of(stream) : block.event.stream;
   trace_.events.push_back({block.event.bytes, block.event.slot, number, op});

@@ -35,6 +35,8 @@ class TraceBuilder {
   /// These throw `TraceError` if the block is in no state for it.
   void resize(std::uint64_t key, std::size_t bytes);
   void add_block_event(Event::Op op, std::uint64_t key, std::uint64_t stream = 0);
+  /// `key` must be live if the kind names a block. Throws `TraceError` if that is in no state for it.
+  void add_note(TensorNote::Kind kind, std::uint64_t key = 0, std::size_t offset = 0, std::size_t bytes = 0);
   /// Adds an event that has no block.
   void add_call(Event::Op op, std::size_t bytes = 0, std::uint64_t stream = 0);
   void add_failure(std::size_t bytes, std::uint64_t stream, std::size_t alignment,
@@ -72,6 +74,7 @@ class TraceBuilder {
 
   [[nodiscard]] std::uint16_t number_of(std::uint64_t stream);
   [[nodiscard]] Pool& require_awake(std::uint32_t pool);
+  void change_binding(Live& block, Event::Op op);
   /// For the block that the latest reserve is meant for.
   void use_reserve(std::size_t bytes);
   void find_fatal_failure();

@@ -21,7 +21,8 @@ std::string where_it_ran(const Context& context, const bench::Setup& setup, bool
 
 std::string remark_on(const Contender& contender, const Stats& stats) {
   if (stats.spilled_bytes != 0 && contender.given.info().spills_blocks())
-    return "needs Handles; spills " + format_size(stats.spilled_bytes);
+    return (contender.needs_handles ? "needs Handles; spills " : "spills ") +
+           format_size(stats.spilled_bytes);
   return contender.needs_handles ? "needs Handles" : "";
 }
 
@@ -60,10 +61,11 @@ void print_advice(std::ostream& out, const Summary& summary) {
 
 void print_steps_below_peak(std::ostream& out, const bench::Trace& trace, const Contender& contender) {
   if (contender.steps.empty() || contender.steps.front().capacity >= trace.needed_bytes) return;
-  print_paragraph(out << '\n',
-                  contender.label(true) +
-                      " goes below the live peak. If each block is used only as it is made and freed, "
-                      "that costs:");
+  print_paragraph(out << '\n', contender.label(true) + " goes below the live peak. " +
+                                   (contender.given.spills_tensors()
+                                        ? "With the uses that the recording has noted"
+                                        : "If each block is used only as it is made and freed") +
+                                   ", that costs:");
   Table table("rrrrrr");
   table.add({"capacity", "of live", "spilled", "restored", "moved", "of allocated"});
   for (auto step = contender.steps.rbegin(); step != contender.steps.rend(); ++step) {

@@ -68,8 +68,10 @@ class Adviser {
   [[nodiscard]] const Standing* best(bool with_handles, bool spills = false) const {
     std::vector<const Standing*> candidates;
     for (const Standing& one : summary_.standings) {
-      if (fits(one) && one.needs_handles == with_handles &&
-          (one.needs_handles && one.setup.info().spills_blocks()) == spills && !is_baseline(one.setup.info()))
+      const bool goes_below_peak =
+          one.setup.spills_tensors() || (one.needs_handles && one.setup.info().spills_blocks());
+      if (fits(one) && goes_below_peak == spills && (spills || one.needs_handles == with_handles) &&
+          !is_baseline(one.setup.info()))
         candidates.push_back(&one);
     }
     if (candidates.empty()) return nullptr;
@@ -83,8 +85,11 @@ class Adviser {
   [[nodiscard]] Advice by_spilling() const {
     if (spilling_ == nullptr) return {without_candidates()};
     const std::string room = format_size(summary_.capacity.value_or(least_of(*spilling_)));
-    return {format_size(summary_.peak_live_bytes) + " is live at once. It fits in " + room +
-                " only with Handles and " + spilling_->label +
+    const std::string opening =
+        format_size(summary_.peak_live_bytes) + " is live at once. It fits in " + room;
+    if (!spilling_->needs_handles)
+      return {opening + " only with " + spilling_->label + ", which spills tensors.", recommend(*spilling_)};
+    return {opening + " only with Handles and " + spilling_->label +
                 ", which spills blocks; with raw pointers no policy would help.",
             std::nullopt, recommend(*spilling_)};
   }
@@ -191,6 +196,7 @@ class Adviser {
       recommendation.lines.push_back(std::string("python -m berth run --device ") +
                                      (is_on_host ? "cpu" : "cuda") + " --policy " + recommendation.spec +
                                      " SCRIPT");
+    if (setup.spills_tensors()) return recommendation;
     recommendation.lines.push_back("auto memory = berth::make_allocator(\"" + summary_.backend + "\", \"" +
                                    recommendation.spec + "\");");
     return recommendation;

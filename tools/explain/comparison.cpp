@@ -30,12 +30,13 @@ std::vector<CapacityStep> measure_steps(const Trace& trace, const Setup& setup, 
 }
 
 Contender measure(const Trace& trace, const Setup& setup, const FitOptions& options) try {
-  Contender contender{setup, setup, setup.info().moves_blocks && !options.raw,
+  Contender contender{setup, setup, setup.info().moves_blocks && !options.raw && !setup.spills_tensors(),
                       least_capacity(trace, setup, options)};
   if (const std::optional<std::size_t> least = contender.least_capacity_bytes)
     contender.steps = measure_steps(trace, setup, *least, options.raw);
   // With room to grow nothing ever moves, which would hide what the least capacity costs.
-  if (!setup.has_capacity() && (setup.info().needs_capacity || contender.needs_handles)) {
+  if (!setup.has_capacity() &&
+      (setup.info().needs_capacity || contender.needs_handles || setup.spills_tensors())) {
     if (!contender.least_capacity_bytes) return contender;
     contender.ran_as = setup.with_capacity(*contender.least_capacity_bytes);
   }

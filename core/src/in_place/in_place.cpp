@@ -92,9 +92,10 @@ bool InPlace::fetch(std::span<const TensorUse> uses) {
     const Unlocked unlocked(lock_);
     turn.lock();
   }
-  worker_.note_fetch();
+  const std::vector<Slice*> wanted = wanted_by(uses);
+  worker_.note_fetch(wanted.size() * page());
   const AtExit drop([&] { drop_spares(); });
-  return spiller_.bring_back(wanted_by(uses));
+  return spiller_.bring_back(wanted);
 }
 
 void InPlace::end(const Operation& operation) {
@@ -125,7 +126,7 @@ bool InPlace::make_room(std::size_t bytes) {
     spiller_.sweep(!is_alone_());
     next_sweep_ = start + share_for_sweeps * (std::chrono::steady_clock::now() - start);
   }
-  worker_.note_spill();
+  worker_.note_spill(bytes);
   return spiller_.make_room(bytes);
 }
 

@@ -5,15 +5,21 @@ namespace {
 
 /// It looks this share of the capacity ahead.
 constexpr std::size_t share_ahead = 16;
+constexpr std::size_t most_ahead = 1_GiB;
 /// A program that reads all its tensors past the operators, as `torch.save` does, gets this far between two
 /// sweeps.
 constexpr std::chrono::milliseconds time_between_sweeps{20};
 
 }  // namespace
 
+std::size_t PageWorker::bytes_ahead() const noexcept {
+  return std::min(blocks_.limit() / share_ahead, most_ahead);
+}
+
 void PageWorker::wake(bool may_copy) noexcept {
   may_copy_ = may_copy;
-  if (is_awake_ || !(has_spilled_ || has_fetched_)) return;
+  const bool should_sweep = !is_sweeping_ && blocks_.ledger().nonresident_bytes != 0;
+  if (is_awake_ || !(should_sweep || is_due(fetched_bytes_) || (may_copy && is_due(spilled_bytes_)))) return;
   is_awake_ = true;
   bool is_set = false;
   {
@@ -34,7 +40,7 @@ void PageWorker::for_each(const std::vector<Slices::Candidate>& candidates, Work
     const std::lock_guard turn(turn_);
     const Lock lock(lock_);
     const Slices::Range found = slices_.within(start, 1);
-    if (!found.empty() && !work(found.front().second)) return;
+    if (!found.empty()) work(found.front().second);
   }
 }
 
@@ -60,29 +66,32 @@ void PageWorker::run() noexcept {
     turn.unlock();
   }
   try {
-    const std::size_t ahead = blocks_.limit() / share_ahead;
-    if (std::exchange(has_fetched_, false))
-      for_each(slices_.next_needed(ahead), [&](Slice& slice) { return read_ahead(slice); });
-    if (std::exchange(has_spilled_, false) && may_copy_)
-      for_each(slices_.victims(ahead), [&](Slice& slice) { return write_ahead(slice); });
+    if (is_due(fetched_bytes_)) {
+      fetched_bytes_ = 0;
+      for_each(slices_.next_needed(bytes_ahead()), [&](Slice& slice) { read_ahead(slice); });
+    }
+    if (may_copy_ && is_due(spilled_bytes_)) {
+      spilled_bytes_ = 0;
+      for_each(slices_.victims(bytes_ahead()), [&](Slice& slice) { write_ahead(slice); });
+    }
   } catch (const std::exception&) {
     // Each slice is where it was.
   }
   is_awake_ = false;
-  if (blocks_.ledger().nonresident_bytes == 0) return;
+  is_sweeping_ = blocks_.ledger().nonresident_bytes != 0;
+  if (!is_sweeping_) return;
   const SlowWork slow(lock_);
   static_cast<void>(alarm_.set(time_between_sweeps));
 }
 
-bool PageWorker::write_ahead(Slice& slice) {
-  if (slice.copy != nullptr) return true;
+void PageWorker::write_ahead(Slice& slice) {
+  if (slice.copy != nullptr) return;
   if (with_copy_of(slice, [&](auto& copy) { return keeper_.write_ahead(slice.span, copy); }))
     blocks_.ledger().spilled_bytes += slice.live_bytes;
-  return true;
 }
 
-bool PageWorker::read_ahead(Slice& slice) {
-  if (!slice.is_away() || slice.state == Slice::State::staged) return true;
+void PageWorker::read_ahead(Slice& slice) {
+  if (!slice.is_away() || slice.state == Slice::State::staged) return;
   const AtExit drop([&] { spiller_.drop_spares(); });
   if (may_copy_ && !spiller_.open_page_of(slice)) {
     // It takes the place only of what is needed much later.
@@ -98,7 +107,6 @@ bool PageWorker::read_ahead(Slice& slice) {
   } else if (std::exchange(slice.state, Slice::State::announced) != Slice::State::announced) {
     with_copy_of(slice, [](auto& copy) { copy->announce(); });
   }
-  return true;
 }
 
 }  // namespace berth::detail

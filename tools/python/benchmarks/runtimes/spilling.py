@@ -17,12 +17,14 @@ from spilling_jobs import JOBS
 
 # The first steps make the optimizer's state and the spill file.
 WARM_STEPS = 2
+# Each process is idle while the other takes its step.
+BACKEND = "host:idle_ms=never"
 LEAST_SHARES = {"gpt2": 0.3, "resnet50": 0.4, "generation": 0.4}
 
 
 class Contender:
     def __init__(self, job: str, policy: str | None, *way: str) -> None:
-        berth = ["-m", "berth", "run", "--policy", policy] if policy else []
+        berth = ["-m", "berth", "run", "--backend", BACKEND, "--policy", policy] if policy else []
         self.process = subprocess.Popen(
             [sys.executable, *berth, Path(__file__).with_name("spilling_jobs.py"), job, *way],
             stdin=subprocess.PIPE,
@@ -68,9 +70,10 @@ def race(label: str, job: str, steps: int, policy: str | None, *way: str) -> dic
         if restored
         else f"{disk:.0f} MiB from the disk"
     )
+    results = "equal" if own.each("result") == unlimited.each("result") else "differ"
     print(
         f"  {label:38} {middle:5.3f} ({low:.2f} to {high:.2f}) {own.answers[-1]['resident'] >> 20:9} "
-        f"{spilled:8.0f} {restored:9.0f}  {'equal' if own.each('result') == unlimited.each('result') else 'differ':7}  {cache}",
+        f"{spilled:8.0f} {restored:9.0f}  {results:7}  {cache}",
         flush=True,
     )
     return own.answers[-1] | {"unlimited_seconds": statistics.median(unlimited.each("seconds")[WARM_STEPS:])}
