@@ -15,6 +15,8 @@ class PagedPlacer : public Policy {
   }
 
   [[nodiscard]] virtual std::size_t page() const noexcept = 0;
+  /// Blocks up to this size have pages apart.
+  [[nodiscard]] virtual std::size_t largest_small() const noexcept = 0;
   /// As `place`, at this very offset. Returns none unless those bytes are free, and their pages mapped.
   [[nodiscard]] virtual std::optional<Placement> place_at(const Request& request, SegmentId segment,
                                                           std::size_t offset) = 0;

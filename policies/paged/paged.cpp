@@ -159,6 +159,7 @@ class PagedPolicy final : public PagedPlacer {
 
   [[nodiscard]] std::size_t idle_bytes() override { return supply_.idle_bytes(); }
   [[nodiscard]] std::size_t page() const noexcept override { return page_; }
+  [[nodiscard]] std::size_t largest_small() const noexcept override { return largest_small_; }
   void forget(const Pages& pages) noexcept override { supply_.forget(pages); }
   void release_idle(std::size_t bytes) override { supply_.release_idle(bytes); }
   void keep_pages(bool keeps) noexcept override {

@@ -1,5 +1,7 @@
 #include "core/src/blocks/pool.hpp"
 
+#include "core/internal/paged_placer.hpp"
+
 namespace berth::detail {
 
 void Pool::start(std::unique_ptr<Policy> policy) {
@@ -57,10 +59,23 @@ void Pool::displace(Block& block) {
   policy_->release(old);
 }
 
+Block* Pool::place_at(const Request& request, SegmentId segment, std::size_t offset, Block* returning) {
+  const auto ask = [&](const Request& numbered) {
+    return PagedPlacer::of(*policy_)->place_at(numbered, segment, offset);
+  };
+  if (returning == nullptr) return admit(request, ask);
+  Request numbered = request;
+  numbered.block = returning->id;
+  return settle(*returning, ask(numbered));
+}
+
 Block* Pool::readmit(Request request, Block& block, Ask member) {
-  assert(!block.is_placed());
   request.block = block.id;
-  const std::optional<Placement> placement = ((*policy_).*member)(request);
+  return settle(block, ((*policy_).*member)(request));
+}
+
+Block* Pool::settle(Block& block, const std::optional<Placement>& placement) {
+  assert(!block.is_placed());
   void* const address = placement ? open(*placement) : nullptr;
   if (address == nullptr) return nullptr;
   blocks_.relocate(block, *placement, address);

@@ -61,6 +61,9 @@ class Pool final : public BlockView {
     const SegmentTable::OnBehalfOf owner(segments_, named_.as_owner(), request.size);
     return returning != nullptr ? readmit(request, *returning, &Policy::grow) : admit<&Policy::grow>(request);
   }
+  /// At this very place, under a `PagedPlacer`.
+  [[nodiscard]] Block* place_at(const Request& request, SegmentId segment, std::size_t offset,
+                                Block* returning = nullptr);
   /// Makes a block of the place that `ask(request)` gets from the policy.
   template <class Asking>
   [[nodiscard, gnu::always_inline]] Block* admit(Request request, Asking ask) {
@@ -118,6 +121,7 @@ class Pool final : public BlockView {
     return admit(request, [this](const Request& numbered) { return ((*policy_).*Member)(numbered); });
   }
   [[nodiscard]] Block* readmit(Request request, Block& block, Ask member);
+  [[nodiscard]] Block* settle(Block& block, const std::optional<Placement>& placement);
 
   [[nodiscard]] void* open(const Placement& placement) {
     return segments_.is_open(placement) ? segments_.address_of(placement) : open_or_release(placement);

@@ -71,8 +71,8 @@ void Engine::start_moving(Recipe& recipe) {
   if (!recipe.policy.spills_blocks()) return;
   const std::chrono::milliseconds patience(
       std::min<std::uint64_t>(recipe.options.count("wait_ms"), INT32_MAX));
-  const auto place_again = [this](Block& block, const KnownStream& stream) {
-    return recovery_.place_again(block, stream);
+  const auto place_again = [this](Block& block, const KnownStream& stream, bool is_a_prefetch) {
+    return recovery_.place_again(block, stream, is_a_prefetch);
   };
   tiering_ = std::make_unique<Tiering>(std::move(recipe.tiers), patience, place_again, lock_, device_,
                                        segments_, blocks_, pools_, tracked_, order_, mover_);

@@ -11,14 +11,16 @@ namespace {
 constexpr int most_holes = 256;
 /// Where memory goes back in pages or small segments, the amounts grow until this many make up the request.
 constexpr std::size_t rounds_of_release = 16;
-/// Up to this share of the capacity is spilled beyond the need, if that spares a wait for the device.
-constexpr std::size_t idle_share_for_no_wait = 8;
 
 }  // namespace
 
 Block* OomRecovery::try_each_step(const Need& need) {
   const AtExit drop([&] { drop_spare_pages(); });
-  Block* block = by_spilling_with_no_wait(need);
+  Block* block = nullptr;
+  if (avoids_waits(need)) {
+    block = by_spilling_with_no_wait(need);
+    if (need.is_a_prefetch) return block;
+  }
   const auto finds_a_block = [&] { return (block = without_moving(need)) != nullptr; };
   if (block != nullptr || finds_a_block()) return block;
   if (with_pages_away(need.request.size, need.returning != nullptr, std::cref(finds_a_block))) return block;
@@ -54,29 +56,30 @@ bool OomRecovery::with_pages_away(std::size_t bytes, bool has_turn, const std::f
   return false;
 }
 
-Block* OomRecovery::by_spilling_with_no_wait(const Need& need) {
+bool OomRecovery::avoids_waits(const Need& need) const {
   // Remapping a page makes the host wait for the device. A job that spills anyway would do so at every step.
-  if (!bind_more_ || spiller_ == nullptr || !segments_.has_costly_pages() || &need.pool != &pools_.main() ||
-      !segments_.may_wait_for_device() || blocks_.ledger().spilled_bytes == 0)
-    return nullptr;
-  PagedPlacer* const placer = PagedPlacer::of(need.pool.policy());
-  if (placer == nullptr) return nullptr;
-  const auto on_mapped_or_new_pages = [&] {
-    if (Block* const block = from_free_space(need)) return block;
-    order_.take_all();
-    placer->keep_pages(true);
-    const AtExit share_again([&] { placer->keep_pages(false); });
-    return need.pool.grow(need.request, need.returning);
-  };
-  Block* block = on_mapped_or_new_pages();
-  if (block != nullptr) return block;
+  return bind_more_ && spiller_ != nullptr && segments_.has_costly_pages() && &need.pool == &pools_.main() &&
+         segments_.may_wait_for_device() && blocks_.ledger().spilled_bytes != 0 &&
+         PagedPlacer::of(need.pool.policy()) != nullptr;
+}
+
+Block* OomRecovery::by_spilling_with_no_wait(const Need& need) {
+  PagedPlacer& placer = *PagedPlacer::of(need.pool.policy());
+  order_.take_all();
+  Block* block = from_free_space(need);
+  if (block == nullptr && segments_.room() >= placer.page()) {
+    placer.keep_pages(true);
+    const AtExit share_again([&] { placer.keep_pages(false); });
+    block = need.pool.grow(need.request, need.returning);
+  }
+  // A small block gets a page apart, since it would split the room for large ones for as long as it lives.
+  if (block != nullptr || need.request.size <= placer.largest_small()) return block;
   ask_for_handles(need);
   const std::unique_lock turn = take_turn(need.returning != nullptr);
-  const std::size_t most_idle = need.request.size + blocks_.limit() / idle_share_for_no_wait;
-  while (segments_.may_wait_for_device() && (block = on_mapped_or_new_pages()) == nullptr) {
-    if (blocks_.available() > most_idle || !spiller_->spill_next(need.stream)) break;
-  }
-  return block;
+  reclaimer_.gather_free_space();
+  const std::optional<Placement> place =
+      spiller_->clear_a_place(need.request, need.stream, need.is_a_prefetch);
+  return place ? need.pool.place_at(need.request, place->segment, place->offset, need.returning) : nullptr;
 }
 
 template <class Attempt>
@@ -167,9 +170,9 @@ Block* OomRecovery::from_own_pool(StreamPool& own, std::size_t bytes, const Requ
   return block;
 }
 
-bool OomRecovery::place_again(Block& block, const KnownStream& stream) {
+bool OomRecovery::place_again(Block& block, const KnownStream& stream, bool is_a_prefetch) {
   const Request request{blocks_.rounded(block.size), block.alignment(), stream.id};
-  return try_each_step({pools_.placer_of(block), request, stream, &block}) != nullptr;
+  return try_each_step({pools_.placer_of(block), request, stream, &block, is_a_prefetch}) != nullptr;
 }
 
 Block* OomRecovery::without_moving(const Need& need) {

@@ -52,7 +52,7 @@ class OomRecovery {
   [[nodiscard]] Block* find_block_for_graph(NamedPool& named, const Pressure& pressure,
                                             const Request& request, const ResolvedStream& stream);
   /// For a block that is to come back from a tier. The caller has the `Mover`'s turn, and asks for relief.
-  [[nodiscard]] bool place_again(Block& block, const KnownStream& stream);
+  [[nodiscard]] bool place_again(Block& block, const KnownStream& stream, bool is_a_prefetch);
   /// For pages that no policy places. Calls `attempt` until it gets them, and releases idle memory in
   /// between. About `bytes` are needed.
   [[nodiscard]] bool try_for_pages(std::size_t bytes, const std::function<bool()>& attempt);
@@ -77,6 +77,7 @@ class OomRecovery {
     Request request;
     KnownStream stream;
     Block* returning = nullptr;  ///< Set if the place is for a spilled block.
+    bool is_a_prefetch = false;
   };
 
   // Each returns the block, or null.
@@ -110,6 +111,7 @@ class OomRecovery {
   [[nodiscard]] static Block* place(const Need& need) {
     return need.pool.place(need.request, need.returning);
   }
+  [[nodiscard]] bool avoids_waits(const Need& need) const;
   [[nodiscard]] bool is_hopeless(const Request& request) const noexcept {
     return request.size > blocks_.available();
   }

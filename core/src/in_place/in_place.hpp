@@ -21,6 +21,7 @@ class InPlace {
           FairLock& turn, SegmentTable& segments, BlockTable& blocks, Pool& pool, Reclaimer& reclaimer)
       : keeper_(std::move(keeper)),
         is_alone_(threads.is_alone),
+        largest_small_(PagedPlacer::of(pool.policy())->largest_small()),
         has_bytes_(segments.traits().holds_bytes),
         lock_(lock),
         turn_(turn),
@@ -33,7 +34,7 @@ class InPlace {
 
   /// The policy keeps smaller blocks on pages apart, which they would share with too many others.
   [[nodiscard]] bool takes(std::size_t bytes) const noexcept {
-    return bytes >= least_spillable_bytes && bytes > slices_.page() / 16;
+    return bytes >= least_spillable_bytes && bytes > largest_small_;
   }
   [[nodiscard]] std::size_t page() const noexcept { return slices_.page(); }
 
@@ -70,6 +71,7 @@ class InPlace {
 
   std::unique_ptr<PageKeeper> keeper_;
   bool (*is_alone_)();
+  std::size_t largest_small_;
   bool has_bytes_;  ///< A simulation has none, and no worker, so that it can be repeated.
   AllocatorLock& lock_;
   FairLock& turn_;

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cassert>
 
-#include "core/internal/paged_placer.hpp"
-
 namespace berth::detail {
 namespace {
 
@@ -98,10 +96,7 @@ Block* StreamPools::take_at(StreamPool& own, const Request& request, SegmentId s
   if (!own.pool->has_policy()) return nullptr;
   collect(true);
   flush_cache(*own.pool);
-  PagedPlacer& placer = *PagedPlacer::of(own.pool->policy());
-  return count_use(own, own.pool->admit(request, [&](const Request& numbered) {
-    return placer.place_at(numbered, segment, offset);
-  }));
+  return count_use(own, own.pool->place_at(request, segment, offset));
 }
 
 Block* StreamPools::borrow(NamedPool& named, const ResolvedStream& stream, Block& block) try {

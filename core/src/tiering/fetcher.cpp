@@ -89,11 +89,11 @@ Fetcher::PinCensus Fetcher::count_pins(std::span<Block* const> wanted) const {
   return census;
 }
 
-bool Fetcher::restore(Block& block, const KnownStream& stream) {
+bool Fetcher::restore(Block& block, const KnownStream& stream, bool is_a_prefetch) {
   const Claim claim = mover_.claim(block);
   assert(claim && block.is_spilled());
   mover_.require_open(stream);
-  if (!place_again_(block, stream)) return false;
+  if (!place_again_(block, stream, is_a_prefetch)) return false;
   TierCopy& copy = *tracked_.of(block).copy;
   const DeviceBytes bytes{*device_.backend(), segments_.locate(block.placement), block.size, stream.stream};
   mover_.copy(Mover::Way::in, {&claim, 1}, stream,

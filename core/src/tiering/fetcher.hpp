@@ -15,7 +15,7 @@ class Fetcher {
  public:
   /// Finds a claimed block a new place, by any means but the pressure callback. Returns false if there is
   /// none.
-  using PlaceAgain = std::function<bool(Block&, const KnownStream&)>;
+  using PlaceAgain = std::function<bool(Block&, const KnownStream&, bool is_a_prefetch)>;
 
   /// `patience` is how long to wait for other threads to drop the pins that are in the way.
   Fetcher(std::chrono::milliseconds patience, PlaceAgain place_again, AllocatorLock& lock, Device& device,
@@ -35,7 +35,7 @@ class Fetcher {
   /// held by the caller. It takes `lock`, and returns false if there is no room, even after waiting.
   [[nodiscard]] bool fetch(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream);
   /// One try for one spilled block. The caller has the `Mover`'s turn and owns the lock.
-  [[nodiscard]] bool restore(Block& block, const KnownStream& stream);
+  [[nodiscard]] bool restore(Block& block, const KnownStream& stream, bool is_a_prefetch = false);
 
   [[nodiscard]] std::size_t room_needed_by(std::span<Block* const> blocks) const noexcept;
   void forget_parents_threads() noexcept { groups_.unlock_and_forget_queue(); }

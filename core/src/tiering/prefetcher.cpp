@@ -63,7 +63,7 @@ void Prefetcher::run(const Job& job) noexcept {
     if (block.generation() != job.generation) return;
     if (job.writes) return spiller_.write_ahead(block, stream);
     if (block.is_bound() && !block.is_placed() && !block.is_asleep())
-      static_cast<void>(fetcher_.restore(block, stream));
+      static_cast<void>(fetcher_.restore(block, stream, true));
   } catch (...) {
     // The block is where it was.
   }

@@ -25,8 +25,13 @@ std::size_t Spiller::spill_coldest(std::size_t bytes, const KnownStream& stream)
   return freed;
 }
 
-bool Spiller::spill_next(const KnownStream& stream) {
-  return carry_out(plan_spilling(blocks_, pools_, tracked_, 1), stream) != 0;
+std::optional<Placement> Spiller::clear_a_place(const Request& request, const KnownStream& stream,
+                                                bool spares_expected) {
+  std::optional<Clearing> plan =
+      plan_clearing(segments_, blocks_, pools_, tracked_, request, spares_expected);
+  if (!plan) return std::nullopt;
+  static_cast<void>(carry_out({std::move(plan->victims), unlimited}, stream));
+  return plan->place;
 }
 
 void Spiller::write_ahead(Block& block, const KnownStream& stream) {

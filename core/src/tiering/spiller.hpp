@@ -29,8 +29,10 @@ class Spiller {
   [[nodiscard]] bool make_room(const Request& request, const KnownStream& stream);
   /// Returns the bytes that have gone. Throws `OutOfMemory` if the tiers are why those are too few.
   [[nodiscard]] std::size_t spill_coldest(std::size_t bytes, const KnownStream& stream);
-  /// Spills the block that is needed last, and returns whether there was one that could go.
-  [[nodiscard]] bool spill_next(const KnownStream& stream);
+  /// Spills the blocks from a place on mapped pages, and returns it; see `plan_clearing`. It drops the lock,
+  /// so another block may have the place by then.
+  [[nodiscard]] std::optional<Placement> clear_a_place(const Request& request, const KnownStream& stream,
+                                                       bool spares_expected);
   /// Gives a block a copy in a tier, and leaves it where it is. No other stream waits for that.
   void write_ahead(Block& block, const KnownStream& stream);
   [[nodiscard]] bool stores_at_once() const noexcept { return tiers_.front()->stores_at_once(); }

@@ -1,6 +1,7 @@
 #include "core/src/tiering/victims.hpp"
 
 #include <algorithm>
+#include <map>
 #include <span>
 #include <tuple>
 
@@ -93,7 +94,90 @@ std::size_t sum_of_small_first(std::span<const Victim> victims, std::size_t most
   return sum;
 }
 
+/// The free runs of mapped bytes, as more and more places are taken for free.
+class FreeRuns {
+ public:
+  FreeRuns(const SegmentTable& segments, std::vector<Placement> taken) {
+    std::ranges::sort(taken, {}, start_of);
+    auto next = taken.begin();
+    segments.for_each_mapped([&](const Pages& pages) {
+      if (segments.owner_of(pages.segment) != nullptr) return;
+      std::size_t begin = pages.offset;
+      const Start end{pages.segment, pages.offset + pages.size};
+      for (; next != taken.end() && start_of(*next) < end; ++next) {
+        if (next->offset > begin) add({next->offset - begin, begin, pages.segment});
+        begin = next->offset + next->size;
+      }
+      if (end.second > begin) add({end.second - begin, begin, pages.segment});
+    });
+  }
+
+  /// Returns the run that the place is now a part of.
+  Placement add(Placement place) {
+    auto after = runs_.lower_bound(start_of(place));
+    if (after != runs_.end() && after->first == Start(place.segment, place.offset + place.size)) {
+      place.size += after->second.size;
+      after = runs_.erase(after);
+    }
+    if (after != runs_.begin()) {
+      Placement& before = std::prev(after)->second;
+      if (Start(before.segment, before.offset + before.size) == start_of(place)) {
+        before.size += place.size;
+        return before;
+      }
+    }
+    return runs_.emplace_hint(after, start_of(place), place)->second;
+  }
+
+  template <class Predicate>
+  [[nodiscard]] std::optional<Placement> shortest(Predicate suits) const {
+    std::optional<Placement> best;
+    for (const auto& [start, run] : runs_) {
+      if (suits(run) && (!best || run.size < best->size)) best = run;
+    }
+    return best;
+  }
+
+ private:
+  using Start = std::pair<SegmentId, std::size_t>;
+
+  [[nodiscard]] static Start start_of(const Placement& place) noexcept {
+    return {place.segment, place.offset};
+  }
+
+  std::map<Start, Placement> runs_;
+};
+
 }  // namespace
+
+std::optional<Clearing> plan_clearing(const SegmentTable& segments, const BlockTable& blocks,
+                                      const Pools& pools, TrackedBlocks& tracked, const Request& request,
+                                      bool spares_expected) {
+  Survey found = survey(blocks, pools, tracked);
+  std::vector<Placement> taken = std::move(found.barriers);
+  taken.insert(taken.end(), found.stayers.begin(), found.stayers.end());
+  for (const Victim& victim : found.victims) taken.push_back(victim.placement);
+  FreeRuns runs(segments, std::move(taken));
+  const auto place_in = [&](const Placement& run) {
+    return Placement{request.size, segments.find(run.segment)->segment.aligned(run.offset, request.alignment),
+                     run.segment};
+  };
+  const auto suits = [&](const Placement& run) {
+    return segments.origin_of(run.segment).stream.is_default() &&
+           place_in(run).offset + request.size <= run.offset + run.size;
+  };
+  std::optional<Placement> run = runs.shortest(suits);
+  for (auto victim = found.victims.begin(); !run && victim != found.victims.end(); ++victim) {
+    if (spares_expected && victim->time_to_next_use == 0) break;
+    if (const Placement joined = runs.add(victim->placement); suits(joined)) run = joined;
+  }
+  if (!run) return std::nullopt;
+  const Placement place = place_in(*run);
+  std::erase_if(found.victims, [&](const Victim& victim) {
+    return !lies_in(victim.placement, *run) || victim.placement.offset >= place.offset + place.size;
+  });
+  return Clearing{place, std::move(found.victims)};
+}
 
 SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
                         std::size_t bytes) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/src/blocks/pools.hpp"
@@ -30,5 +31,17 @@ struct SpillPlan {
 /// It has no victims if spilling cannot help.
 [[nodiscard]] SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks,
                                       const Pools& pools, TrackedBlocks& tracked, const Request& request);
+
+/// A place on mapped pages, and the blocks that must go from it.
+struct Clearing {
+  Placement place;
+  std::vector<Victim> victims;
+};
+
+/// The one whose blocks are needed last, or none. With `spares_expected` it has no block that has been
+/// prefetched.
+[[nodiscard]] std::optional<Clearing> plan_clearing(const SegmentTable& segments, const BlockTable& blocks,
+                                                    const Pools& pools, TrackedBlocks& tracked,
+                                                    const Request& request, bool spares_expected);
 
 }  // namespace berth::detail

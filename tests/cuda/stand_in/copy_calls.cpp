@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "tests/cuda/stand_in/machine.hpp"
@@ -38,6 +40,20 @@ void fill(std::byte* target, unsigned char value, std::size_t bytes) {
   if (target != nullptr) std::memset(target, value, bytes);
 }
 
+/// Page-locked memory that a device with no contents is copied to takes none of the machine's.
+void clear(const Extent& target, std::size_t bytes) {
+  constexpr std::size_t page = 4_KiB;
+  std::byte* const start = target.touch();
+  const std::size_t head = align_up(address_of(start), page) - address_of(start);
+  if (target.allocation == nullptr || target.allocation->kind != Allocation::Kind::pinned ||
+      bytes < head + page)
+    return fill(start, 0, bytes);
+  const std::size_t whole = align_down(bytes - head, page);
+  fill(start, 0, head);
+  fill(start + head + whole, 0, bytes - head - whole);
+  madvise(start + head, whole, MADV_DONTNEED);
+}
+
 /// Even pageable memory is read and written late: the driver only "might" do it during the call.
 void enqueue_copy(Machine& machine, Address to, Device to_device, Address from, Device from_device,
                   std::size_t bytes, CUstream_st* stream) {
@@ -46,7 +62,7 @@ void enqueue_copy(Machine& machine, Address to, Device to_device, Address from, 
   const Operand read(machine, from_device, from, bytes);
   machine.submit(stream, [&machine, written, read, bytes] {
     return [target = written.look_up(machine), source = read.look_up(machine), bytes] {
-      if (source.touch() == nullptr) return fill(target.touch(), 0, bytes);
+      if (source.touch() == nullptr) return clear(target, bytes);
       if (target.touch() != nullptr) std::memcpy(target.bytes, source.bytes, bytes);
     };
   });

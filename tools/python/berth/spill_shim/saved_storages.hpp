@@ -30,8 +30,10 @@ class SavedStorages {
     // stream.
     known->second->must_stay |= current_side_stream(storage.device()).has_value();
 
-    if (std::exchange(device.is_in_backward, false))
+    if (std::exchange(device.is_in_backward, false)) {
       device.bytes_to_write_ahead = std::exchange(device.most_spilled, 0);
+      device.share_ahead = first_share_ahead;
+    }
     auto entry = device.saved.rbegin();
     for (int looks = 0; looks < latest_looked_at && entry != device.saved.rend(); ++looks) ++entry;
     std::for_each(entry.base(), device.saved.end(), [&](Entry& latest) { bind(device, latest); });
@@ -83,6 +85,7 @@ class SavedStorages {
     std::size_t saves = 0;
     berth_torch_handle* handle = nullptr;
     bool must_stay = false;
+    bool was_fetched_ahead = false;
   };
 
   struct Device {
@@ -91,12 +94,13 @@ class SavedStorages {
     std::size_t most_spilled = 0;
     /// A step is taken to spill as much as the last, and that is what it saves first.
     std::size_t bytes_to_write_ahead = 0;
+    std::size_t share_ahead = first_share_ahead;
   };
 
   /// The program lets go of most tensors within a few operators. The others are found when room is short.
   static constexpr int latest_looked_at = 16;
   /// It fetches this share of the capacity ahead, and leaves this share free for the operators.
-  static constexpr std::size_t share_ahead = 8;
+  static constexpr std::size_t first_share_ahead = 8;
   static constexpr std::size_t share_left_free = 32;
 
   /// Python's object for a storage lives as long as that does, and holds it.
@@ -124,15 +128,21 @@ class SavedStorages {
   static void fetch_ahead(Device& device, std::list<Entry>::reverse_iterator entry, int number) {
     const berth_torch_room room = berth->room(number);
     std::size_t available = room.available - std::min(room.available, room.capacity / share_left_free);
-    for (std::size_t ahead = 0; entry != device.saved.rend() && ahead < room.capacity / share_ahead;
+    for (std::size_t ahead = 0; entry != device.saved.rend() && ahead < room.capacity / device.share_ahead;
          ++entry) {
       if (entry->handle == nullptr) continue;
       const std::size_t bytes = entry->storage->nbytes();
       ahead += bytes;
-      if (berth->is_resident(entry->handle)) continue;
-      if (bytes > available) return;
-      available -= bytes;
-      berth->prefetch(entry->handle);
+      const std::size_t needed = berth->is_resident(entry->handle) ? 0 : bytes;
+      if (needed != 0 && std::exchange(entry->was_fetched_ahead, false)) {
+        // It has had to make way again, as for the gradients, so that was too far ahead.
+        device.share_ahead = std::min(2 * device.share_ahead, room.capacity);
+        return;
+      }
+      if (needed > available) return;
+      available -= needed;
+      berth->prefetch(entry->handle);  // One that is here is then the last to make way.
+      entry->was_fetched_ahead |= needed != 0 && berth->is_resident(entry->handle);
     }
   }
 
