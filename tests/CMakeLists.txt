@@ -161,7 +161,7 @@ if(BERTH_RUNTIMES)
     set_target_properties(later_cccl_tests PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
   endif()
 endif()
-berth_add_sharded_tests(tiers 2 tiers/spilling_test.cpp tiers/storage_test.cpp)
+berth_add_sharded_tests(tiers 2 tiers/in_place_test.cpp tiers/spilling_test.cpp tiers/storage_test.cpp)
 berth_add_sharded_tests(pools 2 pools/growing_test.cpp pools/host_sleep_test.cpp pools/pools_test.cpp
                         pools/sleep_test.cpp pools/spill_sleep_test.cpp pools/traces_test.cpp)
 target_link_libraries(pools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)

@@ -1,7 +1,7 @@
 """Trains language models in 0.7 of their live peak under `tiered`, beside PyTorch's `save_on_cpu`.
 
-On a GPU it times the steps. On the stand-in driver, where kernels do nothing, it gives the memory, the traffic
-and the host's waits. Each batch makes the activations about half of the live peak.
+On a GPU it times the steps. On the stand-in driver, where kernels do nothing, it gives the memory, the
+traffic and the host's waits. Each batch makes the activations about half of the live peak.
 """
 
 import argparse
@@ -71,8 +71,8 @@ def run(name: str, allocator: str, saves_on_cpu: bool = False) -> Outcome:
 def describe(outcome: Outcome, unlimited: Outcome) -> str:
     share = outcome.reserved_bytes / unlimited.live_bytes
     text = (
-        f"reserved {outcome.reserved_bytes / GIB:6.2f} GiB ({share:.3f} of the live peak); in a warm step Berth "
-        f"spills {outcome.spilled_bytes / GIB:5.2f} GiB and waits {outcome.host_waits:.1f} times"
+        f"reserved {outcome.reserved_bytes / GIB:6.2f} GiB ({share:.3f} of the live peak); "
+        f"in a warm step Berth spills {outcome.spilled_bytes / GIB:5.2f} GiB and waits {outcome.host_waits:.1f} times"
     )
     if stand_in.is_active():
         return text
@@ -86,9 +86,8 @@ def main() -> None:
     for name in parser.parse_args().workloads or WORKLOADS:
         unlimited = in_new_process(run, name, "paged")
         live = unlimited.live_bytes
-        print(
-            f"{name}: live {live / GIB:.2f} GiB, of which a step makes {1 - unlimited.lasting_bytes / live:.2f}"
-        )
+        made = 1 - unlimited.lasting_bytes / live
+        print(f"{name}: live {live / GIB:.2f} GiB, of which a step makes {made:.2f}")
         print(f"  {'no limit':12} {describe(unlimited, unlimited)}", flush=True)
         tiered = in_new_process(run, name, f"tiered:capacity={int(SHARE * live)}")
         print(f"  {'tiered':12} {describe(tiered, unlimited)}", flush=True)
