@@ -97,8 +97,7 @@ Setup Setup::with_fatal_request() const {
 std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {
   Spec policy = policy_;
   // As under PyTorch on the host. On a simulated device all tiers are alike.
-  if (spills_tensors_ && backend_traits_.has(Feature::remap) && policy.find("pages") == nullptr)
-    policy.set("pages", "on");
+  if (spills_tensors_ && policy.find("pages") == nullptr) policy.set("pages", "on");
   if (spills_tensors_ && !backend_traits_.holds_bytes && policy.find("tiers") == nullptr)
     policy.set("tiers", "file");
   std::shared_ptr<AllocatorInterface> allocator =

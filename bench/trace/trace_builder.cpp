@@ -47,13 +47,17 @@ SiteId TraceBuilder::site(std::string_view name) {
 void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream, std::size_t alignment,
                             SiteId site) {
   require_awake(current_pool_).live_bytes += bytes;
+  require(!expects_a_tensor_ || reserve_ == 0, "given a reserve, but is a tensor's");
   use_reserve(bytes);
   add_live_bytes(bytes);
   if (bytes > unlimited - trace_.allocated_bytes) throw TraceError("the allocated bytes overflow 64 bits");
   if (spare_slots_.empty()) spare_slots_.push_back(static_cast<std::uint32_t>(trace_.slots++));
   const Event event{bytes, spare_slots_.back(), number_of(stream), Event::Op::allocate, log2_of(alignment)};
   spare_slots_.pop_back();
-  live_.emplace(key, Live{.event = event, .site = site, .pool = current_pool_});
+  live_.emplace(key, Live{.event = event,
+                          .site = site,
+                          .is_a_tensor = std::exchange(expects_a_tensor_, false),
+                          .pool = current_pool_});
   begin_block(key, site);
   trace_.events.push_back(event);
   ++trace_.allocations;
@@ -80,6 +84,7 @@ void TraceBuilder::free_on(std::uint64_t key, std::uint64_t stream) {
 void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
   Live& block = live_.at(key);
   require(!block.is_bound, "resized while it is bound");
+  require(!block.is_a_tensor, "resized, but is a tensor's");
   require(bytes != 0 && block.event.bytes != 0, "resized to or from 0 bytes");
   require_awake(block.pool).live_bytes += bytes - block.event.bytes;
   use_reserve(bytes);
@@ -92,6 +97,7 @@ void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
 void TraceBuilder::change_binding(Live& block, Event::Op op) {
   if (op >= Event::Op::bind && op <= Event::Op::pin) static_cast<void>(require_awake(block.pool));
   if (op == Event::Op::bind) {
+    require(!block.is_a_tensor, "bound, but is a tensor's");
     require(!std::exchange(block.is_bound, true), "bound twice");
   } else if (op == Event::Op::unbind) {
     require(std::exchange(block.is_bound, false), "unbound, but is not bound");
@@ -114,6 +120,7 @@ void TraceBuilder::add_note(TensorNote::Kind kind, std::uint64_t key, std::size_
     if (note.is_for_a_handle()) change_binding(block, binding_op_of(note));
     note.slot = block.event.slot;
   }
+  expects_a_tensor_ |= kind == TensorNote::Kind::tensor || kind == TensorNote::Kind::file_tensor;
   trace_.notes.push_back(note);
 }
 

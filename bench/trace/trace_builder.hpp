@@ -61,6 +61,7 @@ class TraceBuilder {
   struct Live {
     Event event;
     SiteId site = 0;
+    bool is_a_tensor = false;
     bool is_bound = false;
     std::size_t pins = 0;
     std::uint32_t pool = 0;
@@ -89,6 +90,7 @@ class TraceBuilder {
   std::vector<Pool> pools_{1};
   std::uint32_t current_pool_ = 0;
   std::size_t reserve_ = 0;
+  bool expects_a_tensor_ = false;
   std::size_t live_bytes_ = 0;       ///< In the pools that are awake.
   std::size_t live_at_failure_ = 0;  ///< The latest.
   std::size_t reserved_bytes_ = 0;

@@ -37,9 +37,7 @@ class TieredPolicy final : public CompactingPolicy {
 };
 
 std::unique_ptr<Policy> make_tiered_policy(const Options& options, SegmentSource& source) {
-  if (!options.flag("pages")) return std::make_unique<TieredPolicy>(source);
-  if (source.least_page() == 0)
-    throw Error(ErrorCode::unsupported, "option 'pages' of 'tiered': this backend cannot remap pages");
+  if (!options.flag("pages") || source.least_page() == 0) return std::make_unique<TieredPolicy>(source);
   const PolicyInfo paged = paged_policy();
   const std::size_t page =
       std::max({spill_page_for(source.capacity()), source.least_page(), source.alignment()});
@@ -63,7 +61,7 @@ PolicyInfo tiered_policy(TierFactory make_tiers) {
                   {.name = "pages",
                    .type = OptionType::flag,
                    .default_value = "off",
-                   .help = "place blocks as paged does, and never move one (under PyTorch: on)"}},
+                   .help = "where the backend can, place blocks as paged does (under PyTorch: on)"}},
       .make = make_tiered_policy,
       .moves_blocks = true,
       .trusted = true,

@@ -10,6 +10,7 @@
 #include "bench/replay/setup.hpp"
 #include "bench/trace/output_file.hpp"
 #include "bench/trace/read_trace.hpp"
+#include "bench/trace/writers.hpp"
 #include "tests/support/helpers.hpp"
 #include "tests/support/scratch_folder.hpp"
 
@@ -36,6 +37,39 @@ class Recording : public ::testing::Test {
   ScratchFolder folder;
   std::string file = folder.path() + "/run.csv";
 };
+
+TEST_F(Recording, NotesOnTensorsSteerOnlyAPolicyThatSpillsAndSurviveAConversion) {
+  std::string text = "op,id,bytes,stream\nfile_tensor,,,0\nalloc,9,67108864,0\n";
+  for (const char* const block : {"1", "2"})
+    text += std::string("tensor,,,0\nalloc,") + block + ",4194304,0\n";
+  // Only the second MiB of the file is used, and the first tensor is only read after it has come back.
+  text += "at,,1048576,0\nread,9,1048576,0\ndone,,,0\n";
+  for (int round = 0; round < 3; ++round) text += "read,1,4194304,0\ndone,,,0\nwrite,2,4194304,0\ndone,,,0\n";
+  const bench::Trace original = bench::read_trace(folder.write(text), {});
+  EXPECT_EQ(original.events.size(), 3U);
+  {
+    bench::OutputFile output(file);
+    bench::write_csv(original, output);
+    output.commit();
+  }
+  for (const bench::Trace& trace : {original, bench::read_trace(file, {})}) {
+    const auto under = [&](const char* policy) {
+      return bench::replay(trace, bench::Setup(default_registry(), "sim", policy).suited_to(trace), {});
+    };
+    EXPECT_FALSE(under("paged:capacity=9MiB").succeeded());
+    EXPECT_EQ(under("tiered:capacity=9MiB").stats.spilled_bytes, 0U);
+    const bench::ReplayResult tight = under("tiered:capacity=4MiB");
+    EXPECT_TRUE(tight.succeeded());
+    EXPECT_EQ(tight.stats.spilled_bytes, 16_MiB);
+    EXPECT_EQ(tight.stats.restored_bytes, 21_MiB);
+    EXPECT_THAT(under("tiered:capacity=3MiB").first_failure, HasSubstr("capacity"));
+  }
+  EXPECT_THAT(complaint_about("op,id,bytes,stream\nalloc,1,8,0\nat,,4,0\nread,1,5,0\n"),
+              HasSubstr("past its end"));
+  EXPECT_THAT(complaint_about("op,id,bytes,stream\nalloc,1,8,0\nwrite,2,5,0\n"), HasSubstr("not live"));
+  EXPECT_THAT(complaint_about("op,id,bytes,stream\ntensor,,,0\nalloc,1,8,0\nresize,1,9,0\n"),
+              HasSubstr("a tensor's"));
+}
 
 TEST_F(Recording, AReplayUnderTheSamePolicyHasTheSamePeaks) {
   for (const std::string policy :

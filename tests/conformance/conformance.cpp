@@ -29,9 +29,10 @@ void add_tests_of(const PolicyInfo& policy, const Ground& ground) {
   };
   add(policy.name, {.policy = policy.name, .guarded = false});
   if (!ground.is_main && policy.moves_blocks) return;  // Those take longest.
-  for (const std::string spec : {"caching:step=3KiB,max_cached=4MiB", "arena:mode=bump",
-                                 "arena:max_blocks=2000", "compacting:auto_rebalance=off", "paged:page=64KiB",
-                                 "tiered:tiers=lz4@1MiB+host@3MiB+file", "tiered:tiers=pinned@2MiB"}) {
+  for (const std::string spec :
+       {"caching:step=3KiB,max_cached=4MiB", "arena:mode=bump", "arena:max_blocks=2000",
+        "compacting:auto_rebalance=off", "paged:page=64KiB", "tiered:tiers=lz4@1MiB+host@3MiB+file",
+        "tiered:tiers=pinned@2MiB", "tiered:pages=on"}) {
     const bool needs_small_pages = spec.starts_with("paged") && ground.name.starts_with("cuda");
     if (spec.starts_with(policy.name) && !needs_small_pages) add(spec, {.policy = spec, .guarded = false});
   }

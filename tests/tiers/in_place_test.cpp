@@ -101,9 +101,8 @@ TEST_F(InPlace, ARandomRunKeepsEveryByteAndTheCapacity) {
 }
 
 TEST_F(InPlace, ThreadsShareTheCapacityWhileItCopiesAhead) {
-#if defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "the kernel holds writes back during a copy, which TSan cannot see";
-#endif
+  if (std::string_view(BERTH_SANITIZE) == "thread")
+    GTEST_SKIP() << "the kernel holds writes back during a copy, which TSan cannot see";
   start(8_MiB);
   copies_ahead = true;
   std::atomic<int> faults = 0;
@@ -115,6 +114,21 @@ TEST_F(InPlace, ThreadsShareTheCapacityWhileItCopiesAhead) {
   EXPECT_EQ(faults, 0);
   EXPECT_LE(memory->stats().peak_reserved_bytes, 8_MiB);
   EXPECT_EQ(memory->stats().nonresident_bytes, 0U);
+}
+
+TEST_F(InPlace, AnotherOperatorsHoldsMakeWay) {
+  start(4_MiB);
+  Tensor first = make(3_MiB, 1);
+  Operation other{.name = "other"};
+  const TensorUse whole{first.bytes, first.bytes, first.size, true};
+  detail::use_tensors(*memory, other, {&whole, 1});
+  Tensor second = make(3_MiB, 2);
+  first.set(3);
+  detail::end_operation(*memory, other);
+  for (Tensor* const tensor : {&second, &first}) {
+    EXPECT_TRUE(use(*tensor));
+    free(*tensor);
+  }
 }
 
 TEST_F(InPlace, WhatIsNeededLastGoesFirstAndOnlyWhatMust) {

@@ -19,6 +19,7 @@ constexpr std::size_t most_failures_diagnosed = 3;
 Trace ending_with_request(const Trace& trace, std::size_t event) {
   Trace start = trace;
   start.events.resize(event);
+  std::erase_if(start.notes, [&](const TensorNote& note) { return note.event > event; });
   std::vector<std::optional<Event>> waiting(trace.slots);
   for (const Event& earlier : start.events) {
     if (earlier.op == Event::Op::defer) waiting[earlier.slot] = earlier;
@@ -51,7 +52,9 @@ std::vector<Diagnosis::Rescuer> rescuers_of(const Trace& trace, const Registry& 
   for (const Setup& setup : setups_for(registry, "sim", {}, capacity)) {
     const PolicyInfo& policy = setup.info();
     if (is_baseline(policy) && policy.name != expandable_policy) continue;
-    if (completes(trace, setup, raw)) rescuers.push_back({policy.name, policy.moves_blocks && !raw});
+    if (completes(trace, setup, raw))
+      rescuers.push_back(
+          {policy.name, policy.moves_blocks && !raw && !setup.suited_to(trace).spills_tensors()});
   }
   return rescuers;
 }

@@ -60,7 +60,8 @@ Engine::Engine(Recipe recipe)
 
 void Engine::start_moving(Recipe& recipe) {
   if (recipe.policy.moves_blocks) {
-    const bool only_spills = recipe.policy.spills_blocks() && recipe.options.flag("pages");
+    const bool only_spills =
+        recipe.policy.spills_blocks() && recipe.options.flag("pages") && segments_.least_page() != 0;
     if (!device_.traits().overlapping_copies && !only_spills) segments_.reserve_scratch();
     rebalancer_ = std::make_unique<Rebalancer>(
         lock_, blocks_.ledger(), pools_.main(), reclaimer_, mover_,

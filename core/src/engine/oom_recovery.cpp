@@ -24,7 +24,7 @@ Block* OomRecovery::try_each_step(const Need& need) {
   const auto finds_a_block = [&] { return (block = without_moving(need)) != nullptr; };
   if (block != nullptr || finds_a_block()) return block;
   if (with_pages_away(need.request.size, need.returning != nullptr, std::cref(finds_a_block))) return block;
-  ask_for_handles(need);
+  if (ask_for_handles(need) && finds_a_block()) return block;
   return by_moving_in_turn(need);
 }
 
@@ -37,10 +37,14 @@ std::unique_lock<FairLock> OomRecovery::take_turn(bool has_it) {
   return turn;
 }
 
-void OomRecovery::ask_for_handles(const Need& need) {
-  if (!bind_more_ || need.returning != nullptr) return;
-  const Unlocked unlocked(lock_);
-  bind_more_();
+bool OomRecovery::ask_for_handles(const Need& need) {
+  if (!bind_more_ || need.returning != nullptr) return false;
+  const std::uint64_t frees = blocks_.ledger().frees;
+  {
+    const Unlocked unlocked(lock_);
+    bind_more_();
+  }
+  return blocks_.ledger().frees != frees;
 }
 
 bool OomRecovery::with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt) {
@@ -51,9 +55,9 @@ bool OomRecovery::with_pages_away(std::size_t bytes, bool has_turn, const std::f
   for (std::size_t low = unlimited; in_place_->make_room(bytes);) {
     const bool is_new_low = segments_.reserved_bytes() < std::exchange(low, segments_.reserved_bytes());
     if (attempt()) return true;
-    if (!is_new_low) break;
+    if (!is_new_low) return false;
   }
-  return false;
+  return attempt();  // Another thread may have made the room while it had the turn.
 }
 
 bool OomRecovery::avoids_waits(const Need& need) const {

@@ -102,8 +102,9 @@ class OomRecovery {
   }
   /// Takes the `Mover`'s turn, unless the caller has it. That may drop the lock.
   [[nodiscard]] std::unique_lock<FairLock> take_turn(bool has_it);
-  /// Lets the runtime bind what could spill, if room is short. That drops the lock.
-  void ask_for_handles(const Need& need);
+  /// Lets the runtime bind what could spill, if room is short. That drops the lock, so it returns whether a
+  /// block has been freed meanwhile.
+  bool ask_for_handles(const Need& need);
   /// Calls `attempt`, and asks for relief, in turns.
   template <class Attempt>
   [[nodiscard]] auto with_relief(const NamedPool& named, Pressure pressure, Attempt attempt);

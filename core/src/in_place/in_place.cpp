@@ -59,9 +59,11 @@ void InPlace::use(Operation& operation, std::span<const TensorUse> uses) {
     hold(operation, slices, true);
     lacks_any |= std::ranges::any_of(slices | std::views::values, &Slice::is_away);
   }
-  if (lacks_any && !fetch(uses) && !give_up_on(operation, 0))
-    throw OutOfMemory("out of memory: a tensor cannot come back. " + advice(operation.bytes),
-                      {operation.bytes});
+  while (lacks_any && !operation.is_too_large && !fetch(operation, uses)) {
+    if (!let_go_for(&operation, 0))
+      throw OutOfMemory("out of memory: a tensor cannot come back. " + advice(operation.bytes),
+                        {operation.bytes});
+  }
   for (const TensorUse& use : uses) {
     if (!use.writes) continue;
     for (auto& [start, slice] : slices_.within(use.start, use.bytes)) {
@@ -85,12 +87,17 @@ std::vector<Slice*> InPlace::wanted_by(std::span<const TensorUse> uses) {
   return wanted;
 }
 
-bool InPlace::fetch(std::span<const TensorUse> uses) {
+bool InPlace::fetch(const Operation& operation, std::span<const TensorUse> uses) {
   const Ledger::Wait wait(blocks_.ledger());
   std::unique_lock turn(turn_, std::defer_lock);
   {
     const Unlocked unlocked(lock_);
     turn.lock();
+  }
+  // Another thread may have let go of its holds, and its slices must not make way for each other.
+  slices_.resume_operation(operation.id);
+  for (const TensorUse& use : uses) {
+    for (auto& [start, slice] : slices_.within(use.start, use.bytes)) slice.holder = operation.id;
   }
   const std::vector<Slice*> wanted = wanted_by(uses);
   worker_.note_fetch(wanted.size() * page());
@@ -104,13 +111,17 @@ void InPlace::end(const Operation& operation) {
   if (operation.is_too_large) throw_too_large(operation, 0);
 }
 
-bool InPlace::give_up_on(Operation& operation, std::size_t more_bytes) {
-  if (spiller_.refusal() || operation.id == 0) return false;
+bool InPlace::let_go_for(Operation* operation, std::size_t more_bytes) {
+  if (spiller_.refusal()) return false;
+  // To wait for other threads' operators could be to wait for ever, and they can run on without their holds.
+  const std::uint64_t id = operation != nullptr ? operation->id : 0;
+  if (more_bytes <= blocks_.limit() && slices_.end_operations_but(id)) return true;
+  if (id == 0) return false;
   // One that has begun to write its arguments would leave them half done, or done and yet failed.
-  if (operation.is_too_large || operation.writes) throw_too_large(operation, more_bytes);
-  operation.is_too_large = true;
-  slices_.end_operation(operation.id);
-  operation.id = slices_.begin_operation();
+  if (operation->is_too_large || operation->writes) throw_too_large(*operation, more_bytes);
+  operation->is_too_large = true;
+  slices_.end_operation(id);
+  operation->id = slices_.begin_operation();
   return true;
 }
 
@@ -162,7 +173,7 @@ void InPlace::throw_too_large(const Operation& operation, std::size_t more_bytes
 
 void InPlace::after_fork_in_child() noexcept {
   keeper_->leave_parent();
-  slices_.end_all_operations();
+  slices_.end_operations_but(0);
   worker_.forget_parents_thread();
 }
 

@@ -48,9 +48,10 @@ class InPlace {
   /// See `use_tensors` and `end_operation`.
   void use(Operation& operation, std::span<const TensorUse> uses);
   void end(const Operation& operation);
-  /// For an operation that finds no room for `more_bytes`. It lets the arguments go, so that the operation
-  /// can run on, or throws the shortage. Returns false if the operation is not the cause.
-  [[nodiscard]] bool give_up_on(Operation& operation, std::size_t more_bytes);
+  /// For a request that has found no room for `more_bytes`, within an operation or with null outside any. It
+  /// lets go of what other operations hold, or else of this one's arguments, and returns whether to try
+  /// again. It throws if the operation is the cause, and cannot run on.
+  [[nodiscard]] bool let_go_for(Operation* operation, std::size_t more_bytes);
   /// The block that has this byte, or null.
   [[nodiscard]] const Block* block_at(const void* byte) noexcept;
 
@@ -65,7 +66,7 @@ class InPlace {
  private:
   void hold(Operation& operation, Slices::Range slices, bool is_a_use);
   [[nodiscard]] std::vector<Slice*> wanted_by(std::span<const TensorUse> uses);
-  [[nodiscard]] bool fetch(std::span<const TensorUse> uses);
+  [[nodiscard]] bool fetch(const Operation& operation, std::span<const TensorUse> uses);
   [[nodiscard]] std::size_t capacity_for(std::size_t bytes, std::size_t tensors) const;
   [[noreturn]] void throw_too_large(const Operation& operation, std::size_t more_bytes) const;
 

@@ -67,7 +67,13 @@ class Slices {
   /// Time passes with each operation that begins. Returns its id.
   [[nodiscard]] std::uint64_t begin_operation() { return running_.emplace_back(++now_); }
   void end_operation(std::uint64_t id) noexcept { std::erase(running_, id); }
-  void end_all_operations() noexcept { running_.clear(); }
+  void resume_operation(std::uint64_t id) {
+    if (std::ranges::find(running_, id) == running_.end()) running_.push_back(id);
+  }
+  /// Lets go of what they hold, and returns whether there were any.
+  bool end_operations_but(std::uint64_t id) noexcept {
+    return std::erase_if(running_, [&](std::uint64_t other) { return other != id; }) != 0;
+  }
   [[nodiscard]] std::uint64_t now() const noexcept { return now_; }
 
   // These look at every slice.

@@ -210,6 +210,13 @@ def _hook_saved_tensors() -> None:
         finally:
             autograd._pop_saved_tensors_default_hooks()
 
+    after_import("torch._dynamo", _hide_hooks_from_the_compiler)
     push()
     autograd._saved_tensors_hooks_disable = disable_over_own
     thread._bootstrap_inner = run_thread_hooked
+
+
+def _hide_hooks_from_the_compiler() -> None:
+    """It would try to compile them wherever an operator runs between two of its graphs."""
+    for hook in (_Saved.__init__, _Saved.unpack, _name, _name_gradient):
+        sys.modules["torch._dynamo.eval_frame"].skip_code(hook.__code__)

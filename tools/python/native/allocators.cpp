@@ -155,9 +155,7 @@ PythonAllocator::PythonAllocator(std::shared_ptr<Backend> made, std::string back
                                  std::string policy_spec, bool is_for_tensors)
     : backend(std::move(backend_spec)), policy(std::move(policy_spec)) {
   Spec spec = Spec::parse(policy);
-  const bool has_pages = made->traits().has(Feature::remap);
-  if (is_for_tensors && has_pages && spills_blocks(policy) && spec.find("pages") == nullptr)
-    spec.set("pages", "on");
+  if (is_for_tensors && spills_blocks(policy) && spec.find("pages") == nullptr) spec.set("pages", "on");
   const auto owner = share(registry().make_allocator(std::move(made), to_string(spec)));
   memory = {owner, owner->get()};
 }

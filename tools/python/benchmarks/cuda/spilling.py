@@ -72,7 +72,8 @@ def describe(outcome: Outcome, unlimited: Outcome) -> str:
     share = outcome.reserved_bytes / unlimited.live_bytes
     text = (
         f"reserved {outcome.reserved_bytes / GIB:6.2f} GiB ({share:.3f} of the live peak); "
-        f"in a warm step Berth spills {outcome.spilled_bytes / GIB:5.2f} GiB and waits {outcome.host_waits:.1f} times"
+        f"in a warm step Berth spills {outcome.spilled_bytes / GIB:5.2f} GiB "
+        f"and waits {outcome.host_waits:.1f} times"
     )
     if stand_in.is_active():
         return text
