@@ -1,4 +1,4 @@
-"""Trains a small transformer, and knows nothing of Berth. Its tensors take about 1 GiB at their peak."""
+"""Trains a small transformer, and knows nothing of Berth. Its tensors take about 800 MiB at their peak."""
 
 import torch
 from torch import nn

@@ -41,7 +41,8 @@ struct Operation {
   bool leaves_a_core_free = false;
 
   // The rest is the allocator's.
-  std::uint64_t id = 0;  ///< 0 until it holds a tensor.
+  std::uint64_t id = 0;        ///< 0 until it holds a tensor.
+  std::uint64_t first_id = 0;  ///< That of its arguments, once it is too large.
   bool writes = false;
   bool is_recorded = false;
   /// Its tensors do not fit. It runs on with its arguments in the file, to learn how much it needs.

@@ -61,7 +61,7 @@ TEST_F(Recording, NotesOnTensorsSteerOnlyAPolicyThatSpillsAndSurviveAConversion)
     const bench::ReplayResult tight = under("tiered:capacity=4MiB");
     EXPECT_TRUE(tight.succeeded());
     EXPECT_EQ(tight.stats.spilled_bytes, 16_MiB);
-    EXPECT_EQ(tight.stats.restored_bytes, 21_MiB);
+    EXPECT_EQ(tight.stats.restored_bytes, 24_MiB);
     EXPECT_THAT(under("tiered:capacity=3MiB").first_failure, HasSubstr("capacity"));
   }
   EXPECT_THAT(complaint_about("op,id,bytes,stream\nalloc,1,8,0\nat,,4,0\nread,1,5,0\n"),

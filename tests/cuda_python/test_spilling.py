@@ -126,6 +126,14 @@ def named_weights_load_and_train_in_less_than_their_size():
             optimizer.zero_grad()
     assert memory.stats().peak_live_bytes > 6 * memory.stats().peak_reserved_bytes
 
+    checkpoint = optimizer.state_dict()
+    checkpoint["state"] = {
+        number: {name: value.cpu() for name, value in state.items()}
+        for number, state in checkpoint["state"].items()
+    }
+    optimizer.load_state_dict(checkpoint)
+    assert berth.torch.spill_weights(nn.LSTM(256, 256), "cuda").weight_hh_l0.data_ptr() != 0
+
 
 @pytest.mark.parametrize(
     ("policy", "case"),

@@ -8,6 +8,7 @@ import re
 import resource
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -140,6 +141,36 @@ def a_forked_child_and_its_parent_keep_their_own_bytes():
     assert os.waitpid(child, 0)[1] == 0
     assert all(torch.equal(tensor, ramp(3, index + 2)) for index, tensor in enumerate(tensors))
     assert memory.stats().peak_reserved_bytes <= 32 * MIB
+
+
+def threads_whose_operators_only_fit_alone_go_on_while_another_forks():
+    install(32)
+
+    def work(start):
+        tensor = ramp(8, start)
+        for _ in range(40):
+            tensor = tensor + tensor.flip(0).flip(0) - tensor
+        return torch.equal(tensor, ramp(8, start))
+
+    with ThreadPoolExecutor() as pool:
+        results = [pool.submit(work, start) for start in range(2)]
+        while not all(result.done() for result in results):
+            os.waitpid(os.fork() or os._exit(0), 0)
+    assert [result.result() for result in results] == [True, True]
+
+
+def threads_that_write_parts_of_one_tensor_lose_nothing():
+    install(16)
+    shared = torch.zeros(3, 400_001, dtype=torch.int32)
+
+    def work(row):
+        for _ in range(150):
+            shared[row].add_(1)
+            torch.empty(11 * MIB, dtype=torch.uint8).fill_(0)
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(work, range(3)))
+    assert (shared.min(), shared.max()) == (150, 150)
 
 
 def a_full_disk_raises_and_loses_nothing():
@@ -316,6 +347,8 @@ CASES = [
     uses_past_the_operators_find_the_right_bytes,
     another_threads_writes_are_never_lost,
     a_forked_child_and_its_parent_keep_their_own_bytes,
+    threads_whose_operators_only_fit_alone_go_on_while_another_forks,
+    threads_that_write_parts_of_one_tensor_lose_nothing,
     a_full_disk_raises_and_loses_nothing,
     damage_raises_before_the_operator_runs,
     an_operator_that_is_too_large_names_a_capacity_that_does,

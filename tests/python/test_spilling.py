@@ -16,7 +16,7 @@ def test_case(python, case):
     python("", spilling_cases.__file__, case)
 
 
-def test_the_example_runs_in_a_quarter_and_its_recording_predicts_that(python, tmp_path):
+def test_the_example_runs_in_a_third_and_its_recording_predicts_that(python, tmp_path):
     def run(*flags):
         result = python("", *RUN, "--json", "out.json", *flags, EXAMPLE)
         return result, json.loads((tmp_path / "out.json").read_text())
@@ -36,7 +36,7 @@ def test_the_example_runs_in_a_quarter_and_its_recording_predicts_that(python, t
     for key in ("spilled_bytes", "restored_bytes"):
         assert predicted[key] == pytest.approx(figures[key], rel=0.1)
     advice = berth.compare(tmp_path / "run.csv", policy=["paged", "tiered"], capacity="256MiB")["advice"]
-    assert "--policy tiered:capacity=" in str(advice)
+    assert "fits in 256.00 MiB only with tiered" in advice
 
 
 def test_the_summary_counts_missed_uses(python):

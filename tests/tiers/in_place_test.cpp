@@ -55,20 +55,29 @@ class InPlace : public ::testing::Test {
 
   void free(const Tensor& tensor) { detail::free_tensor(*memory, tensor.bytes, nullptr); }
 
+  /// Returns whether the tensor was intact, as far as it has looked.
+  bool use_somehow(Tensor& tensor, std::size_t way, unsigned char next) {
+    if (way < 2) return use(tensor, way == 0 ? std::optional(next) : std::nullopt);
+    // Past the operators.
+    if (way == 2) return tensor.is_intact();
+    tensor.set(next);
+    return true;
+  }
+
   /// Returns how often a tensor was not intact.
-  int run_at_random(unsigned seed, std::size_t largest, int steps, bool misses_uses) {
+  int run_at_random(unsigned seed, std::size_t largest, int steps) {
     std::mt19937 random(seed);
     std::vector<Tensor> tensors;
     int faults = 0;
     for (int step = 0; step < steps; ++step) {
       const auto value = static_cast<unsigned char>(random());
-      if (tensors.size() < 30) tensors.push_back(make(1 + random() % (largest >> (random() % 4)), value));
+      if (tensors.size() < 30) {
+        const std::size_t most = largest >> (random() % 4);
+        tensors.push_back(make(1 + random() % most, value));
+      }
       Tensor& tensor = tensors[random() % tensors.size()];
-      const auto choice = random() % (misses_uses ? 5 : 3);
-      if (choice < 2) faults += use(tensor, choice == 0 ? std::optional(value) : std::nullopt) ? 0 : 1;
-      if (choice == 3) faults += tensor.is_intact() ? 0 : 1;
-      if (choice == 4) tensor.set(value);
-      if (choice != 2) continue;
+      faults += use_somehow(tensor, random() % 4, value) ? 0 : 1;
+      if (random() % 5 != 0) continue;
       free(std::exchange(tensor, tensors.back()));
       tensors.pop_back();
     }
@@ -87,7 +96,7 @@ TEST_F(InPlace, ARandomRunKeepsEveryByteAndTheCapacity) {
   // The second has huge pages, which are passed on.
   for (const auto& [capacity, steps] : {std::pair(4_MiB, 3000), std::pair(128_MiB, 150)}) {
     start(capacity);
-    EXPECT_EQ(run_at_random(1, capacity / 4, steps, true), 0);
+    EXPECT_EQ(run_at_random(1, capacity / 4, steps), 0);
     const Stats stats = memory->stats();
     EXPECT_LE(stats.peak_reserved_bytes, capacity);
     EXPECT_GT(stats.peak_live_bytes, capacity);
@@ -109,7 +118,7 @@ TEST_F(InPlace, ThreadsShareTheCapacityWhileItCopiesAhead) {
   {
     std::vector<std::jthread> threads;
     for (unsigned seed = 0; seed < 3; ++seed)
-      threads.emplace_back([&, seed] { faults += run_at_random(seed, 1_MiB, 1000, true); });
+      threads.emplace_back([&, seed] { faults += run_at_random(seed, 1_MiB, 1000); });
   }
   EXPECT_EQ(faults, 0);
   EXPECT_LE(memory->stats().peak_reserved_bytes, 8_MiB);
@@ -123,6 +132,9 @@ TEST_F(InPlace, AnotherOperatorsHoldsMakeWay) {
   const TensorUse whole{first.bytes, first.bytes, first.size, true};
   detail::use_tensors(*memory, other, {&whole, 1});
   Tensor second = make(3_MiB, 2);
+  // It stays away for a further operator, since the first may be writing it.
+  EXPECT_TRUE(use(first));
+  EXPECT_LT(memory->stats().restored_bytes, 1_MiB);
   first.set(3);
   detail::end_operation(*memory, other);
   for (Tensor* const tensor : {&second, &first}) {
@@ -156,6 +168,9 @@ TEST_F(InPlace, OtherBlocksStayAndPushTensorsOut) {
   EXPECT_TRUE((Tensor{static_cast<unsigned char*>(raw), 3_MiB}.is_intact()));
   EXPECT_TRUE((Tensor{static_cast<unsigned char*>(pooled), 2_MiB}.is_intact()));
   EXPECT_TRUE(holds(*memory, handle, 5));
+  memory->sleep("kept");
+  for (Tensor& tensor : tensors) EXPECT_TRUE(use(tensor));
+  memory->wake();
   EXPECT_THAT(failure_of([&] { return memory->allocate(4_MiB); }).message, HasSubstr("that cannot spill"));
   for (Tensor& tensor : tensors) {
     EXPECT_TRUE(use(tensor));

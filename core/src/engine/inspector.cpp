@@ -114,11 +114,10 @@ std::string Inspector::advice_with_tiers(std::size_t bytes) const {
   if (runtime_remark_) {
     const std::size_t needed = bytes_in_use() + pools_.kept_idle_bytes() + bytes;
     return *runtime_remark_ +
-           "What is left cannot spill: the running operator's own arguments and results, and the tensors "
-           "that the "
-           "program holds. Give its modules to berth.torch.spill_weights, or raise the capacity. The least "
-           "that "
-           "would do here is capacity=" +
+           "What is left cannot spill: the running operator's own arguments and results, the tensors that "
+           "the "
+           "program holds, those of side streams, and any during a capture. Give the modules to "
+           "berth.torch.spill_weights, or raise the capacity. The least that would do here is capacity=" +
            spell_at_least(needed + needed / 32 + 2 * segments_.page()) + ".";
   }
   return "Pinned, raw and keep_resident blocks cannot be spilled, and fill or split the room: drop pins, "
@@ -135,7 +134,9 @@ std::string Inspector::advice(const Shortage& shortage, std::size_t raw_bytes) c
            " in one piece.";
   }
   const std::size_t rounded = align_up(bytes, blocks_.default_alignment());
-  if (in_place_ != nullptr) return in_place_->advice(rounded);
+  if (in_place_ != nullptr)
+    return in_place_->advice(rounded) +
+           (tiering_->tiers().size() > 1 ? " Tensors go to the first tier alone." : "");
   if (tiering_ != nullptr) return advice_with_tiers(rounded);
   if (rounded > blocks_.available()) {
     const std::string missing = format_size(rounded - blocks_.available());

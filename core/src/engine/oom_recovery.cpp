@@ -116,14 +116,17 @@ Block* OomRecovery::find_block(NamedPool& named, Pressure pressure, const Reques
 
 bool OomRecovery::find_pages(const NamedPool& named, Pressure pressure,
                              const std::function<bool()>& attempt) {
-  const auto gets_them = [&] { return try_for_pages(pressure.requested_bytes, attempt); };
-  return with_relief(named, pressure, [&] {
-    const AtExit drop([&] { drop_spare_pages(); });
-    return gets_them() || with_pages_away(pressure.requested_bytes, false, std::cref(gets_them));
-  });
+  return with_relief(named, pressure,
+                     [&] { return try_for_pages(false, pressure.requested_bytes, attempt); });
 }
 
-bool OomRecovery::try_for_pages(std::size_t bytes, const std::function<bool()>& attempt) {
+bool OomRecovery::try_for_pages(bool has_turn, std::size_t bytes, const std::function<bool()>& attempt) {
+  const AtExit drop([&] { drop_spare_pages(); });
+  const auto gets_them = [&] { return with_idle_memory(bytes, attempt); };
+  return gets_them() || with_pages_away(bytes, has_turn, std::cref(gets_them));
+}
+
+bool OomRecovery::with_idle_memory(std::size_t bytes, const std::function<bool()>& attempt) {
   device_.require_usable();
   order_.collect();
   do {

@@ -53,9 +53,9 @@ class OomRecovery {
                                             const Request& request, const ResolvedStream& stream);
   /// For a block that is to come back from a tier. The caller has the `Mover`'s turn, and asks for relief.
   [[nodiscard]] bool place_again(Block& block, const KnownStream& stream, bool is_a_prefetch);
-  /// For pages that no policy places. Calls `attempt` until it gets them, and releases idle memory in
-  /// between. About `bytes` are needed.
-  [[nodiscard]] bool try_for_pages(std::size_t bytes, const std::function<bool()>& attempt);
+  /// For pages that no policy places. Calls `attempt` until it gets them, and releases idle memory or
+  /// spills tensors in between. About `bytes` are needed.
+  [[nodiscard]] bool try_for_pages(bool has_turn, std::size_t bytes, const std::function<bool()>& attempt);
   /// The same, and then it asks for relief as `find_block` does.
   [[nodiscard]] bool find_pages(const NamedPool& named, Pressure pressure,
                                 const std::function<bool()>& attempt);
@@ -95,6 +95,7 @@ class OomRecovery {
   /// The same with the idle memory of the other pools, as far as `bytes` need it.
   [[nodiscard]] bool with_others_memory(std::size_t bytes, const Pool* own,
                                         const std::function<bool()>& attempt);
+  [[nodiscard]] bool with_idle_memory(std::size_t bytes, const std::function<bool()>& attempt);
   /// Sends tensors' pages away and calls `attempt`, in turns.
   [[nodiscard]] bool with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt);
   void drop_spare_pages() noexcept {

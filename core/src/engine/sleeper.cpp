@@ -57,8 +57,8 @@ Sleeper::Sleeper(AllocatorLock& lock, Device& device, SegmentTable& segments, Bl
       recovery_(recovery),
       reporter_(reporter),
       tiers_(lock, device),
-      page_sleep_(std::bind_front(&OomRecovery::try_for_pages, &recovery), lock, device, segments, blocks,
-                  pools, order, watchers),
+      page_sleep_(std::bind_front(&OomRecovery::try_for_pages, &recovery, true), lock, device, segments,
+                  blocks, pools, order, watchers),
       spill_sleep_(std::bind_front(&OomRecovery::place_again, &recovery), lock, device, segments, blocks,
                    pools, tracked, mover, reporter) {}
 

@@ -54,13 +54,12 @@ std::string start_spilling_in_place(const AllocatorInterface& allocator, const R
 void* allocate_tensor(AllocatorInterface& allocator, std::size_t bytes, Operation* running) {
   Engine& engine = HandleAccess::engine(allocator);
   if (bytes == 0) return nullptr;
-  // Each try leaves fewer holds, unless another thread has begun an operator, and so has made progress.
-  while (true) {
+  for (int tries = 0;; ++tries) {
     void* const block =
         bytes < least_spillable_bytes ? allocator.try_allocate(bytes) : take_tensor(engine, bytes, running);
     if (block != nullptr) return block;
     const Lock lock(engine.lock());
-    if (engine.in_place() == nullptr || !engine.in_place()->let_go_for(running, bytes))
+    if (engine.in_place() == nullptr || !engine.in_place()->let_go_for(running, bytes, tries))
       throw engine.inspector().explain_shortage(bytes);
   }
 }

@@ -7,6 +7,8 @@ namespace {
 
 /// Looking for the writes that no operator has told of takes at most this share of the time.
 constexpr int share_for_sweeps = 200;
+/// Other threads may take the room that has just been made.
+constexpr int most_tries = 64;
 
 }  // namespace
 
@@ -28,7 +30,7 @@ void InPlace::forget(const Block& block, Operation* running) noexcept {
   }
   const Slices::Range slices = own();
   if (slices.empty()) return;
-  if (running != nullptr && running->id != 0 && slices.front().second.holder == running->id) {
+  if (running != nullptr && running->id != 0 && slices.front().second.users.last == running->id) {
     running->bytes -= std::min(running->bytes, block.placement.size);
     running->tensors -= std::min<std::size_t>(running->tensors, 1);
   }
@@ -36,12 +38,19 @@ void InPlace::forget(const Block& block, Operation* running) noexcept {
 }
 
 void InPlace::hold(Operation& operation, Slices::Range slices, bool is_a_use) {
-  if (operation.id == 0) operation.id = slices_.begin_operation();
+  if (operation.id == 0) operation.id = operations_.begin();
   const std::size_t before = operation.bytes;
   for (auto& [start, slice] : slices) {
-    if (std::exchange(slice.holder, operation.id) == operation.id) continue;
+    Operations::Users& users = slice.users;
+    if (users.last == operation.id) continue;
+    if (operations_.is_any_running(users)) {
+      users = {std::min(users.first, operation.id), std::max(users.last, operation.id)};
+    } else {
+      users = {operation.id, operation.id};
+      slice.is_used_while_away = false;
+    }
     operation.bytes += slice.span.size();
-    is_a_use ? slice.history.note_use(slices_.now()) : slice.history.start(slices_.now());
+    is_a_use ? slice.history.note_use(operations_.now()) : slice.history.start(operations_.now());
   }
   operation.tensors += operation.bytes != before ? 1 : 0;
   operation.peak_bytes = std::max(operation.peak_bytes, operation.bytes);
@@ -59,8 +68,8 @@ void InPlace::use(Operation& operation, std::span<const TensorUse> uses) {
     hold(operation, slices, true);
     lacks_any |= std::ranges::any_of(slices | std::views::values, &Slice::is_away);
   }
-  while (lacks_any && !operation.is_too_large && !fetch(operation, uses)) {
-    if (!let_go_for(&operation, 0))
+  for (int tries = 0; lacks_any && !operation.is_too_large && !fetch(operation, uses); ++tries) {
+    if (!let_go_for(&operation, 0, tries))
       throw OutOfMemory("out of memory: a tensor cannot come back. " + advice(operation.bytes),
                         {operation.bytes});
   }
@@ -74,14 +83,14 @@ void InPlace::use(Operation& operation, std::span<const TensorUse> uses) {
 
 std::vector<Slice*> InPlace::wanted_by(std::span<const TensorUse> uses) {
   std::vector<Slice*> wanted;
-  std::vector<const Block*> unsafe;
   for (const TensorUse& use : uses) {
+    const bool may_be_written = use.is_exposed && !is_alone_();
     for (auto& [start, slice] : slices_.within(use.start, use.bytes)) {
-      if (slice.is_away()) wanted.push_back(&slice);
-      if (slice.is_away() && use.is_exposed && !is_alone_()) unsafe.push_back(slice.block);
+      if (!slice.is_away()) continue;
+      slice.is_used_while_away |= may_be_written;
+      if (!slice.is_used_while_away) wanted.push_back(&slice);
     }
   }
-  std::erase_if(wanted, [&](const Slice* slice) { return std::ranges::count(unsafe, slice->block) != 0; });
   std::ranges::sort(wanted, {}, [](const Slice* slice) { return slice->span.data(); });
   wanted.erase(std::unique(wanted.begin(), wanted.end()), wanted.end());
   return wanted;
@@ -94,11 +103,7 @@ bool InPlace::fetch(const Operation& operation, std::span<const TensorUse> uses)
     const Unlocked unlocked(lock_);
     turn.lock();
   }
-  // Another thread may have let go of its holds, and its slices must not make way for each other.
-  slices_.resume_operation(operation.id);
-  for (const TensorUse& use : uses) {
-    for (auto& [start, slice] : slices_.within(use.start, use.bytes)) slice.holder = operation.id;
-  }
+  operations_.hold_again(operation.id);  // Or its slices could make way for each other.
   const std::vector<Slice*> wanted = wanted_by(uses);
   worker_.note_fetch(wanted.size() * page());
   const AtExit drop([&] { drop_spares(); });
@@ -106,22 +111,27 @@ bool InPlace::fetch(const Operation& operation, std::span<const TensorUse> uses)
 }
 
 void InPlace::end(const Operation& operation) {
-  slices_.end_operation(operation.id);
+  operations_.end(operation.id);
+  operations_.end(operation.first_id);
   if (has_bytes_) worker_.wake(operation.leaves_a_core_free);
   if (operation.is_too_large) throw_too_large(operation, 0);
 }
 
-bool InPlace::let_go_for(Operation* operation, std::size_t more_bytes) {
-  if (spiller_.refusal()) return false;
+bool InPlace::let_go_for(Operation* operation, std::size_t more_bytes, int earlier_tries) {
+  if (spiller_.refusal() && more_bytes <= blocks_.limit()) return false;
   // To wait for other threads' operators could be to wait for ever, and they can run on without their holds.
   const std::uint64_t id = operation != nullptr ? operation->id : 0;
-  if (more_bytes <= blocks_.limit() && slices_.end_operations_but(id)) return true;
+  const std::size_t needed = (id != 0 && !operation->is_too_large ? operation->bytes : 0) + more_bytes;
+  if (needed <= blocks_.limit() && earlier_tries < most_tries) {
+    operations_.prefer(id);
+    return true;
+  }
   if (id == 0) return false;
   // One that has begun to write its arguments would leave them half done, or done and yet failed.
   if (operation->is_too_large || operation->writes) throw_too_large(*operation, more_bytes);
   operation->is_too_large = true;
-  slices_.end_operation(id);
-  operation->id = slices_.begin_operation();
+  operations_.prefer(0);
+  operation->first_id = std::exchange(operation->id, operations_.begin());
   return true;
 }
 
@@ -152,7 +162,7 @@ std::size_t InPlace::capacity_for(std::size_t bytes, std::size_t tensors) const 
 }
 
 std::string InPlace::advice(std::size_t bytes) const {
-  if (const std::optional<OutOfMemory>& refusal = spiller_.refusal())
+  if (const std::optional<OutOfMemory>& refusal = spiller_.refusal(); refusal && bytes <= blocks_.limit())
     return std::string("No more can be spilled: ") + refusal->what() + ".";
   return "What is in use at once must fit, beside " + format_size(slices_.fixed_bytes()) +
          " that cannot spill, such as small tensors, NumPy's arrays and named pools: try capacity=" +
@@ -173,7 +183,7 @@ void InPlace::throw_too_large(const Operation& operation, std::size_t more_bytes
 
 void InPlace::after_fork_in_child() noexcept {
   keeper_->leave_parent();
-  slices_.end_operations_but(0);
+  operations_.end_all();
   worker_.forget_parents_thread();
 }
 

@@ -12,7 +12,8 @@ namespace berth::detail {
 /// Spilling in place: a runtime's tensors leave the host's memory page by page, and keep their addresses.
 ///
 /// The runtime tells of each operator's arguments, which come back before it runs. A use that it does not
-/// tell of reaches the file through a mapping, so holding a slice is only ever a matter of speed.
+/// tell of reaches the file through a mapping, so a slice may leave at any time. It may come back only while
+/// nothing is writing that mapping.
 ///
 /// The caller owns the lock, which these may drop.
 class InPlace {
@@ -51,7 +52,7 @@ class InPlace {
   /// For a request that has found no room for `more_bytes`, within an operation or with null outside any. It
   /// lets go of what other operations hold, or else of this one's arguments, and returns whether to try
   /// again. It throws if the operation is the cause, and cannot run on.
-  [[nodiscard]] bool let_go_for(Operation* operation, std::size_t more_bytes);
+  [[nodiscard]] bool let_go_for(Operation* operation, std::size_t more_bytes, int earlier_tries);
   /// The block that has this byte, or null.
   [[nodiscard]] const Block* block_at(const void* byte) noexcept;
 
@@ -78,6 +79,7 @@ class InPlace {
   FairLock& turn_;
   BlockTable& blocks_;
   Slices slices_;
+  Operations& operations_ = slices_.operations();
   PageSpiller spiller_;
   PageWorker worker_;
   std::chrono::steady_clock::time_point next_sweep_;

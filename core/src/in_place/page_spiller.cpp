@@ -129,7 +129,9 @@ void PageSpiller::sweep(bool may_be_writing) noexcept try {
   }
   const auto take_back_memory = [&](Slice& slice) {
     const Touch touch = keeper_.look_at(slice.span);
-    const bool goes_again = touch == Touch::written && !may_be_writing && slice.state != Slice::State::staged;
+    const bool goes_again = touch == Touch::written && !may_be_writing &&
+                            !slices_.operations().is_any_running(slice.users) &&
+                            slice.state != Slice::State::staged;
     if (touch != Touch::none && !goes_again) keeper_.drop_read_pages(slice.span);
     return std::tuple(touch, goes_again, goes_again && keeper_.send_away_again(slice.span, slice.copy));
   };
@@ -185,6 +187,7 @@ void PageSpiller::forget(Slices::Range slices) noexcept {
 
 void PageSpiller::note_gone(Slice& slice) noexcept {
   if (std::exchange(slice.state, Slice::State::away) != Slice::State::here) return;
+  slice.is_used_while_away = slices_.operations().is_any_running(slice.users);
   ledger_.placed_bytes -= slice.span.size();
   ledger_.nonresident_bytes += slice.live_bytes;
 }

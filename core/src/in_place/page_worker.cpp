@@ -97,7 +97,7 @@ void PageWorker::read_ahead(Slice& slice) {
     // It takes the place only of what is needed much later.
     const std::vector<Slices::Candidate> victim = slices_.victims(1);
     if (!victim.empty() &&
-        victim.front().time_to_next_use / 2 > slice.history.time_to_next_use(slices_.now()))
+        victim.front().time_to_next_use / 2 > slice.history.time_to_next_use(slices_.operations().now()))
       spiller_.send_away(victim);
   }
   if (may_copy_ && spiller_.open_page_of(slice)) {

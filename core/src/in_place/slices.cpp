@@ -49,7 +49,7 @@ Slices::Range Slices::add(const Block& block) {
     slice.page = {segment, page, page_};
     slice.block = &block;
     slice.live_bytes = std::min(bytes, block.size - std::min(done, block.size));
-    slice.history.start(now_);
+    slice.history.start(operations_.now());
     done += bytes;
   }
   undo.cancel();
@@ -83,9 +83,9 @@ std::vector<Slices::Candidate> Slices::victims(std::size_t bytes) {
     bool can_go = !segments_.is_away({page.size, page.offset, page.segment});
     for (; next != map_.end() && next->first < start + page_; ++next) {
       const Slice& slice = next->second;
-      can_go = can_go && !is_held(slice);
+      can_go = can_go && !operations_.is_any_holding(slice.users);
       if (slice.state == Slice::State::here || slice.state == Slice::State::staged)
-        time = std::min(time, slice.history.time_to_next_use(now_));
+        time = std::min(time, slice.history.time_to_next_use(operations_.now()));
     }
     if (can_go && !std::ranges::binary_search(fixed, start)) candidates.push_back({{first, next}, time});
   }
@@ -97,7 +97,8 @@ std::vector<Slices::Candidate> Slices::next_needed(std::size_t bytes) {
   std::vector<Candidate> candidates;
   for (auto slice = map_.begin(); slice != map_.end(); ++slice) {
     if (slice->second.is_away() && !slice->second.is_unread_file)
-      candidates.push_back({{slice, std::next(slice)}, slice->second.history.time_to_next_use(now_)});
+      candidates.push_back(
+          {{slice, std::next(slice)}, slice->second.history.time_to_next_use(operations_.now())});
   }
   keep_first(candidates, align_up(bytes, page_) / page_, std::ranges::less());
   return candidates;

@@ -10,6 +10,7 @@
 #include "core/internal/page_keeper.hpp"
 #include "core/internal/tensor_access.hpp"
 #include "core/src/blocks/block_table.hpp"
+#include "core/src/in_place/operations.hpp"
 #include "core/src/tiering/use_history.hpp"
 
 namespace berth::detail {
@@ -35,7 +36,9 @@ struct Slice {
   State state = State::here;
   bool is_unread_file = false;    ///< It has never been here, so its coming is no return.
   bool is_known_written = false;  ///< While away, and that has been counted.
-  std::uint64_t holder = 0;       ///< The latest operation that has used it.
+  /// One of its users may be writing its mapping, so it cannot come back while any of them is running.
+  bool is_used_while_away = false;
+  Operations::Users users;
   UseHistory history;
   std::unique_ptr<PageKeeper::Copy> copy;  ///< Always while it is away. One that is kept may be out of date.
 };
@@ -64,17 +67,7 @@ class Slices {
   Range add(const Block& block);
   void erase(Range slices) noexcept { map_.erase(slices.begin(), slices.end()); }
 
-  /// Time passes with each operation that begins. Returns its id.
-  [[nodiscard]] std::uint64_t begin_operation() { return running_.emplace_back(++now_); }
-  void end_operation(std::uint64_t id) noexcept { std::erase(running_, id); }
-  void resume_operation(std::uint64_t id) {
-    if (std::ranges::find(running_, id) == running_.end()) running_.push_back(id);
-  }
-  /// Lets go of what they hold, and returns whether there were any.
-  bool end_operations_but(std::uint64_t id) noexcept {
-    return std::erase_if(running_, [&](std::uint64_t other) { return other != id; }) != 0;
-  }
-  [[nodiscard]] std::uint64_t now() const noexcept { return now_; }
+  [[nodiscard]] Operations& operations() noexcept { return operations_; }
 
   // These look at every slice.
 
@@ -86,9 +79,6 @@ class Slices {
   [[nodiscard]] std::size_t fixed_bytes() const;
 
  private:
-  [[nodiscard]] bool is_held(const Slice& slice) const noexcept {
-    return std::ranges::find(running_, slice.holder) != running_.end();
-  }
   /// Calls `visit(first page, last page)` with their addresses, for each block that has memory and no slices.
   template <class Visitor>
   void for_each_fixed(Visitor visit) const;
@@ -97,8 +87,7 @@ class Slices {
   const BlockTable& blocks_;
   std::size_t page_;
   Map map_;
-  std::vector<std::uint64_t> running_;
-  std::uint64_t now_ = 0;
+  Operations operations_;
 };
 
 }  // namespace berth::detail

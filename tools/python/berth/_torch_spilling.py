@@ -75,14 +75,18 @@ def spill_weights(module: Module, device: object = None) -> Module:
     can_spill = _shim.cache_info().currsize != 0
     if can_spill:
         _hook_operators()
+        _hook_loaded_optimizer_state()
+    whole: Any = module
+    # cuDNN wants their weights side by side, at addresses of its own choice.
+    recurrent = [part for part in whole.modules() if isinstance(part, torch.nn.RNNBase)]
+    staying = {id(parameter) for part in recurrent for parameter in part.parameters()}
 
     def move(tensor: Any) -> Any:
         moved = tensor if device is None else tensor.to(device)
-        if can_spill and isinstance(tensor, torch.nn.Parameter):
+        if can_spill and isinstance(tensor, torch.nn.Parameter) and id(tensor) not in staying:
             _name(moved)
         return moved
 
-    whole: Any = module
     for parameter in whole._apply(move).parameters():
         if can_spill and parameter.requires_grad:
             parameter.register_post_accumulate_grad_hook(_name_gradient)
@@ -96,6 +100,21 @@ def _name(tensor: Any) -> None:
 def _name_gradient(parameter: Any) -> None:
     if parameter.grad is not None:
         _name(parameter.grad)
+
+
+@functools.cache
+def _hook_loaded_optimizer_state() -> None:
+    """`load_state_dict` copies all of it to the parameters' device, by way of this function."""
+    optimizer = sys.modules["torch"].optim.Optimizer
+    move = optimizer._process_value_according_to_param_policy
+
+    def move_and_name(parameter: Any, *arguments: Any, **options: Any) -> Any:
+        moved = move(parameter, *arguments, **options)
+        if _has_acted(_shim().berth_spill_is_named(_address(parameter._cdata))):
+            _name(moved)
+        return moved
+
+    optimizer._process_value_according_to_param_policy = staticmethod(move_and_name)
 
 
 def _hook_operators() -> None:

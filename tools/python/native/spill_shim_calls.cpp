@@ -112,9 +112,11 @@ berth_torch_room room(int device) {
 
 berth_torch_handle* bind(int device, void* block) {
   return for_torch(device < 0, [&]() -> berth_torch_handle* {
-    std::unique_ptr<berth_torch_handle> bound(
-        new berth_torch_handle{{}, *with_handles_on(device), device < 0});
-    bound->handle = detail::try_bind_tensor(bound->allocator, block);
+    AllocatorInterface* const allocator = with_handles_on(device);
+    if (allocator == nullptr) return nullptr;
+    // First, so that no failure can end a Handle that has the tensor's block.
+    auto bound = std::make_unique<berth_torch_handle>(berth_torch_handle{{}, *allocator, device < 0});
+    bound->handle = detail::try_bind_tensor(*allocator, block);
     return bound->handle ? bound.release() : nullptr;
   });
 }

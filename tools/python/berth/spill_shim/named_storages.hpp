@@ -62,10 +62,10 @@ class NamedStorage {
     auto* const owner = new Owner(std::make_shared<NamedStorage>(storage, handle));
     set_data(storage, nullptr, owner, &let_go);
     (*owner)->show(nullptr);
-    has_any_ = true;
+    is_any_named = true;
   }
 
-  [[nodiscard]] static bool has_any() noexcept { return has_any_.load(std::memory_order_relaxed); }
+  [[nodiscard]] static bool has_any() noexcept { return is_any_named.load(std::memory_order_relaxed); }
 
   /// Null for any other storage.
   [[nodiscard]] static std::shared_ptr<NamedStorage> of(c10::StorageImpl& storage) {
@@ -99,7 +99,7 @@ class NamedStorage {
                                                 "reach its bytes. Copy it first, as with .cpu().");
   }
 
-  static inline std::atomic<bool> has_any_{false};
+  static inline std::atomic<bool> is_any_named{false};
 
   c10::StorageImpl* storage_;
   c10::Device device_;

@@ -2,28 +2,13 @@
 // against the user's own PyTorch. This file has what `_torch_spilling.py` calls.
 
 #include <c10/core/CPUAllocator.h>
-#include <unistd.h>
 
 #include "operator_hook.hpp"
 #include "saved_storages.hpp"
-
-// OpenMP's entry for a parallel region, in whichever library PyTorch has loaded. Compiling with OpenMP could
-// load a second one.
-extern "C" [[gnu::weak, gnu::visibility("default")]] void
-GOMP_parallel(  // NOLINT(readability-identifier-naming)
-    void (*task)(void*), void* context, unsigned threads, unsigned flags);
+#include "team.hpp"
 
 namespace berth::spill_shim {
 namespace {
-
-const pid_t first_process = getpid();
-
-bool run_on_team(void (*task)(void*), void* context) {
-  // OpenMP's threads do not survive a fork.
-  if (GOMP_parallel == nullptr || at::get_num_threads() == 1 || getpid() != first_process) return false;
-  GOMP_parallel(task, context, 0, 0);
-  return true;
-}
 
 /// Never destroyed: graphs end during exit.
 SavedStorages& saved() {
@@ -68,8 +53,9 @@ const char* berth_spill_failure() { return failure.c_str(); }
 
 void berth_spill_start(const berth_torch_spill_calls* calls) {
   berth = calls;
+  Team::prepare_for_forks();
   berth->start(
-      raise, [] { saved().bind_all(); }, run_on_team);
+      raise, [] { saved().bind_all(); }, Team::run);
 }
 
 berth_torch_result berth_spill_hook_operators() {
@@ -90,6 +76,11 @@ berth_torch_result berth_spill_release(const c10::TensorImpl* tensor) {
 
 berth_torch_result berth_spill_name(const c10::TensorImpl* tensor) {
   return with_storage_of(tensor, [](c10::StorageImpl& storage) { return NamedStorage::name(storage), true; });
+}
+
+berth_torch_result berth_spill_is_named(const c10::TensorImpl* tensor) {
+  return with_storage_of(tensor,
+                         [](c10::StorageImpl& storage) { return NamedStorage::of(storage) != nullptr; });
 }
 
 /// Gives an empty storage the start of a file.

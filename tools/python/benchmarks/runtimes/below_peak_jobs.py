@@ -1,6 +1,6 @@
 """One job of the benchmark of spilling. It takes a step for each line of input, and answers in JSON.
 
-It uses Berth only to read the figures. Usage: spilling_jobs.py JOB [checkpointing | offload BYTES]
+It uses Berth only to read the figures. Usage: below_peak_jobs.py JOB [checkpointing | offload BYTES]
 """
 
 import hashlib

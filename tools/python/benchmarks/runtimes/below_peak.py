@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from spilling_jobs import JOBS
+from below_peak_jobs import JOBS
 
 # The first steps make the optimizer's state and the spill file.
 WARM_STEPS = 2
@@ -26,7 +26,7 @@ class Contender:
     def __init__(self, job: str, policy: str | None, *way: str) -> None:
         berth = ["-m", "berth", "run", "--backend", BACKEND, "--policy", policy] if policy else []
         self.process = subprocess.Popen(
-            [sys.executable, *berth, Path(__file__).with_name("spilling_jobs.py"), job, *way],
+            [sys.executable, *berth, Path(__file__).with_name("below_peak_jobs.py"), job, *way],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
