@@ -21,8 +21,15 @@ class SparePages {
   [[nodiscard]] static HostBytes detach(HostBytes span) noexcept;
   /// Takes over what `detach` has returned.
   void add(HostBytes pages) noexcept;
+  /// The same for pages that have been protected against writes. Small ones would each take a fault to undo
+  /// that, so it drops them, and a huge page takes their place in time.
+  void add_if_huge(HostBytes pages) noexcept;
   /// Moves what it has to the start of an anonymous span that no one is using.
   void give_to(HostBytes span) noexcept;
+  /// A new mapping that has all its memory, and that from here as far as there is any. Null if it is refused.
+  [[nodiscard]] std::byte* make(std::size_t bytes) noexcept;
+  /// Moves some pages onto anonymous ones that no one is using, or else drops them.
+  static void put(HostBytes pages, std::byte* to) noexcept;
   void drop() noexcept;
 
  private:

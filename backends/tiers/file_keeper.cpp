@@ -22,8 +22,6 @@ using Backing = PageMap::Backing;
 constexpr int read_and_write = PROT_READ | PROT_WRITE;
 /// MADV_PAGEOUT, from Linux 5.4. Unlike MADV_DONTNEED, it cannot drop a page that has just been written.
 constexpr int page_out = 21;
-/// MADV_POPULATE_WRITE, from Linux 5.14. It is cheaper than a fault for each page.
-constexpr int populate_for_writing = 23;
 constexpr std::size_t reads_worth_a_look = 8_MiB;
 
 [[noreturn]] void refuse_mapping() {
@@ -48,19 +46,20 @@ class KeptCopy final : public PageKeeper::Copy {
   }
 
   void stage() override {
-    if (staged_ != nullptr) return;
-    staged_ = map_aligned(bytes_, bytes_ >= huge_page ? huge_page : system_page(), read_and_write);
+    if (is_loaded_) return;
+    if (staged_ == nullptr) staged_ = spares_.make(bytes_);
     if (staged_ == nullptr) refuse_mapping();
-    AtExit undo([&] { unstage(); });
-    spares_.give_to({staged_, bytes_});
-    madvise(staged_, bytes_, MADV_HUGEPAGE);
-    madvise(staged_, bytes_, populate_for_writing);
     file_->read({staged_, bytes_});
-    undo.cancel();
+    is_loaded_ = true;
   }
 
-  void unstage() noexcept override {
-    if (staged_ != nullptr) munmap(std::exchange(staged_, nullptr), bytes_);
+  void unstage() noexcept override { stage_in(nullptr); }
+
+  /// It takes over this part of a mapping.
+  void stage_in(std::byte* memory) noexcept {
+    if (staged_ != nullptr) munmap(staged_, bytes_);
+    staged_ = memory;
+    is_loaded_ = false;
   }
 
   /// `backings` say which pages of the span are newer than the file.
@@ -80,6 +79,7 @@ class KeptCopy final : public PageKeeper::Copy {
   std::size_t bytes_;
   SparePages& spares_;
   std::byte* staged_ = nullptr;
+  bool is_loaded_ = false;
 };
 
 class FileKeeper final : public PageKeeper {
@@ -103,7 +103,7 @@ class FileKeeper final : public PageKeeper {
       });
       map(span, file);
       put_back.cancel();
-      spares_.add(memory);
+      spares_.add_if_huge(memory);
     });
   }
 
@@ -127,6 +127,22 @@ class FileKeeper final : public PageKeeper {
 
   void take_spare(Bytes idle) noexcept override { spares_.add(SparePages::detach(idle)); }
   void give_spares(Bytes fresh) noexcept override { spares_.give_to(fresh); }
+  void share_a_spare(Bytes page, std::span<const std::pair<Bytes, Copy*>> away) noexcept override {
+    std::byte* const memory =
+        page.size() >= huge_page && may_add_mappings() ? spares_.make(page.size()) : nullptr;
+    if (memory == nullptr) return;
+    std::size_t done = 0;
+    const auto fill_gap_up_to = [&](std::size_t end) {
+      if (end != done) SparePages::put({memory + done, end - done}, page.data() + done);
+    };
+    for (const auto& [span, copy] : away) {
+      const auto offset = static_cast<std::size_t>(span.data() - page.data());
+      fill_gap_up_to(offset);
+      static_cast<KeptCopy*>(copy)->stage_in(memory + offset);
+      done = offset + span.size();
+    }
+    fill_gap_up_to(page.size());
+  }
   void drop_spares() noexcept override { spares_.drop(); }
 
   [[nodiscard]] Touch look_at(Bytes span) const noexcept override try {

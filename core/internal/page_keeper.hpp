@@ -6,6 +6,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <berth/size.hpp>
@@ -40,6 +41,7 @@ class PageKeeper {
     virtual void announce() noexcept {}
     /// Reads it into memory of its own, for `bring_back` to use. Throws as that does.
     virtual void stage() {}
+    /// Gives up any memory that it has.
     virtual void unstage() noexcept {}
   };
 
@@ -74,6 +76,9 @@ class PageKeeper {
   virtual void take_spare(Bytes /*idle*/) noexcept {}
   /// Puts what it has under a span that has just been mapped.
   virtual void give_spares(Bytes /*fresh*/) noexcept {}
+  /// The same for a page that has these spans away, in order. Their copies get their parts of it, to be read
+  /// into. Each would otherwise take small pages, one fault at a time.
+  virtual void share_a_spare(Bytes /*page*/, std::span<const std::pair<Bytes, Copy*>> /*away*/) noexcept {}
   virtual void drop_spares() noexcept {}
 
   [[nodiscard]] virtual Touch look_at(Bytes /*span*/) const noexcept { return Touch::none; }

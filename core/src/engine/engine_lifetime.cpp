@@ -181,7 +181,7 @@ void Engine::after_fork(bool is_child) noexcept {
 Engine::~Engine() {
   free_pages_.stop();
   in_place_.reset();
-  segments_.set_keeper(nullptr);
+  segments_.set_passer(nullptr);
   if (tiering_ != nullptr) tiering_->prefetcher().stop();
   try {
     if (const std::size_t leaked = blocks_.ledger().live_blocks(); leaked != 0) {

@@ -30,7 +30,7 @@ class InPlace {
         slices_(segments, blocks, PagedPlacer::of(pool.policy())->page()),
         spiller_(*keeper_, threads, slices_, lock, segments, blocks.ledger(), pool, reclaimer),
         worker_(*keeper_, slices_, spiller_, lock, turn, blocks) {
-    segments.set_keeper(keeper_.get());
+    segments.set_passer(&spiller_);
   }
 
   /// The policy keeps smaller blocks on pages apart, which they would share with too many others.

@@ -75,10 +75,11 @@ bool PageSpiller::drop_copies_of_present_slices() noexcept {
 
 void PageSpiller::put_page_away(const Pages& page) {
   if (PageableMemory* const memory = segments_.pageable().memory()) {
-    std::byte* gap = segments_.address_of({0, page.offset, page.segment});
+    std::byte* gap = bytes_of(page).data();
     std::byte* const end = gap + page.size;
     const SlowWork slow(lock_);
     for (const auto& [start, slice] : slices_.on(page)) {
+      slice.copy->unstage();
       if (gap != start) memory->discard({gap, slice.span.data()});
       gap = slice.span.data() + slice.span.size();
     }
@@ -115,6 +116,30 @@ bool PageSpiller::bring_back(std::span<Slice* const> slices) {
         note_here(slice);
       });
   return true;
+}
+
+void PageSpiller::take_memory_of(const Pages& idle) noexcept {
+  const SlowWork slow(lock_);
+  keeper_.take_spare(bytes_of(idle));
+}
+
+void PageSpiller::give_memory_to(const Pages& pages) noexcept try {
+  const SlowWork slow(lock_);
+  const PageTable& table = *segments_.page_table(pages.segment);
+  table.for_each_run(PageState::absent, pages, [&](std::size_t offset, std::size_t bytes) {
+    keeper_.give_spares(bytes_of({pages.segment, offset, bytes}));
+  });
+  for (Pages page{pages.segment, pages.offset, table.page()}; page.offset < pages.offset + pages.size;
+       page.offset += page.size) {
+    std::vector<std::pair<PageKeeper::Bytes, PageKeeper::Copy*>> away;
+    for (auto& [start, slice] : slices_.on(page)) away.emplace_back(slice.span, slice.copy.get());
+    // A slice that fills its page takes a spare as it comes back. The worker may have a copy in hand.
+    const auto has_copy = [](const auto& one) { return one.second != nullptr; };
+    if (!away.empty() && away.front().first.size() != page.size && std::ranges::all_of(away, has_copy))
+      keeper_.share_a_spare(bytes_of(page), away);
+  }
+} catch (const std::bad_alloc&) {
+  // The pages get their memory as they are touched.
 }
 
 void PageSpiller::drop_spares() noexcept {

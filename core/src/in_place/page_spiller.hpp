@@ -15,7 +15,7 @@ namespace berth::detail {
 /// that is away is one that it has not mapped, so the capacity and the reuse of idle pages work as ever.
 ///
 /// The caller owns the lock. For all but `forget` and `map_file` it also has the `Mover`'s turn.
-class PageSpiller {
+class PageSpiller final : public PagePasser {
  public:
   PageSpiller(PageKeeper& keeper, const RuntimeThreads& threads, Slices& slices, AllocatorLock& lock,
               SegmentTable& segments, Ledger& ledger, Pool& pool, Reclaimer& reclaimer) noexcept
@@ -41,6 +41,8 @@ class PageSpiller {
   /// Counts a slice's page as having memory, if there is room with no spill.
   [[nodiscard]] bool open_page_of(const Slice& slice);
 
+  void take_memory_of(const Pages& idle) noexcept override;
+  void give_memory_to(const Pages& pages) noexcept override;
   /// Call it before the lock is dropped, after any of the above.
   void drop_spares() noexcept;
 
@@ -62,6 +64,9 @@ class PageSpiller {
   void transfer(std::span<Slice* const> slices, Work work, Note note, bool may_share_work = true);
   [[nodiscard]] bool try_send_away(std::span<const Slices::Candidate> pages);
   [[nodiscard]] bool drop_copies_of_present_slices() noexcept;
+  [[nodiscard]] PageKeeper::Bytes bytes_of(const Pages& pages) const noexcept {
+    return {segments_.address_of({0, pages.offset, pages.segment}), pages.size};
+  }
   void put_page_away(const Pages& page);
   void note_gone(Slice& slice) noexcept;
   void note_here(Slice& slice) noexcept;

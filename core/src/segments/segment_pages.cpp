@@ -53,12 +53,7 @@ bool SegmentTable::make_resident(const Pages& pages, std::size_t piece) {
                                 : table.range()->map(pages.offset, pages.size);
   });
   if (backend_refused_) return false;
-  if (keeper_ != nullptr) {
-    const SlowWork slow(lock_);
-    table.for_each_run(PageState::absent, pages, [&](std::size_t offset, std::size_t bytes) {
-      keeper_->give_spares(bytes_of({pages.segment, offset, bytes}));
-    });
-  }
+  if (passer_ != nullptr) passer_->give_memory_to(pages);
   set_state(pages, PageState::resident);
   return true;
 }
@@ -95,10 +90,7 @@ void SegmentTable::remap(const Pages& to, const Pages& from) {
     throw Error(ErrorCode::policy_failure, "the policy asked to remap pages to others of another size");
   if (!target.are_all(PageState::absent, to.offset, to.size)) {
     // The pages must not take the place of the mappings that keep their neighbours' contents.
-    {
-      const SlowWork slow(lock_);
-      keeper_->take_spare(bytes_of(from));
-    }
+    passer_->take_memory_of(from);
     unmap(from);
     if (make_resident(to, 0)) return;
     throw OutOfMemory("out of memory: the backend has refused pages that it had just got back", {to.size});

@@ -11,10 +11,10 @@
 #include <berth/placement.hpp>
 
 #include "core/internal/core_source.hpp"
-#include "core/internal/page_keeper.hpp"
 #include "core/internal/segment_listener.hpp"
 #include "core/internal/whole_device.hpp"
 #include "core/src/segments/idle_objects.hpp"
+#include "core/src/segments/page_passer.hpp"
 #include "core/src/segments/page_table.hpp"
 #include "core/src/segments/pageable_segments.hpp"
 #include "core/src/segments/return_queue.hpp"
@@ -112,8 +112,8 @@ class SegmentTable final : public CoreSource {
   void put_away(const SegmentOwner& owner) noexcept;
   /// Gives them new memory. If the capacity or the backend refuses, some may still be away.
   [[nodiscard]] bool bring_back(const SegmentOwner& owner);
-  /// From here on, pages pass their memory on through the keeper.
-  void set_keeper(PageKeeper* keeper) noexcept { keeper_ = keeper; }
+  /// From here on, pages pass their memory on through this.
+  void set_passer(PagePasser* passer) noexcept { passer_ = passer; }
   /// Counts a page of the default pool as away. Its range still takes it for mapped, since a `PageKeeper` has
   /// taken its memory, or is about to. Throws `OutOfMemory` for an absent page that a limit refuses.
   void leave_to_keeper(const Pages& page);
@@ -257,9 +257,6 @@ class SegmentTable final : public CoreSource {
   /// Calls `visit(pages)` for each run of an owner's pages that have the state.
   template <class Visitor>
   void for_each_owned(const SegmentOwner& owner, PageState state, Visitor visit) const;
-  [[nodiscard]] PageKeeper::Bytes bytes_of(const Pages& pages) const noexcept {
-    return {address_of({0, pages.offset, pages.segment}), pages.size};
-  }
   /// Has the backend map pages that are absent or away.
   [[nodiscard]] bool make_resident(const Pages& pages, std::size_t piece);
   void take_memory_from(const Pages& pages, PageState next) noexcept;
@@ -305,7 +302,7 @@ class SegmentTable final : public CoreSource {
   IdleObjects idle_objects_;
   std::unique_ptr<StreamOrderedPool> driver_pool_;
   ReturnQueue returns_;
-  PageKeeper* keeper_ = nullptr;
+  PagePasser* passer_ = nullptr;
   std::array<SegmentListener*, 3> listeners_{};
   Stream stream_;
   const Stream* scoped_stream_ = nullptr;  ///< Copying an optional that was just written would stall.
