@@ -22,26 +22,21 @@ PageMap::Backing backing_of(std::uint64_t entry) noexcept {
 
 PageMap::PageMap() {
   reopen();
-  if (descriptor_ < 0) throw Error(ErrorCode::unsupported, "this process cannot read /proc/self/pagemap");
+  if (!descriptor_.is_open())
+    throw Error(ErrorCode::unsupported, "this process cannot read /proc/self/pagemap");
 }
 
-void PageMap::reopen() noexcept {
-  close_own();
-  descriptor_ = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
-  identity_ = identity_of(descriptor_);
-}
-
-void PageMap::close_own() const noexcept {
-  if (is_open()) close(descriptor_);
-}
+void PageMap::reopen() noexcept { descriptor_.reset(open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC)); }
 
 std::vector<PageMap::Backing> PageMap::of(HostBytes pages) const {
-  if (!is_open()) throw Error(ErrorCode::backend_failure, "the program has closed Berth's descriptors");
+  if (!descriptor_.is_open())
+    throw Error(ErrorCode::backend_failure, "the program has closed Berth's descriptors");
   std::vector<std::uint64_t> entries(pages.size() / system_page());
   const std::size_t bytes = entries.size() * sizeof(std::uint64_t);
   const std::size_t position =
       reinterpret_cast<std::uintptr_t>(pages.data()) / system_page() * sizeof(std::uint64_t);
-  if (pread(descriptor_, entries.data(), bytes, static_cast<off_t>(position)) != static_cast<ssize_t>(bytes))
+  if (pread(descriptor_.get(), entries.data(), bytes, static_cast<off_t>(position)) !=
+      static_cast<ssize_t>(bytes))
     throw_system_failure("reading /proc/self/pagemap");
   std::vector<Backing> backings(entries.size());
   std::ranges::transform(entries, backings.begin(), backing_of);

@@ -20,9 +20,6 @@ class PageMap {
 
   /// Throws `Error` with `unsupported` if there is no /proc.
   PageMap();
-  PageMap(const PageMap&) = delete;
-  PageMap& operator=(const PageMap&) = delete;
-  ~PageMap() { close_own(); }
 
   /// One for each page of the system. Throws `Error` with `backend_failure`.
   [[nodiscard]] std::vector<Backing> of(HostBytes pages) const;
@@ -32,13 +29,7 @@ class PageMap {
   void reopen() noexcept;
 
  private:
-  [[nodiscard]] bool is_open() const noexcept {
-    return descriptor_ >= 0 && identity_of(descriptor_) == identity_;
-  }
-  void close_own() const noexcept;
-
-  int descriptor_ = -1;
-  FileIdentity identity_;
+  Descriptor descriptor_;
 };
 
 }  // namespace berth::detail

@@ -34,35 +34,27 @@ int open_userfaultfd(int flags) noexcept {
 
 WriteBarrier::WriteBarrier() try {
   reopen();
-  if (descriptor_ < 0) throw_system_failure("userfaultfd");
-  AtExit close_again([&] { close_own(); });
+  if (!descriptor_.is_open()) throw_system_failure("userfaultfd");
   std::byte* const trial = map_anywhere(system_page(), PROT_READ | PROT_WRITE);
   if (trial == nullptr) throw_system_failure("mmap");
   const AtExit unmap([&] { munmap(trial, system_page()); });
   const Hold hold(*this, {trial, system_page()});
-  close_again.cancel();
 } catch (const Error& error) {
   throw Error(ErrorCode::unsupported, std::string("this system cannot hold writes back: ") + error.what());
 }
 
 void WriteBarrier::reopen() noexcept {
-  close_own();
-  descriptor_ = open_userfaultfd(0);
-  holds_system_calls_ = descriptor_ >= 0;
-  if (!holds_system_calls_) descriptor_ = open_userfaultfd(user_mode_only);
-  if (descriptor_ < 0) return;
-  identity_ = identity_of(descriptor_);
+  descriptor_.reset(open_userfaultfd(0));
+  holds_system_calls_ = descriptor_.is_open();
+  if (!holds_system_calls_) descriptor_.reset(open_userfaultfd(user_mode_only));
+  if (!descriptor_.is_open()) return;
   // If this fails, so does each hold.
   uffdio_api handshake{.api = UFFD_API, .features = UFFD_FEATURE_PAGEFAULT_FLAG_WP, .ioctls = 0};
-  ioctl(descriptor_, UFFDIO_API, &handshake);
-}
-
-void WriteBarrier::close_own() const noexcept {
-  if (descriptor_ >= 0 && identity_of(descriptor_) == identity_) close(descriptor_);
+  ioctl(descriptor_.get(), UFFDIO_API, &handshake);
 }
 
 WriteBarrier::Hold::Hold(const WriteBarrier& barrier, HostBytes pages)
-    : descriptor_(barrier.descriptor_), pages_(pages) {
+    : descriptor_(barrier.descriptor_.get()), pages_(pages) {
   uffdio_register registration{
       .range = range_of(pages), .mode = UFFDIO_REGISTER_MODE_WP | UFFDIO_REGISTER_MODE_MISSING, .ioctls = 0};
   uffdio_writeprotect protection{.range = range_of(pages), .mode = UFFDIO_WRITEPROTECT_MODE_WP};

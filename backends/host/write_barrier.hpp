@@ -28,9 +28,6 @@ class WriteBarrier {
 
   /// Throws `Error` with `unsupported` if the system does not allow it.
   WriteBarrier();
-  WriteBarrier(const WriteBarrier&) = delete;
-  WriteBarrier& operator=(const WriteBarrier&) = delete;
-  ~WriteBarrier() { close_own(); }
 
   /// Without the privilege for that, a system call fails where it would have to wait.
   [[nodiscard]] bool holds_system_calls() const noexcept { return holds_system_calls_; }
@@ -38,10 +35,7 @@ class WriteBarrier {
   void reopen() noexcept;
 
  private:
-  void close_own() const noexcept;
-
-  int descriptor_ = -1;
-  FileIdentity identity_;
+  Descriptor descriptor_;
   bool holds_system_calls_ = false;
 };
 

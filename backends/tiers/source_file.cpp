@@ -18,22 +18,13 @@ namespace {
 
 struct SourceFile {
   explicit SourceFile(std::string name) : path(std::move(name)) {}
-  SourceFile(const SourceFile&) = delete;
-  SourceFile& operator=(const SourceFile&) = delete;
-  ~SourceFile() {
-    if (is_open()) close(descriptor);
-  }
 
-  [[nodiscard]] bool is_open() const noexcept {
-    return descriptor >= 0 && identity_of(descriptor) == identity;
-  }
   [[noreturn]] void fail(const std::string& cause) const {
     throw Error(ErrorCode::file_failure, "a tensor cannot be read from " + quote(path) + ": " + cause);
   }
 
   std::string path;
-  int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  FileIdentity identity = descriptor >= 0 ? identity_of(descriptor) : FileIdentity();
+  Descriptor descriptor{open(path.c_str(), O_RDONLY | O_CLOEXEC)};
 };
 
 class SourceCopy final : public FileCopy {
@@ -42,8 +33,8 @@ class SourceCopy final : public FileCopy {
       : file_(std::move(file)), position_(position), bytes_(bytes) {}
 
   void read(std::span<std::byte> all) override {
-    if (!file_->is_open()) file_->fail("the program has closed Berth's descriptor");
-    if (!transfer_all(pread, file_->descriptor, all.first(bytes_), position_))
+    if (!file_->descriptor.is_open()) file_->fail("the program has closed Berth's descriptor");
+    if (!transfer_all(pread, file_->descriptor.get(), all.first(bytes_), position_))
       file_->fail(errno != 0 ? last_system_error() : "the file has been cut short");
     std::ranges::fill(all.subspan(bytes_), std::byte{});
     const std::uint64_t checksum = checksum_of(all);
@@ -53,11 +44,11 @@ class SourceCopy final : public FileCopy {
 
   /// A mapping that reached further past the file's end would fault.
   [[nodiscard]] Run run() const noexcept override {
-    return {file_->descriptor, static_cast<off_t>(position_), align_up(bytes_, system_page())};
+    return {file_->descriptor.get(), static_cast<off_t>(position_), align_up(bytes_, system_page())};
   }
 
   [[nodiscard]] bool matches(std::span<const std::byte> bytes) const noexcept override {
-    return file_->is_open() && checksum_ == checksum_of(bytes);
+    return file_->descriptor.is_open() && checksum_ == checksum_of(bytes);
   }
 
  private:
@@ -73,7 +64,8 @@ std::vector<std::unique_ptr<FileCopy>> copies_in_source_file(const std::string& 
                                                              std::size_t part) {
   const auto file = std::make_shared<const SourceFile>(path);
   struct stat status {};
-  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) file->fail(last_system_error());
+  if (!file->descriptor.is_open() || fstat(file->descriptor.get(), &status) != 0)
+    file->fail(last_system_error());
   const auto size = static_cast<std::size_t>(status.st_size);
   std::vector<std::unique_ptr<FileCopy>> copies;
   for (std::size_t at = 0; at < bytes; at += part)

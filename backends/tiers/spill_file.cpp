@@ -22,14 +22,9 @@ struct flock lock_on(short type, off_t begin, off_t end) noexcept {
 
 SpillFile::SpillFile(const std::string& folder) : descriptor_(open_unnamed_file(folder, S_IRUSR | S_IWUSR)) {}
 
-SpillFile::~SpillFile() {
-  if (is_open()) close(descriptor_);
-  if (childs_lock_ >= 0 && identity_of(childs_lock_) == identity_) close(childs_lock_);
-}
-
 bool SpillFile::is_replaced() const noexcept {
   struct stat status {};
-  return descriptor_ >= 0 && !is_open() && fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode);
+  return descriptor() >= 0 && !is_open() && fstat(descriptor(), &status) == 0 && S_ISREG(status.st_mode);
 }
 
 SpillFile::HeldRoom SpillFile::start_room() const {
@@ -78,7 +73,7 @@ void SpillFile::take_back_from_children() {
 
 bool SpillFile::has_child_among(Forks forks) const noexcept {
   struct flock lock = lock_on(F_WRLCK, forks.first, forks.second);
-  return fcntl(descriptor_, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+  return fcntl(descriptor(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
 }
 
 void SpillFile::trim() {
@@ -86,24 +81,24 @@ void SpillFile::trim() {
   const Extents::Lease free = extents_.take(extents_.free_bytes());
   for (const auto& [start, bytes] : free.runs()) {
     // Some file systems cannot. The room is then only reused.
-    static_cast<void>(fallocate(descriptor_, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+    static_cast<void>(fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                                 static_cast<off_t>(start), static_cast<off_t>(bytes)));
   }
 }
 
 bool SpillFile::before_fork() noexcept try {
   // Opened anew, since such a lock lasts until the last copy of its descriptor is closed.
-  childs_lock_ = open(path_of_descriptor(descriptor_).c_str(), O_RDONLY | O_CLOEXEC);
+  childs_lock_.reset(open(path_of_descriptor(descriptor()).c_str(), O_RDONLY | O_CLOEXEC));
   const struct flock lock = lock_on(F_RDLCK, forks_, forks_ + 1);
   ++forks_;
-  return childs_lock_ >= 0 && fcntl(childs_lock_, F_OFD_SETLK, &lock) == 0;
+  return childs_lock_.is_open() && fcntl(childs_lock_.get(), F_OFD_SETLK, &lock) == 0;
 } catch (const std::bad_alloc&) {
   return false;
 }
 
 void SpillFile::after_fork(bool is_child) noexcept {
   is_inherited_ = is_child;
-  if (!is_child && childs_lock_ >= 0) close(std::exchange(childs_lock_, -1));
+  if (!is_child) childs_lock_.reset();
 }
 
 }  // namespace berth::detail

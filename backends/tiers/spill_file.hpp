@@ -39,15 +39,10 @@ class SpillFile {
 
   /// If it cannot be made, `descriptor` is negative and `errno` says why.
   explicit SpillFile(const std::string& folder);
-  SpillFile(const SpillFile&) = delete;
-  SpillFile& operator=(const SpillFile&) = delete;
-  ~SpillFile();
 
-  [[nodiscard]] int descriptor() const noexcept { return descriptor_; }
+  [[nodiscard]] int descriptor() const noexcept { return descriptor_.get(); }
   /// False if the program has closed the descriptor.
-  [[nodiscard]] bool is_open() const noexcept {
-    return descriptor_ >= 0 && identity_of(descriptor_) == identity_;
-  }
+  [[nodiscard]] bool is_open() const noexcept { return descriptor_.is_open(); }
   /// Whether a write would then go into a file of the program's, instead of failing.
   [[nodiscard]] bool is_replaced() const noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
@@ -72,9 +67,8 @@ class SpillFile {
   void take_back_from_children();
   [[nodiscard]] bool has_child_among(Forks forks) const noexcept;
 
-  int descriptor_;
-  FileIdentity identity_ = identity_of(descriptor_);
-  int childs_lock_ = -1;  ///< A descriptor, which the parent has only while it forks.
+  Descriptor descriptor_;
+  Descriptor childs_lock_;  ///< The parent has it only while it forks.
   bool is_inherited_ = false;
   std::size_t size_ = 0;
   off_t forks_ = 0;

@@ -6,6 +6,7 @@
 #include "bench/baselines/baselines.hpp"
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/runtime_access.hpp"
+#include "core/internal/tensor_access.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {
@@ -96,8 +97,8 @@ Setup Setup::with_fatal_request() const {
 
 std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {
   Spec policy = policy_;
+  if (spills_tensors_) detail::use_pages_by_default(policy);
   // As under PyTorch on the host. On a simulated device all tiers are alike.
-  if (spills_tensors_ && policy.find("pages") == nullptr) policy.set("pages", "on");
   if (spills_tensors_ && !backend_traits_.holds_bytes && policy.find("tiers") == nullptr)
     policy.set("tiers", "file");
   std::shared_ptr<AllocatorInterface> allocator =

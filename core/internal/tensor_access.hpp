@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include <berth/allocator_interface.hpp>
+#include <berth/spec.hpp>
 
 // What PyTorch asks of an allocator so that its tensors can spill. All of it is thread-safe.
 
@@ -16,6 +17,11 @@ namespace berth::detail {
 
 /// Smaller tensors never spill, and a recording leaves their uses out.
 inline constexpr std::size_t least_spillable_bytes = 32_KiB + 1;
+
+/// For a policy that spills. Tensors keep raw pointers, which would split the room that spilling makes.
+inline void use_pages_by_default(Spec& policy) {
+  if (policy.find("pages") == nullptr) policy.set("pages", "on");
+}
 
 struct SpillFigures {
   std::chrono::nanoseconds waited{};  ///< By callers, for spills and for fetches.

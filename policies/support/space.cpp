@@ -45,11 +45,12 @@ std::optional<std::pair<std::size_t, std::size_t>> Space::ends_for(const Range& 
 }
 
 Space::Spot Space::find_aligned(const Request& request, End preferred) noexcept {
-  // A hole with room for the worst padding is found in O(1). Only without one are the tight ones searched.
-  Range* hole = holes_.best_fit(request.size + request.alignment - alignment_);
-  if (hole == nullptr)
-    hole =
-        holes_.find(request.size, [&](const Range& tight) { return ends_for(tight, request).has_value(); });
+  const auto suits = [&](const Range& hole) { return ends_for(hole, request).has_value(); };
+  // The best fit may be what a block just like this one has left. It and a hole with room for the worst
+  // padding are found in O(1). Only without either are the other tight ones searched.
+  Range* hole = holes_.best_fit(request.size);
+  if (hole != nullptr && !suits(*hole)) hole = holes_.best_fit(request.size + request.alignment - alignment_);
+  if (hole == nullptr) hole = holes_.find(request.size, suits);
   if (hole == nullptr) return {};
   const auto [low, high] = *ends_for(*hole, request);
   return {hole, preferred == End::low || prefers_low_end(*hole) ? low : high};

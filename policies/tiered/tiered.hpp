@@ -8,8 +8,7 @@ namespace berth::detail {
 ///
 /// Good for work that is larger than the device, and for a model that idles. Bad where a pin must never wait
 /// or fail, and with raw pointers, which stay where they are. With `pages` it is `paged` instead, so that
-/// those do not split the room. The tiers are handed to it, since it names no
-/// backend.
+/// those do not split the room. The tiers are handed to it, since it names no backend.
 [[nodiscard]] PolicyInfo tiered_policy(TierFactory make_tiers);
 
 }  // namespace berth::detail

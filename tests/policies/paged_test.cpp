@@ -29,6 +29,16 @@ TEST(Paged, HolesServeALargerBlockAndNothingMoves) {
   }
 }
 
+TEST(Paged, AnAlignedBlockTakesTheHoleThatOneLikeItHasLeft) {
+  const auto memory = make_allocator("host", "paged:check=off");
+  const AllocateOptions aligned{.alignment = 4_KiB};
+  void* const first = memory->allocate(3_MiB, aligned);
+  const Handle fence = memory->make_handle(3_MiB, aligned);
+  memory->deallocate(first);
+  const Handle again = memory->make_handle(3_MiB, aligned);
+  EXPECT_EQ(*again, first);
+}
+
 TEST(Paged, ARemapTakesTheMemoryAlongAndATrimGivesItBack) {
   const auto memory = make_allocator("host", "paged:check=off");
   void* const first = memory->allocate(4_MiB);

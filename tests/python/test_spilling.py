@@ -1,4 +1,7 @@
+import ctypes
 import json
+import os
+import platform
 from pathlib import Path
 
 import pytest
@@ -9,6 +12,12 @@ import berth
 RUN = ("-m", "berth", "run")
 EXAMPLE = Path(__file__).parents[2] / "examples/larger_than_memory.py"
 MIB = 1 << 20
+USERFAULTFD, USER_MODE_ONLY = 323 if platform.machine() == "x86_64" else 282, 1
+
+pytestmark = pytest.mark.skipif(
+    ctypes.CDLL(None).syscall(USERFAULTFD, USER_MODE_ONLY | os.O_CLOEXEC) < 0,
+    reason="this system forbids userfaultfd",
+)
 
 
 @pytest.mark.parametrize("case", [case.__name__ for case in spilling_cases.CASES])

@@ -1,11 +1,17 @@
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstring>
 #include <fstream>
 #include <random>
 #include <thread>
 
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/files.hpp"
 #include "core/internal/tensor_access.hpp"
 #include "tests/tiers/tiers.hpp"
 
@@ -14,6 +20,11 @@ namespace {
 
 using detail::Operation;
 using detail::TensorUse;
+
+[[nodiscard]] bool allows_userfaultfd() {
+  constexpr int user_mode_only = 1;
+  return detail::Descriptor(static_cast<int>(syscall(SYS_userfaultfd, user_mode_only))).is_open();
+}
 
 /// Plays a runtime whose tensors are each one byte over and over.
 class InPlace : public ::testing::Test {
@@ -28,6 +39,10 @@ class InPlace : public ::testing::Test {
     }
     void set(unsigned char next) { std::memset(bytes, value = next, size); }
   };
+
+  void SetUp() override {
+    if (!allows_userfaultfd()) GTEST_SKIP() << "this system forbids userfaultfd";
+  }
 
   void start(std::size_t capacity, const std::string& options = "") {
     memory = make_allocator("host", "tiered:pages=on,capacity=" + std::to_string(capacity) + options);
@@ -125,15 +140,21 @@ TEST_F(InPlace, ThreadsShareTheCapacityWhileItCopiesAhead) {
   EXPECT_EQ(memory->stats().nonresident_bytes, 0U);
 }
 
-TEST_F(InPlace, AnotherOperatorsHoldsMakeWay) {
+TEST_F(InPlace, AnotherThreadsHoldsMakeWayWithNoShortage) {
   start(4_MiB);
   Tensor first = make(3_MiB, 1);
   Operation other{.name = "other"};
   const TensorUse whole{first.bytes, first.bytes, first.size, true};
   detail::use_tensors(*memory, other, {&whole, 1});
-  Tensor second = make(3_MiB, 2);
-  // It stays away for a further operator, since the first may be writing it.
-  EXPECT_TRUE(use(first));
+  int shortages = 0;
+  memory->set_pressure_callback([&](const Pressure& /*pressure*/) { return ++shortages == 0; });
+  Tensor second;
+  std::thread([&] {
+    second = make(3_MiB, 2);
+    // It stays away for a further operator, since the first may be writing it.
+    EXPECT_TRUE(use(first));
+  }).join();
+  EXPECT_EQ(shortages, 0);
   EXPECT_LT(memory->stats().restored_bytes, 1_MiB);
   first.set(3);
   detail::end_operation(*memory, other);
@@ -180,6 +201,15 @@ TEST_F(InPlace, OtherBlocksStayAndPushTensorsOut) {
   memory->deallocate(pooled);
 }
 
+TEST_F(InPlace, AMisuseIsNoShortageAtAnySize) {
+  start(8_MiB);
+  const PoolScope scope = memory->pool("weights");
+  memory->sleep("weights");
+  for (const std::size_t bytes : {std::size_t{100}, 1_MiB})
+    EXPECT_EQ(code_of([&] { return detail::allocate_tensor(*memory, bytes, nullptr); }),
+              ErrorCode::pool_asleep);
+}
+
 TEST_F(InPlace, AMappedFileIsReadAndNeverWritten) {
   start(2_MiB);
   const std::string path = ::testing::TempDir() + "berth-weights-" + std::to_string(getpid());
@@ -214,6 +244,17 @@ TEST(InPlaceOrNot, ItSaysWhyItCannot) {
   EXPECT_THAT(obstacle("tiered"), HasSubstr("pages=on"));
   EXPECT_THAT(obstacle("tiered:pages=on,tiers=lz4+file"), HasSubstr("'file'"));
   EXPECT_THAT(obstacle("tiered:pages=on,check=on"), HasSubstr("'check'"));
+  // As Docker's default profile does. The filter ends with its thread.
+  std::thread([&] {
+    std::array<sock_filter, 4> rules{{{BPF_LD | BPF_W | BPF_ABS, 0, 0, offsetof(seccomp_data, nr)},
+                                      {BPF_JMP | BPF_JEQ | BPF_K, 0, 1, SYS_userfaultfd},
+                                      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ERRNO | EPERM},
+                                      {BPF_RET | BPF_K, 0, 0, SECCOMP_RET_ALLOW}}};
+    const sock_fprog filter{rules.size(), rules.data()};
+    ASSERT_EQ(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+    ASSERT_EQ(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+    EXPECT_THAT(obstacle("tiered:pages=on"), HasSubstr("userfaultfd"));
+  }).join();
 }
 
 }  // namespace

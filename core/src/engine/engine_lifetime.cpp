@@ -60,6 +60,7 @@ Engine::Engine(Recipe recipe)
 
 void Engine::start_moving(Recipe& recipe) {
   if (recipe.policy.moves_blocks) {
+    // The policy is not there to be asked yet, since it may take all that is left.
     const bool only_spills =
         recipe.policy.spills_blocks() && recipe.options.flag("pages") && segments_.least_page() != 0;
     if (!device_.traits().overlapping_copies && !only_spills) segments_.reserve_scratch();

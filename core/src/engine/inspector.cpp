@@ -115,8 +115,7 @@ std::string Inspector::advice_with_tiers(std::size_t bytes) const {
     const std::size_t needed = bytes_in_use() + pools_.kept_idle_bytes() + bytes;
     return *runtime_remark_ +
            "What is left cannot spill: the running operator's own arguments and results, the tensors that "
-           "the "
-           "program holds, those of side streams, and any during a capture. Give the modules to "
+           "the program holds, those of side streams, and any during a capture. Give the modules to "
            "berth.torch.spill_weights, or raise the capacity. The least that would do here is capacity=" +
            spell_at_least(needed + needed / 32 + 2 * segments_.page()) + ".";
   }

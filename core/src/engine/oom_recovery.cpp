@@ -28,15 +28,6 @@ Block* OomRecovery::try_each_step(const Need& need) {
   return by_moving_in_turn(need);
 }
 
-std::unique_lock<FairLock> OomRecovery::take_turn(bool has_it) {
-  if (has_it) return {};
-  std::unique_lock turn(turn_, std::try_to_lock);
-  if (turn) return turn;
-  const Unlocked unlocked(lock_);
-  turn.lock();
-  return turn;
-}
-
 bool OomRecovery::ask_for_handles(const Need& need) {
   if (!bind_more_ || need.returning != nullptr) return false;
   const std::uint64_t frees = blocks_.ledger().frees;
@@ -49,7 +40,7 @@ bool OomRecovery::ask_for_handles(const Need& need) {
 
 bool OomRecovery::with_pages_away(std::size_t bytes, bool has_turn, const std::function<bool()>& attempt) {
   if (in_place_ == nullptr) return false;
-  const std::unique_lock turn = take_turn(has_turn);
+  const std::unique_lock turn = take_turn_unless(has_turn);
   // An attempt that fails may take back what was sent, so each round must bring the reserved bytes to a new
   // low.
   for (std::size_t low = unlimited; in_place_->make_room(bytes);) {
@@ -79,7 +70,7 @@ Block* OomRecovery::by_spilling_with_no_wait(const Need& need) {
   // A small block gets a page apart, since it would split the room for large ones for as long as it lives.
   if (block != nullptr || need.request.size <= placer.largest_small()) return block;
   ask_for_handles(need);
-  const std::unique_lock turn = take_turn(need.returning != nullptr);
+  const std::unique_lock turn = take_turn_unless(need.returning != nullptr);
   reclaimer_.gather_free_space();
   const std::optional<Placement> place =
       spiller_->clear_a_place(need.request, need.stream, need.is_a_prefetch);
@@ -262,7 +253,7 @@ Block* OomRecovery::by_moving_in_turn(const Need& need) {
   if (need.returning != nullptr) return by_moving(need);  // Whoever fetches it has the turn.
   std::unique_lock turn(turn_, std::try_to_lock);
   if (!turn) {
-    turn = take_turn(false);
+    turn = take_turn(turn_, lock_);
     if (Block* const block = without_moving(need)) return block;
   }
   return by_moving(need);

@@ -101,8 +101,9 @@ class OomRecovery {
   void drop_spare_pages() noexcept {
     if (in_place_ != nullptr) in_place_->drop_spares();
   }
-  /// Takes the `Mover`'s turn, unless the caller has it. That may drop the lock.
-  [[nodiscard]] std::unique_lock<FairLock> take_turn(bool has_it);
+  [[nodiscard]] std::unique_lock<FairLock> take_turn_unless(bool has_it) {
+    return has_it ? std::unique_lock<FairLock>() : take_turn(turn_, lock_);
+  }
   /// Lets the runtime bind what could spill, if room is short. That drops the lock, so it returns whether a
   /// block has been freed meanwhile.
   bool ask_for_handles(const Need& need);

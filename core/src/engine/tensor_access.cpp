@@ -5,7 +5,17 @@
 namespace berth::detail {
 namespace {
 
-/// Null if there is no memory.
+/// Calls `add`, and frees the new block if that throws.
+template <class Add>
+void* add_or_free(Engine& engine, Block& block, Add add) try {
+  add();
+  return block.address;
+} catch (...) {
+  engine.in_place()->forget(block, nullptr);
+  engine.reclaimer().free(block);
+  throw;
+}
+
 void* take_tensor(Engine& engine, std::size_t bytes, Operation* running) {
   InPlace* const in_place = engine.in_place();
   const bool may_spill = in_place != nullptr && in_place->takes(bytes);
@@ -14,15 +24,9 @@ void* take_tensor(Engine& engine, std::size_t bytes, Operation* running) {
   Lock lock(engine.lock(), std::defer_lock);
   Block* const block = engine.supply().take_slowly(lock, bytes, options, BlockSupply::Use::tensor);
   engine.lock().become_owner();
-  if (block == nullptr) return nullptr;
-  try {
-    if (may_spill && block->pool() == main_pool) in_place->add(*block, running);
-  } catch (...) {
-    in_place->forget(*block, nullptr);
-    engine.reclaimer().free(*block);
-    throw;
-  }
-  return block->address;
+  if (block == nullptr) throw engine.inspector().explain_shortage(bytes);
+  if (!may_spill || block->pool() != main_pool) return block->address;
+  return add_or_free(engine, *block, [&] { in_place->add(*block, running); });
 }
 
 void record_uses(Engine& engine, Operation& operation, std::span<const TensorUse> uses) {
@@ -53,14 +57,17 @@ std::string start_spilling_in_place(const AllocatorInterface& allocator, const R
 
 void* allocate_tensor(AllocatorInterface& allocator, std::size_t bytes, Operation* running) {
   Engine& engine = HandleAccess::engine(allocator);
-  if (bytes == 0) return nullptr;
-  for (int tries = 0;; ++tries) {
-    void* const block =
-        bytes < least_spillable_bytes ? allocator.try_allocate(bytes) : take_tensor(engine, bytes, running);
-    if (block != nullptr) return block;
-    const Lock lock(engine.lock());
-    if (engine.in_place() == nullptr || !engine.in_place()->let_go_for(running, bytes, tries))
-      throw engine.inspector().explain_shortage(bytes);
+  const auto take = [&] {
+    return bytes < least_spillable_bytes ? allocator.allocate(bytes) : take_tensor(engine, bytes, running);
+  };
+  while (true) {
+    try {
+      return take();
+    } catch (const OutOfMemory&) {
+      if (running == nullptr || engine.in_place() == nullptr) throw;
+      const Lock lock(engine.lock());
+      if (!engine.in_place()->run_on_too_large(*running, bytes)) throw;
+    }
   }
 }
 
@@ -70,14 +77,7 @@ void* map_tensor_file(AllocatorInterface& allocator, const std::string& path, st
   InPlace& in_place = *engine.in_place();
   const Lock lock(engine.lock());
   Block& block = engine.supply().take_without_memory(bytes, in_place.page());
-  try {
-    in_place.add_file(block, path);
-  } catch (...) {
-    in_place.forget(block, nullptr);
-    engine.reclaimer().free(block);
-    throw;
-  }
-  return block.address;
+  return add_or_free(engine, block, [&] { in_place.add_file(block, path); });
 }
 
 std::size_t free_tensor(AllocatorInterface& allocator, void* block, Operation* running) noexcept {

@@ -7,8 +7,6 @@ namespace {
 
 /// Looking for the writes that no operator has told of takes at most this share of the time.
 constexpr int share_for_sweeps = 200;
-/// Other threads may take the room that has just been made.
-constexpr int most_tries = 64;
 
 }  // namespace
 
@@ -24,13 +22,13 @@ void InPlace::add_file(const Block& block, const std::string& path) {
 void InPlace::forget(const Block& block, Operation* running) noexcept {
   const auto own = [&] { return slices_.within(block.address, block.placement.size); };
   const auto is_busy = [&](const Slice& slice) { return worker_.is_working_on(slice); };
-  for (Backoff backoff; std::ranges::any_of(own() | std::views::values, is_busy);) {
+  for (Backoff backoff; own().has_any(is_busy);) {
     const Unlocked unlocked(lock_);
     backoff.pause();
   }
   const Slices::Range slices = own();
   if (slices.empty()) return;
-  if (running != nullptr && running->id != 0 && slices.front().second.users.last == running->id) {
+  if (running != nullptr && running->id != 0 && slices.front().users.last == running->id) {
     running->bytes -= std::min(running->bytes, block.placement.size);
     running->tensors -= std::min<std::size_t>(running->tensors, 1);
   }
@@ -66,13 +64,11 @@ void InPlace::use(Operation& operation, std::span<const TensorUse> uses) {
     operation.writes |= use.writes && is_outermost;
     if (slices.empty()) continue;
     hold(operation, slices, true);
-    lacks_any |= std::ranges::any_of(slices | std::views::values, &Slice::is_away);
+    lacks_any |= slices.has_any(&Slice::is_away);
   }
-  for (int tries = 0; lacks_any && !operation.is_too_large && !fetch(operation, uses); ++tries) {
-    if (!let_go_for(&operation, 0, tries))
-      throw OutOfMemory("out of memory: a tensor cannot come back. " + advice(operation.bytes),
-                        {operation.bytes});
-  }
+  if (lacks_any && !fetch(operation, uses) && !run_on_too_large(operation, 0))
+    throw OutOfMemory("out of memory: a tensor cannot come back. " + advice(operation.bytes),
+                      {operation.bytes});
   for (const TensorUse& use : uses) {
     if (!use.writes) continue;
     for (auto& [start, slice] : slices_.within(use.start, use.bytes)) {
@@ -98,12 +94,8 @@ std::vector<Slice*> InPlace::wanted_by(std::span<const TensorUse> uses) {
 
 bool InPlace::fetch(const Operation& operation, std::span<const TensorUse> uses) {
   const Ledger::Wait wait(blocks_.ledger());
-  std::unique_lock turn(turn_, std::defer_lock);
-  {
-    const Unlocked unlocked(lock_);
-    turn.lock();
-  }
-  operations_.hold_again(operation.id);  // Or its slices could make way for each other.
+  const std::unique_lock turn = take_turn(turn_, lock_);
+  operations_.set_holding(operation.id, true);  // Or its slices could make way for each other.
   const std::vector<Slice*> wanted = wanted_by(uses);
   worker_.note_fetch(wanted.size() * page());
   const AtExit drop([&] { drop_spares(); });
@@ -117,27 +109,19 @@ void InPlace::end(const Operation& operation) {
   if (operation.is_too_large) throw_too_large(operation, 0);
 }
 
-bool InPlace::let_go_for(Operation* operation, std::size_t more_bytes, int earlier_tries) {
-  if (spiller_.refusal() && more_bytes <= blocks_.limit()) return false;
-  // To wait for other threads' operators could be to wait for ever, and they can run on without their holds.
-  const std::uint64_t id = operation != nullptr ? operation->id : 0;
-  const std::size_t needed = (id != 0 && !operation->is_too_large ? operation->bytes : 0) + more_bytes;
-  if (needed <= blocks_.limit() && earlier_tries < most_tries) {
-    operations_.prefer(id);
-    return true;
-  }
-  if (id == 0) return false;
+bool InPlace::run_on_too_large(Operation& operation, std::size_t more_bytes) {
+  if (operation.id == 0 || (spiller_.refusal() && more_bytes <= blocks_.limit())) return false;
   // One that has begun to write its arguments would leave them half done, or done and yet failed.
-  if (operation->is_too_large || operation->writes) throw_too_large(*operation, more_bytes);
-  operation->is_too_large = true;
-  operations_.prefer(0);
-  operation->first_id = std::exchange(operation->id, operations_.begin());
+  if (operation.is_too_large || operation.writes) throw_too_large(operation, more_bytes);
+  operation.is_too_large = true;
+  operations_.set_holding(operation.id, false);
+  operation.first_id = std::exchange(operation.id, operations_.begin());
   return true;
 }
 
 const Block* InPlace::block_at(const void* byte) noexcept {
   const Slices::Range found = slices_.within(byte, 1);
-  return found.empty() ? nullptr : found.front().second.block;
+  return found.empty() ? nullptr : found.front().block;
 }
 
 bool InPlace::make_room(std::size_t bytes) {

@@ -49,10 +49,9 @@ class InPlace {
   /// See `use_tensors` and `end_operation`.
   void use(Operation& operation, std::span<const TensorUse> uses);
   void end(const Operation& operation);
-  /// For a request that has found no room for `more_bytes`, within an operation or with null outside any. It
-  /// lets go of what other operations hold, or else of this one's arguments, and returns whether to try
-  /// again. It throws if the operation is the cause, and cannot run on.
-  [[nodiscard]] bool let_go_for(Operation* operation, std::size_t more_bytes, int earlier_tries);
+  /// For an operation that has found no room for `more_bytes`. If it is itself the cause, this lets its
+  /// arguments leave and returns true, or throws if it cannot run on.
+  [[nodiscard]] bool run_on_too_large(Operation& operation, std::size_t more_bytes);
   /// The block that has this byte, or null.
   [[nodiscard]] const Block* block_at(const void* byte) noexcept;
 

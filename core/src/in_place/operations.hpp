@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <thread>
+#include <utility>
 #include <vector>
 
 namespace berth::detail {
@@ -22,12 +24,16 @@ class Operations {
   void end_all() noexcept { running_.clear(); }
   [[nodiscard]] std::uint64_t now() const noexcept { return now_; }
 
-  /// From here on this one's slices stay in memory, and the others' may leave. An id of 0 is none's.
-  void prefer(std::uint64_t id) noexcept {
-    for (Running& one : running_) one.holds = one.id == id;
+  /// The slices of one that is not holding may leave while it runs.
+  void set_holding(std::uint64_t id, bool holds) noexcept {
+    for (Running& one : running_) one.holds = one.id == id ? holds : one.holds;
   }
-  void hold_again(std::uint64_t id) noexcept {
-    for (Running& one : running_) one.holds |= one.id == id;
+  /// Returns whether any was holding.
+  bool end_other_threads_holds() noexcept {
+    bool has_ended_any = false;
+    for (Running& one : running_)
+      has_ended_any |= one.thread != std::this_thread::get_id() && std::exchange(one.holds, false);
+    return has_ended_any;
   }
 
   [[nodiscard]] bool is_any_running(const Users& users) const noexcept {
@@ -45,6 +51,7 @@ class Operations {
     }
 
     std::uint64_t id;
+    std::thread::id thread = std::this_thread::get_id();
     bool holds = true;
   };
 

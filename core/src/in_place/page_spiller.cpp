@@ -24,7 +24,11 @@ void PageSpiller::transfer(std::span<Slice* const> slices, Work work, Note note,
 
 bool PageSpiller::make_room(std::size_t bytes) {
   const std::size_t room = segments_.unreserved_bytes() + placer_.idle_bytes();
-  return send_away(slices_.victims(std::max<std::size_t>(1, bytes - std::min(bytes, room))));
+  const auto sends_any = [&] {
+    return send_away(slices_.victims(std::max<std::size_t>(1, bytes - std::min(bytes, room))));
+  };
+  // To wait for other threads' operators could be to wait for ever, and they can run on without their holds.
+  return sends_any() || (!refusal_ && slices_.operations().end_other_threads_holds() && sends_any());
 }
 
 bool PageSpiller::send_away(std::span<const Slices::Candidate> pages) {
@@ -36,7 +40,7 @@ bool PageSpiller::try_send_away(std::span<const Slices::Candidate> pages) {
   std::vector<Slice*> leaving;
   for (const Slices::Candidate& page : pages) {
     for (auto& [start, slice] : page.slices) {
-      if (slice.state == Slice::State::here || slice.state == Slice::State::staged) leaving.push_back(&slice);
+      if (slice.has_memory()) leaving.push_back(&slice);
     }
   }
   const bool is_alone = threads_.is_alone();
@@ -57,11 +61,7 @@ bool PageSpiller::try_send_away(std::span<const Slices::Candidate> pages) {
   }
   const std::size_t before = segments_.reserved_bytes();
   for (const Slices::Candidate& page : pages) {
-    const auto has_gone = [](const Slice& slice) {
-      return slice.is_away() && slice.state != Slice::State::staged;
-    };
-    if (std::ranges::all_of(page.slices | std::views::values, has_gone))
-      put_page_away(page.slices.front().second.page);
+    if (!page.slices.has_any(&Slice::has_memory)) put_page_away(page.slices.front().page);
   }
   return segments_.reserved_bytes() < before;
 }
@@ -172,7 +172,7 @@ void PageSpiller::sweep(bool may_be_writing) noexcept try {
 }
 
 void PageSpiller::map_file(const std::string& path, Slices::Range slices) {
-  const Slice& first = slices.front().second;
+  const Slice& first = slices.front();
   const Placement& place = first.block->placement;
   std::vector<std::unique_ptr<PageKeeper::Copy>> copies;
   {
@@ -188,7 +188,7 @@ void PageSpiller::map_file(const std::string& path, Slices::Range slices) {
 }
 
 void PageSpiller::forget(Slices::Range slices) noexcept {
-  const Placement place = slices.front().second.block->placement;
+  const Placement place = slices.front().block->placement;
   for (auto& [start, slice] : slices) {
     if (!slice.is_away()) continue;
     Touch touch = Touch::none;

@@ -40,7 +40,7 @@ void PageWorker::for_each(const std::vector<Slices::Candidate>& candidates, Work
     const std::lock_guard turn(turn_);
     const Lock lock(lock_);
     const Slices::Range found = slices_.within(start, 1);
-    if (!found.empty()) work(found.front().second);
+    if (!found.empty()) work(found.front());
   }
 }
 

@@ -13,7 +13,7 @@ template <class Order>
 void keep_first(std::vector<Slices::Candidate>& candidates, std::size_t count, Order comes_first) {
   const auto end = candidates.begin() + static_cast<std::ptrdiff_t>(std::min(count, candidates.size()));
   std::ranges::partial_sort(candidates, end, comes_first, [](const Slices::Candidate& candidate) {
-    const Slice& first = candidate.slices.front().second;
+    const Slice& first = candidate.slices.front();
     return std::tuple(candidate.time_to_next_use, first.page.segment, first.page.offset);
   });
   candidates.erase(end, candidates.end());
@@ -84,8 +84,7 @@ std::vector<Slices::Candidate> Slices::victims(std::size_t bytes) {
     for (; next != map_.end() && next->first < start + page_; ++next) {
       const Slice& slice = next->second;
       can_go = can_go && !operations_.is_any_holding(slice.users);
-      if (slice.state == Slice::State::here || slice.state == Slice::State::staged)
-        time = std::min(time, slice.history.time_to_next_use(operations_.now()));
+      if (slice.has_memory()) time = std::min(time, slice.history.time_to_next_use(operations_.now()));
     }
     if (can_go && !std::ranges::binary_search(fixed, start)) candidates.push_back({{first, next}, time});
   }

@@ -1,10 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
-#include <ranges>
 #include <vector>
 
 #include "core/internal/page_keeper.hpp"
@@ -28,6 +29,7 @@ struct Slice {
   };
 
   [[nodiscard]] bool is_away() const noexcept { return state != State::here; }
+  [[nodiscard]] bool has_memory() const noexcept { return state == State::here || state == State::staged; }
 
   PageKeeper::Bytes span;
   Pages page;
@@ -47,7 +49,22 @@ struct Slice {
 class Slices {
  public:
   using Map = std::map<const std::byte*, Slice>;
-  using Range = std::ranges::subrange<Map::iterator>;
+
+  /// Some neighbours. Clang 14 cannot compile `std::ranges::subrange`.
+  struct Range {
+    [[nodiscard]] Map::iterator begin() const noexcept { return first; }
+    [[nodiscard]] Map::iterator end() const noexcept { return past_last; }
+    [[nodiscard]] bool empty() const noexcept { return first == past_last; }
+    [[nodiscard]] Slice& front() const noexcept { return first->second; }
+    template <class Predicate>
+    [[nodiscard]] bool has_any(Predicate is_one) const {
+      return std::any_of(first, past_last,
+                         [&](const auto& entry) { return std::invoke(is_one, entry.second); });
+    }
+
+    Map::iterator first;
+    Map::iterator past_last;
+  };
 
   /// The slices of one page, or one slice, and how far off the next use of any of them looks.
   struct Candidate {
@@ -59,7 +76,7 @@ class Slices {
       : segments_(segments), blocks_(blocks), page_(page) {}
 
   [[nodiscard]] std::size_t page() const noexcept { return page_; }
-  [[nodiscard]] Range all() noexcept { return map_; }
+  [[nodiscard]] Range all() noexcept { return {map_.begin(), map_.end()}; }
   /// Those that have any of these bytes.
   [[nodiscard]] Range within(const void* start, std::size_t bytes) noexcept;
   [[nodiscard]] Range on(const Pages& page) noexcept;

@@ -153,4 +153,11 @@ class Unlocked {
   Return way_;
 };
 
+/// For the lock's owner, who must not keep it while waiting for a turn.
+[[nodiscard]] inline std::unique_lock<FairLock> take_turn(FairLock& turn, AllocatorLock& lock) {
+  if (std::unique_lock taken(turn, std::try_to_lock); taken) return taken;
+  const Unlocked unlocked(lock);
+  return std::unique_lock(turn);
+}
+
 }  // namespace berth::detail

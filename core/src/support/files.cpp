@@ -31,6 +31,13 @@ FileIdentity identity_of(int descriptor) noexcept {
                                                             : FileIdentity();
 }
 
+void Descriptor::reset(int number) noexcept {
+  // The same number can only have come from a new file, after the program has closed this one.
+  if (number != number_ && is_open()) close(number_);
+  number_ = number;
+  identity_ = identity_of(number);
+}
+
 std::string with_tag(std::string_view path, const std::string& tag) {
   const std::string_view zipped = path.ends_with(".gz") ? ".gz" : "";
   std::filesystem::path plain(path.substr(0, path.size() - zipped.size()));

@@ -1,13 +1,12 @@
 #include "core/src/support/side_by_side.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <atomic>
 #include <exception>
 #include <thread>
 
+#include "core/internal/process_limits.hpp"
 #include "core/internal/signals.hpp"
 
 namespace berth::detail {
@@ -15,12 +14,6 @@ namespace {
 
 /// About as many as one channel of memory or one file can keep busy.
 constexpr std::size_t most_threads = 4;
-
-std::size_t usable_cores() noexcept {
-  cpu_set_t cores{};
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? static_cast<std::size_t>(CPU_COUNT(&cores))
-                                                          : most_threads;
-}
 
 void run_on_new_threads(std::size_t most, void (*task)(void*), void* context) {
   std::array<std::thread, most_threads - 1> helpers;

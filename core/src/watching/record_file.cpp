@@ -69,15 +69,14 @@ bool RecordFile::try_open(const std::string& path) {
   path_ = path;
   size_ = packed_size_ = 0;
   loose_text_.clear();
-  descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) throw Error(ErrorCode::file_failure, failure_text(path, errno));
-  identity_ = identity_of(descriptor_);
+  descriptor_.reset(::open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0666));
+  if (!is_open()) throw Error(ErrorCode::file_failure, failure_text(path, errno));
   struct stat status {};
-  is_regular_ = fstat(descriptor_, &status) != 0 || S_ISREG(status.st_mode);
+  is_regular_ = fstat(descriptor_.get(), &status) != 0 || S_ISREG(status.st_mode);
   if (!is_regular_) return true;
   // A file system without locks gives another error, and is written all the same.
-  const bool is_taken = flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  if (!is_taken && ftruncate(descriptor_, 0) == 0) return true;
+  const bool is_taken = flock(descriptor_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+  if (!is_taken && ftruncate(descriptor_.get(), 0) == 0) return true;
   const int error = errno;
   close();
   if (!is_taken) throw Error(ErrorCode::file_failure, failure_text(path, error));
@@ -85,7 +84,7 @@ bool RecordFile::try_open(const std::string& path) {
 }
 
 void RecordFile::append(std::string_view text) {
-  if (identity_of(descriptor_) != identity_) {
+  if (!descriptor_.is_open()) {
     close();
     throw Error(ErrorCode::file_failure, "the program has closed the recording '" + printable(path_) +
                                              "'. It ends here, and the allocator goes on.");
@@ -105,31 +104,27 @@ void RecordFile::pack() {
   write_at(packed_size_, std::string_view(member).substr(0, replaced));
   size_ = packed_size_ += member.size();
   loose_text_.clear();
-  if (ftruncate(descriptor_, static_cast<off_t>(size_)) != 0)
+  if (ftruncate(descriptor_.get(), static_cast<off_t>(size_)) != 0)
     throw Error(ErrorCode::file_failure, failure_text(path_, errno));
 }
 
 void RecordFile::write_at(std::size_t offset, std::string_view text) {
   for (std::string_view rest = text; !rest.empty();) {
     const auto at = static_cast<off_t>(offset + text.size() - rest.size());
-    const ssize_t written = (QuietWrites(), is_regular_ ? pwrite(descriptor_, rest.data(), rest.size(), at)
-                                                        : write(descriptor_, rest.data(), rest.size()));
+    const ssize_t written =
+        (QuietWrites(), is_regular_ ? pwrite(descriptor_.get(), rest.data(), rest.size(), at)
+                                    : write(descriptor_.get(), rest.data(), rest.size()));
     const int error = written == 0 ? ENOSPC : errno;
     if (written > 0) rest.remove_prefix(static_cast<std::size_t>(written));
     if (written > 0 || error == EINTR) continue;
     const bool is_whole =
-        ftruncate(descriptor_, static_cast<off_t>(size_)) == 0 || rest.size() == text.size();
+        ftruncate(descriptor_.get(), static_cast<off_t>(size_)) == 0 || rest.size() == text.size();
     close();
     throw Error(ErrorCode::file_failure, failure_text(path_, error) + ". It ends here" +
                                              (is_whole ? "" : ", in the middle of a row") +
                                              ", and the allocator goes on.");
   }
   size_ = std::max(size_, offset + text.size());
-}
-
-void RecordFile::close() noexcept {
-  if (is_open() && identity_of(descriptor_) == identity_) ::close(descriptor_);
-  descriptor_ = -1;
 }
 
 }  // namespace berth::detail

@@ -22,15 +22,15 @@ class RecordFile {
   explicit RecordFile(std::string pattern);
   RecordFile(const RecordFile&) = delete;
   RecordFile& operator=(const RecordFile&) = delete;
-  ~RecordFile() { close(); }
+  ~RecordFile() = default;
 
   /// Where the name is in use, or is that of a parent process's file, the process id is added to it.
   void open();
-  [[nodiscard]] bool is_open() const noexcept { return descriptor_ >= 0; }
+  [[nodiscard]] bool is_open() const noexcept { return descriptor_.get() >= 0; }
   /// If it fails, the file ends with the last whole text, and is closed.
   void append(std::string_view text);
   /// Safe in a forked child, and leaves the parent's file as it is.
-  void close() noexcept;
+  void close() noexcept { descriptor_.reset(); }
 
  private:
   /// Returns false if another recording has the file.
@@ -43,8 +43,7 @@ class RecordFile {
   std::string folder_;  ///< The working directory at the start, which a worker may leave.
   std::string path_;
   std::size_t size_ = 0;
-  int descriptor_ = -1;
-  FileIdentity identity_;
+  Descriptor descriptor_;
   bool is_regular_ = true;
   std::optional<Gzip> gzip_;
   std::size_t packed_size_ = 0;  ///< Where the loose members begin.

@@ -1,4 +1,5 @@
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/tensor_access.hpp"
 #include "tools/python/native/bindings.hpp"
 
 namespace berth::python {
@@ -155,7 +156,7 @@ PythonAllocator::PythonAllocator(std::shared_ptr<Backend> made, std::string back
                                  std::string policy_spec, bool is_for_tensors)
     : backend(std::move(backend_spec)), policy(std::move(policy_spec)) {
   Spec spec = Spec::parse(policy);
-  if (is_for_tensors && spills_blocks(policy) && spec.find("pages") == nullptr) spec.set("pages", "on");
+  if (is_for_tensors && spills_blocks(policy)) detail::use_pages_by_default(spec);
   const auto owner = share(registry().make_allocator(std::move(made), to_string(spec)));
   memory = {owner, owner->get()};
 }

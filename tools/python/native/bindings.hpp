@@ -44,8 +44,7 @@ void require_native_policy(const std::string& spec);
 [[nodiscard]] bool spills_blocks(const std::string& spec);
 
 struct PythonAllocator {
-  /// Tensors keep raw pointers, which would split the room that spilling makes. So for them a policy that
-  /// spills stands on pages, unless its spec says otherwise.
+  /// For tensors, a policy that spills stands on pages unless its spec says otherwise.
   PythonAllocator(std::shared_ptr<Backend> made, std::string backend_spec, std::string policy_spec,
                   bool is_for_tensors = false);
 

@@ -17,12 +17,7 @@ berth_torch_raise raise_in_torch = nullptr;
 
 template <class Call>
 auto for_torch(Call call) {
-  try {
-    return call();
-  } catch (...) {
-    // Libraries that retry with a smaller batch look for these first words.
-    rethrow_for_torch(raise_in_torch, "CUDA out of memory. ");
-  }
+  return call_for_torch(raise_in_torch, torchs_cuda_shortage, call);
 }
 
 void* allocate_tensor(std::size_t bytes, int device, void* stream, bool lasts) {

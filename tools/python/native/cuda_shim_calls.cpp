@@ -22,11 +22,7 @@ struct Raising;
 template <class Result, class... Arguments, Result (*Function)(Arguments...)>
 struct Raising<Function> {
   static Result call(Arguments... arguments) {
-    try {
-      return Function(arguments...);
-    } catch (...) {
-      rethrow_for_torch(raise_in_shim, "");
-    }
+    return call_for_torch(raise_in_shim, "", [&] { return Function(arguments...); });
   }
 };
 

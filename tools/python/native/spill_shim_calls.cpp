@@ -1,7 +1,7 @@
 #include <nanobind/stl/pair.h>
-#include <sched.h>
 
 #include "core/internal/allocator_access.hpp"
+#include "core/internal/process_limits.hpp"
 #include "tools/python/berth/spill_shim/calls.h"
 #include "tools/python/native/cuda_allocators.hpp"
 #include "tools/python/native/host_hooks.hpp"
@@ -29,13 +29,7 @@ std::atomic<CudaAllocators*> gpus{nullptr};
 
 template <class Call>
 auto for_torch(bool is_on_host, Call call) {
-  try {
-    return call();
-  } catch (...) {
-    // Libraries that retry with a smaller batch look for PyTorch's own words.
-    rethrow_for_torch(raise_in_spill_shim,
-                      is_on_host ? "DefaultCPUAllocator: can't allocate memory: " : "CUDA out of memory. ");
-  }
+  return call_for_torch(raise_in_spill_shim, is_on_host ? torchs_host_shortage : torchs_cuda_shortage, call);
 }
 
 /// No other thread can be started meanwhile, since that takes one of Python's.
@@ -50,11 +44,6 @@ bool run_on_team(void (*task)(void*), void* context) {
   return RunningOperator::of_this_thread().depth != 0 && pytorchs_team(task, context);
 }
 
-int count_cores() noexcept {
-  cpu_set_t cores{};
-  return sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 void start(berth_torch_raise raise, void (*bind)(), decltype(pytorchs_team) team) {
   raise_in_spill_shim = raise;
   bind_more = bind;
@@ -62,11 +51,11 @@ void start(berth_torch_raise raise, void (*bind)(), decltype(pytorchs_team) team
 }
 
 void begin_operator(const char* name, int computing_threads) {
-  static const int cores = count_cores();
+  static const std::size_t cores = detail::usable_cores();
   RunningOperator& running = RunningOperator::of_this_thread();
   if (running.depth++ != 0) return;
   running.allocator = host_in_place.load(std::memory_order_acquire);
-  running.operation = {.name = name, .leaves_a_core_free = computing_threads < cores};
+  running.operation = {.name = name, .leaves_a_core_free = std::cmp_less(computing_threads, cores)};
 }
 
 void use(const berth_torch_use* uses, std::size_t count) {
