@@ -22,6 +22,11 @@ bool is_whole_huge_pages(HostBytes span) noexcept {
   return span.size() % huge_page == 0 && bytes_to_alignment(span.data(), huge_page) == 0;
 }
 
+void populate(std::byte* memory, std::size_t bytes) noexcept {
+  madvise(memory, bytes, MADV_HUGEPAGE);
+  madvise(memory, bytes, populate_for_writing);
+}
+
 }  // namespace
 
 HostBytes SparePages::detach(HostBytes span) noexcept {
@@ -53,6 +58,20 @@ void SparePages::add_if_huge(HostBytes pages) noexcept {
   }
 }
 
+std::size_t SparePages::count() noexcept {
+  const std::lock_guard guard(mutex_);
+  return pages_.size();
+}
+
+void SparePages::stock(std::size_t bytes) noexcept {
+  for (std::size_t held = count(); held < bytes / huge_page && may_add_mappings(); ++held) {
+    std::byte* const page = map_aligned(huge_page, huge_page, PROT_READ | PROT_WRITE);
+    if (page == nullptr) return;
+    populate(page, huge_page);
+    add({page, huge_page});
+  }
+}
+
 void SparePages::give_to(HostBytes span) noexcept {
   if (!is_whole_huge_pages(span)) return;
   for (std::size_t at = 0; at < span.size(); at += huge_page) {
@@ -71,8 +90,7 @@ std::byte* SparePages::make(std::size_t bytes) noexcept {
   if (memory == nullptr) return nullptr;
   // Several would make it several mappings, which most kernels cannot move in one step.
   if (bytes == huge_page) give_to({memory, bytes});
-  madvise(memory, bytes, MADV_HUGEPAGE);
-  madvise(memory, bytes, populate_for_writing);
+  populate(memory, bytes);
   return memory;
 }
 

@@ -24,6 +24,8 @@ class SparePages {
   /// The same for pages that have been protected against writes. Small ones would each take a fault to undo
   /// that, so it drops them, and a huge page takes their place in time.
   void add_if_huge(HostBytes pages) noexcept;
+  /// Adds new ones until it has `bytes`, rounded down.
+  void stock(std::size_t bytes) noexcept;
   /// Moves what it has to the start of an anonymous span that no one is using.
   void give_to(HostBytes span) noexcept;
   /// A new mapping that has all its memory, and that from here as far as there is any. Null if it is refused.
@@ -33,6 +35,8 @@ class SparePages {
   void drop() noexcept;
 
  private:
+  [[nodiscard]] std::size_t count() noexcept;
+
   std::mutex mutex_;
   std::vector<std::byte*> pages_;
 };

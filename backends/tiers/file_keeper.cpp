@@ -126,6 +126,7 @@ class FileKeeper final : public PageKeeper {
   }
 
   void take_spare(Bytes idle) noexcept override { spares_.add(SparePages::detach(idle)); }
+  void stock_spares(std::size_t bytes) noexcept override { spares_.stock(bytes); }
   void give_spares(Bytes fresh) noexcept override { spares_.give_to(fresh); }
   void share_a_spare(Bytes page, std::span<const std::pair<Bytes, Copy*>> away) noexcept override {
     std::byte* const memory =

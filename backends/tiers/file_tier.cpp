@@ -4,6 +4,9 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
+#include <array>
+#include <atomic>
 #include <cerrno>
 #include <mutex>
 
@@ -13,6 +16,7 @@
 #include "backends/tiers/limited_tier.hpp"
 #include "backends/tiers/spill_file.hpp"
 #include "backends/tiers/tiers.hpp"
+#include "core/internal/at_exit.hpp"
 #include "core/internal/pageable_memory.hpp"
 #include "core/internal/process_limits.hpp"
 #include "core/internal/signals.hpp"
@@ -26,7 +30,7 @@ constexpr std::size_t file_piece_bytes = 1_MiB;
 class FileTier final : public LimitedTier {
  public:
   FileTier(std::size_t limit, std::string folder) : LimitedTier("file", limit), folder_(std::move(folder)) {
-    if (open_file()) return;
+    if (open_file(lanes_.front())) return;
     throw Error(ErrorCode::file_failure, "cannot make a spill file in " + quote(folder_) + ": " +
                                              last_system_error() +
                                              "; choose another folder with the option 'dir'");
@@ -49,34 +53,51 @@ class FileTier final : public LimitedTier {
     if (PageableMemory::of(device) == nullptr)
       throw Error(ErrorCode::unsupported, "the backend is not 'host'");
     return make_file_keeper([this](std::span<std::byte> bytes) {
-      auto copy = std::make_unique<WholeCopy>(take_run(bytes.size()));
+      Lane& lane = enter_a_lane();
+      const AtExit leave([&] { --lane.writers; });
+      auto copy = std::make_unique<WholeCopy>(take_run(lane, bytes.size()));
       write(*copy->stored->file, copy->piece(), bytes);
       return copy;
     });
   }
 
   void trim() override {
-    if (file_.use_count() == 1 && file_->size() != 0) file_.reset();
-    if (file_ != nullptr && file_->is_open()) file_->trim();
+    for (Lane& lane : lanes_) {
+      if (lane.file.use_count() == 1 && lane.file->size() != 0) lane.file.reset();
+      if (lane.file != nullptr && lane.file->is_open()) lane.file->trim();
+    }
   }
 
   void before_fork() noexcept override {
-    // With no block in it, the child has no use for the file.
-    is_file_shared_ = file_.use_count() > 1;
-    may_write_on_ = !is_file_shared_ || (file_->is_open() && file_->before_fork());
+    for (Lane& lane : lanes_) {
+      // With no block in it, the child has no use for the file.
+      lane.is_shared = lane.file.use_count() > 1;
+      lane.may_write_on = !lane.is_shared || (lane.file->is_open() && lane.file->before_fork());
+    }
   }
 
   /// A file that is not written again goes with the last of its blocks.
   void after_fork(bool is_child) noexcept override {
-    if (is_file_shared_) file_->after_fork(is_child);
-    if (is_child || !may_write_on_) file_.reset();
+    for (Lane& lane : lanes_) {
+      if (lane.is_shared) lane.file->after_fork(is_child);
+      if (is_child || !lane.may_write_on) lane.file.reset();
+    }
   }
 
  private:
   using Piece = SpillFile::Piece;
 
+  /// The kernel lets one thread at a time write a file. So those that spill in place each get their own.
+  struct Lane {
+    std::shared_ptr<SpillFile> file;  ///< Null until it is needed, also in a child or after a trim.
+    std::atomic<int> writers = 0;
+    bool is_shared = false;  ///< By the latest fork.
+    bool may_write_on = true;
+  };
+
   struct Copy final : TierCopy {
-    Copy(FileTier& owner, std::size_t bytes) : tier(owner), share(owner, bytes), file(owner.file_) {}
+    Copy(FileTier& owner, const Lane& lane, std::size_t bytes)
+        : tier(owner), share(owner, bytes), file(lane.file) {}
     Copy(const Copy&) = delete;
     Copy& operator=(const Copy&) = delete;
     ~Copy() override { file->retire(room); }
@@ -114,50 +135,60 @@ class FileTier final : public LimitedTier {
     std::unique_ptr<Copy> stored;
   };
 
-  [[nodiscard]] bool open_file() {
-    file_ = std::make_shared<SpillFile>(folder_);
-    if (file_->descriptor() < 0) file_.reset();
-    return file_ != nullptr;
+  [[nodiscard]] bool open_file(Lane& lane) const {
+    lane.file = std::make_shared<SpillFile>(folder_);
+    if (lane.file->descriptor() < 0) lane.file.reset();
+    return lane.file != nullptr;
   }
 
-  /// A copy with all its room in the file, and nothing written.
+  /// The least busy one. Among those it prefers free room, so that the files grow only when they must.
+  [[nodiscard]] Lane& enter_a_lane() {
+    const std::lock_guard guard(room_lock_);
+    Lane& lane = *std::ranges::max_element(lanes_, {}, [](const Lane& one) {
+      return std::pair(-one.writers, one.file != nullptr ? one.file->free_bytes() : 0);
+    });
+    ++lane.writers;
+    return lane;
+  }
+
+  /// A copy with all its room in the first file, and nothing written.
   [[nodiscard]] std::unique_ptr<Copy> take_room(std::size_t bytes) {
     const std::lock_guard guard(room_lock_);
-    require_file();
+    SpillFile& file = file_of(lanes_.front());
     bytes = align_up(bytes, Extents::grain);
-    auto copy = std::make_unique<Copy>(*this, bytes);
-    const std::size_t old_size = file_->size();
-    if (const std::size_t size = file_->size_for(bytes);
-        size > old_size && size > process_limit(RLIMIT_FSIZE))
+    auto copy = std::make_unique<Copy>(*this, lanes_.front(), bytes);
+    const std::size_t old_size = file.size();
+    if (const std::size_t size = file.size_for(bytes); size > old_size && size > process_limit(RLIMIT_FSIZE))
       refuse("is at the limit on the size of files (ulimit -f), " + format_size(process_limit(RLIMIT_FSIZE)));
     for (std::size_t done = 0; done < bytes; done += file_piece_bytes)
-      copy->room.front().pieces.push_back({file_->take(std::min(file_piece_bytes, bytes - done)), 0});
-    allot_from(old_size);
+      copy->room.front().pieces.push_back({file.take(std::min(file_piece_bytes, bytes - done)), 0});
+    allot_from(file, old_size);
     return copy;
   }
 
   /// The same as one piece that can be mapped.
-  [[nodiscard]] std::unique_ptr<Copy> take_run(std::size_t bytes) {
+  [[nodiscard]] std::unique_ptr<Copy> take_run(Lane& lane, std::size_t bytes) {
     const std::lock_guard guard(room_lock_);
-    require_file();
-    auto copy = std::make_unique<Copy>(*this, bytes);
-    const std::size_t old_size = file_->size();
-    copy->room.front().pieces.push_back({file_->take_run(bytes, system_page()), 0});
-    allot_from(old_size);
+    SpillFile& file = file_of(lane);
+    auto copy = std::make_unique<Copy>(*this, lane, bytes);
+    const std::size_t old_size = file.size();
+    copy->room.front().pieces.push_back({file.take_run(bytes, system_page()), 0});
+    allot_from(file, old_size);
     return copy;
   }
 
-  void require_file() {
-    if ((file_ == nullptr || file_->is_replaced()) && !open_file())
+  [[nodiscard]] SpillFile& file_of(Lane& lane) const {
+    if ((lane.file == nullptr || lane.file->is_replaced()) && !open_file(lane))
       refuse("cannot make a file in " + quote(folder_) + ": " + last_system_error());
+    return *lane.file;
   }
 
   /// Writes are a quarter faster where the disk is allotted already. If it cannot be, they say why.
-  void allot_from(std::size_t old_size) const noexcept {
-    const std::size_t added = file_->size() - old_size;
+  static void allot_from(const SpillFile& file, std::size_t old_size) noexcept {
+    const std::size_t added = file.size() - old_size;
     if (added < file_piece_bytes) return;
     const QuietWrites quiet;
-    fallocate(file_->descriptor(), 0, static_cast<off_t>(old_size), static_cast<off_t>(added));
+    fallocate(file.descriptor(), 0, static_cast<off_t>(old_size), static_cast<off_t>(added));
   }
 
   void write(const SpillFile& file, Piece& piece, std::span<std::byte> from) const {
@@ -183,10 +214,8 @@ class FileTier final : public LimitedTier {
   }
 
   std::string folder_;
-  std::mutex room_lock_;             ///< For stores that run side by side.
-  std::shared_ptr<SpillFile> file_;  ///< Null until the next store, in a child or after a trim.
-  bool is_file_shared_ = false;      ///< By the latest fork.
-  bool may_write_on_ = true;
+  std::mutex room_lock_;  ///< For stores that run side by side.
+  std::array<Lane, 4> lanes_;
   HostPieces pieces_{file_piece_bytes};
 };
 

@@ -46,6 +46,7 @@ class SpillFile {
   /// Whether a write would then go into a file of the program's, instead of failing.
   [[nodiscard]] bool is_replaced() const noexcept;
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t free_bytes() const noexcept { return extents_.free_bytes(); }
 
   [[nodiscard]] HeldRoom start_room() const;
   /// The size that the file must have for `take`.

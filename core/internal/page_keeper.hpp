@@ -13,11 +13,14 @@
 
 namespace berth::detail {
 
+/// A huge page of the system. Smaller ones leave no spares behind.
+inline constexpr std::size_t usual_spill_page = 2_MiB;
+
 /// The page of a policy that spills on pages. Rounding to it wastes little of a small capacity, and a large
 /// capacity needs few mappings.
 [[nodiscard]] constexpr std::size_t spill_page_for(std::size_t capacity) noexcept {
-  if (capacity == unlimited) return 2_MiB;
-  const std::size_t small = std::clamp(capacity / 64, 4_KiB, 2_MiB);
+  if (capacity == unlimited) return usual_spill_page;
+  const std::size_t small = std::clamp(capacity / 64, 4_KiB, usual_spill_page);
   return std::bit_floor(std::clamp(capacity / 2048, small, 1_GiB));
 }
 
@@ -74,6 +77,8 @@ class PageKeeper {
 
   /// Takes the memory of an idle span, which stays mapped.
   virtual void take_spare(Bytes /*idle*/) noexcept {}
+  /// Makes new ones until it has `bytes`, for the pages that have left none behind.
+  virtual void stock_spares(std::size_t /*bytes*/) noexcept {}
   /// Puts what it has under a span that has just been mapped.
   virtual void give_spares(Bytes /*fresh*/) noexcept {}
   /// The same for a page that has these spans away, in order. Their copies get their parts of it, to be read

@@ -39,13 +39,12 @@ def push_everything_out(memory):
     torch.ones(7 * share, dtype=torch.uint8)
 
 
-def spill_file():
-    (link,) = [
+def spill_files():
+    return [
         link
         for link in Path("/proc/self/fd").iterdir()
         if link.exists() and re.fullmatch(r"/.*/#\d+ \(deleted\)", os.readlink(link))
     ]
-    return link
 
 
 def resident_bytes():
@@ -175,6 +174,8 @@ def threads_that_write_parts_of_one_tensor_lose_nothing():
 
 def a_full_disk_raises_and_loses_nothing():
     install(32)
+    os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+    torch.set_num_threads(1)  # The limit is on each file, and each thread that spills has one.
     resource.setrlimit(resource.RLIMIT_FSIZE, (20 * MIB, resource.RLIM_INFINITY))
     tensors = []
     with pytest.raises(torch.OutOfMemoryError, match=r"No more can be spilled.*File too large"):
@@ -189,14 +190,16 @@ def damage_raises_before_the_operator_runs():
     first, target = ramp(4), torch.zeros(MIB, dtype=torch.int32)
     push_everything_out(memory)
     target.max()
-    with spill_file().open("r+b") as file:
-        file.seek(file.read().index(first[500_000:500_016].numpy().tobytes()))
+    pattern = first[500_000:500_016].numpy().tobytes()
+    (damaged,) = [path for path in spill_files() if pattern in path.read_bytes()]
+    with damaged.open("r+b") as file:
+        file.seek(file.read().index(pattern))
         file.write(b"\xff")
     for _ in range(2):
         with pytest.raises(RuntimeError, match="damaged"):
             target.add_(first)
     assert target.max() == 0
-    os.truncate(spill_file(), 0)
+    os.truncate(damaged, 0)
     with pytest.raises(RuntimeError, match="cut short"):
         first[500_000:].max()
 

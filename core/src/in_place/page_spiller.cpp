@@ -1,6 +1,7 @@
 #include "core/src/in_place/page_spiller.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 
 #include "core/src/support/side_by_side.hpp"
@@ -44,13 +45,16 @@ bool PageSpiller::try_send_away(std::span<const Slices::Candidate> pages) {
     }
   }
   const bool is_alone = threads_.is_alone();
+  std::atomic<std::size_t> gone_bytes = 0;
   try {
     transfer(
         leaving,
         [&](Slice& slice) {
-          if (slice.state == Slice::State::here) return keeper_.send_away(slice.span, slice.copy, is_alone);
-          slice.copy->unstage();
-          return false;
+          if (slice.state == Slice::State::staged) return slice.copy->unstage(), false;
+          const bool was_written = keeper_.send_away(slice.span, slice.copy, is_alone);
+          // Here all threads share the clearing. In an operator, all would wait for the one that met it.
+          if (slices_.page() >= usual_spill_page) keeper_.stock_spares(gone_bytes += slice.span.size());
+          return was_written;
         },
         [&](Slice& slice, bool was_written) {
           ledger_.spilled_bytes += was_written ? slice.live_bytes : 0;
