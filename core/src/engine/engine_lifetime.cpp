@@ -146,6 +146,7 @@ std::string Engine::start_spilling_in_place(const RuntimeThreads& threads) {
   } catch (const Error& error) {
     return error.what();
   }
+  watchers_.checker().forbid_nothing_more();
   recovery_.allow_spilling(*in_place_);
   started_in_place_ = in_place_.get();
   return {};

@@ -59,6 +59,11 @@ void Checker::start(std::optional<bool> option) {
   if (is_on()) segments_.set_listener(SegmentTable::Listener::checker, this);
 }
 
+void Checker::forbid_nothing_more() noexcept {
+  may_forbid_ = false;
+  segments_.for_each_mapped([&](const Pages& pages) { allow({pages.size, pages.offset, pages.segment}); });
+}
+
 void Checker::admit(const Block& block, std::size_t bytes, Stream stream) {
   allow(block.placement);
   if (has_patterns_) {
@@ -154,7 +159,7 @@ void Checker::allow(const Placement& range) const noexcept {
 }
 
 void Checker::forbid(const Placement& range) const noexcept {
-  if (has_marks_) asan::forbid(segments_.address_of(range), range.size);
+  if (has_marks_ && may_forbid_) asan::forbid(segments_.address_of(range), range.size);
 }
 
 void Checker::fill(const Placement& range, std::byte value, Stream stream) {

@@ -27,6 +27,8 @@ class Checker final : public SegmentListener {
   /// Does what the option `check` means on this backend. Throws `Error` with `unsupported`.
   void start(std::optional<bool> option);
   [[nodiscard]] bool is_on() const noexcept { return has_patterns_ || has_marks_; }
+  /// For pages that come and go beneath live blocks, which the marks cannot follow.
+  void forbid_nothing_more() noexcept;
 
   /// The least room that a block needs after its last byte.
   [[nodiscard]] std::size_t guard_bytes() const noexcept { return has_patterns_ ? 32 : 0; }
@@ -67,6 +69,7 @@ class Checker final : public SegmentListener {
 
   bool has_patterns_ = false;
   bool has_marks_ = false;
+  bool may_forbid_ = true;
   Device& device_;
   SegmentTable& segments_;
   BlockUses& uses_;
