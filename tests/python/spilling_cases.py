@@ -217,7 +217,14 @@ def an_operator_that_is_too_large_names_a_capacity_that_does():
             )
             return left.add_(right)
 
-    for work, name, least in ((add, "aten::add", 60), (add_in_place, "aten::add_", 40)):
+    def join():
+        return torch.cat([torch.ones(MIB) for _ in range(20)])
+
+    for work, name, least in (
+        (add, "aten::add", 60),
+        (add_in_place, "aten::add_", 40),
+        (join, "aten::cat", 160),
+    ):
         install(32)
         with pytest.raises(torch.OutOfMemoryError, match=f"operator {name} needs {least}.00 MiB") as failure:
             work()

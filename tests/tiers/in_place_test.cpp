@@ -201,6 +201,22 @@ TEST_F(InPlace, OtherBlocksStayAndPushTensorsOut) {
   memory->deallocate(pooled);
 }
 
+TEST_F(InPlace, WhatWasReadAheadMakesWayWhenTheTierIsFull) {
+  if (std::string_view(BERTH_SANITIZE) == "thread")
+    GTEST_SKIP() << "the kernel holds writes back during a copy, which TSan cannot see";
+  start(16_MiB, ",tiers=file@8MiB");
+  copies_ahead = true;
+  std::vector<Tensor> tensors;
+  for (unsigned char value = 0; value < 23; ++value) tensors.push_back(make(1_MiB, value));
+  for (int round = 0; round < 5; ++round) {
+    for (Tensor& tensor : tensors) {
+      EXPECT_TRUE(use(tensor));
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));  // Time to read ahead.
+    }
+  }
+  for (const Tensor& tensor : tensors) free(tensor);
+}
+
 TEST_F(InPlace, AMisuseIsNoShortageAtAnySize) {
   start(8_MiB);
   const PoolScope scope = memory->pool("weights");

@@ -135,12 +135,12 @@ bool InPlace::make_room(std::size_t bytes) {
   return spiller_.make_room(bytes);
 }
 
-std::size_t InPlace::capacity_for(std::size_t bytes, std::size_t tensors) const {
-  // Each tensor may share a page at either end, and so may the blocks that cannot spill. A larger capacity
-  // may have larger pages.
+std::size_t InPlace::capacity_for(std::size_t bytes, std::size_t runs) const {
+  // Each run of tensors may share a page at either end, and so may the blocks that cannot spill. A larger
+  // capacity may have larger pages.
   const std::size_t net = bytes + slices_.fixed_bytes();
   const auto with_page_of = [&](std::size_t capacity) {
-    return net + (2 * tensors + 1) * spill_page_for(capacity);
+    return net + (2 * runs + 1) * spill_page_for(capacity);
   };
   return align_up(std::max(with_page_of(with_page_of(net)), blocks_.limit() + page()), 1_MiB);
 }
@@ -155,14 +155,17 @@ std::string InPlace::advice(std::size_t bytes) const {
 
 void InPlace::throw_too_large(const Operation& operation, std::size_t more_bytes) const {
   const std::size_t bytes = std::max(operation.peak_bytes, operation.bytes + more_bytes);
-  const std::size_t capacity = capacity_for(bytes, operation.peak_tensors + (more_bytes != 0 ? 1 : 0));
-  throw OutOfMemory(
-      "out of memory: the operator " + std::string(operation.name) + " needs " + format_size(bytes) +
-          " at once for its own arguments and results, and " + format_size(slices_.fixed_bytes()) +
-          " more cannot spill. That exceeds the capacity of " + format_size(blocks_.limit()) +
-          ". The least that would do for this operator is capacity=" + std::to_string(capacity / 1_MiB) +
-          "MiB.",
-      {bytes});
+  const std::size_t tensors = operation.peak_tensors + (more_bytes != 0 ? 1 : 0);
+  const std::size_t neighbours = slices_.count_neighbours(operation.id, operation.first_id);
+  const std::size_t capacity = capacity_for(bytes, tensors - std::min(tensors, neighbours));
+  const std::size_t fixed = slices_.fixed_bytes();
+  throw OutOfMemory("out of memory: the operator " + std::string(operation.name) + " needs " +
+                        format_size(bytes) + " at once for its own arguments and results" +
+                        (fixed != 0 ? ", and " + format_size(fixed) + " more cannot spill" : "") +
+                        ". That exceeds the capacity of " + format_size(blocks_.limit()) +
+                        ". The least that would do for this operator is capacity=" +
+                        std::to_string(capacity / 1_MiB) + "MiB.",
+                    {bytes});
 }
 
 void InPlace::after_fork_in_child() noexcept {

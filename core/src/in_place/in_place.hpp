@@ -67,7 +67,7 @@ class InPlace {
   void hold(Operation& operation, Slices::Range slices, bool is_a_use);
   [[nodiscard]] std::vector<Slice*> wanted_by(std::span<const TensorUse> uses);
   [[nodiscard]] bool fetch(const Operation& operation, std::span<const TensorUse> uses);
-  [[nodiscard]] std::size_t capacity_for(std::size_t bytes, std::size_t tensors) const;
+  [[nodiscard]] std::size_t capacity_for(std::size_t bytes, std::size_t runs) const;
   [[noreturn]] void throw_too_large(const Operation& operation, std::size_t more_bytes) const;
 
   std::unique_ptr<PageKeeper> keeper_;

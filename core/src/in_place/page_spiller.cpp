@@ -25,11 +25,14 @@ void PageSpiller::transfer(std::span<Slice* const> slices, Work work, Note note,
 
 bool PageSpiller::make_room(std::size_t bytes) {
   const std::size_t room = segments_.unreserved_bytes() + placer_.idle_bytes();
-  const auto sends_any = [&] {
-    return send_away(slices_.victims(std::max<std::size_t>(1, bytes - std::min(bytes, room))));
-  };
+  const std::size_t missing = std::max<std::size_t>(1, bytes - std::min(bytes, room));
+  if (send_away(slices_.victims(missing))) return true;
   // To wait for other threads' operators could be to wait for ever, and they can run on without their holds.
-  return sends_any() || (!refusal_ && slices_.operations().end_other_threads_holds() && sends_any());
+  if (!refusal_ && slices_.operations().end_other_threads_holds() && send_away(slices_.victims(missing)))
+    return true;
+  if (!refusal_) return false;
+  const std::vector<Slices::Candidate> read_ahead = slices_.victims(missing, true);
+  return !read_ahead.empty() && send_away(read_ahead);
 }
 
 bool PageSpiller::send_away(std::span<const Slices::Candidate> pages) {

@@ -67,7 +67,7 @@ void Slices::for_each_fixed(Visitor visit) const {
   });
 }
 
-std::vector<Slices::Candidate> Slices::victims(std::size_t bytes) {
+std::vector<Slices::Candidate> Slices::victims(std::size_t bytes, bool only_staged) {
   std::vector<const std::byte*> fixed;
   for_each_fixed([&](const std::byte* first, const std::byte* last) {
     if (fixed.empty() || fixed.back() != first) fixed.push_back(first);
@@ -83,7 +83,7 @@ std::vector<Slices::Candidate> Slices::victims(std::size_t bytes) {
     bool can_go = !segments_.is_away({page.size, page.offset, page.segment});
     for (; next != map_.end() && next->first < start + page_; ++next) {
       const Slice& slice = next->second;
-      can_go = can_go && !operations_.is_any_holding(slice.users);
+      can_go = can_go && !operations_.is_any_holding(slice.users) && (!only_staged || slice.is_away());
       if (slice.has_memory()) time = std::min(time, slice.history.time_to_next_use(operations_.now()));
     }
     if (can_go && !std::ranges::binary_search(fixed, start)) candidates.push_back({{first, next}, time});
@@ -101,6 +101,19 @@ std::vector<Slices::Candidate> Slices::next_needed(std::size_t bytes) {
   }
   keep_first(candidates, align_up(bytes, page_) / page_, std::ranges::less());
   return candidates;
+}
+
+std::size_t Slices::count_neighbours(std::uint64_t one_id, std::uint64_t other_id) const noexcept {
+  std::size_t count = 0;
+  const Slice* before = nullptr;
+  for (const auto& [start, slice] : map_) {
+    if (slice.users.last == 0 || (slice.users.last != one_id && slice.users.last != other_id)) continue;
+    if (before != nullptr && before->block != slice.block &&
+        before->span.data() + before->span.size() == start)
+      ++count;
+    before = &slice;
+  }
+  return count;
 }
 
 std::size_t Slices::fixed_bytes() const {

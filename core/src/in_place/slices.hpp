@@ -88,10 +88,13 @@ class Slices {
 
   // These look at every slice.
 
-  /// As many of the pages that can go as make up `bytes`, beginning with the one that is needed last.
-  [[nodiscard]] std::vector<Candidate> victims(std::size_t bytes);
+  /// As many of the pages that can go as make up `bytes`, beginning with the one that is needed last. With
+  /// `only_staged` they have no slice that is here, and so need no room in the file.
+  [[nodiscard]] std::vector<Candidate> victims(std::size_t bytes, bool only_staged = false);
   /// As many of the slices that are away, beginning with the one that is needed first.
   [[nodiscard]] std::vector<Candidate> next_needed(std::size_t bytes);
+  /// How often two tensors that these operations were the last to use lie side by side.
+  [[nodiscard]] std::size_t count_neighbours(std::uint64_t one_id, std::uint64_t other_id) const noexcept;
   /// The pages that have blocks which are no tensors, or are too small to spill.
   [[nodiscard]] std::size_t fixed_bytes() const;
 
