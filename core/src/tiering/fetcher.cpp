@@ -38,12 +38,9 @@ bool Fetcher::fetch(Lock& lock, std::span<Block* const> blocks, const KnownStrea
 
 bool Fetcher::try_fetch(Lock& lock, std::span<Block* const> blocks, const KnownStream& stream) {
   const auto is_away = [](const Block* block) { return block->is_claimed() || block->is_spilled(); };
-  std::unique_lock turn(mover_.turn(), std::defer_lock);
+  std::unique_lock<FairLock> turn;
   lock.lock();
-  if (std::any_of(blocks.begin(), blocks.end(), is_away)) {
-    const Unlocked unlocked(lock_);
-    turn.lock();
-  }
+  if (std::any_of(blocks.begin(), blocks.end(), is_away)) turn = take_turn(mover_.turn(), lock_);
   device_.require_usable();
   for (const Block* const block : blocks) {
     if (block->is_asleep()) pools_.throw_asleep(pools_.named_of(*block));

@@ -20,9 +20,6 @@ class RecordFile {
  public:
   /// In `pattern`, `%p` is the process id. Throws `Error` with `invalid_spec` for any other `%` but `%%`.
   explicit RecordFile(std::string pattern);
-  RecordFile(const RecordFile&) = delete;
-  RecordFile& operator=(const RecordFile&) = delete;
-  ~RecordFile() = default;
 
   /// Where the name is in use, or is that of a parent process's file, the process id is added to it.
   void open();

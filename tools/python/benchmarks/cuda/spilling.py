@@ -14,7 +14,7 @@ import stand_in
 import torch
 import transformers
 from contenders import device_name, in_new_process, use
-from training import GIB, STAND_IN_BYTES, WORKLOADS
+from training import GIB, WORKLOADS, play_a_large_card
 
 import berth
 
@@ -36,9 +36,7 @@ class Outcome:
 def run(name: str, allocator: str, saves_on_cpu: bool = False) -> Outcome:
     transformers.logging.set_verbosity_error()
     if stand_in.is_active():
-        stand_in.keep_addresses_only()
-        stand_in.set_device_bytes(STAND_IN_BYTES)
-        stand_in.set_lag(1024)
+        play_a_large_card()
     use(allocator, on_side_stream=False)
     with torch.device("cuda"):
         model = WORKLOADS[name].make_model().train()

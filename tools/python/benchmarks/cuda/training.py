@@ -69,16 +69,21 @@ def train(workload: Workload, passes: int) -> list[float]:
     return seconds
 
 
+def play_a_large_card(limit: int | None = None) -> None:
+    """For the stand-in. With a `limit`, another program holds the rest."""
+    stand_in.keep_addresses_only()
+    stand_in.set_device_bytes(STAND_IN_BYTES)
+    stand_in.hold(0, STAND_IN_BYTES - (limit or STAND_IN_BYTES))
+    stand_in.set_lag(1024)
+
+
 def run(name: str, allocator: str, on_side_stream: bool, limit: int | None = None) -> Outcome:
     transformers.logging.set_verbosity_error()
     if not stand_in.is_active():
         use(allocator if limit is None else f"{allocator}:capacity={limit}", on_side_stream)
         seconds = train(WORKLOADS[name], passes=2)
         return Outcome(torch.cuda.max_memory_allocated(), torch.cuda.max_memory_reserved(), seconds)
-    stand_in.keep_addresses_only()
-    stand_in.set_device_bytes(STAND_IN_BYTES)
-    stand_in.hold(0, STAND_IN_BYTES - (limit or STAND_IN_BYTES))
-    stand_in.set_lag(1024)
+    play_a_large_card(limit)
     use(allocator, on_side_stream)
     train(WORKLOADS[name], passes=1)
     live = torch.cuda.max_memory_allocated()
