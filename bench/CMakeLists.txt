@@ -15,9 +15,10 @@ add_library(
   replay/replay_tensors.cpp
   replay/setup.cpp
   trace/address_events.cpp
-  trace/call_site.cpp
+  trace/call_stacks.cpp
   trace/csv_reader.cpp
   trace/csv_writer.cpp
+  trace/foreign_formats.cpp
   trace/input_file.cpp
   trace/layout.cpp
   trace/lifetimes.cpp
@@ -30,6 +31,7 @@ add_library(
   trace/recording_heading.cpp
   trace/rmm_reader.cpp
   trace/snapshot_reader.cpp
+  trace/snapshot_stacks.cpp
   trace/snapshot_writer.cpp
   trace/static_instance.cpp
   trace/trace_builder.cpp
@@ -37,7 +39,7 @@ add_library(
 berth_target_defaults(berth_bench)
 set_target_properties(berth_bench PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(berth_bench SYSTEM PRIVATE ${BERTH_RAPIDJSON_HEADERS})
-target_link_libraries(berth_bench PUBLIC berth::check PRIVATE ZLIB::ZLIB Threads::Threads)
+target_link_libraries(berth_bench PUBLIC berth::check PRIVATE Boost::headers ZLIB::ZLIB Threads::Threads)
 if(BUILD_SHARED_LIBS)
   # The tools use internals that a shared library hides, so each program has a copy of its own.
   target_sources(berth_bench INTERFACE $<TARGET_OBJECTS:berth>)

@@ -31,6 +31,7 @@ target_sources(
     src/engine/pool_scopes.cpp
     src/engine/raw_blocks.cpp
     src/engine/reallocation.cpp
+    src/engine/recording_access.cpp
     src/engine/resizer.cpp
     src/engine/resizer_moves.cpp
     src/engine/runtime_access.cpp
@@ -69,6 +70,7 @@ target_sources(
     src/support/error_reporter.cpp
     src/support/files.cpp
     src/support/fork_guard.cpp
+    src/support/gzip.cpp
     src/support/side_by_side.cpp
     src/support/signals.cpp
     src/support/spin_lock.cpp
@@ -89,7 +91,6 @@ target_sources(
     src/transfer/untyped_buffer.cpp
     src/transfer/untyped_view.cpp
     src/watching/checker.cpp
-    src/watching/gzip.cpp
     src/watching/observers.cpp
     src/watching/record_file.cpp
     src/watching/recorder.cpp

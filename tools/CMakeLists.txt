@@ -4,11 +4,17 @@ add_library(
   berth_explain STATIC
   explain/advice.cpp
   explain/breakdown.cpp
+  explain/categories.cpp
   explain/comparison.cpp
   explain/diagnosis.cpp
+  explain/difference.cpp
   explain/figures.cpp
+  explain/findings.cpp
   explain/json.cpp
   explain/json_value.cpp
+  explain/leaks.cpp
+  explain/loops.cpp
+  explain/recommendation.cpp
   explain/shortfall.cpp
   explain/summary.cpp)
 berth_target_defaults(berth_explain)
@@ -18,7 +24,8 @@ target_link_libraries(berth_explain PUBLIC berth_bench PRIVATE Boost::headers)
 
 include(berth/report/embed.cmake)
 berth_embed_report(${CMAKE_CURRENT_BINARY_DIR}/generated)
-add_library(berth_report STATIC berth/report/address_map.cpp berth/report/picture.cpp berth/report/report.cpp)
+add_library(berth_report STATIC berth/report/address_map.cpp berth/report/flame_graph.cpp
+berth/report/picture.cpp berth/report/report.cpp)
 berth_target_defaults(berth_report)
 set_target_properties(berth_report PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(berth_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
@@ -31,6 +38,7 @@ add_library(
   berth/check_command.cpp
   berth/command_line.cpp
   berth/compare_command.cpp
+  berth/diff_command.cpp
   berth/inspect_command.cpp
   berth/list_command.cpp
   berth/plan_command.cpp

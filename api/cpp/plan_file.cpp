@@ -11,6 +11,7 @@
 #include <berth/error.hpp>
 
 #include "api/csv/table.hpp"
+#include "core/internal/gzip.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::detail {
@@ -24,15 +25,19 @@ class WholeFile final : public LineSource {
   explicit WholeFile(const std::string& path) {
     const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
     std::array<char, 4_KiB> piece{};
-    while (file != nullptr && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0) {
+    while (file != nullptr && std::feof(file.get()) == 0 && std::ferror(file.get()) == 0 &&
+           text_.size() <= largest_file)
       text_.append(piece.data(), std::fread(piece.data(), 1, piece.size(), file.get()));
-      if (text_.size() > largest_file)
-        throw InputError("it has more than the limit of " + format_size(largest_file));
-    }
     if (file == nullptr || std::ferror(file.get()) != 0)
       throw Error(ErrorCode::file_failure,
                   "cannot read the plan " + printable(path) + ": " + std::generic_category().message(errno));
-    if (text_.starts_with("\x1f\x8b")) throw InputError("it is gzipped; unzip it");
+    if (text_.starts_with("\x1f\x8b")) {
+      std::optional<std::string> unzipped = Gzip().read(path, largest_file);
+      if (!unzipped) throw InputError("the gzip data is damaged or cut short");
+      text_ = std::move(*unzipped);
+    }
+    if (text_.size() > largest_file)
+      throw InputError("it has more than the limit of " + format_size(largest_file));
     if (text_.find('\0') < 4) throw InputError("it is UTF-16 text, or no text; save it as UTF-8");
     offset_ = text_.starts_with("\xef\xbb\xbf") ? 3 : 0;
   }
@@ -54,7 +59,9 @@ Script read_script(LineSource& file, const SegmentSource& source) {
   std::size_t common_bits = 0;
   std::size_t least_alignment = unlimited;
   std::size_t misaligned = 0;
+  SizeSum sizes;
   table.for_each_row([&] {
+    if (sizes.is_repeated_by(table, size)) return;
     const Script::Line line{table.number(size), table.number(offset)};
     if (line.size > highest_end || line.offset > highest_end - line.size)
       throw InputError("offset and size overflow 2^62 bytes");

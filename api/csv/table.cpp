@@ -12,6 +12,10 @@ constexpr std::size_t most_lines_above_header = 20;
 
 bool is_blank(const std::string& field) { return strip(field).empty(); }
 
+bool is_one_of(const std::string& field, std::initializer_list<std::string_view> words) {
+  return std::ranges::count(words, lower_case(strip(field))) != 0;
+}
+
 std::string header_of(const CsvColumns& columns) {
   return "'" + join(std::vector<std::string>(columns.required.begin(), columns.required.end()), ",") + "'";
 }
@@ -60,6 +64,7 @@ std::vector<std::string> CsvTable::missing_from_header(const CsvColumns& columns
 
 void CsvTable::adopt_header(const CsvColumns& columns) {
   names_ = columns.required;
+  required_ = names_.size();
   names_.insert(names_.end(), columns.optional.begin(), columns.optional.end());
   for (const char* const name : names_) {
     if (std::count(fields_.begin(), fields_.end(), name) > 1) {
@@ -67,8 +72,7 @@ void CsvTable::adopt_header(const CsvColumns& columns) {
                        " twice");
     }
     positions_.push_back(static_cast<std::size_t>(std::ranges::find(fields_, name) - fields_.begin()));
-    if (positions_.size() <= columns.required.size())
-      least_width_ = std::max(least_width_, positions_.back() + 1);
+    if (positions_.size() <= required_) least_width_ = std::max(least_width_, positions_.back() + 1);
   }
 }
 
@@ -78,9 +82,19 @@ bool CsvTable::next_line_of_fields() {
   const std::size_t first_line = line_ + 1;
   for (bool in_quotes = false;; in_quotes = true) {
     ++line_;
-    const std::optional<std::string_view> line = input_.take_line();
+    const std::size_t line_start = input_.offset();
+    std::optional<std::string_view> line = input_.take_line();
     if (!line && !in_quotes) return false;
-    if (line && split(*line, in_quotes)) return true;
+    if (line) {
+      const bool has_no_end = input_.offset() - line_start == line->size();
+      // After a crash, a file system fills what was never written with zeros.
+      if (has_no_end && is_a_log_) line = line->substr(0, line->find_last_not_of('\0') + 1);
+      const bool is_closed = split(*line, in_quotes);
+      const bool lacks_a_value =
+          fields_.size() < header_.size() || is_blank(fields_.back()) || fields_.back() == "0x";
+      is_unfinished_ = has_no_end && !in_quotes && (!is_closed || lacks_a_value);
+      if (is_closed) return true;
+    }
     if (line && input_.offset() - start < LineSource::longest_line) continue;
     line_ = first_line;
     throw InputError("a quote is never closed");
@@ -90,7 +104,7 @@ bool CsvTable::next_line_of_fields() {
 bool CsvTable::next_row() {
   do {
     if (!next_line_of_fields()) return false;
-  } while (std::all_of(fields_.begin(), fields_.end(), is_blank));
+  } while (std::all_of(fields_.begin(), fields_.end(), is_blank) || has_only_totals());
 
   const bool is_short = fields_.size() < least_width_;
   const auto extra = fields_.begin() + static_cast<std::ptrdiff_t>(std::min(header_.size(), fields_.size()));
@@ -100,6 +114,17 @@ bool CsvTable::next_row() {
                      std::to_string(header_.size()));
   }
   return true;
+}
+
+bool CsvTable::says_total() const {
+  const auto label = std::find_if_not(fields_.begin(), fields_.end(), is_blank);
+  return label != fields_.end() && is_one_of(*label, {"total", "totals", "total:", "grand total"});
+}
+
+bool CsvTable::has_only_totals() const {
+  std::size_t lacking = 0;
+  for (std::size_t column = 0; column < required_; ++column) lacking += (*this)[column].empty() ? 1U : 0U;
+  return lacking > 1 && (says_total() || is_one_of(fields_.front(), {"sum", "subtotal"}));
 }
 
 std::string_view CsvTable::operator[](std::size_t column) const {

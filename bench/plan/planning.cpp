@@ -9,6 +9,7 @@
 
 #include "api/csv/fields.hpp"
 #include "core/internal/text.hpp"
+#include "policies/solver/check_plan.hpp"
 
 namespace berth::bench {
 namespace {
@@ -53,6 +54,36 @@ std::vector<std::string> warnings_about(const StaticInstance& instance) {
       ", where lower equals upper. A lifetime ends before upper; if yours include it, add 1 to every upper"};
 }
 
+/// The id of a buffer that cannot have the offset that it is given, if there is one.
+std::optional<std::string> misplaced_in(const StaticInstance& instance) {
+  std::vector<PlanBuffer> buffers = instance.buffers;
+  std::vector<std::size_t> offsets;
+  for (const std::optional<std::size_t>& offset : instance.fixed_offsets) {
+    if (!offset) buffers[offsets.size()].size = 0;
+    offsets.push_back(offset.value_or(0));
+  }
+  const std::optional<std::size_t> buffer = detail::check_plan(buffers, offsets).misplaced;
+  return buffer ? std::optional(instance.ids[*buffer]) : std::nullopt;
+}
+
+/// If every buffer has an offset, the file is an earlier plan, which its edits may have outdated.
+void settle_fixed_offsets(const std::string& path, StaticInstance& instance) {
+  if (instance.fixed_offsets.empty()) return;
+  const bool is_a_plan = std::ranges::count(instance.fixed_offsets, std::optional<std::size_t>()) == 0;
+  const std::optional<std::string> id = misplaced_in(instance);
+  if (!id) {
+    if (is_a_plan)
+      instance.warnings.emplace_back(
+          "every buffer has an offset, and keeps it; empty that column to plan anew");
+    return;
+  }
+  const std::string fault = "the offset of " + detail::quote(*id) +
+                            " lacks its alignment, or overlaps that of a buffer which is live with it";
+  if (!is_a_plan) throw TraceError(detail::printable(path) + ": " + fault + "; change it, or leave it empty");
+  instance.warnings.push_back(fault + ", so all offsets are replaced");
+  instance.fixed_offsets.clear();
+}
+
 }  // namespace
 
 PlanInput read_plan_input(const std::string& path, const ReadOptions& options,
@@ -72,7 +103,9 @@ PlanInput read_plan_input(const std::string& path, const ReadOptions& options,
     const std::size_t factor = alignment.value_or(1) / std::gcd(alignment.value_or(1), buffer.alignment);
     buffer.alignment = buffer.alignment <= unlimited / factor ? buffer.alignment * factor : unlimited;
   }
+  settle_fixed_offsets(path, instance);
   std::vector<std::string> warnings = warnings_about(instance);
+  warnings.insert(warnings.end(), instance.warnings.begin(), instance.warnings.end());
   return {std::move(instance), std::move(warnings)};
 }
 

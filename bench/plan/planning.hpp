@@ -8,6 +8,7 @@
 
 #include "bench/trace/output_file.hpp"
 #include "bench/trace/read_trace.hpp"
+#include "policies/solver/plan_around.hpp"
 
 // The way from a user's file to a plan's, which the command and Python share.
 

@@ -1,13 +1,11 @@
 #include "bench/replay/fit.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <future>
 #include <span>
-#include <thread>
+#include <utility>
 #include <vector>
 
-#include "bench/replay/replay.hpp"
+#include "bench/replay/on_all_cores.hpp"
 
 namespace berth::bench {
 namespace {
@@ -23,11 +21,33 @@ class Search {
         options_(options),
         ceiling_(std::min(largest_capacity, setup.backend().total_bytes)) {}
 
+  std::optional<std::size_t> estimate(std::optional<std::size_t> enough) {
+    if (goes_below_peak()) {
+      const std::size_t least = least_below_peak();
+      if (least < capacity_at(0)) return least;
+    }
+    std::size_t low = 0;
+    std::size_t high = fills_its_holes(setup_.info()) ? 2 : steps_per_peak / 10;
+    for (; capacity_at(high) < enough.value_or(unlimited); low = std::exchange(high, 3 * high)) {
+      report(0);
+      if (attempt(std::min(capacity_at(high), ceiling_))) break;
+      if (capacity_at(high) >= ceiling_) return std::nullopt;
+    }
+    const auto bounded = [&](std::size_t step) {
+      return std::min(capacity_at(step), enough.value_or(unlimited));
+    };
+    while (bounded(high) - bounded(low) > bounded(high) / 50 && high - low > 1) {
+      report(0);
+      const std::size_t middle = (low + high) / 2;
+      bounded(middle) == enough || attempt(capacity_at(middle)) ? high = middle : low = middle;
+    }
+    return bounded(high);
+  }
+
   std::optional<std::size_t> run() {
     const std::optional<Pass> first = first_pass();
     if (!first) return std::nullopt;
-    if (setup_.info().spills_blocks() && (!options_.raw || setup_.spills_tensors()) && first->step == 0)
-      return least_below_peak();
+    if (goes_below_peak() && first->step == 0) return least_below_peak();
     // A policy that made room by moving can do so at any larger capacity too.
     if (first->moved) return capacity_at(first->step);
 
@@ -51,6 +71,10 @@ class Search {
     bool moved;
   };
 
+  [[nodiscard]] bool goes_below_peak() const noexcept {
+    return setup_.info().spills_blocks() && (!options_.raw || setup_.spills_tensors());
+  }
+
   [[nodiscard]] std::size_t capacity_at(std::size_t step) const noexcept {
     const std::size_t peak = std::max<std::size_t>(setup_.peak_of(trace_), 1);
     const std::size_t part = (peak * (step % steps_per_peak) + steps_per_peak - 1) / steps_per_peak;
@@ -66,8 +90,10 @@ class Search {
     // A mapped file need not fit whole.
     for (const Event& event : setup_.spills_tensors() ? std::span<const Event>() : trace_.events)
       largest_block = std::max(largest_block, event.begins_block() ? event.bytes : 0);
+    if (trace_.begins_with_lump) largest_block = lump_piece_of(trace_);
+    largest_block += trace_.set_aside_bytes;
     std::size_t low = 1;
-    while (share(low) < largest_block) ++low;
+    while (low < steps_per_peak && share(low) < largest_block) ++low;
     // The answer is usually the first step or two that hold the largest block, and runs down there are slow.
     std::size_t high = steps_per_peak;
     for (std::size_t stride = 0; low < high; stride = std::min(2 * stride + 1, steps_per_peak)) {
@@ -82,6 +108,7 @@ class Search {
   [[nodiscard]] std::optional<Stats> attempt(std::size_t capacity) const {
     const ReplayResult result =
         replay(trace_, setup_.with_capacity(capacity), {.raw = options_.raw, .stop_at_failure = true});
+    if (result.succeeded() && options_.on_pass) options_.on_pass(capacity, result);
     return result.succeeded() ? std::optional(result.stats) : std::nullopt;
   }
 
@@ -113,25 +140,14 @@ class Search {
   [[nodiscard]] std::size_t after_last_failure(std::size_t first, std::size_t last) const {
     while (last >= first && capacity_at(last) > ceiling_) --last;
     const std::size_t count = last + 1 - first;
-    std::atomic<std::size_t> taken{0};
+    std::vector<std::size_t> after_failures(count + 1);
     // From the top down, so that the first failure ends the search.
-    const auto work = [&](bool reports) -> std::size_t {
-      for (std::size_t index = taken++; index < count; index = taken++) {
-        if (reports) report(static_cast<double>(index) / static_cast<double>(count));
-        if (attempt(capacity_at(last - index))) continue;
-        taken = count;
-        return last - index + 1;
-      }
-      return 0;
-    };
-    std::vector<std::future<std::size_t>> helpers;
-    // A real backend has only so much memory to share between runs.
-    const unsigned threads = setup_.backend().holds_bytes ? 1 : std::thread::hardware_concurrency();
-    for (unsigned helper = 1; helper < threads; ++helper)
-      helpers.push_back(std::async(std::launch::async, work, false));
-    std::size_t result = work(true);
-    for (std::future<std::size_t>& helper : helpers) result = std::max(result, helper.get());
-    return result;
+    on_all_cores(setup_, count, [&](std::size_t index, bool is_callers_thread) {
+      if (is_callers_thread) report(static_cast<double>(index) / static_cast<double>(count));
+      if (!attempt(capacity_at(last - index))) after_failures[index] = last - index + 1;
+      return after_failures[index] == 0;
+    });
+    return std::ranges::max(after_failures);
   }
 
   void report(double fraction) const {
@@ -148,6 +164,13 @@ class Search {
 
 std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup, const FitOptions& options) {
   const std::optional<std::size_t> least = Search(trace, setup.without_recording(), options).run();
+  return least ? std::optional(std::min(*least, setup.backend().total_bytes)) : least;
+}
+
+std::optional<std::size_t> estimated_least_capacity(const Trace& trace, const Setup& setup,
+                                                    std::optional<std::size_t> enough,
+                                                    const FitOptions& options) {
+  const std::optional<std::size_t> least = Search(trace, setup.without_recording(), options).estimate(enough);
   return least ? std::optional(std::min(*least, setup.backend().total_bytes)) : least;
 }
 

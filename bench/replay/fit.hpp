@@ -1,9 +1,10 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <optional>
 
-#include "bench/replay/setup.hpp"
+#include "bench/replay/replay.hpp"
 #include "bench/trace/trace.hpp"
 
 namespace berth::bench {
@@ -11,6 +12,8 @@ namespace berth::bench {
 struct FitOptions {
   bool raw = false;
   ProgressCallback progress{};
+  /// Hears each replay that completes. Only `estimated_least_capacity` calls it from one thread.
+  std::function<void(std::size_t capacity, const ReplayResult& result)> on_pass{};
 };
 
 /// The least capacity, on a grid of 0.25% of the peak live bytes, from which every larger one completes the
@@ -20,6 +23,12 @@ struct FitOptions {
 /// answer is tried, until the policy stops using the extra or a whole peak's worth has passed in a row.
 [[nodiscard]] std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup,
                                                         const FitOptions& options);
+
+/// A capacity that completes the trace, within 2% of one that does not. It takes a few replays, and does not
+/// ask whether larger ones pass too. `enough` is known to pass.
+[[nodiscard]] std::optional<std::size_t> estimated_least_capacity(const Trace& trace, const Setup& setup,
+                                                                  std::optional<std::size_t> enough,
+                                                                  const FitOptions& options);
 
 /// Room to spare, in which a run shows what else is in the way.
 [[nodiscard]] std::size_t ample_capacity(const Trace& trace, const Setup& setup);

@@ -38,6 +38,7 @@ class Replayer {
   Replayer& operator=(const Replayer&) = delete;
   ~Replayer() {
     for (const Slot& slot : slots_) tensors_.free(slot.raw);
+    allocator_.deallocate(set_aside_);
   }
 
   ReplayResult run() {
@@ -50,7 +51,7 @@ class Replayer {
       if (options_.before_event) options_.before_event(done);
       try {
         if (!notes_.empty()) play_notes(done);
-        play(event, done);
+        done == 0 ? play_first(event) : play(event, done);
       } catch (const OutOfMemory& error) {
         note_failure(done, error);
       } catch (const Error& error) {
@@ -85,6 +86,7 @@ class Replayer {
     Stream stream;  ///< Where it was allocated, and so where its pattern is written and read.
     std::vector<Pin> pins;
     std::uint32_t pool = 0;
+    bool is_waiting = false;
   };
 
   void note_failure(std::size_t index, const std::exception& error) {
@@ -121,13 +123,31 @@ class Replayer {
     attempt([&] { tensors_.fetch_arguments(); });
   }
 
+  [[gnu::noinline]] void play_first(Event event) {
+    if (trace_.set_aside_bytes != 0) set_aside_ = allocator_.allocate(trace_.set_aside_bytes);
+    if (options_.splits_lump && gives_handles_) {
+      for (const std::size_t piece = lump_piece_of(trace_); event.bytes > piece; event.bytes -= piece)
+        lump_.push_back(allocator_.make_handle(piece, options_of(event)));
+    }
+    play(event, 0);
+  }
+
+  /// As a real allocator does before it fails, it first takes back the blocks that wait for a stream.
+  void serve_fatal_request(const Event& event, std::size_t index) {
+    for (Slot& slot : slots_) {
+      if (slot.is_waiting) read_and_free(slot, slot.stream, index);
+    }
+    allocator_.deallocate(allocate_raw(event, 0));
+  }
+
   void play(const Event& event, std::size_t index) {
     if (event.op == Event::Op::allocate) return allocate(event, index);
     if (event.op == Event::Op::free) return read_and_free(slots_[event.slot], stream_of(event), index);
     if (event.op == Event::Op::resize) return resize(event);
     if (event.op == Event::Op::use) return use(slots_[event.slot], stream_of(event));
     if (options_.serves_fatal_request && index == trace_.fatal_event)
-      return allocator_.deallocate(allocate_raw(event, 0));
+      return serve_fatal_request(event, index);
+    if (event.op == Event::Op::defer) return void(slots_[event.slot].is_waiting = true);
     if (event.op >= Event::Op::grows_to) return change_pool(event);
     if (!event.has_block()) return call(event);
     if (!options_.raw) change_binding(event);
@@ -183,6 +203,7 @@ class Replayer {
       note_failure(index, error);
     }
     slot.pins.clear();
+    slot.is_waiting = false;
     if (slot.raw == nullptr) return slot.handle.reset();
     void* const raw = std::exchange(slot.raw, nullptr);
     options_.spills_tensors ? tensors_.free(raw) : allocator_.deallocate(raw);
@@ -254,10 +275,20 @@ class Replayer {
   std::span<const TensorNote> notes_;  ///< Those that are left to play.
   ReplayTensors tensors_;
   std::vector<Slot> slots_;
+  std::vector<Handle> lump_;
+  void* set_aside_ = nullptr;
   ReplayResult result_;
 };
 
 }  // namespace
+
+std::size_t lump_piece_of(const Trace& trace) {
+  constexpr std::size_t most_pieces = 4096;
+  std::size_t piece = trace.events.front().bytes / most_pieces + 1;
+  for (const Event& event : std::span(trace.events).subspan(1))
+    piece = std::max(piece, event.begins_block() ? event.bytes : 0);
+  return piece;
+}
 
 ReplayResult replay(const Trace& trace, AllocatorInterface& allocator, const ReplayOptions& options) {
   const BackendTraits& backend = allocator.backend()->traits();
@@ -284,6 +315,7 @@ ReplayResult replay(const Trace& trace, const Setup& setup, const ReplayOptions&
   adapted.spills_tensors = setup.spills_tensors();
   adapted.ignores_pools = setup.ignores_pools();
   adapted.stands_for_raw_pointers = !setup.info().moves_blocks && !trace.tells_bindings;
+  adapted.splits_lump = trace.begins_with_lump && setup.info().spills_blocks();
   return replay(trace, *allocator, adapted);
 }
 

@@ -28,6 +28,7 @@ struct ReplayOptions {
   bool spills_tensors = false;        ///< See `Setup::spills_tensors`.
   /// The policy is offered for raw pointers, so its pools may not sleep by the Handles that a replay adds.
   bool stands_for_raw_pointers = false;
+  bool splits_lump = false;  ///< See `Trace::begins_with_lump`, and `lump_piece_of`.
 };
 
 struct ReplayResult {
@@ -45,6 +46,9 @@ struct ReplayResult {
 
   [[nodiscard]] bool succeeded() const noexcept { return failed_allocations == 0 && corrupted_blocks == 0; }
 };
+
+/// The blocks in a lump are taken to be as large as the largest other one, so that they can spill in turn.
+[[nodiscard]] std::size_t lump_piece_of(const Trace& trace);
 
 /// Runs a trace on one thread, and frees what it leaves live. A block that does not fit is counted and
 /// skipped. Throws `Error` with `unsupported` if asked to verify a backend that has no bytes.

@@ -1,6 +1,9 @@
 #include "bench/replay/setup.hpp"
 
+#include <boost/algorithm/string/replace.hpp>
+
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "bench/baselines/baselines.hpp"
@@ -14,12 +17,20 @@ namespace {
 
 bool is_from_a_gpu(const Trace& trace) {
   if (trace.recording) return trace.recording->backend == "cuda";
-  // Of the runs that a CSV was converted from, only those on a device say what they had reserved.
-  return trace.device || trace.format == "RMM log" ||
-         (trace.format == "Berth CSV" && trace.recorded_peak_reserved_bytes.value_or(0) != 0);
+  if (!trace.device_kind.empty()) return trace.device_kind != "host";
+  // A CSV that an earlier release has converted says what the run had reserved only if that was on a device.
+  return trace.device || (trace.format == "Berth CSV" && trace.recorded_peak_reserved_bytes.value_or(0) != 0);
 }
 
 }  // namespace
+
+void require_other_file(const std::string& input, const std::string& output) {
+  std::error_code unknown;
+  if (std::filesystem::is_regular_file(output, unknown) &&
+      std::filesystem::equivalent(input == "-" ? "/dev/stdin" : input, output, unknown))
+    throw Error(ErrorCode::invalid_argument,
+                detail::quote(output) + " is the input too; write to another file");
+}
 
 Setup::Setup(const Registry& registry, std::string backend_spec, std::string_view policy_spec)
     : registry_(&registry),
@@ -58,6 +69,14 @@ void Setup::require_repeatable() const {
   if (policy_.find("record") == nullptr) return;
   throw Error(ErrorCode::invalid_spec,
               "this command makes many runs; use the option 'record' with 'berth replay'");
+}
+
+void Setup::require_recording_apart_from(const std::string& input) const {
+  const std::string* const pattern = policy_.find("record");
+  if (pattern == nullptr) return;
+  const std::string output = boost::replace_all_copy(*pattern, "%%", "%");
+  require_other_file(input, output);
+  if (const std::string* const plan = policy_.find("plan")) require_other_file(*plan, output);
 }
 
 Setup Setup::without_recording() const {

@@ -12,6 +12,14 @@
 
 namespace berth::bench {
 
+/// Throws `Error` with `invalid_argument` if writing to `output` would replace the file `input`.
+void require_other_file(const std::string& input, const std::string& output);
+
+/// By moving blocks or remapping pages. What such a policy needs hangs little on the order of the requests.
+[[nodiscard]] inline bool fills_its_holes(const PolicyInfo& policy) noexcept {
+  return policy.moves_blocks || policy.name == "paged";
+}
+
 /// A policy on a backend, from which any number of fresh allocators can be made.
 class Setup {
  public:
@@ -31,6 +39,8 @@ class Setup {
   [[nodiscard]] Setup within(std::optional<std::size_t> capacity) const;
   /// Throws `Error` with `invalid_spec` if it records, so that a second run would overwrite the first's file.
   void require_repeatable() const;
+  /// The same if it records to a file that the command reads: that at `input`, or its own plan.
+  void require_recording_apart_from(const std::string& input) const;
   [[nodiscard]] Setup without_recording() const;
   /// Unless told otherwise, a simulation rounds sizes as a recorded run's backend did, and follows CUDA's
   /// rules for a trace from a GPU.
@@ -48,7 +58,7 @@ class Setup {
   [[nodiscard]] Setup with_fatal_request() const;
   [[nodiscard]] bool serves_fatal_request() const noexcept { return serves_fatal_request_; }
   [[nodiscard]] std::size_t peak_of(const Trace& trace) const noexcept {
-    return serves_fatal_request_ ? trace.needed_bytes : trace.peak_live_bytes;
+    return serves_fatal_request_ ? trace.needed_bytes : trace.peak_live_bytes + trace.set_aside_bytes;
   }
 
   /// Each has a backend of its own. Throws `OutOfMemory` if the policy cannot have its memory up front.

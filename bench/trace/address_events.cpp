@@ -33,7 +33,7 @@ bool add_block_change(const AddressEvent& event, TraceBuilder& builder) {
     return live_size == event.bytes;
   }
   if (live_size) builder.free(event.address);
-  builder.allocate(event.address, event.bytes, event.stream, 0, event.site);
+  builder.allocate(event.address, event.bytes, event.stream, 0, event.stack);
   return !live_size;
 }
 
@@ -56,9 +56,10 @@ void add_address_events(std::span<const AddressEvent> events, std::size_t live_a
     }
   }
   if (contradictions == 0) return;
-  builder.warn("events are missing or out of order: " + std::to_string(contradictions) +
-               " allocate a live address, or free a block that is not live or has another size. The rest are "
-               "replayed; for exact figures, record again and leave the file as it is");
+  builder.warn_of_gap(
+      "events are missing or out of order: " + std::to_string(contradictions) +
+      " allocate a live address, or free a block that is not live or has another size. The rest are "
+      "replayed; for exact figures, record again and leave the file as it is");
 }
 
 }  // namespace berth::bench

@@ -9,16 +9,13 @@
 
 namespace berth::bench {
 
-/// The call site of the blocks that were live before a file's first event.
-inline constexpr std::string_view earlier_site = "(live before the recording began)";
-
 /// One line of a log that names blocks by their address, and that may begin in the middle of a run.
 struct AddressEvent {
   std::uint64_t address = 0;
   std::size_t bytes = 0;
   std::uint64_t stream = 0;
   std::size_t reserved = 0;  ///< By the recorded run, with this event counted. 0 if the file does not say.
-  SiteId site = 0;
+  StackId stack = 0;
   Event::Op op = Event::Op::shortage;  ///< Or `allocate`, `free` or `mark`.
 };
 

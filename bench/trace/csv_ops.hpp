@@ -17,6 +17,9 @@ inline constexpr std::array<std::string_view, 21> event_words{
 static_assert(event_words.size() == static_cast<std::size_t>(Event::Op::wake) + 1);
 
 inline constexpr std::string_view reserved_word = "reserved";
+inline constexpr std::string_view frame_word = "frame";
+inline constexpr std::string_view stack_word = "stack";
+inline constexpr std::string_view step_word = "step";
 
 struct SegmentWord {
   std::string_view word;

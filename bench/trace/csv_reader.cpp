@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <unordered_map>
 #include <utility>
 
 #include <berth/size.hpp>
@@ -19,12 +20,16 @@ class BerthCsvReader {
       : row_(table), recording_(read_recording_heading(table.title())) {}
 
   Trace read() && {
-    for (std::string& warning : read_kept_warnings(row_.title())) builder_.warn(std::move(warning));
+    KeptFacts kept = read_kept_facts(row_.title());
+    for (std::string& warning : kept.warnings) builder_.warn(std::move(warning));
+    builder_.set_aside(kept.set_aside_bytes);
     row_.for_each_row([this] { read_row(); });
     Trace trace = std::move(builder_).finish(recording_ ? "Berth recording" : "Berth CSV");
     // Where blocks could have moved, even having no Handle is worth replaying as it was.
     trace.tells_bindings =
         trace.tells_bindings || (recording_ && recording_->moves_blocks && trace.notes.empty());
+    trace.device_kind = recording_ && recording_->backend != "sim" ? recording_->backend : kept.device_kind;
+    trace.earlier_blocks = kept.earlier_blocks;
     trace.recording = std::move(recording_);
     return trace;
   }
@@ -35,7 +40,11 @@ class BerthCsvReader {
 
   void read_row() {
     const std::string word = detail::lower_case(row_[op]);
-    if (read_note(word)) return;
+    if (word == "alloc" || word == "free") {
+      offset_ = 0;
+      return read_block_event(word == "free" ? Op::free : Op::allocate);
+    }
+    if (read_note(word) || read_origin(word)) return;
     if (const auto* const found = std::ranges::find(event_words, word); found != event_words.end())
       return read_event(static_cast<Op>(found - event_words.begin()));
     if (word == reserved_word) return builder_.set_reserved(row_.number(bytes));
@@ -43,6 +52,7 @@ class BerthCsvReader {
       return builder_.change_segment({row_.number(id), row_.number(bytes), row_.number_or(stream, 0),
                                       change->is_taken, change->is_pages});
     }
+    if (row_.says_total()) return;
     if (word == "op") throw TraceError("the header comes again; keep each trace in a file of its own");
     throw TraceError(
         "op is " + detail::quote(row_[op]) + "; it must be alloc, free, mark or one that Berth records." +
@@ -57,12 +67,44 @@ class BerthCsvReader {
     if (found == note_words.end()) return word == offset_word || word == runtime_binds_word;
     const TensorNote note{.kind = static_cast<TensorNote::Kind>(found - note_words.begin())};
     if (note.is_for_a_handle() && !runtime_binds_) return false;
-    const std::uint64_t key = note.has_block() ? row_.number(id) : 0;
-    if (note.has_block() && !builder_.live_size(key))
-      throw TraceError("block " + detail::printable(row_[id]) + " is not live");
+    const std::uint64_t key = note.has_block() ? live_key() : 0;
     const bool has_bytes = note.has_block() && !note.is_for_a_handle();
     builder_.add_note(note.kind, key, offset, has_bytes ? row_.number(bytes) : 0);
     return true;
+  }
+
+  /// The same for the rows that say where blocks come from.
+  [[nodiscard]] bool read_origin(std::string_view word) {
+    const auto* const category = std::ranges::find(detail::category_words, word);
+    if (word == stack_word) {
+      builder_.set_stack(live_key(), stack_in(bytes));
+    } else if (category != detail::category_words.end()) {
+      builder_.set_category(live_key(), static_cast<Category>(category - detail::category_words.begin()));
+    } else if (word == frame_word) {
+      const std::uint64_t number = row_.number(bytes);
+      if (number == 0) throw TraceError("frames are numbered from 1");
+      const StackId stack =
+          builder_.stacks().add(stack_in(stream), Frame::parse(detail::parse_text(row_[id])));
+      stacks_[number] = stack;
+    } else if (word == step_word) {
+      builder_.add_optimizer_step();
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::uint64_t live_key() const {
+    const std::uint64_t key = row_.number(id);
+    if (!builder_.live_size(key)) throw TraceError("block " + detail::printable(row_[id]) + " is not live");
+    return key;
+  }
+
+  [[nodiscard]] StackId stack_in(Column column) const {
+    const auto found = stacks_.find(row_.number_or(column, 0));
+    if (found == stacks_.end())
+      throw TraceError("no earlier row has the frame " + detail::printable(row_[column]));
+    return found->second;
   }
 
   void read_event(Op kind) {
@@ -87,7 +129,7 @@ class BerthCsvReader {
       const std::size_t size = row_.number(bytes);
       return builder_.allocate(key, size, row_.number(stream),
                                detail::checked_alignment(row_.number_or(alignment, 0)),
-                               row_[site].empty() ? 0 : builder_.site(detail::parse_text(row_[site])));
+                               builder_.site(detail::parse_text(row_[site])));
     }
     if (!live_size)
       throw TraceError(block() + (kind == Op::free ? " is freed, but is not live" : " is not live"));
@@ -104,6 +146,7 @@ class BerthCsvReader {
   detail::CsvTable& row_;
   std::optional<Recording> recording_;
   TraceBuilder builder_;
+  std::unordered_map<std::uint64_t, StackId> stacks_{{0, 0}};  ///< By the file's numbers.
   std::size_t offset_ = 0;
   bool runtime_binds_ = false;
 };

@@ -22,8 +22,9 @@ class CsvWriter {
 
   void write() {
     if (trace_.recording) output_.write(heading_of(*trace_.recording));
-    output_.write(kept_warnings_of(trace_));
+    output_.write(kept_facts_of(trace_));
     write_row({"op", "id", "bytes", "stream", "alignment", "site", "capacity"});
+    write_frames();
     for (std::size_t index = 0; index < trace_.events.size(); ++index) {
       write_holdings(index);
       write_notes(index);
@@ -46,6 +47,28 @@ class CsvWriter {
     output_.write(line);
   }
 
+  /// A stack of one line and its operator is all in the column `site`.
+  void write_frames() {
+    const CallStacks& stacks = trace_.stacks;
+    for (StackId stack = 1; stack < stacks.size() && !writes_stacks_; ++stack) {
+      const StackId caller = stacks.caller_of(stack);
+      writes_stacks_ = caller != 0 && !stacks.frame_of(stack).is_operator();
+    }
+    for (StackId stack = 1; stack < stacks.size() && writes_stacks_; ++stack) {
+      write_row({std::string(frame_word), detail::text_field(stacks.frame_of(stack).text()),
+                 std::to_string(stack), std::to_string(stacks.caller_of(stack))});
+    }
+  }
+
+  void write_origin(const Event& event, std::size_t block) {
+    const std::string name = detail::name_field(ids_[event.slot]);
+    if (const StackId stack = trace_.block_stacks[block]; writes_stacks_ && stack != 0)
+      write_row({std::string(stack_word), name, std::to_string(stack), "0"});
+    if (trace_.block_categories.empty() || trace_.block_categories[block] == Category::other) return;
+    const auto category = static_cast<std::size_t>(trace_.block_categories[block]);
+    write_row({std::string(detail::category_words.at(category)), name, "", "0"});
+  }
+
   void write_holdings(std::size_t event) {
     const Layout& run = trace_.recorded;
     for (; segment_ < run.segments.size() && run.segments[segment_].event == event; ++segment_) {
@@ -59,6 +82,8 @@ class CsvWriter {
   }
 
   void write_notes(std::size_t event) {
+    for (; step_ < trace_.optimizer_steps.size() && trace_.optimizer_steps[step_] == event; ++step_)
+      write_row({std::string(step_word), "0", "", "0"});
     for (; note_ < trace_.notes.size() && trace_.notes[note_].event == event; ++note_) {
       const TensorNote& note = trace_.notes[note_];
       if (note.is_for_a_handle() && !std::exchange(runtime_binds_, true))
@@ -91,6 +116,7 @@ class CsvWriter {
         row[capacity] = std::to_string(*limit);
     }
     write_row(row);
+    if (event.begins_block()) write_origin(event, block_ - 1);
   }
 
   const Trace& trace_;
@@ -103,7 +129,9 @@ class CsvWriter {
   std::size_t level_ = 0;
   std::size_t failure_ = 0;
   std::size_t note_ = 0;
+  std::size_t step_ = 0;
   bool runtime_binds_ = false;
+  bool writes_stacks_ = false;
 };
 
 }  // namespace

@@ -69,7 +69,7 @@ std::optional<std::string_view> InputFile::take_line() {
 }
 
 void InputFile::refill() {
-  if (gzeof(file_.get()) != 0 && undecoded_.empty()) return;
+  if (has_ended_ && undecoded_.empty()) return;
   std::memmove(buffer_.data(), buffer_.data() + begin_, end_ - begin_);
   buffer_offset_ += begin_;
   end_ -= std::exchange(begin_, 0);
@@ -84,15 +84,23 @@ void InputFile::refill() {
     progress_(static_cast<double>(gzoffset(file_.get())) / static_cast<double>(file_bytes_));
 }
 
+void InputFile::require_no_cut() const {
+  if (!is_cut_) return;
+  throw TraceError("the gzip data is cut short at or before byte " + std::to_string(gzoffset(file_.get())) +
+                   " of the file");
+}
+
 std::size_t InputFile::unzip(std::span<char> space) {
+  if (has_ended_) return 0;
   const int count = gzread(file_.get(), space.data(), static_cast<unsigned>(space.size()));
   int status = Z_OK;
   gzerror(file_.get(), &status);
   if (status == Z_ERRNO) throw TraceError("cannot read it: " + std::generic_category().message(errno));
-  if (status != Z_OK) {
-    throw TraceError(std::string("the gzip data is ") + (status == Z_BUF_ERROR ? "cut short" : "damaged") +
-                     " at or before byte " + std::to_string(gzoffset(file_.get())) + " of the file");
-  }
+  if (status != Z_OK && status != Z_BUF_ERROR)
+    throw TraceError("the gzip data is damaged at or before byte " + std::to_string(gzoffset(file_.get())) +
+                     " of the file");
+  is_cut_ = status == Z_BUF_ERROR;
+  has_ended_ = is_cut_ || gzeof(file_.get()) != 0;
   return static_cast<std::size_t>(count);
 }
 
@@ -105,7 +113,7 @@ std::size_t InputFile::decode(std::span<char> space) {
   char* out = space.data();
   std::size_t room = space.size();
   const int fault = iconv(from_utf16_.get(), &in, &left, &out, &room) == ~std::size_t{0} ? errno : 0;
-  if (fault == EILSEQ || (fault == EINVAL && gzeof(file_.get()) != 0))
+  if (fault == EILSEQ || (fault == EINVAL && has_ended_))
     throw TraceError("it starts as UTF-16 text, but is damaged or is no text; save it again as UTF-8");
   undecoded_.erase(0, undecoded_.size() - left);
   return space.size() - room;

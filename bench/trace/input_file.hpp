@@ -7,6 +7,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "bench/trace/trace.hpp"
@@ -45,6 +46,12 @@ class InputFile final : public detail::LineSource {
     return bytes;
   }
 
+  // Gzip data that is cut short reads as if it ended there. The reader must then call one of these.
+
+  /// Returns whether it is cut short.
+  [[nodiscard]] bool accept_cut() noexcept { return std::exchange(is_cut_, false); }
+  void require_no_cut() const;
+
   [[nodiscard]] std::optional<std::string_view> take_line() override;
   /// After unzipping.
   [[nodiscard]] std::size_t offset() const noexcept override { return buffer_offset_ + begin_; }
@@ -59,6 +66,8 @@ class InputFile final : public detail::LineSource {
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   ProgressCallback progress_;
   std::size_t file_bytes_ = 0;
+  bool has_ended_ = false;
+  bool is_cut_ = false;
   std::shared_ptr<void> from_utf16_;  ///< An `iconv_t`, or null if the file is not UTF-16.
   std::string undecoded_;
   std::vector<char> buffer_;

@@ -25,7 +25,7 @@ std::vector<Lifetime> lifetimes_of(const Trace& trace) {
         event.op == Event::Op::resize ? blocks[block_in[event.slot]].pool : current_pool;
     block_in[event.slot] = blocks.size();
     blocks.push_back({index, end, end, event.bytes, trace.block_sites[blocks.size()], event.stream,
-                      event.alignment_log2, pool});
+                      event.alignment_log2, pool, trace.block_stacks[blocks.size()]});
   }
   return blocks;
 }

@@ -18,6 +18,7 @@ struct Lifetime {
   std::uint16_t stream = 0;
   std::uint8_t alignment_log2 = 0;
   std::uint32_t pool = 0;
+  StackId stack = 0;
 
   [[nodiscard]] bool is_live_before(std::size_t event) const noexcept {
     return born < event && event <= died;

@@ -43,13 +43,17 @@ class Pickle {
   /// Empty if `value` is not a string.
   [[nodiscard]] std::string_view text(Value value) const noexcept;
 
-  // A small file can name one large container over and over. So these two throw `TraceError` once they have
+  // A small file can name one large container over and over. So these throw `TraceError` once they have
   // looked at far more values than there are.
 
   /// Empty if `value` is not a sequence.
   [[nodiscard]] std::span<const Value> items(Value value) const;
   /// None if `value` is not a dict, or lacks the key. O(keys).
   [[nodiscard]] std::optional<Value> find(Value value, std::string_view key) const;
+  /// The same, with a value of the kind `other` for none.
+  [[nodiscard]] Value field(Value dict, std::string_view key) const {
+    return find(dict, key).value_or(Value{});
+  }
 
  private:
   friend class Unpickler;

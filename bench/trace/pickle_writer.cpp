@@ -31,15 +31,23 @@ void PickleWriter::begin_value() {
 }
 
 void PickleWriter::text(std::string_view value) {
+  if (const auto known = texts_.find(value); known != texts_.end()) return recall(known->second);
   begin_value();
-  if (const auto known = memo_.find(value); known != memo_.end()) {
-    pending_ += known->second < 256 ? 'h' : 'j';
-    return add_number(known->second, known->second < 256 ? 1 : 4);
-  }
-  memo_.emplace(value, memo_.size());
   pending_ += 'X';
   add_number(value.size(), 4);
-  pending_.append(value).push_back('\x94');
+  pending_ += value;
+  texts_.emplace(value, remember());
+}
+
+std::size_t PickleWriter::remember() {
+  pending_ += '\x94';
+  return remembered_++;
+}
+
+void PickleWriter::recall(std::size_t number) {
+  begin_value();
+  pending_ += number < 256 ? 'h' : 'j';
+  add_number(number, number < 256 ? 1 : 4);
 }
 
 void PickleWriter::integer(std::uint64_t value) {

@@ -26,6 +26,9 @@ class PickleWriter {
   void boolean(bool value);
   void entry(std::string_view key, std::uint64_t value);
   void entry(std::string_view key, std::string_view value);
+  /// Stores the value that has just ended, and returns a number with which to write it again.
+  [[nodiscard]] std::size_t remember();
+  void recall(std::size_t number);
   void finish();
 
  private:
@@ -41,7 +44,8 @@ class PickleWriter {
   Output& output_;
   std::string pending_;
   std::vector<Container> open_;
-  std::map<std::string, std::size_t, std::less<>> memo_;
+  std::map<std::string, std::size_t, std::less<>> texts_;
+  std::size_t remembered_ = 0;
 };
 
 }  // namespace berth::bench

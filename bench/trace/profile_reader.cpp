@@ -5,7 +5,6 @@
 #include <berth/size.hpp>
 
 #include "bench/trace/address_events.hpp"
-#include "bench/trace/call_site.hpp"
 #include "bench/trace/profile_scan.hpp"
 #include "bench/trace/readers.hpp"
 #include "core/internal/text.hpp"
@@ -23,62 +22,85 @@ std::size_t device_of(const Memory& event) noexcept {
                                 : static_cast<std::size_t>(std::max<std::int64_t>(event.device_id, 0));
 }
 
+std::size_t not_negative(std::int64_t bytes) noexcept {
+  return static_cast<std::size_t>(std::max<std::int64_t>(bytes, 0));
+}
+
 std::size_t choose_profiled_device(const ProfileScan& scan, std::optional<std::size_t> wanted) {
   std::map<std::size_t, std::size_t> events;
   for (const Memory& event : scan.memory) ++events[device_of(event)];
-  const auto name = [](std::size_t device) { return device == cpu_device ? "cpu" : std::to_string(device); };
-  if (wanted && !events.contains(*wanted)) {
-    std::vector<std::string> names;
-    for (auto entry = events.begin(); entry != events.end() && names.size() < 64; ++entry)
-      names.push_back(name(entry->first));
-    throw TraceError("device " + name(*wanted) + " has no events; these have: " + detail::join(names));
-  }
+  if (wanted) require_device(*wanted, events);
   if (events.size() > 1) events.erase(cpu_device);
   return wanted.value_or(
       std::ranges::max_element(events, {}, [](const auto& one) { return one.second; })->first);
 }
 
+std::vector<OtherDevice> accelerators_beside(std::size_t chosen, const ProfileScan& scan) {
+  std::map<std::size_t, std::size_t> peaks;
+  for (const Memory& event : scan.memory) {
+    std::size_t& peak = peaks[device_of(event)];
+    peak = std::max(peak,
+                    not_negative(event.total_allocated.value_or(0) + (event.has_failed ? event.bytes : 0)));
+  }
+  std::vector<OtherDevice> others;
+  for (const auto& [device, peak] : peaks) {
+    if (chosen != cpu_device && device != chosen && device != cpu_device) others.push_back({device, peak});
+  }
+  return others;
+}
+
+/// From the numbers of `c10::DeviceType`. PyTorch's build for AMD may call its cards CUDA's.
+std::string device_kind_of(const Memory& event, const ProfileScan::Card& card) {
+  if (event.device_type == 1) return card.name.starts_with("AMD") ? "hip" : "cuda";
+  const std::map<std::int64_t, std::string> kinds{{0, "host"}, {6, "hip"}, {12, "xpu"}, {13, "mps"}};
+  return kinds.contains(event.device_type) ? kinds.at(event.device_type) : "other";
+}
+
 /// Finds what each thread was inside of, at times that only rise.
-class SiteFinder {
+class StackFinder {
  public:
-  explicit SiteFinder(ProfileScan& scan) : spans_(scan.spans), names_(scan.names) {
+  StackFinder(ProfileScan& scan, CallStacks& stacks)
+      : spans_(scan.spans), frames_(scan.frames), stacks_(stacks) {
     std::ranges::stable_sort(spans_, {}, [](const Span& span) { return std::pair(span.begin, -span.end); });
   }
 
-  [[nodiscard]] std::string name_at(const Memory& event) {
+  [[nodiscard]] StackId stack_at(const Memory& event) {
     for (; next_ < spans_.size() && spans_[next_].begin <= event.time; ++next_) {
+      // Times are rounded, so a span may seem to begin just before its elder sibling ends.
       const Span& span = spans_[next_];
-      open_spans(span.thread, span.begin).push_back(&span);
+      open_spans(span.thread, (span.begin + span.end) / 2).push_back({&span});
     }
-    const std::vector<const Span*>& stack = open_spans(event.thread, event.time);
-    std::string_view operation;
-    for (std::size_t depth = 1; depth <= std::min(stack.size(), most_operators); ++depth) {
-      const Span& span = *stack[stack.size() - depth];
-      if (span.end < event.time) continue;
-      if (span.is_python) return site_name(program_frame_in(names_[span.name]), operation);
-      operation = names_[span.name];
-      for (const std::string_view prefix : {"autograd::engine::evaluate_function: ", "aten::"}) {
-        if (operation.starts_with(prefix)) operation.remove_prefix(prefix.size());
-      }
+    std::vector<Open>& open = open_spans(event.thread, event.time);
+    auto unknown =
+        std::find_if(open.rbegin(), open.rend(), [](const Open& one) { return one.stack != 0; }).base();
+    StackId stack = unknown == open.begin() ? 0 : std::prev(unknown)->stack;
+    for (; unknown != open.end(); ++unknown) {
+      const Frame& frame = frames_[unknown->span->frame];
+      const bool is_nested = frame.is_operator() && stack != 0 && stacks_.frame_of(stack).is_operator();
+      unknown->stack = stack = is_nested ? stack : stacks_.add(stack, frame);
     }
-    return std::string(operation);
+    return stack;
   }
 
  private:
   using Span = ProfileScan::Span;
-  /// Operators nest about 10 deep.
-  static constexpr std::size_t most_operators = 100;
 
-  std::vector<const Span*>& open_spans(std::uint32_t thread, double time) {
-    std::vector<const Span*>& stack = stacks_[thread];
-    while (!stack.empty() && stack.back()->end < time) stack.pop_back();
-    return stack;
+  struct Open {
+    const Span* span;
+    StackId stack = 0;  ///< Until a block needs it.
+  };
+
+  std::vector<Open>& open_spans(std::uint32_t thread, double time) {
+    std::vector<Open>& open = open_[thread];
+    while (!open.empty() && open.back().span->end < time) open.pop_back();
+    return open;
   }
 
   std::vector<Span>& spans_;
-  const std::vector<std::string>& names_;
+  const std::vector<Frame>& frames_;
+  CallStacks& stacks_;
   std::size_t next_ = 0;
-  std::unordered_map<std::uint32_t, std::vector<const Span*>> stacks_;
+  std::unordered_map<std::uint32_t, std::vector<Open>> open_;
 };
 
 /// For files with no addresses: a free is taken to be of the latest live block of its size.
@@ -94,12 +116,8 @@ void invent_addresses(std::vector<Memory>& events) {
   }
 }
 
-std::size_t not_negative(std::int64_t bytes) noexcept {
-  return static_cast<std::size_t>(std::max<std::int64_t>(bytes, 0));
-}
-
 std::vector<AddressEvent> address_events_of(ProfileScan& scan, TraceBuilder& builder) {
-  SiteFinder sites(scan);
+  StackFinder stacks(scan, builder.stacks());
   std::sort(scan.step_ends.rbegin(), scan.step_ends.rend());
   std::vector<AddressEvent> events;
   for (const Memory& event : scan.memory) {
@@ -110,7 +128,7 @@ std::vector<AddressEvent> address_events_of(ProfileScan& scan, TraceBuilder& bui
     events.push_back({.address = event.address.value_or(0),
                       .bytes = not_negative(std::abs(event.bytes)),
                       .reserved = not_negative(event.total_reserved),
-                      .site = is_free ? 0 : builder.site(sites.name_at(event)),
+                      .stack = is_free ? 0 : stacks.stack_at(event),
                       .op = event.has_failed ? Event::Op::shortage : op});
   }
   events.insert(events.end(), scan.step_ends.size(), {.op = Event::Op::mark});
@@ -129,16 +147,27 @@ void require_memory_events(const ProfileScan& scan) {
 
 Trace read_profile(InputFile& input, std::optional<std::size_t> device) {
   ProfileScan scan = scan_profile(input);
+  scan.is_cut_short |= input.accept_cut();
   std::vector<Memory>& events = scan.memory;
   std::erase_if(events, [](const Memory& event) { return event.bytes == 0; });
   require_memory_events(scan);
   const std::size_t chosen = choose_profiled_device(scan, device);
+  std::vector<OtherDevice> other_devices = accelerators_beside(chosen, scan);
   std::erase_if(events, [&](const Memory& event) { return device_of(event) != chosen; });
   std::ranges::stable_sort(events, {}, &Memory::time);
 
   TraceBuilder builder;
+  if (chosen == cpu_device) {
+    builder.warn_of_gap(
+        "a profile of the CPU leaves out the blocks from before it began, such as a model's weights. "
+        "'python -m berth run --record' sees them all");
+  }
+  if (scan.broken_events != 0) {
+    builder.warn("PyTorch has written names that are not valid JSON, so " +
+                 std::to_string(scan.broken_events) + " of its events are passed over; none is about memory");
+  }
   if (scan.is_cut_short)
-    builder.warn(
+    builder.warn_of_gap(
         "the JSON is cut short, so only the events before the cut are replayed; export or copy it again");
   if (std::ranges::any_of(events, [](const Memory& event) { return !event.address && !event.has_failed; })) {
     invent_addresses(events);
@@ -148,7 +177,7 @@ Trace read_profile(InputFile& input, std::optional<std::size_t> device) {
   }
   const Memory& first = events.front();
   if (!first.total_allocated) {
-    builder.warn(
+    builder.warn_of_gap(
         "its memory events have no 'Total Allocated', so blocks that were live throughout, such as weights, "
         "are missing, and the real peak was higher");
   }
@@ -159,12 +188,18 @@ Trace read_profile(InputFile& input, std::optional<std::size_t> device) {
   Trace trace =
       std::move(builder).finish(chosen == cpu_device ? "PyTorch profile of the CPU" : "PyTorch profile");
   if (chosen != cpu_device) trace.device = chosen;
+  const ProfileScan::Card& card = scan.cards[chosen];
+  trace.device_kind = device_kind_of(first, card);
+  trace.other_devices = std::move(other_devices);
+  for (RecordedFailure& failure : trace.failures)
+    failure.capacity = card.bytes < 1ULL << 50U ? card.bytes : std::nullopt;
   std::size_t stated_peak = live_at_start;
   for (const Memory& event : events)
     stated_peak = std::max(stated_peak, not_negative(event.total_allocated.value_or(0)));
   if (first.total_allocated && stated_peak != trace.peak_live_bytes) {
-    trace.warnings.push_back("the events peak at " + format_size(trace.peak_live_bytes) +
-                             " live, but 'Total Allocated' peaks at " + format_size(stated_peak) +
+    trace.warnings.push_back(std::string(gap_warning) + "the events peak at " +
+                             format_size(trace.peak_live_bytes) + " live, but 'Total Allocated' peaks at " +
+                             format_size(stated_peak) +
                              ": the profiler missed some, as it does on threads that it does not follow. A "
                              "memory snapshot has them all");
   }

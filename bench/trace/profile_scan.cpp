@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <locale>
 #include <unordered_map>
 #include <utility>
 
-#include "bench/trace/call_site.hpp"
 #include "core/internal/text.hpp"
 
 // NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses the names of a stream's and a handler's
@@ -33,6 +33,17 @@ class JsonStream {
     if (++next_ == end_) refill();
     return letter;
   }
+  /// Goes to the brace that opens the next event, or to the end. Returns false if it passes the figures of a
+  /// memory event. `last` is the last mark that it has passed.
+  [[nodiscard]] bool skip_to_next_event(char& last) {
+    std::string passed;
+    for (; !has_ended_ && !is_at_event();
+         last = std::isspace(passed.back(), std::locale::classic()) ? last : passed.back()) {
+      if (passed.size() > 1024) passed.erase(0, 1000);
+      if ((passed += Take()).ends_with("\"Device Type\"")) return false;
+    }
+    return true;
+  }
   [[nodiscard]] std::size_t Tell() const noexcept {
     return input_.offset() - (has_ended_ ? 0 : static_cast<std::size_t>(end_ - next_));
   }
@@ -44,8 +55,18 @@ class JsonStream {
   static std::size_t PutEnd(char* /*begin*/) noexcept { return 0; }
 
  private:
+  /// PyTorch begins each with its phase.
+  [[nodiscard]] bool is_at_event() {
+    constexpr std::size_t look = 64;
+    if (*next_ != '{') return false;
+    std::string ahead(next_, std::min<std::size_t>(look, static_cast<std::size_t>(end_ - next_)));
+    ahead += input_.peek(look - ahead.size());
+    std::erase_if(ahead, [](char letter) { return std::isspace(letter, std::locale::classic()); });
+    return ahead.starts_with("{\"ph\":\"");
+  }
+
   [[gnu::noinline]] void refill() {
-    std::string_view piece = input_.take(InputFile::window);
+    std::string_view piece = piece_ = input_.take(InputFile::window);
     has_ended_ = piece.empty();
     if (has_ended_) piece = {"\0", 1};
     next_ = piece.data();
@@ -53,6 +74,7 @@ class JsonStream {
   }
 
   InputFile& input_;
+  std::string piece_;
   const char* next_ = nullptr;
   const char* end_ = nullptr;
   bool has_ended_ = false;
@@ -70,6 +92,16 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
  public:
   explicit ProfileHandler(ProfileScan& scan) noexcept : scan_(scan) {}
 
+  /// Makes it expect one whole event.
+  void restart() noexcept {
+    depth_ = 2;
+    event_depth_ = 3;
+    is_at_cards_ = false;
+  }
+  [[nodiscard]] bool is_in_memory_event() const noexcept {
+    return depth_ >= event_depth_ && (is_memory(values_[name]) || !values_[device_type].empty());
+  }
+
   bool StartObject() {
     descend();
     if (depth_ == event_depth_) {
@@ -79,12 +111,12 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
   }
 
   bool EndObject(rapidjson::SizeType /*members*/) {
-    if (depth_-- == event_depth_) end_event();
+    if (depth_-- == event_depth_) is_at_cards_ ? end_card() : end_event();
     return true;
   }
 
   bool StartArray() {
-    if (depth_ == 0 || (depth_ == 1 && is_at_events_)) event_depth_ = depth_ + 2;
+    if (depth_ == 0 || (depth_ == 1 && (is_at_events_ || is_at_cards_))) event_depth_ = depth_ + 2;
     descend();
     return true;
   }
@@ -97,6 +129,7 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
   bool Key(const char* text, rapidjson::SizeType length, bool /*copy*/) {
     const std::string_view key(text, length);
     if (depth_ == 1) is_at_events_ = key == "traceEvents";
+    if (depth_ == 1) is_at_cards_ = key == "deviceProperties";
     if (depth_ == event_depth_) is_at_arguments_ = key == "args";
     const bool is_wanted = depth_ == event_depth_ || (depth_ == event_depth_ + 1 && is_at_arguments_);
     const auto* const first = keys.begin() + (depth_ == event_depth_ ? 0 : first_argument);
@@ -119,6 +152,8 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
     thread,
     time,
     duration,
+    card,
+    card_bytes,
     bytes,
     address,
     device_type,
@@ -127,9 +162,9 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
     reserved
   };
   static constexpr std::size_t first_argument = bytes;
-  static constexpr std::array<std::string_view, 11> keys{
-      "name",          "cat",  "tid",         "ts",        "dur",
-      "Bytes",         "Addr", "Device Type", "Device Id", "Total Allocated",
+  static constexpr std::array<std::string_view, 13> keys{
+      "name",           "cat",   "tid",  "ts",          "dur",       "id",
+      "totalGlobalMem", "Bytes", "Addr", "Device Type", "Device Id", "Total Allocated",
       "Total Reserved"};
   static constexpr std::size_t outside_events = 2 * most_json_depth;
 
@@ -162,21 +197,42 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
     throw TraceError(detail::quote(keys[field]) + " of a memory event is too large");
   }
 
+  [[nodiscard]] static bool is_memory(const std::string& title) noexcept {
+    return title == "[memory]" || title == "[OutOfMemory]";
+  }
+
+  void end_card() {
+    if (const std::optional<std::size_t> device = find<std::size_t>(card))
+      scan_.cards[*device] = {values_[name], find<std::size_t>(card_bytes)};
+  }
+
+  [[nodiscard]] std::optional<std::uint32_t> frame_named(const std::string& title, bool is_python) {
+    const auto [entry, is_new] = frames_.try_emplace(title);
+    if (!is_new) return entry->second;
+    std::string_view operation = title;
+    for (const std::string_view prefix : {"autograd::engine::evaluate_function: ", "aten::"}) {
+      if (operation.starts_with(prefix)) operation.remove_prefix(prefix.size());
+    }
+    std::optional<Frame> frame = is_python ? Frame::parse_profiled(title) : Frame::at("", 0, operation);
+    if (!frame) return std::nullopt;
+    scan_.frames.push_back(std::move(*frame));
+    return entry->second = static_cast<std::uint32_t>(scan_.frames.size() - 1);
+  }
+
   void end_event() {
     scan_.has_events = true;
     const std::string& title = values_[name];
     const std::string& kind = values_[category];
-    if (title == "[memory]" || title == "[OutOfMemory]") return add_memory(title != "[memory]");
+    if (is_memory(title)) return add_memory(title != "[memory]");
     const std::optional<double> begin = find<double>(time);
     const std::optional<double> length = find<double>(duration);
     if (!begin || !length) return;
     const bool is_python = kind == "python_function";
     if (title.starts_with("ProfilerStep#")) {
       if (!kind.starts_with("gpu")) scan_.step_ends.push_back(*begin + *length);
-    } else if (is_python ? program_frame_in(title).has_value() : kind == "cpu_op" || kind == "Operator") {
-      scan_.spans.push_back({*begin, *begin + *length, number_of(values_[thread], threads_),
-                             number_of(title, names_), is_python});
-      if (scan_.spans.back().name == scan_.names.size()) scan_.names.push_back(title);
+    } else if (is_python || kind == "cpu_op" || kind == "Operator") {
+      if (const std::optional<std::uint32_t> frame = frame_named(title, is_python))
+        scan_.spans.push_back({*begin, *begin + *length, number_of(values_[thread], threads_), *frame});
     }
   }
 
@@ -201,30 +257,63 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
   std::size_t depth_ = 0;
   std::size_t event_depth_ = outside_events;
   bool is_at_events_ = false;
+  bool is_at_cards_ = false;
   bool is_at_arguments_ = false;
   std::array<std::string, keys.size()> values_;
   std::string* value_ = nullptr;
   Numbering threads_;
-  Numbering names_;
+  std::unordered_map<std::string, std::optional<std::uint32_t>> frames_;  ///< None for what is no frame.
 };
+
+rapidjson::ParseResult parse_one_value(JsonStream& stream, ProfileHandler& handler) {
+  constexpr unsigned flags = rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseTrailingCommasFlag |
+                             rapidjson::kParseNanAndInfFlag | rapidjson::kParseStopWhenDoneFlag;
+  return rapidjson::Reader().Parse<flags>(stream, handler);
+}
+
+[[noreturn]] void refuse_damage(rapidjson::ParseResult error) {
+  throw TraceError("the JSON is damaged; export it again. " +
+                   std::string(rapidjson::GetParseError_En(error.Code())));
+}
+
+/// PyTorch writes names as they are, with any quotes and backslashes. So after a first error, the events are
+/// read one by one, and those that are broken are passed over.
+void read_past_errors(JsonStream& stream, ProfileHandler& handler, rapidjson::ParseResult error,
+                      ProfileScan& scan) {
+  char last = ' ';
+  for (rapidjson::ParseResult result = error; !stream.has_ended();
+       result = parse_one_value(stream, handler)) {
+    if (result.IsError()) {
+      ++scan.broken_events;
+      if (handler.is_in_memory_event()) refuse_damage(error = result);
+    }
+    if (!stream.skip_to_next_event(last)) refuse_damage(error);
+    if (stream.has_ended()) break;
+    handler.restart();
+    last = ' ';
+  }
+  if (scan.memory.empty() && !scan.has_events) refuse_damage(error);
+  scan.is_cut_short = last != '}' && last != ']';
+}
 
 }  // namespace
 
 ProfileScan scan_profile(InputFile& input) {
-  constexpr unsigned flags = rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseTrailingCommasFlag |
-                             rapidjson::kParseNanAndInfFlag;
   ProfileScan scan;
   ProfileHandler handler(scan);
   JsonStream stream(input);
   try {
-    const rapidjson::ParseResult result = rapidjson::Reader().Parse<flags>(stream, handler);
+    const rapidjson::ParseResult result = parse_one_value(stream, handler);
     scan.is_cut_short = result.IsError() && stream.has_ended();
-    if (!stream.has_ended()) {
-      throw TraceError(
-          "the JSON is damaged; export it again. " +
-          std::string(rapidjson::GetParseError_En(
-              result.IsError() ? result.Code() : rapidjson::kParseErrorDocumentRootNotSingular)));
-    }
+    if (result.IsError() && !stream.has_ended()) read_past_errors(stream, handler, result, scan);
+    rapidjson::SkipWhitespace(stream);
+    if (!stream.has_ended() && !scan.has_events)
+      throw NotATrace("it has a JSON value on each line, as a log of Umpire does. " +
+                      std::string(known_formats));
+    if (!stream.has_ended())
+      throw TraceError("more follows the end of the profile; keep each in a file of its own");
+  } catch (const NotATrace&) {
+    throw;
   } catch (const TraceError& error) {
     throw TraceError("offset " + std::to_string(stream.Tell()) + ": " + error.what());
   }

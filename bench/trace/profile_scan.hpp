@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,19 +26,25 @@ struct ProfileScan {
     bool has_failed = false;
   };
 
-  /// An operator, or a Python function outside PyTorch.
+  /// An operator, or a Python function.
   struct Span {
     double begin = 0;
     double end = 0;
     std::uint32_t thread = 0;
-    std::uint32_t name = 0;  ///< Indexes `names`.
-    bool is_python = false;
+    std::uint32_t frame = 0;  ///< Indexes `frames`.
+  };
+
+  struct Card {
+    std::string name;
+    std::optional<std::size_t> bytes;
   };
 
   std::vector<Memory> memory;
   std::vector<Span> spans;
-  std::vector<std::string> names;
+  std::vector<Frame> frames;
+  std::map<std::size_t, Card> cards;  ///< By device.
   std::vector<double> step_ends;
+  std::size_t broken_events = 0;  ///< They are not valid JSON, and are not about memory.
   bool has_events = false;
   bool is_cut_short = false;
 };

@@ -1,13 +1,13 @@
 #include "bench/trace/read_trace.hpp"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <filesystem>
 #include <string_view>
 
 #include <berth/size.hpp>
 
+#include "bench/trace/foreign_formats.hpp"
 #include "bench/trace/input_file.hpp"
 #include "bench/trace/readers.hpp"
 #include "bench/trace/static_instance.hpp"
@@ -16,52 +16,59 @@
 namespace berth::bench {
 namespace {
 
-/// Files that people bring by mistake, by their first bytes, and what to say of each.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 9> strangers{{
-    {"version https://git-lfs", "it is a Git LFS pointer, not the trace; fetch that with 'git lfs pull'"},
-    {"PK\x03\x04",
-     "it is a zip archive, such as a workbook or the output of torch.save; export or unpack the trace"},
-    {"\x1f\x8b", "it is gzipped twice; unzip it once"},
-    {"\x28\xb5\x2f\xfd", "it is compressed with Zstandard; unpack it, or use gzip"},
-    {"\xfd"
-     "7zXZ",
-     "it is compressed with xz; unpack it, or use gzip"},
-    {"BZh", "it is compressed with bzip2; unpack it, or use gzip"},
-    {"(dp", "it is a pickle of protocol 0; save it with protocol 2 or later"},
-    {"}q", "it is a pickle of protocol 1; save it with protocol 2 or later"},
-    {"<!DOCTYPE", "it is a web page; download the raw file"},
-}};
-
 /// A title above a CSV header may start with a bracket too.
 bool looks_like_json(std::string_view head) {
   std::string marks(head);
   for (const char blank : {' ', '\t', '\r', '\n'}) std::erase(marks, blank);
   return marks.starts_with("{\"") || marks.starts_with("{}") || marks.starts_with("[{") ||
-         marks.starts_with("[]");
+         marks.starts_with("[]") || marks.starts_with("[[");
 }
 
 using Input = std::variant<Trace, StaticInstance>;
 
-Input read_csv(InputFile& input) try {
-  detail::CsvTable table(input, {berth_columns(), rmm_columns(), static_columns()});
-  if (table.format() == 2) return read_static_instance(table);
-  return table.format() == 0 ? read_berth_csv(table) : read_rmm_log(table);
-} catch (const NotATrace& error) {
-  throw NotATrace(std::string("it is no PyTorch snapshot or profile, and ") + error.what());
+Input read_csv(InputFile& input) {
+  // Other control characters may stand in a title, and a crash may leave zeros.
+  const bool is_binary = input.peek(telling_bytes).find_first_of("\1\2\3\4\5\6") != std::string_view::npos;
+  try {
+    detail::CsvTable table(input, {berth_columns(), rmm_columns(), static_columns()});
+    if (table.format() == 2) return read_static_instance(table);
+    table.read_as_a_log();
+    Trace trace = table.format() == 0 ? read_berth_csv(table) : read_rmm_log(table);
+    // Only a program that writes as it runs leaves half a gzip file by dying.
+    const bool may_end_anywhere = trace.recording || table.format() == 1;
+    if ((may_end_anywhere && input.accept_cut()) || table.is_cut_short()) {
+      trace.warnings.push_back(std::string(gap_warning) + "it is cut short in line " +
+                               std::to_string(table.line()) +
+                               ", as by a crash. The rows before that are replayed");
+    }
+    return trace;
+  } catch (const NotATrace& error) {
+    if (is_binary)
+      throw NotATrace("it is binary data, such as a protocol buffer. " + std::string(known_formats));
+    throw NotATrace(std::string("it is no PyTorch snapshot or profile, and ") + error.what());
+  }
 }
 
 Input read_any(InputFile& input, std::optional<std::size_t> device) {
-  const std::string_view head = input.peek(256);
+  const std::string_view head = input.peek(telling_bytes);
   if (head.empty()) throw TraceError("it is empty");
+  refuse_foreign_format(head);
   if (head.starts_with('\x80')) return read_snapshot(input, device);
-  for (const auto& [magic, explanation] : strangers) {
-    if (head.starts_with(magic)) throw TraceError(std::string(explanation));
-  }
   input.read_as_text();
   if (looks_like_json(input.peek(256))) return read_profile(input, device);
   Input table = read_csv(input);
   if (device.value_or(0) != 0) throw TraceError("a CSV trace has one device, so there is no other to choose");
   return table;
+}
+
+/// A cut explains whatever else is wrong with a file.
+Input read_whole(InputFile& input, std::optional<std::size_t> device) try {
+  Input contents = read_any(input, device);
+  input.require_no_cut();
+  return contents;
+} catch (const TraceError&) {
+  input.require_no_cut();
+  throw;
 }
 
 Trace with_allocations(Trace trace) {
@@ -75,7 +82,7 @@ template <class Finish>
 auto read_file(const std::string& path, const ReadOptions& options, Finish finish) {
   try {
     InputFile input(path, options.progress);
-    return finish(read_any(input, options.device));
+    return finish(read_whole(input, options.device));
   } catch (const NotATrace& error) {
     throw NotATrace(detail::printable(path) + ": " + error.what());
   } catch (const TraceError& error) {

@@ -6,10 +6,22 @@
 #include "api/csv/table.hpp"
 #include "bench/trace/input_file.hpp"
 #include "bench/trace/trace.hpp"
+#include "core/internal/text.hpp"
 
 // The reader of each format. All throw `TraceError`.
 
 namespace berth::bench {
+
+/// Throws unless it is one of the keys of `devices`.
+template <class Map>
+void require_device(std::size_t wanted, const Map& devices) {
+  if (devices.contains(wanted)) return;
+  const auto name = [](std::size_t device) { return device == cpu_device ? "cpu" : std::to_string(device); };
+  std::vector<std::string> names;
+  for (auto entry = devices.begin(); entry != devices.end() && names.size() < 64; ++entry)
+    names.push_back(name(entry->first));
+  throw TraceError("device " + name(wanted) + " has no events; these have: " + detail::join(names));
+}
 
 [[nodiscard]] detail::CsvColumns berth_columns();
 

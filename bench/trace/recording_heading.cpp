@@ -8,6 +8,9 @@ namespace {
 
 constexpr std::uint64_t latest_version = 1;
 constexpr std::string_view warning_start = "# warning ";
+constexpr std::string_view device_start = "# device-kind ";
+constexpr std::string_view set_aside_start = "# set-aside ";
+constexpr std::string_view earlier_start = "# earlier-blocks ";
 
 /// A spreadsheet that saves the file again pads these lines with separators, and may quote them.
 std::string without_padding(std::string line) {
@@ -53,18 +56,28 @@ std::optional<Recording> read_recording_heading(std::span<const std::string> lin
   return recording;
 }
 
-std::vector<std::string> read_kept_warnings(std::span<const std::string> lines) {
-  std::vector<std::string> warnings;
+KeptFacts read_kept_facts(std::span<const std::string> lines) {
+  KeptFacts facts;
   for (const std::string& padded : lines) {
-    const std::string line = without_padding(padded);
-    if (line.starts_with(warning_start))
-      warnings.push_back(detail::printable(line.substr(warning_start.size())));
+    const std::string line = detail::printable(without_padding(padded));
+    if (line.starts_with(warning_start)) facts.warnings.push_back(line.substr(warning_start.size()));
+    if (line.starts_with(device_start)) facts.device_kind = line.substr(device_start.size());
+    if (line.starts_with(set_aside_start))
+      facts.set_aside_bytes = detail::parse_number(line.substr(set_aside_start.size()), "set-aside");
+    if (line.starts_with(earlier_start))
+      facts.earlier_blocks = detail::parse_number(line.substr(earlier_start.size()), "earlier-blocks");
   }
-  return warnings;
+  return facts;
 }
 
-std::string kept_warnings_of(const Trace& trace) {
+std::string kept_facts_of(const Trace& trace) {
   std::string lines;
+  if (!trace.recording && !trace.device_kind.empty())
+    lines += std::string(device_start) + trace.device_kind + '\n';
+  if (trace.set_aside_bytes != 0)
+    lines += std::string(set_aside_start) + std::to_string(trace.set_aside_bytes) + '\n';
+  if (trace.earlier_blocks != 0)
+    lines += std::string(earlier_start) + std::to_string(trace.earlier_blocks) + '\n';
   for (const std::string& warning : trace.warnings) {
     if (!warning.starts_with(failure_warning)) lines += std::string(warning_start) + warning + '\n';
   }

@@ -15,8 +15,15 @@ namespace berth::bench {
 /// The lines that read back as `recording`.
 [[nodiscard]] std::string heading_of(const Recording& recording);
 
-/// A converted file keeps what was said of its source, in lines of the same kind.
-[[nodiscard]] std::vector<std::string> read_kept_warnings(std::span<const std::string> lines);
-[[nodiscard]] std::string kept_warnings_of(const Trace& trace);
+/// What a converted file keeps of its source, in lines of the same kind.
+struct KeptFacts {
+  std::vector<std::string> warnings;
+  std::string device_kind;
+  std::size_t set_aside_bytes = 0;
+  std::size_t earlier_blocks = 0;
+};
+
+[[nodiscard]] KeptFacts read_kept_facts(std::span<const std::string> lines);
+[[nodiscard]] std::string kept_facts_of(const Trace& trace);
 
 }  // namespace berth::bench

@@ -6,7 +6,7 @@
 namespace berth::bench {
 namespace {
 
-/// None for a row that says nothing: RMM gives null for zero bytes.
+/// None for a row that says nothing: an empty block has no memory, and its address may be a live block's.
 std::optional<AddressEvent> rmm_event(const detail::CsvTable& row) {
   enum Column : std::size_t { action, pointer, size, stream };
   // C's printf writes a null pointer so.
@@ -22,7 +22,7 @@ std::optional<AddressEvent> rmm_event(const detail::CsvTable& row) {
   if (word == "allocate failure") return event;
   event.op = word == "free" ? Event::Op::free : Event::Op::allocate;
   event.address = address(pointer, "pointer");
-  return event.address != 0 ? std::optional(event) : std::nullopt;
+  return event.address != 0 && event.bytes != 0 ? std::optional(event) : std::nullopt;
 }
 
 }  // namespace
@@ -36,7 +36,9 @@ Trace read_rmm_log(detail::CsvTable& table) {
   });
   TraceBuilder builder;
   add_address_events(events, 0, builder);
-  return std::move(builder).finish("RMM log");
+  Trace trace = std::move(builder).finish(std::string(rmm_format));
+  trace.device_kind = "cuda";
+  return trace;
 }
 
 }  // namespace berth::bench

@@ -5,12 +5,13 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/address_events.hpp"
-#include "bench/trace/call_site.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/pickle.hpp"
+#include "bench/trace/private_pools.hpp"
 #include "bench/trace/readers.hpp"
 #include "bench/trace/snapshot_keys.hpp"
+#include "bench/trace/snapshot_stacks.hpp"
+#include "bench/trace/trace_builder.hpp"
 #include "core/internal/text.hpp"
 
 namespace berth::bench {
@@ -22,36 +23,55 @@ constexpr const char* how_to_record =
     "Call torch.cuda.memory._record_memory_history() before the work, and "
     "torch.cuda.memory._dump_snapshot(FILE) after it";
 
-constexpr std::size_t most_devices_named = 64;
+constexpr std::size_t most_devices = 128;
 constexpr std::size_t longest_warning = 500;
 constexpr std::size_t most_kept_warnings = 10;
 
 struct Allocation {
   std::size_t bytes;
   std::uint64_t stream;
-  SiteId site;
+  StackId stack;
 };
+
+/// `torch.cuda.memory_snapshot()` gives nothing else.
+std::span<const Value> segments_in(const Pickle& pickle) {
+  const Value root = pickle.root();
+  return pickle.items(root.kind == Value::Kind::sequence ? root : pickle.field(root, "segments"));
+}
 
 /// A snapshot lists the events since recording began, and the state at the *end*. Most recordings begin in
 /// the middle of a run, so the state at the start is worked out backwards.
 class SnapshotReader {
  public:
-  explicit SnapshotReader(const Pickle& pickle) noexcept : pickle_(pickle) {}
+  SnapshotReader(const Pickle& pickle, std::size_t device) : pickle_(pickle), device_(device) {
+    const std::span<const Value> devices = pickle.items(field(pickle.root(), "device_traces"));
+    if (device < devices.size()) events_ = pickle.items(devices[device]);
+  }
 
-  Trace read(std::optional<std::size_t> wanted_device) && {
-    choose_device(wanted_device);
+  Trace read() && {
     for_each_event([this](Value event, std::string_view action) { survey(event, action); });
     read_final_state();
+    private_pools_.find_beginnings(segment_changes_);
     add_first_segments();
-    for (const auto& [address, block] : live_at_start_)
+    for (const auto& [address, block] : live_at_start_) {
       builder_.allocate(address, block.bytes, block.stream, 0,
-                        block.site != 0 ? block.site : builder_.site(earlier_site));
-    for_each_event([this](Value event, std::string_view action) { replay(event, action); });
+                        block.stack != 0 ? block.stack : builder_.site(earlier_site));
+      private_pools_.count_block(0, address, block.bytes, true);
+    }
+    private_pools_.end_event(0, builder_.live_bytes());
+    for_each_event([this](Value event, std::string_view action) {
+      replay(event, action);
+      private_pools_.end_event(index_ + 1, builder_.live_bytes());
+    });
+    builder_.set_aside(integer(pickle_.root(), set_aside_key, private_pools_.added_bytes()));
     warn();
-    if (!wanted_device) warn_of_other_devices();
 
     Trace trace = std::move(builder_).finish("PyTorch snapshot");
     trace.device = device_;
+    trace.earlier_blocks = integer(pickle_.root(), earlier_blocks_key, live_at_start_.size());
+    const std::optional<Value> kind = pickle_.find(pickle_.root(), device_kind_key);
+    trace.device_kind =
+        kind ? detail::printable(pickle_.text(*kind).substr(0, longest_warning)) : stacks_.device_kind();
     return trace;
   }
 
@@ -59,9 +79,7 @@ class SnapshotReader {
   /// How much of what the run held can be worked out.
   enum class Holdings { unknown, total, segments };
 
-  [[nodiscard]] Value field(Value dict, std::string_view key) const {
-    return pickle_.find(dict, key).value_or(Value{});
-  }
+  [[nodiscard]] Value field(Value dict, std::string_view key) const { return pickle_.field(dict, key); }
 
   [[nodiscard]] std::uint64_t integer(Value dict, std::string_view key,
                                       std::optional<std::uint64_t> fallback = {}) const {
@@ -80,39 +98,6 @@ class SnapshotReader {
       throw TraceError("a segment of " + std::to_string(bytes) + " bytes is too large");
   }
 
-  void choose_device(std::optional<std::size_t> wanted) {
-    const Value root = pickle_.root();
-    if (root.kind == Value::Kind::sequence) {
-      throw TraceError(
-          std::string("it is a bare list, as from torch.cuda.memory_snapshot(), with no events. ") +
-          how_to_record);
-    }
-    if (!pickle_.find(root, "segments") && !pickle_.find(root, "device_traces")) {
-      throw NotATrace("it is a pickle, but not a PyTorch memory snapshot: it has no 'device_traces'");
-    }
-    const std::span<const Value> devices = pickle_.items(field(root, "device_traces"));
-    std::vector<std::string> with_events;
-    std::pair<std::ptrdiff_t, std::size_t> most{0, 0};
-    for (std::size_t device = 0; device < devices.size(); ++device) {
-      const std::span<const Value> events = pickle_.items(devices[device]);
-      if (!events.empty() && with_events.size() < most_devices_named)
-        with_events.push_back(std::to_string(device));
-      const auto is_allocation = [&](Value event) { return pickle_.text(field(event, "action")) == "alloc"; };
-      const std::pair activity(std::count_if(events.begin(), events.end(), is_allocation), events.size());
-      if (activity <= most) continue;
-      most = activity;
-      device_ = device;
-    }
-    if (with_events.empty())
-      throw TraceError(std::string("the snapshot has no recorded events. ") + how_to_record);
-    device_ = wanted.value_or(device_);
-    if (device_ < devices.size()) events_ = pickle_.items(devices[device_]);
-    if (events_.empty()) {
-      throw TraceError("device " + (device_ == cpu_device ? "cpu" : std::to_string(device_)) +
-                       " has no events; these have: " + detail::join(with_events));
-    }
-  }
-
   template <class Visitor>
   void for_each_event(Visitor visit) {
     for (index_ = 0; index_ < events_.size(); ++index_) {
@@ -127,25 +112,9 @@ class SnapshotReader {
     }
   }
 
-  /// Of an event or a block. Many share one list of frames.
-  [[nodiscard]] SiteId site_of(Value holder) {
-    const Value frames = field(holder, "frames");
-    if (frames.kind != Value::Kind::sequence) return 0;
-    const auto [entry, is_new] = sites_.try_emplace(frames.payload);
-    if (!is_new) return entry->second;
-    std::vector<Frame> stack;
-    for (const Value frame : pickle_.items(frames)) {
-      const Value line = field(frame, "line");
-      stack.push_back({pickle_.text(field(frame, "filename")),
-                       line.kind == Value::Kind::integer ? line.payload : 0,
-                       pickle_.text(field(frame, "name"))});
-    }
-    return entry->second = builder_.site(site_name(stack));
-  }
-
   [[nodiscard]] SegmentChange segment_change(Value event, const SegmentWord& word) const {
-    return {integer(event, "addr"), integer(event, "size"), integer(event, "stream", 0), word.is_taken,
-            word.is_pages};
+    return {integer(event, "addr"), integer(event, "size"), integer(event, "stream", 0),
+            word.is_taken,          word.is_pages,          index_ + 1};
   }
 
   void survey(Value event, std::string_view action) {
@@ -161,12 +130,14 @@ class SnapshotReader {
     } else if (const SegmentWord* const word = find_segment_word(action)) {
       add_reserved(reserved_change_, segment_changes_.emplace_back(segment_change(event, *word)).bytes,
                    !word->is_taken);
+      // Only such an event may have passed through the device's own package.
+      if (!word->is_taken) static_cast<void>(stacks_.of(event));
       least_reserved_change_ = std::min(least_reserved_change_, reserved_change_);
     }
   }
 
   void read_final_state() {
-    const std::span<const Value> segments = pickle_.items(field(pickle_.root(), "segments"));
+    const std::span<const Value> segments = segments_in(pickle_);
     for (std::size_t index = 0; index < segments.size(); ++index) {
       try {
         if (integer(segments[index], "device", device_) == device_) read_segment(segments[index]);
@@ -182,16 +153,22 @@ class SnapshotReader {
     const std::uint64_t stream = integer(segment, "stream", 0);
     // Older versions give a block no address, but blocks tile their segment.
     std::uint64_t next_address = integer(segment, "address");
-    segments_.apply({next_address, std::min(bytes, unlimited - next_address), stream, true,
-                     field(segment, "is_expandable").payload != 0});
+    const SegmentChange whole{next_address, std::min(bytes, unlimited - next_address), stream, true,
+                              field(segment, "is_expandable").payload != 0};
+    segments_.apply(whole);
+    if (std::ranges::any_of(pickle_.items(field(segment, "segment_pool_id")),
+                            [](Value part) { return part.payload != 0; }))
+      private_pools_.add(whole);
     for (const Value block : pickle_.items(field(segment, "blocks"))) {
       const std::uint64_t address = integer(block, "address", next_address);
       const std::uint64_t size = integer(block, "size");
       next_address = address + size;
       if (!pickle_.text(field(block, "state")).starts_with("active")) continue;
       if (const auto mentioned = is_live_.find(address); mentioned == is_live_.end()) {
-        live_at_start_.emplace(address,
-                               Allocation{integer(block, "requested_size", size), stream, site_of(block)});
+        const std::span<const Value> history = pickle_.items(field(block, "history"));
+        const std::size_t asked = history.empty() ? size : integer(history.front(), "real_size", size);
+        live_at_start_.emplace(
+            address, Allocation{integer(block, "requested_size", asked), stream, stacks_.of(block)});
       } else if (!std::exchange(mentioned->second, false)) {
         ++contradictions_;
       }
@@ -224,15 +201,21 @@ class SnapshotReader {
       return replay_segment(segment_change(event, *word));
     if (pickle_.find(event, reserved_key)) builder_.set_reserved(integer(event, reserved_key));
     if (pickle_.find(event, mark_key)) builder_.add_call(Event::Op::mark);
+    if (pickle_.find(event, step_key)) builder_.add_optimizer_step();
   }
 
   void replay_block(Value event, bool is_allocation) {
     const std::uint64_t address = integer(event, "addr");
-    const bool is_live = builder_.live_size(address).has_value();
-    if (is_live == is_allocation) ++contradictions_;
-    if (is_live) builder_.free(address);
-    if (is_allocation)
-      builder_.allocate(address, integer(event, "size"), integer(event, "stream", 0), 0, site_of(event));
+    const std::optional<std::size_t> live_size = builder_.live_size(address);
+    if (live_size.has_value() == is_allocation) ++contradictions_;
+    if (live_size) {
+      builder_.free(address);
+      private_pools_.count_block(index_ + 1, address, *live_size, false);
+    }
+    if (!is_allocation) return;
+    const std::size_t bytes = integer(event, "size");
+    builder_.allocate(address, bytes, integer(event, "stream", 0), 0, stacks_.of(event));
+    private_pools_.count_block(index_ + 1, address, bytes, true);
   }
 
   /// A free that completes at once is one event.
@@ -258,17 +241,6 @@ class SnapshotReader {
                                             : builder_.reserved() - change.bytes);
   }
 
-  void warn_of_other_devices() {
-    const std::span<const Value> devices = pickle_.items(field(pickle_.root(), "device_traces"));
-    const auto is_failure = [&](Value event) { return pickle_.text(field(event, "action")) == "oom"; };
-    for (std::size_t device = 0; device < std::min(devices.size(), most_devices_named); ++device) {
-      const std::span<const Value> events = pickle_.items(devices[device]);
-      if (device == device_ || std::none_of(events.begin(), events.end(), is_failure)) continue;
-      builder_.warn(std::string(failure_warning) + "on device " + std::to_string(device) +
-                    ", which is not the one shown; add --device " + std::to_string(device));
-    }
-  }
-
   void warn() {
     const std::span<const Value> earlier = pickle_.items(field(pickle_.root(), warnings_key));
     for (const Value kept : earlier.first(std::min(earlier.size(), most_kept_warnings)))
@@ -276,18 +248,24 @@ class SnapshotReader {
     // What is still marked live was left so by the events, and is not in the final state.
     const auto unaccounted = std::ranges::count_if(is_live_, [](const auto& entry) { return entry.second; });
     if (const std::size_t count = contradictions_ + static_cast<std::size_t>(unaccounted); count != 0) {
-      builder_.warn("events are missing, as in a trimmed trace: " + std::to_string(count) +
-                    " blocks do not agree with the other events or the final state. Only what was "
-                    "recorded is replayed; for exact figures, use the file as _dump_snapshot wrote it");
+      builder_.warn_of_gap(
+          "events are missing, as in a trimmed trace: " + std::to_string(count) +
+          " blocks do not agree with the other events or the final state. Only what was "
+          "recorded is replayed; for exact figures, use the file as _dump_snapshot wrote it");
     }
     if (!has_allocations_) {
-      builder_.warn("no allocation was recorded, so this is only the blocks that were live, not a run. " +
-                    std::string(how_to_record) + ", with room in max_entries");
+      builder_.warn_of_gap(
+          "no allocation was recorded, so this is only the blocks that were live, not a run. " +
+          std::string(how_to_record) + ", with room in max_entries");
+    }
+    if (const std::size_t bytes = private_pools_.added_bytes(); bytes != 0) {
+      builder_.warn("private pools, as of CUDA graphs, hold " + format_size(bytes) +
+                    " above the live peak, which nothing else can use. Each replay sets that aside");
     }
   }
 
   const Pickle& pickle_;
-  std::size_t device_ = 0;
+  std::size_t device_;
   std::span<const Value> events_;
   std::size_t index_ = 0;                            ///< Of the event in hand.
   std::unordered_map<std::uint64_t, bool> is_live_;  ///< After the last event, for each address mentioned.
@@ -299,16 +277,65 @@ class SnapshotReader {
   std::vector<SegmentChange> segment_changes_;
   SegmentMap segments_;
   Holdings holdings_ = Holdings::unknown;
-  std::unordered_map<std::uint64_t, SiteId> sites_;  ///< By list of frames.
+  PrivatePools private_pools_;
   bool has_allocations_ = false;
   TraceBuilder builder_;
+  SnapshotStacks stacks_{pickle_, builder_.stacks()};
 };
+
+/// What a device has in a snapshot. The busiest is the greatest.
+struct Activity {
+  std::size_t allocations = 0;
+  std::size_t events = 0;
+  std::uint64_t reserved_bytes = 0;
+
+  friend auto operator<=>(const Activity&, const Activity&) = default;
+};
+
+std::map<std::size_t, Activity> devices_in(const Pickle& pickle) {
+  const Value root = pickle.root();
+  const std::span<const Value> segments = segments_in(pickle);
+  const bool has_a_segment = !segments.empty() && pickle.find(segments.front(), "total_size");
+  if (!has_a_segment && !pickle.find(root, "segments") && !pickle.find(root, "device_traces"))
+    throw NotATrace("it is a pickle, but not a PyTorch memory snapshot: it has no 'device_traces'");
+  std::map<std::size_t, Activity> devices;
+  const std::span<const Value> traces = pickle.items(pickle.field(root, "device_traces"));
+  for (std::size_t device = 0; device < traces.size(); ++device) {
+    for (const Value event : pickle.items(traces[device])) {
+      ++devices[device].events;
+      devices[device].allocations += pickle.text(pickle.field(event, "action")) == "alloc" ? 1U : 0U;
+    }
+  }
+  for (const Value segment : segments) {
+    const Value device = pickle.field(segment, "device");
+    if (device.kind == Value::Kind::integer || devices.empty())
+      devices[device.payload].reserved_bytes += pickle.field(segment, "total_size").payload;
+  }
+  if (devices.empty())
+    throw TraceError(std::string("the snapshot has no recorded events and no segments. ") + how_to_record);
+  if (devices.size() > most_devices)
+    throw TraceError("it has more than the limit of " + std::to_string(most_devices) + " devices");
+  return devices;
+}
 
 }  // namespace
 
 Trace read_snapshot(InputFile& input, std::optional<std::size_t> device) {
   const Pickle pickle = Pickle::read(input);
-  return SnapshotReader(pickle).read(device);
+  const std::map<std::size_t, Activity> devices = devices_in(pickle);
+  if (device) require_device(*device, devices);
+  const auto busiest = std::ranges::max_element(devices, {}, [](const auto& one) { return one.second; });
+  const std::size_t chosen = device.value_or(busiest->first);
+  Trace trace = SnapshotReader(pickle, chosen).read();
+  for (const auto& [number, activity] : devices) {
+    if (number == chosen) continue;
+    const Trace other = SnapshotReader(pickle, number).read();
+    if (other.needed_bytes != 0) trace.other_devices.push_back({number, other.needed_bytes});
+    if (device || other.failures.empty()) continue;
+    trace.warnings.push_back(std::string(failure_warning) + "on device " + std::to_string(number) +
+                             ", which is not the one shown; add --device " + std::to_string(number));
+  }
+  return trace;
 }
 
 }  // namespace berth::bench

@@ -2,7 +2,6 @@
 
 #include <berth/size.hpp>
 
-#include "bench/trace/call_site.hpp"
 #include "bench/trace/csv_ops.hpp"
 #include "bench/trace/lifetimes.hpp"
 #include "bench/trace/pickle_writer.hpp"
@@ -21,11 +20,15 @@ class SnapshotWriter {
         blocks_(lifetimes_of(trace)),
         addresses_(layout.addresses),
         block_in_(trace.slots),
+        lists_of_frames_(trace.stacks.size()),
         out_(output) {}
 
   void write() {
     out_.begin_dict();
     if (!simulated_policy_.empty()) out_.entry(simulated_key, simulated_policy_);
+    out_.entry(device_kind_key, trace_.device_kind);
+    if (trace_.set_aside_bytes != 0) out_.entry(set_aside_key, trace_.set_aside_bytes);
+    out_.entry(earlier_blocks_key, trace_.earlier_blocks);
     out_.text(warnings_key);
     out_.begin_list();
     for (const std::string& warning : trace_.warnings) {
@@ -48,29 +51,31 @@ class SnapshotWriter {
   }
 
  private:
-  void write_frames(SiteId site) {
+  void write_frames(StackId stack) {
     out_.text("frames");
+    std::optional<std::size_t>& list = lists_of_frames_[stack];
+    if (list) return out_.recall(*list);
     out_.begin_list();
-    if (site != 0) {
-      const Frame frame = frame_of(trace_.sites[site]);
+    for (const Frame* const frame : trace_.stacks.frames_of(stack)) {
       out_.begin_dict();
-      out_.entry("filename", frame.file);
-      out_.entry("line", frame.line);
-      out_.entry("name", frame.function);
+      out_.entry("filename", frame->file);
+      out_.entry("line", frame->line);
+      out_.entry("name", frame->function);
       out_.end();
     }
     out_.end();
+    list = out_.remember();
   }
 
   /// The caller may add entries, and ends the dict.
   void begin_event(std::string_view action, std::uint64_t address, std::size_t bytes, std::uint64_t stream,
-                   SiteId site = 0) {
+                   StackId stack = 0) {
     out_.begin_dict();
     out_.entry("action", action);
     out_.entry("addr", address);
     out_.entry("size", bytes);
     out_.entry("stream", stream);
-    write_frames(site);
+    write_frames(stack);
   }
 
   /// As an event that the viewer lists and does nothing with.
@@ -83,7 +88,7 @@ class SnapshotWriter {
   void write_block_event(std::string_view action, std::size_t number) {
     if (addresses_[number] == Layout::nowhere) return;
     const Lifetime& block = blocks_[number];
-    begin_event(action, addresses_[number], block.bytes, trace_.streams[block.stream], block.site);
+    begin_event(action, addresses_[number], block.bytes, trace_.streams[block.stream], block.stack);
     out_.end();
   }
 
@@ -104,6 +109,8 @@ class SnapshotWriter {
       addresses_[move.block] = move.address;
       write_block_event("alloc", move.block);
     }
+    for (; step_ < trace_.optimizer_steps.size() && trace_.optimizer_steps[step_] == index_; ++step_)
+      write_note(step_key, 1);
     const std::vector<Layout::Level>& recorded = trace_.recorded.reserved;
     for (; !simulated_policy_.empty() && level_ < recorded.size() && recorded[level_].event == index_;
          ++level_)
@@ -165,7 +172,7 @@ class SnapshotWriter {
       const bool is_pending = block.deferred != block.died;
       if (addresses_[number] > end) write_tile(end, addresses_[number] - end, "inactive", 0);
       write_tile(addresses_[number], block.bytes, is_pending ? "active_pending_free" : "active_allocated",
-                 block.site);
+                 block.stack);
       end = addresses_[number] + block.bytes;
       active += block.bytes;
       pending += is_pending ? block.bytes : 0;
@@ -179,13 +186,13 @@ class SnapshotWriter {
     out_.end();
   }
 
-  void write_tile(std::uint64_t address, std::size_t bytes, std::string_view state, SiteId site) {
+  void write_tile(std::uint64_t address, std::size_t bytes, std::string_view state, StackId stack) {
     out_.begin_dict();
     out_.entry("address", address);
     out_.entry("size", bytes);
     out_.entry("requested_size", bytes);
     out_.entry("state", state);
-    write_frames(site);
+    write_frames(stack);
     out_.end();
   }
 
@@ -193,8 +200,9 @@ class SnapshotWriter {
   const Layout& layout_;
   std::string_view simulated_policy_;
   std::vector<Lifetime> blocks_;
-  std::vector<std::uint64_t> addresses_;  ///< By block, as of the event in hand.
-  std::vector<std::size_t> block_in_;     ///< By slot.
+  std::vector<std::uint64_t> addresses_;                     ///< By block, as of the event in hand.
+  std::vector<std::size_t> block_in_;                        ///< By slot.
+  std::vector<std::optional<std::size_t>> lists_of_frames_;  ///< By stack, once they are written.
   PickleWriter out_;
   // The next of each.
   std::size_t index_ = 0;
@@ -203,6 +211,7 @@ class SnapshotWriter {
   std::size_t move_ = 0;
   std::size_t level_ = 0;
   std::size_t failure_ = 0;
+  std::size_t step_ = 0;
 };
 
 }  // namespace

@@ -13,15 +13,21 @@
 
 namespace berth::bench {
 
-detail::CsvColumns static_columns() { return {{"id", "lower", "upper", "size"}, {"alignment"}}; }
+detail::CsvColumns static_columns() { return {{"id", "lower", "upper", "size"}, {"alignment", "offset"}}; }
 
 StaticInstance read_static_instance(detail::CsvTable& table) {
-  enum Column : std::size_t { id, lower, upper, size, alignment };
+  enum Column : std::size_t { id, lower, upper, size, alignment, offset };
   constexpr std::size_t most_bytes = 1ULL << 62U;
   StaticInstance instance{{}, {}, table.header(), {}, table.separator()};
   std::unordered_map<std::string, std::size_t> lines;
   std::size_t total_size = 0;
+  detail::SizeSum sizes;
   table.for_each_row([&] {
+    if (sizes.is_repeated_by(table, size)) {
+      return instance.warnings.push_back(
+          "line " + std::to_string(table.line()) +
+          " is passed over as the total of those above it; if it is a buffer, rename it");
+    }
     const std::string name(detail::parse_text(table[id]));
     const PlanBuffer buffer{table.number(lower), table.number(upper), table.number(size),
                             std::max<std::size_t>(table.number_or(alignment, 1), 1)};
@@ -33,15 +39,19 @@ StaticInstance read_static_instance(detail::CsvTable& table) {
       throw TraceError("the lifetime of " + detail::quote(name) + " is reversed: lower is " +
                        std::to_string(buffer.lower) + " and upper is " + std::to_string(buffer.upper));
     }
-    if (detail::lower_case(name) == "total" && buffer.size == total_size && instance.buffers.size() > 1)
-      throw TraceError("the row is the total of those above it, not a buffer; remove it");
     if (buffer.size > most_bytes - total_size)
       throw TraceError("with the size of " + detail::quote(name) + ", the sizes overflow 2^62 bytes in all");
     total_size += buffer.size;
     instance.buffers.push_back(buffer);
+    // TensorFlow Lite's planners write -1 for a buffer that they leave open.
+    const bool is_fixed = !table[offset].empty() && table[offset] != "-1";
+    instance.fixed_offsets.push_back(is_fixed ? std::optional(table.number(offset)) : std::nullopt);
+    if (instance.fixed_offsets.back() > most_bytes) throw TraceError("offset is above 2^62");
     instance.ids.push_back(name);
     instance.rows.emplace_back(table.fields()).resize(instance.header.size());
   });
+  if (std::ranges::none_of(instance.fixed_offsets, [](auto& one) { return one.has_value(); }))
+    instance.fixed_offsets.clear();
   return instance;
 }
 
@@ -69,6 +79,7 @@ Trace trace_of(const StaticInstance& instance) {
   }
   std::sort(changes.begin(), changes.end());
   TraceBuilder builder;
+  for (const std::string& warning : instance.warnings) builder.warn(warning);
   for (const auto& [time, is_birth, index] : changes) {
     const PlanBuffer& buffer = buffers[index];
     // An allocator's alignments are powers of two.
@@ -79,7 +90,7 @@ Trace trace_of(const StaticInstance& instance) {
       throw TraceError("buffer " + detail::quote(instance.ids[index]) + ": " + error.what());
     }
   }
-  return std::move(builder).finish("static instance");
+  return std::move(builder).finish(std::string(static_format));
 }
 
 }  // namespace berth::bench

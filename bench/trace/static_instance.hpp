@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,8 @@ struct StaticInstance {
   std::vector<std::string> header;
   std::vector<std::vector<std::string>> rows;  ///< As wide as the header.
   char separator = ',';
+  std::vector<std::optional<std::size_t>> fixed_offsets{};  ///< For each buffer, or empty if none has one.
+  std::vector<std::string> warnings{};
 };
 
 [[nodiscard]] detail::CsvColumns static_columns();

@@ -9,13 +9,21 @@
 #include <vector>
 
 #include "api/csv/input.hpp"
+#include "bench/trace/call_stacks.hpp"
 #include "bench/trace/layout.hpp"
 #include "bench/trace/tensor_notes.hpp"
+#include "core/internal/recording_access.hpp"
 
 namespace berth::bench {
 
 using TraceError = detail::InputError;
 using NotATrace = detail::UnknownFormat;
+using detail::Category;
+
+inline constexpr std::string_view known_formats =
+    "Berth reads PyTorch's memory snapshots and Chrome traces, RMM's logs, and CSV of its own";
+inline constexpr std::string_view rmm_format = "RMM log";
+inline constexpr std::string_view static_format = "static instance";
 
 /// In place of a device's number, for the files that record the CPU beside the accelerators.
 inline constexpr std::size_t cpu_device = ~std::size_t{0};
@@ -89,6 +97,18 @@ struct RecordedFailure {
 /// How the warning about them begins. It follows from the events, so a writer need not keep it.
 inline constexpr std::string_view failure_warning = "the recorded run was out of memory ";
 
+/// How a warning begins if the run may have needed more than its file shows.
+inline constexpr std::string_view gap_warning = "the file does not show the whole run: ";
+
+/// One of a file's accelerators that was not read.
+struct OtherDevice {
+  std::size_t device = 0;
+  std::size_t needed_bytes = 0;
+};
+
+/// The call site of the blocks that were live before a file's first event.
+inline constexpr std::string_view earlier_site = "(live before the recording began)";
+
 /// Indexes `Trace::sites`. 0 is for a block whose call site is not known.
 using SiteId = std::uint32_t;
 
@@ -104,18 +124,42 @@ struct Trace {
   std::vector<std::uint64_t> streams;  ///< What the file calls each.
   std::vector<std::string> pools{""};  ///< The first is the default one.
   std::size_t steps = 0;
+  std::vector<std::size_t>
+      optimizer_steps;  ///< The event that follows each. Unlike marks, no policy saw them.
   std::optional<std::size_t> device;
+  /// Berth's backend for the run's memory, or PyTorch's name for a device that has none. Empty if not known.
+  std::string device_kind;
+  std::vector<OtherDevice> other_devices;
+  /// What the idle parts of private pools, as of CUDA graphs, add to the peak. Replays set it aside.
+  std::size_t set_aside_bytes = 0;
+  std::size_t earlier_blocks =
+      0;  ///< That were live before the file's first event. They come in no true order.
+  bool begins_with_lump = false;  ///< The first block stands for all that the file has no events of.
   std::optional<std::size_t> recorded_peak_reserved_bytes;  ///< What the recorded run really held.
   Layout recorded;
   std::vector<RecordedFailure> failures;
   std::optional<std::size_t> fatal_event;  ///< The failed request that the recorded run ended with.
-  std::size_t needed_bytes = 0;            ///< The peak of live bytes, had that request been served.
+  std::size_t needed_bytes = 0;            ///< The peak, with that request and what is set aside.
   std::vector<std::string> sites{""};      ///< Control characters in them are escaped.
   std::vector<SiteId> block_sites;         ///< For each event that begins a block.
+  CallStacks stacks;
+  std::vector<StackId> block_stacks;       ///< The same.
+  std::vector<Category> block_categories;  ///< The same, or empty if the file gives none.
   std::optional<Recording> recording;
   /// The trace says which blocks have Handles. Otherwise a replay may give one to each.
   bool tells_bindings = false;
   std::vector<std::string> warnings;
+
+  [[nodiscard]] std::string name_of_site(std::size_t site) const {
+    return site == 0 ? "(no call site)" : sites[site];
+  }
+  /// Why the run may have needed more than this shows, or nothing.
+  [[nodiscard]] std::string gap() const {
+    for (const std::string& warning : warnings) {
+      if (warning.starts_with(gap_warning)) return warning.substr(gap_warning.size());
+    }
+    return "";
+  }
 };
 
 }  // namespace berth::bench

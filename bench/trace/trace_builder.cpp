@@ -37,15 +37,21 @@ std::optional<std::size_t> TraceBuilder::live_size(std::uint64_t key) const {
   return found != live_.end() ? std::optional(found->second.event.bytes) : std::nullopt;
 }
 
-SiteId TraceBuilder::site(std::string_view name) {
-  const auto [entry, is_new] =
-      sites_.try_emplace(std::string(name.substr(0, longest_site)), static_cast<SiteId>(sites_.size()));
-  if (is_new) trace_.sites.push_back(detail::printable(entry->first));
-  return entry->second;
+StackId TraceBuilder::site(std::string_view name) {
+  if (name.empty()) return 0;
+  const auto [entry, is_new] = named_stacks_.try_emplace(std::string(name.substr(0, longest_site)));
+  if (!is_new) return entry->second;
+  constexpr std::string_view calls = " > ";
+  const std::string_view text = entry->first;
+  const std::size_t line_end = text.find(calls);
+  const StackId line = stacks().add(0, Frame::parse(text.substr(0, line_end)));
+  return entry->second = line_end == std::string_view::npos
+                             ? line
+                             : stacks().add(line, Frame::at("", 0, text.substr(line_end + calls.size())));
 }
 
 void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t stream, std::size_t alignment,
-                            SiteId site) {
+                            StackId stack) {
   require_awake(current_pool_).live_bytes += bytes;
   require(!expects_a_tensor_ || reserve_ == 0, "given a reserve, but is a tensor's");
   use_reserve(bytes);
@@ -55,17 +61,27 @@ void TraceBuilder::allocate(std::uint64_t key, std::size_t bytes, std::uint64_t 
   const Event event{bytes, spare_slots_.back(), number_of(stream), Event::Op::allocate, log2_of(alignment)};
   spare_slots_.pop_back();
   live_.emplace(key, Live{.event = event,
-                          .site = site,
+                          .number = trace_.block_stacks.size(),
                           .is_a_tensor = std::exchange(expects_a_tensor_, false),
                           .pool = current_pool_});
-  begin_block(key, site);
+  begin_block(key, stack);
   trace_.events.push_back(event);
   ++trace_.allocations;
   trace_.allocated_bytes += bytes;
 }
 
+void TraceBuilder::set_stack(std::uint64_t key, StackId stack) {
+  trace_.block_stacks[live_.at(key).number] = stack;
+}
+
+void TraceBuilder::set_category(std::uint64_t key, Category category) {
+  trace_.block_categories.resize(trace_.block_stacks.size());
+  trace_.block_categories[live_.at(key).number] = category;
+}
+
 void TraceBuilder::free(std::uint64_t key) {
   const Live block = live_.extract(key).mapped();
+  if (block.is_waiting) waiting_bytes_ -= block.event.bytes;
   Event event = block.event;
   event.op = Event::Op::free;
   trace_.events.push_back(event);
@@ -85,12 +101,15 @@ void TraceBuilder::resize(std::uint64_t key, std::size_t bytes) {
   Live& block = live_.at(key);
   require(!block.is_bound, "resized while it is bound");
   require(!block.is_a_tensor, "resized, but is a tensor's");
+  if (std::exchange(block.is_waiting, false)) waiting_bytes_ -= block.event.bytes;
   require(bytes != 0 && block.event.bytes != 0, "resized to or from 0 bytes");
   require_awake(block.pool).live_bytes += bytes - block.event.bytes;
   use_reserve(bytes);
   live_bytes_ -= std::exchange(block.event.bytes, bytes);
   add_live_bytes(bytes);
-  begin_block(key, block.site);
+  const std::size_t earlier = std::exchange(block.number, trace_.block_stacks.size());
+  begin_block(key, trace_.block_stacks[earlier]);
+  if (earlier < trace_.block_categories.size()) set_category(key, trace_.block_categories[earlier]);
   trace_.events.emplace_back(block.event).op = Event::Op::resize;
 }
 
@@ -128,6 +147,7 @@ void TraceBuilder::add_block_event(Event::Op op, std::uint64_t key, std::uint64_
   Live& block = live_.at(key);
   change_binding(block, op);
   trace_.tells_bindings |= op == Event::Op::bind;
+  if (op == Event::Op::defer && !std::exchange(block.is_waiting, true)) waiting_bytes_ += block.event.bytes;
   const std::uint16_t number =
       op == Event::Op::pin || op == Event::Op::use ? number_of(stream) : block.event.stream;
   trace_.events.push_back({block.event.bytes, block.event.slot, number, op});
@@ -142,7 +162,7 @@ void TraceBuilder::add_failure(std::size_t bytes, std::uint64_t stream, std::siz
                                std::optional<std::size_t> capacity) {
   require_sane(capacity.value_or(0), "a capacity");
   trace_.failures.push_back({trace_.events.size(), capacity});
-  live_at_failure_ = live_bytes_;
+  live_at_failure_ = live_bytes_ - std::min(live_bytes_, waiting_bytes_);
   // A size that has wrapped around is refused as any that is too large, and sums must not wrap with it.
   trace_.events.push_back(
       {std::min(bytes, most_live_bytes), 0, number_of(stream), Event::Op::shortage, log2_of(alignment)});
@@ -212,8 +232,13 @@ std::uint16_t TraceBuilder::number_of(std::uint64_t stream) {
   return known->second;
 }
 
-void TraceBuilder::begin_block(std::uint64_t key, SiteId site) {
-  trace_.block_sites.push_back(site);
+void TraceBuilder::set_aside(std::size_t bytes) {
+  require_sane(bytes, "a private pool");
+  trace_.set_aside_bytes = bytes;
+}
+
+void TraceBuilder::begin_block(std::uint64_t key, StackId stack) {
+  trace_.block_stacks.push_back(stack);
   trace_.recorded.addresses.push_back(key);
 }
 
@@ -241,10 +266,43 @@ void TraceBuilder::find_fatal_failure() {
   trace_.needed_bytes = std::max(trace_.needed_bytes, live_at_failure_ + bytes);
 }
 
+void TraceBuilder::name_sites() {
+  std::unordered_map<std::string, SiteId> numbers{{"", 0}};
+  std::vector<const std::string*> given_names(stacks().size());
+  for (const auto& [name, stack] : named_stacks_) given_names[stack] = &name;
+  std::vector<std::optional<SiteId>> sites(stacks().size());
+  for (const StackId stack : trace_.block_stacks) {
+    std::optional<SiteId>& site = sites[stack];
+    if (!site) {
+      const std::string* const given = given_names[stack];
+      const auto [entry, is_new] =
+          numbers.try_emplace(given != nullptr ? detail::printable(*given) : stacks().site_of(stack),
+                              static_cast<SiteId>(numbers.size()));
+      if (is_new) trace_.sites.push_back(entry->first);
+      site = entry->second;
+    }
+    trace_.block_sites.push_back(*site);
+  }
+}
+
+/// A snapshot knows each of its earlier blocks, and a log those that it frees.
+void TraceBuilder::find_lump() {
+  if (trace_.events.empty() || !trace_.events.front().begins_block() || !trace_.recorded.segments.empty())
+    return;
+  trace_.begins_with_lump =
+      trace_.sites[trace_.block_sites.front()] == earlier_site &&
+      std::ranges::any_of(live_, [](const auto& entry) { return entry.second.number == 0; });
+}
+
 Trace TraceBuilder::finish(std::string format) && {
   trace_.format = std::move(format);
+  name_sites();
+  find_lump();
+  if (!trace_.block_categories.empty()) trace_.block_categories.resize(trace_.block_stacks.size());
+  if (trace_.steps == 0) trace_.steps = trace_.optimizer_steps.size();
   if (trace_.recorded.segments.empty()) trace_.recorded.addresses = std::vector<std::uint64_t>();
   find_fatal_failure();
+  trace_.needed_bytes += trace_.set_aside_bytes;
   if (const std::size_t count = trace_.failures.size(); count != 0) {
     warn(std::string(failure_warning) + (count == 1 ? "once" : std::to_string(count) + " times") +
          "; those requests do not count as allocations" +

@@ -27,7 +27,7 @@ PlanFacts check_plan(std::span<const PlanBuffer> buffers, std::span<const std::s
     }
     const auto next = starts_by_end.upper_bound(offsets[index]);
     if ((next != starts_by_end.end() && next->second < end) || offsets[index] % buffers[index].alignment != 0)
-      facts.is_sound = false;
+      facts.misplaced = facts.misplaced.value_or(index);
     starts_by_end.emplace_hint(next, end, offsets[index]);
     facts.peak_live_bytes = std::max(facts.peak_live_bytes, live_bytes += buffers[index].size);
     facts.height = std::max(facts.height, end);

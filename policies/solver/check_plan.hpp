@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include <berth/plan.hpp>
@@ -10,7 +11,8 @@ namespace berth::detail {
 struct PlanFacts {
   std::size_t peak_live_bytes = 0;
   std::size_t height = 0;
-  bool is_sound = true;  ///< Each offset is aligned, and no two buffers that are live at once overlap.
+  /// The first buffer that is not aligned, or that overlaps another while both are live.
+  std::optional<std::size_t> misplaced;
 };
 
 /// O(n log n).

@@ -51,7 +51,11 @@ std::size_t FirstFit::place(const PlanItem& item) {
     }
     if (++at == cursors_.size()) at = 0;
   }
+  put_at(item, offset);
+  return offset;
+}
 
+void FirstFit::put_at(const PlanItem& item, std::size_t offset) {
   const Taken taken{offset, offset + item.size};
   for_each_node(
       item,
@@ -60,7 +64,6 @@ std::size_t FirstFit::place(const PlanItem& item) {
         add(node.ever, taken);
       },
       [&](Node& node) { add(node.ever, taken); });
-  return offset;
 }
 
 void FirstFit::add(Ranges& ranges, Taken taken) {

@@ -18,6 +18,7 @@ class FirstFit {
   void clear() noexcept;
   /// Returns its offset.
   std::size_t place(const PlanItem& item);
+  void put_at(const PlanItem& item, std::size_t offset);
 
  private:
   struct Taken {

@@ -11,6 +11,9 @@ namespace {
 /// A pass costs about as much as this many of the exact search's looks at each item.
 constexpr std::int64_t looks_per_pass = 40;
 
+/// A small problem has long run out of orders by then.
+constexpr std::int64_t most_passes_for_each_item = 5000;
+
 /// 1, 1, 2, 1, 1, 2, 4, ...: Luby's lengths for runs that start afresh, counted from 1.
 std::int64_t run_length(std::uint64_t run) noexcept {
   while (!std::has_single_bit(run + 1)) run -= std::bit_floor(run) - 1;
@@ -38,7 +41,7 @@ Improver::Improver(const PlanProblem& problem)
 }
 
 void Improver::step(std::size_t goal, bool aims_higher_too, const std::function<bool()>& goes_on) {
-  if (--passes_due_ > 0 || problem_.items.size() > ExactSearch::most_items)
+  if (--passes_due_ > 0 || problem_.items.size() > ExactSearch::most_items || !problem_.fixed.empty())
     return offer(reordering_.pass(goal));
   const std::size_t lowest = goal / grain_;
   const std::size_t highest = height_ / grain_ - 1;
@@ -46,6 +49,10 @@ void Improver::step(std::size_t goal, bool aims_higher_too, const std::function<
   // The goal has every other turn.
   const std::size_t which = aims_higher_too && ++turns_ % 2 == 0 ? 1 + turns_ / 2 % 2 : 0;
   search_exactly(attempts_.at(which), targets.at(which) * grain_, goes_on);
+}
+
+bool Improver::is_spent() const noexcept {
+  return !problem_.fixed.empty() && -passes_due_ > most_passes_for_each_item * std::ssize(problem_.items);
 }
 
 void Improver::search_exactly(Attempt& attempt, std::size_t capacity, const std::function<bool()>& goes_on) {

@@ -25,6 +25,8 @@ class Improver {
   [[nodiscard]] std::size_t height() const noexcept { return height_; }
   /// No plan is lower than this.
   [[nodiscard]] std::size_t least_height() const noexcept { return least_height_; }
+  /// The exact search knows no fixed items, so with those nothing else would end the work.
+  [[nodiscard]] bool is_spent() const noexcept;
   /// By buffer.
   void write_offsets(std::span<std::size_t> offsets) const noexcept;
 

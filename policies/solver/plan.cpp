@@ -39,16 +39,18 @@ void require_sound_buffers(std::span<const PlanBuffer> buffers) {
 
 class Planner {
  public:
-  Planner(std::span<const PlanBuffer> buffers, const PlanOptions& options)
+  Planner(std::span<const PlanBuffer> buffers, detail::FixedOffsets fixed, const PlanOptions& options)
       : buffers_(buffers),
         options_(options),
         offsets_(buffers.size()),
-        problems_(detail::split_into_problems(buffers, offsets_)),
+        problems_(detail::split_into_problems(buffers, fixed, offsets_)),
         peak_(detail::check_plan(buffers, offsets_).peak_live_bytes),
         least_(peak_),
         height_(peak_) {
-    for (const detail::PlanProblem& problem : problems_)
+    for (const detail::PlanProblem& problem : problems_) {
       tallest_first_.push_back(&improvers_.emplace_back(problem));
+      least_ = std::max(least_, problem.lower_bound);
+    }
     std::make_heap(tallest_first_.begin(), tallest_first_.end(), is_lower);
   }
 
@@ -56,7 +58,7 @@ class Planner {
     search();
     for (const Improver& improver : improvers_) improver.write_offsets(offsets_);
     const detail::PlanFacts facts = detail::check_plan(buffers_, offsets_);
-    if (!facts.is_sound || facts.height < least_)
+    if (facts.misplaced || facts.height < least_)
       throw Error(ErrorCode::policy_failure,
                   "the solver's plan failed its own check; please report this input");
     return {std::move(offsets_), facts.height, peak_, outcome_at(facts.height)};
@@ -73,7 +75,7 @@ class Planner {
       Improver& tallest = *tallest_first_.front();
       height_ = std::max(peak_, tallest.height());
       const std::size_t goal = options_.capacity.value_or(least_);
-      if (height_ <= goal || least_ > goal || !may_go_on()) return;
+      if (height_ <= goal || least_ > goal || tallest.is_spent() || !may_go_on()) return;
       std::pop_heap(tallest_first_.begin(), tallest_first_.end(), is_lower);
       tallest.step(goal, !options_.capacity, goes_on);
       std::push_heap(tallest_first_.begin(), tallest_first_.end(), is_lower);
@@ -117,10 +119,15 @@ std::string_view to_string(PlanOutcome outcome) noexcept {
 }
 
 Plan make_plan(std::span<const PlanBuffer> buffers, const PlanOptions& options) {
+  return detail::make_plan_around(buffers, {}, options);
+}
+
+Plan detail::make_plan_around(std::span<const PlanBuffer> buffers, FixedOffsets fixed,
+                              const PlanOptions& options) {
   require_sound_buffers(buffers);
   if (std::isnan(options.time_limit.count()))
     throw Error(ErrorCode::invalid_argument, "the time limit is not a number");
-  return Planner(buffers, options).run();
+  return Planner(buffers, fixed, options).run();
 }
 
 }  // namespace berth

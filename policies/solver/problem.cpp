@@ -45,6 +45,16 @@ std::size_t common_alignment(const PlanProblem& problem) noexcept {
   return divides ? largest : 0;
 }
 
+void note_fixed_items(FixedOffsets fixed, PlanProblem& problem) {
+  for (std::uint32_t index = 0; index < problem.items.size(); ++index) {
+    const PlanItem& item = problem.items[index];
+    const std::optional<std::size_t> offset = fixed[item.buffer];
+    if (!offset) continue;
+    problem.fixed.emplace_back(index, *offset);
+    problem.lower_bound = std::max(problem.lower_bound, *offset + item.size);
+  }
+}
+
 struct Part {
   std::vector<std::size_t> members;  ///< In the order of `lower`.
   std::size_t base = 0;
@@ -61,10 +71,11 @@ void add_parts(std::span<const PlanBuffer> buffers, const Part& whole, std::vect
 
 }  // namespace
 
-std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers,
+std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers, FixedOffsets fixed,
                                              std::span<std::size_t> offsets) {
   Part all;
   for (std::size_t index = 0; index < buffers.size(); ++index) {
+    if (!fixed.empty()) offsets[index] = fixed[index].value_or(0);
     if (buffers[index].size != 0 && buffers[index].lower != buffers[index].upper)
       all.members.push_back(index);
   }
@@ -76,7 +87,9 @@ std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers
   for (std::size_t pass = 1; !parts.empty(); ++pass) {
     for (const Part& part : std::exchange(parts, {})) {
       PlanProblem problem = in_sections(buffers, part.members, part.base);
-      const std::size_t alignment = pass < most_passes ? common_alignment(problem) : 0;
+      if (!fixed.empty()) note_fixed_items(fixed, problem);
+      const std::size_t alignment =
+          pass < most_passes && problem.fixed.empty() ? common_alignment(problem) : 0;
       Part rest{{}, part.base};
       for (const PlanItem& item : problem.items) {
         if (alignment != 0 && item.size % alignment == 0 && item.end - item.begin == problem.loads.size()) {

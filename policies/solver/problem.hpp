@@ -3,9 +3,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
-#include <berth/plan.hpp>
+#include "policies/solver/plan_around.hpp"
 
 namespace berth::detail {
 
@@ -32,11 +33,15 @@ struct PlanProblem {
   std::vector<PlanItem> items;     ///< By `begin`.
   std::vector<std::size_t> loads;  ///< The bytes that are live in each section.
   std::size_t lower_bound = 0;     ///< With `base`.
+  std::vector<std::pair<std::uint32_t, std::size_t>>
+      fixed{};  ///< Items, and the offsets that they must have.
 };
 
 /// Splits the buffers wherever none is live across a time. One that meets all others of its part loses
-/// nothing by going at the bottom, so it gets its offset here, and what is left may split again.
+/// nothing by going at the bottom, so it gets its offset here, and what is left may split again. A part
+/// with a fixed buffer stays whole.
 [[nodiscard]] std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers,
+                                                           FixedOffsets fixed,
                                                            std::span<std::size_t> offsets);
 
 }  // namespace berth::detail

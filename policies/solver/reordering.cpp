@@ -31,7 +31,16 @@ std::vector<std::size_t> busiest_loads(const PlanProblem& problem) {
 }  // namespace
 
 Reordering::Reordering(const PlanProblem& problem)
-    : problem_(problem), first_fit_(problem), offsets_(problem.items.size()), random_(problem.items.size()) {}
+    : problem_(problem),
+      first_fit_(problem),
+      offsets_(problem.items.size()),
+      is_fixed_(problem.items.size()),
+      random_(problem.items.size()) {
+  for (const auto& [item, offset] : problem.fixed) {
+    offsets_[item] = offset;
+    is_fixed_[item] = true;
+  }
+}
 
 const std::vector<std::size_t>& Reordering::pass(std::size_t goal) {
   if (lines_.size() < usual_orders) {
@@ -98,9 +107,10 @@ void Reordering::bring_forward(Line& line, std::size_t goal) {
 
 std::size_t Reordering::place_in(const Order& order) {
   first_fit_.clear();
+  for (const auto& [item, offset] : problem_.fixed) first_fit_.put_at(problem_.items[item], offset);
   std::size_t height = 0;
   for (const std::uint32_t item : order) {
-    offsets_[item] = first_fit_.place(problem_.items[item]);
+    if (!is_fixed_[item]) offsets_[item] = first_fit_.place(problem_.items[item]);
     height = std::max(height, offsets_[item] + problem_.items[item].size);
   }
   return height;

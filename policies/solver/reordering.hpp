@@ -36,6 +36,7 @@ class Reordering {
   const PlanProblem& problem_;
   FirstFit first_fit_;
   std::vector<std::size_t> offsets_;
+  std::vector<bool> is_fixed_;
   std::vector<Line> lines_;
   std::mt19937_64 random_;
 };

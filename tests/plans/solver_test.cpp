@@ -139,7 +139,7 @@ TEST(Solver, BadBuffersAreNamed) {
 TEST(Solver, ItsCheckCatchesAWrongPlan) {
   const Buffers buffers{{0, 2, 10}, {1, 3, 4, 2}};
   const auto is_sound = [&](const std::vector<std::size_t>& offsets) {
-    return detail::check_plan(buffers, offsets).is_sound;
+    return !detail::check_plan(buffers, offsets).misplaced;
   };
   EXPECT_TRUE(is_sound({0, 10}) && is_sound({4, 0}));
   EXPECT_FALSE(is_sound({0, 8}) || is_sound({3, 0}) || is_sound({0, 2}) || is_sound({0, 11}));

@@ -84,14 +84,6 @@ void Answers::print_all(bench::Json keys) {
   context_.out << bench::to_text(keys);
 }
 
-void require_other_file(const std::string& input, const std::string& output) {
-  std::error_code unknown;
-  if (std::filesystem::is_regular_file(output, unknown) &&
-      std::filesystem::equivalent(input == "-" ? "/dev/stdin" : input, output, unknown))
-    throw Error(ErrorCode::invalid_argument,
-                detail::quote(output) + " is the input too; write to another file");
-}
-
 Table start_table(const std::string& path, const bench::Trace& trace) {
   Table table("ll");
   table.add({"trace", detail::printable(path)});
@@ -99,12 +91,29 @@ Table start_table(const std::string& path, const bench::Trace& trace) {
   table.add({"allocations", bench::format_count(trace.allocations) + " of " +
                                 format_size(trace.allocated_bytes) + " in all"});
   table.add({"peak live", format_size(trace.peak_live_bytes)});
+  for (const bench::OtherDevice& other : trace.other_devices)
+    table.add({"on device " + std::to_string(other.device),
+               format_size(other.needed_bytes) + ", which --device chooses"});
   return table;
 }
 
 void add_size(Table& table, const std::string& label, std::size_t bytes, const bench::Trace& trace) {
   const std::string ratio = bench::format_ratio(bytes, trace.peak_live_bytes);
   table.add({label, format_size(bytes) + (ratio.empty() ? "" : " (" + ratio + " peak live)")});
+}
+
+void print_finding(std::ostream& out, const bench::Finding& finding) {
+  // A call site stays on one line, so that it can be searched for.
+  out << finding.title << '\n';
+  for (const std::string& line : finding.lines)
+    line.ends_with('.') ? print_paragraph(out, line, 2) : void(out << "  " << line << '\n');
+}
+
+void print_findings(std::ostream& out, const std::string& path, bool is_one_of_many,
+                    const bench::Findings& findings) {
+  if (is_one_of_many) out << detail::printable(path) << ":\n";
+  for (const bench::Finding& finding : findings.ranked)
+    print_finding(out << (&finding != findings.ranked.data() ? "\n" : ""), finding);
 }
 
 void print_diagnosis(std::ostream& out, const bench::Diagnosis& diagnosis) {

@@ -56,12 +56,15 @@ class StreamOutput final : public bench::Output {
   std::ostream& out_;
 };
 
-/// Throws `Error` with `invalid_argument` if writing to `output` would replace the file `input`.
-void require_other_file(const std::string& input, const std::string& output);
+using bench::require_other_file;
 
 /// The rows that most commands begin with.
 [[nodiscard]] Table start_table(const std::string& path, const bench::Trace& trace);
 void add_size(Table& table, const std::string& label, std::size_t bytes, const bench::Trace& trace);
+void print_finding(std::ostream& out, const bench::Finding& finding);
+/// With many traces, each begins with its name.
+void print_findings(std::ostream& out, const std::string& path, bool is_one_of_many,
+                    const bench::Findings& findings);
 void print_diagnosis(std::ostream& out, const bench::Diagnosis& diagnosis);
 
 }  // namespace berth::cli

@@ -20,7 +20,7 @@ using Command = ExitStatus (*)(const Context&);
 class Parser {
  public:
   Parser()
-      : app_("Berth: replay allocation traces, and find the policy that needs the least memory.", "berth") {
+      : app_("Berth: see where a run's memory goes, and find the policy that needs the least.", "berth") {
     app_.set_version_flag("--version", "berth " + std::string(version()));
     app_.require_subcommand(0, 1);
     app_.footer(
@@ -29,7 +29,8 @@ class Parser {
 
     add("list", list, "Show the backends and devices here, their policies, and all options");
 
-    CLI::App& inspecting = add("inspect", inspect, "Show what is in a trace, and why it ran out of memory");
+    CLI::App& inspecting =
+        add("inspect", inspect, "Show a run's leaks, what is live at its peak, and why it ran out of memory");
     add_traces(inspecting);
     add_size(inspecting, "--capacity", arguments_.capacity, "Replay in this much too, and explain a failure");
     add_policy(inspecting, "The policy of that replay (default: the recorded one, or torch)");
@@ -51,6 +52,16 @@ class Parser {
     add_capacity(comparing);
     comparing.add_option("--html", arguments_.html, "Also write a report, as one page that needs no network")
         ->type_name("FILE");
+
+    CLI::App& diffing = add("diff", diff, "Show what grew from one run to another, by call site");
+    diffing.add_option("OLD", arguments_.old_trace, trace_help)->required()->type_name("FILE");
+    add_single(diffing, "NEW", arguments_.traces, "The later run's trace")->required()->type_name("FILE");
+    add_device(diffing);
+    diffing
+        .add_option_function<std::string>(
+            "--max-growth", [this](const std::string& text) { arguments_.max_growth = text; },
+            "Fail if the live peak has grown by more than this, such as 5% or 64MiB")
+        ->type_name("LIMIT");
 
     CLI::App& converting = add("convert", convert, "Write a trace as Berth's CSV, or for PyTorch's viewer");
     add_single(converting, "TRACE", arguments_.traces, trace_help)->required()->type_name("FILE");
@@ -257,6 +268,19 @@ class Parser {
   std::vector<std::string> names_;
 };
 
+/// Each command looks after its traces itself. Plugins and plans are inputs too.
+void require_outputs_apart(const Arguments& arguments) {
+  std::vector<std::string> inputs = arguments.plugins;
+  for (const std::string& policy : arguments.policies) {
+    const Spec spec = Spec::parse(policy);
+    if (const std::string* const plan = spec.find("plan")) inputs.push_back(*plan);
+  }
+  for (const std::string& input : inputs) {
+    for (const std::string& output : {arguments.output, arguments.header, arguments.html})
+      bench::require_other_file(input, output);
+  }
+}
+
 }  // namespace
 
 int run(Registry& registry, const std::vector<std::string>& words, std::ostream& out,
@@ -265,6 +289,7 @@ int run(Registry& registry, const std::vector<std::string>& words, std::ostream&
     Parser parser;
     ExitStatus status = ExitStatus::done;
     if (const Command command = parser.parse(words, out)) {
+      require_outputs_apart(parser.arguments());
       detail::load_listed_plugins(registry);
       for (const std::string& path : parser.arguments().plugins) load_plugin(path, registry);
       status = command({registry, parser.arguments(), out, progress});

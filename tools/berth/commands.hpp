@@ -17,7 +17,7 @@ namespace berth::cli {
 
 enum class ExitStatus : int {
   done = 0,
-  failed = 1,     ///< The trace did not fit or did not verify, or the policy broke a rule.
+  failed = 1,     ///< The trace did not fit or did not verify, the policy broke a rule, or the peak grew.
   bad_input = 2,  ///< Wrong usage, a wrong spec or a file that cannot be read.
 };
 
@@ -37,6 +37,8 @@ struct Arguments {
   std::optional<std::size_t> size;
   std::optional<std::size_t> alignment;
   std::optional<double> time_limit;
+  std::optional<std::string> max_growth;
+  std::string old_trace;
   std::string header;
   std::string workload;
   std::string output = "-";
@@ -67,6 +69,7 @@ ExitStatus inspect(const Context& context);
 ExitStatus replay(const Context& context);
 ExitStatus fit(const Context& context);
 ExitStatus compare(const Context& context);
+ExitStatus diff(const Context& context);
 ExitStatus convert(const Context& context);
 ExitStatus generate(const Context& context);
 ExitStatus plan(const Context& context);

@@ -83,8 +83,10 @@ void print_comparison(const Context& context, const std::string& path, const ben
                       const bench::Comparison& comparison) {
   const Arguments& arguments = context.arguments;
   const bench::Setup& any = comparison.contenders.front().given;
-  context.out << detail::printable(path) << ": " << bench::format_count(trace.allocations)
-              << " allocations, peak live " << format_size(trace.peak_live_bytes) << ", "
+  context.out << '\n'
+              << detail::printable(path) << (trace.device ? ", device " + std::to_string(*trace.device) : "")
+              << ": " << bench::format_count(trace.allocations) << " allocations, peak live "
+              << format_size(trace.peak_live_bytes) << ", "
               << where_it_ran(context, any, any.backend().has_costly_pages) << "\n\n";
 
   Table table("lrrrrrrrrl");
@@ -96,10 +98,11 @@ void print_comparison(const Context& context, const std::string& path, const ben
     if (contender.ran_as.policy() != contender.given.policy())
       at_least.push_back(contender.label(arguments.capacity.has_value()));
   }
-  if (trace.recorded_peak_reserved_bytes)
-    table.add({"(recorded run)", "", "", format_size(*trace.recorded_peak_reserved_bytes)});
+  if (comparison.held_bytes) table.add({"(recorded run)", "", "", format_size(*comparison.held_bytes)});
   table.print(context.out);
   if (!at_least.empty()) context.out << "\nRun at their least memory: " << detail::join(at_least) << ".\n";
+  if (comparison.is_estimated)
+    context.out << "The trace is long, so the least memory is an estimate; 'berth fit' searches in full.\n";
   for (const Contender& contender : comparison.contenders)
     print_steps_below_peak(context.out, trace, contender);
   for (const bench::Diagnosis& diagnosis : comparison.diagnoses) print_diagnosis(context.out, diagnosis);
@@ -145,7 +148,10 @@ ExitStatus compare(const Context& context) {
     }
     summary.add(path, trace, comparison);
     answers.add(describe_comparison(path, trace, comparison, arguments.capacity));
-    if (answers.are_for_people()) print_comparison(context, path, trace, comparison);
+    if (answers.are_for_people()) {
+      print_findings(context.out, path, answers.are_many(), comparison.findings);
+      print_comparison(context, path, trace, comparison);
+    }
     const bool any_completed = std::ranges::any_of(comparison.contenders, &Contender::completed);
     return any_completed ? ExitStatus::done : ExitStatus::failed;
   });

@@ -49,23 +49,27 @@ Plan solve(const Context& context, const bench::StaticInstance& instance) {
     if (line) line(now.elapsed / limit);
     return !is_interrupted;
   };
-  Plan plan = make_plan(instance.buffers, {arguments.capacity, limit, show});
+  Plan plan =
+      detail::make_plan_around(instance.buffers, instance.fixed_offsets, {arguments.capacity, limit, show});
   context.progress.clear();
   return plan;
 }
 
-std::string verdict_on(const Plan& plan, std::size_t capacity) {
-  const std::string ended = is_interrupted ? "the search was interrupted" : "time ran out";
+std::string verdict_on(const Plan& plan, std::size_t capacity, bool has_fixed_offsets) {
+  const std::string ended = is_interrupted      ? "the search was interrupted"
+                            : has_fixed_offsets ? "the search ended"
+                                                : "time ran out";
   const std::string within = " " + std::to_string(capacity) + " bytes";
   if (plan.outcome == PlanOutcome::optimal) return "no plan is smaller";
   if (plan.outcome == PlanOutcome::fits) return "it fits in" + within;
   if (plan.outcome == PlanOutcome::best_found)
     return "the best found when " + ended + "; a smaller plan may exist";
   if (plan.outcome == PlanOutcome::not_found)
-    return "no plan within" + within + " was found before " + ended +
-           ", but one may exist; raise --time-limit";
+    return "no plan within" + within + " was found before " + ended + ", but one may exist" +
+           (has_fixed_offsets ? "" : "; raise --time-limit");
   return "it cannot fit in" + within +
          (plan.lower_bound_bytes > capacity ? ": more is live at once"
+          : has_fixed_offsets               ? ": the fixed offsets leave too little room"
                                             : ": the search has ruled out every layout");
 }
 
@@ -103,7 +107,8 @@ ExitStatus plan(const Context& context) {
   if (!arguments.header.empty()) header.emplace(arguments.header);
   const Plan plan = solve(context, input.instance);
   const bool fits = bench::is_within_capacity(plan);
-  const std::string verdict = verdict_on(plan, arguments.capacity.value_or(0));
+  const std::string verdict =
+      verdict_on(plan, arguments.capacity.value_or(0), !input.instance.fixed_offsets.empty());
 
   if (file) {
     write_plan(input.instance, plan, *file);

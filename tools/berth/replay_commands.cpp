@@ -69,6 +69,7 @@ ExitStatus replay(const Context& context) {
   Answers answers(context);
   if (answers.are_many()) given.require_repeatable();
   const ExitStatus status = answers.for_each([&](const std::string& path, const Trace& trace) {
+    given.require_recording_apart_from(path);
     const Setup setup = with_needed_capacity(trace, given.suited_to(trace), fit_options(context, given));
     const bench::ReplayResult result = run_once(context, trace, setup, arguments.verify);
     const std::optional<bench::Diagnosis> diagnosis =

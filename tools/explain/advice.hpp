@@ -2,18 +2,10 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "tools/explain/summary.hpp"
+#include "tools/explain/recommendation.hpp"
 
 namespace berth::bench {
-
-struct Recommendation {
-  std::string policy;  ///< Its label in the comparison.
-  std::string spec;
-  std::string cost;                ///< A sentence on its moves and remaps.
-  std::vector<std::string> lines;  ///< To paste: any one of them will do.
-};
 
 struct Advice {
   std::string verdict;

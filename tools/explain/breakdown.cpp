@@ -7,20 +7,11 @@
 #include <berth/size.hpp>
 
 #include "api/csv/fields.hpp"
-#include "bench/trace/lifetimes.hpp"
+#include "tools/explain/categories.hpp"
 #include "tools/explain/figures.hpp"
 
 namespace berth::bench {
 namespace {
-
-struct Peak {
-  [[nodiscard]] bool has(const Lifetime& block) const {
-    return block.is_live_before(event) && !is_asleep[block.pool];
-  }
-
-  std::size_t event;
-  std::vector<bool> is_asleep;  ///< By pool.
-};
 
 /// `class_of` gives a block's class, a small number, and `name_of` names that.
 template <class Classifier, class Namer>
@@ -69,25 +60,32 @@ std::string lifetime_class_name(std::size_t digits) {
 
 }  // namespace
 
-Breakdown breakdown_of(const Trace& trace) {
-  const std::vector<Lifetime> blocks = lifetimes_of(trace);
-  const std::size_t peak_event = event_after_peak(trace);
-  const Peak peak{peak_event, sleeping_pools_at(trace, peak_event)};
+Peak Peak::of(const Trace& trace) {
+  const std::size_t event = event_after_peak(trace);
+  return {event, sleeping_pools_at(trace, event)};
+}
+
+Breakdown breakdown_of(const Trace& trace, std::span<const Lifetime> blocks,
+                       std::span<const Category> categories) {
+  const Peak peak = Peak::of(trace);
+  const auto category_of = [&](const Lifetime& block) {
+    return static_cast<std::size_t>(categories[static_cast<std::size_t>(&block - blocks.data())]);
+  };
+  const auto name_of_category = [](std::size_t category) { return name_of(static_cast<Category>(category)); };
   const auto lifetime_class = [&](const Lifetime& block) {
     return block.died == trace.events.size() ? never_freed : std::to_string(block.died - block.born).size();
   };
   const auto name_of_stream = [&](std::size_t stream) { return detail::name_field(trace.streams[stream]); };
-  const auto name_of_site = [&](std::size_t site) {
-    return site == 0 ? "(no call site)" : trace.sites[site];
-  };
+  const auto name_of_site = [&](std::size_t site) { return trace.name_of_site(site); };
   const auto name_of_pool = [&](std::size_t pool) { return pool == 0 ? "(default)" : trace.pools[pool]; };
-  return {peak_event,
+  return {peak,
           group_blocks(blocks, peak, size_class, size_class_name),
           group_blocks(blocks, peak, lifetime_class, lifetime_class_name),
           largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::stream), name_of_stream)),
           trace.sites.size() > 1
               ? largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::site), name_of_site))
               : std::vector<BlockGroup>(),
+          largest_first(group_blocks(blocks, peak, category_of, name_of_category)),
           trace.pools.size() > 1
               ? largest_first(group_blocks(blocks, peak, std::mem_fn(&Lifetime::pool), name_of_pool))
               : std::vector<BlockGroup>()};

@@ -2,6 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
+#include <numeric>
+
+#include "bench/baselines/baselines.hpp"
+#include "bench/replay/on_all_cores.hpp"
+#include "tools/explain/figures.hpp"
 
 namespace berth::bench {
 namespace {
@@ -9,48 +15,114 @@ namespace {
 /// A short replay is timed several times, and the best counts, to leave out page faults and interruptions.
 constexpr std::size_t events_to_time = 200'000;
 constexpr std::size_t most_timed_runs = 5;
+/// An exact search replays a trace hundreds of times.
+constexpr std::size_t most_events_for_exact_search = 200'000;
 /// The capacities at which traffic is measured, in percent of the peak live bytes.
 constexpr std::array<std::size_t, 13> step_percents{35,  50,  65,  80,  90,  101, 102,
                                                     105, 110, 120, 135, 150, 200};
 
-std::vector<CapacityStep> measure_steps(const Trace& trace, const Setup& setup, std::size_t least, bool raw) {
-  std::vector<std::size_t> capacities{least};
-  for (const std::size_t percent : step_percents) {
-    const std::size_t capacity = (trace.needed_bytes * percent + 99) / 100;
-    if (capacity > capacities.back() && capacity <= setup.backend().total_bytes)
-      capacities.push_back(capacity);
-  }
-  std::vector<CapacityStep> steps;
-  for (const std::size_t capacity : capacities) {
-    const ReplayResult run =
-        replay(trace, setup.with_capacity(capacity), {.raw = raw, .stop_at_failure = true});
-    if (run.succeeded()) steps.push_back({capacity, Traffic::of(run.stats)});
-  }
-  return steps;
-}
+/// Measures one policy.
+class Trial {
+ public:
+  Trial(const Trace& trace, const Setup& setup, FitOptions options)
+      : trace_(trace),
+        setup_(setup),
+        options_(std::move(options)),
+        contender_{setup, setup, setup.info().moves_blocks && !options_.raw && !setup.spills_tensors()} {}
 
-Contender measure(const Trace& trace, const Setup& setup, const FitOptions& options) try {
-  Contender contender{setup, setup, setup.info().moves_blocks && !options.raw && !setup.spills_tensors(),
-                      least_capacity(trace, setup, options)};
-  if (const std::optional<std::size_t> least = contender.least_capacity_bytes)
-    contender.steps = measure_steps(trace, setup, *least, options.raw);
-  // With room to grow nothing ever moves, which would hide what the least capacity costs.
-  if (!setup.has_capacity() &&
-      (setup.info().needs_capacity || contender.needs_handles || setup.spills_tensors())) {
-    if (!contender.least_capacity_bytes) return contender;
-    contender.ran_as = setup.with_capacity(*contender.least_capacity_bytes);
+  Contender run(bool estimates) && try {
+    estimates ? estimate() : measure();
+    if (contender_.run && !contender_.completed())
+      contender_.shortfall = replayed_shortfall(trace_, contender_.ran_as, options_.raw);
+    return std::move(contender_);
+  } catch (const Error& error) {
+    // One broken plugin is no reason to keep the others' figures back.
+    if (error.code() != ErrorCode::policy_failure) throw;
+    return {.given = setup_, .ran_as = setup_, .fault = error.what()};
   }
-  const std::size_t runs = std::clamp<std::size_t>(events_to_time / trace.events.size(), 1, most_timed_runs);
-  for (std::size_t i = 0; i < runs; ++i) {
-    ReplayResult run = replay(trace, contender.ran_as, {.raw = options.raw, .progress = options.progress});
-    if (!contender.run || run.ns_per_event < contender.run->ns_per_event) contender.run = std::move(run);
+
+ private:
+  /// With room to grow nothing ever moves, which would hide what the least capacity costs.
+  [[nodiscard]] bool runs_at_its_least() const noexcept {
+    return !setup_.has_capacity() &&
+           (setup_.info().needs_capacity || contender_.needs_handles || setup_.spills_tensors());
   }
-  if (!contender.completed()) contender.shortfall = replayed_shortfall(trace, contender.ran_as, options.raw);
-  return contender;
-} catch (const Error& error) {
-  // One broken plugin is no reason to keep the others' figures back.
-  if (error.code() != ErrorCode::policy_failure) throw;
-  return {.given = setup, .ran_as = setup, .fault = error.what()};
+
+  void measure() {
+    contender_.least_capacity_bytes = least_capacity(trace_, setup_, options_);
+    const std::optional<std::size_t> least = contender_.least_capacity_bytes;
+    if (least) add_steps(*least);
+    if (runs_at_its_least() && !least) return;
+    if (least && runs_at_its_least()) settle_at(*least);
+    const std::size_t runs =
+        std::clamp<std::size_t>(events_to_time / trace_.events.size(), 1, most_timed_runs);
+    for (std::size_t i = 0; i < runs; ++i) time_a_run();
+  }
+
+  /// Each replay counts for all that it can: the search's own are the steps, and its last is the timed run.
+  void estimate() {
+    std::optional<std::size_t> enough;
+    if (!runs_at_its_least()) time_a_run();
+    if (contender_.run && contender_.completed()) enough = contender_.run->stats.peak_reserved_bytes;
+    std::map<std::size_t, ReplayResult> passes;
+    options_.on_pass = [&](std::size_t capacity, const ReplayResult& result) { passes[capacity] = result; };
+    contender_.least_capacity_bytes = estimated_least_capacity(trace_, setup_, enough, options_);
+    if (runs_at_its_least() && !passes.empty()) {
+      contender_.run = passes.begin()->second;
+      settle_at(passes.begin()->first);
+    }
+    if (contender_.run && enough) passes.try_emplace(*enough, *contender_.run);
+    std::map<std::size_t, Traffic> steps;
+    for (const auto& [capacity, result] : passes) steps.emplace(capacity, Traffic::of(result.stats));
+    if (const std::optional<CapacityStep> advised = contender_.with_margin)
+      steps.emplace(advised->capacity, advised->traffic);
+    for (const auto& [capacity, traffic] : steps) contender_.steps.push_back({capacity, traffic});
+  }
+
+  void time_a_run() {
+    ReplayResult run =
+        replay(trace_, contender_.ran_as, {.raw = options_.raw, .progress = options_.progress});
+    if (!contender_.run || run.ns_per_event < contender_.run->ns_per_event) contender_.run = std::move(run);
+  }
+
+  [[nodiscard]] std::optional<CapacityStep> step_at(std::size_t capacity) const {
+    const ReplayResult run =
+        replay(trace_, setup_.with_capacity(capacity), {.raw = options_.raw, .stop_at_failure = true});
+    return run.succeeded() ? std::optional(CapacityStep{capacity, Traffic::of(run.stats)}) : std::nullopt;
+  }
+
+  void add_steps(std::size_t least) {
+    std::vector<std::size_t> capacities{least};
+    for (const std::size_t percent : step_percents) {
+      const std::size_t capacity = (trace_.needed_bytes * percent + 99) / 100;
+      if (capacity > capacities.back() && capacity <= setup_.backend().total_bytes)
+        capacities.push_back(capacity);
+    }
+    for (const std::size_t capacity : capacities) {
+      if (const std::optional<CapacityStep> step = step_at(capacity)) contender_.steps.push_back(*step);
+    }
+  }
+
+  /// No run is just like the last one. A policy that spills can do with very little, but is slow there.
+  void settle_at(std::size_t least) {
+    contender_.ran_as = setup_.with_capacity(least);
+    const std::size_t margin = least / (fills_its_holes(setup_.info()) ? 10 : 4);
+    const std::size_t roomy = round_up_for_people(std::max(least + margin, trace_.needed_bytes / 2));
+    contender_.with_margin = step_at(std::min(roomy, setup_.backend().total_bytes));
+  }
+
+  const Trace& trace_;
+  const Setup& setup_;
+  FitOptions options_;
+  Contender contender_;
+};
+
+std::optional<std::size_t> held_by_the_run(const Trace& trace, const Registry& registry) {
+  if (trace.recorded_peak_reserved_bytes) return trace.recorded_peak_reserved_bytes;
+  const std::optional<Setup> own = recorded_setup(trace, registry);
+  if (!own || (own->info().needs_capacity && !own->has_capacity())) return std::nullopt;
+  const ReplayResult result = replay(trace, *own, {});
+  return result.succeeded() ? std::optional(result.stats.peak_reserved_bytes) : std::nullopt;
 }
 
 }  // namespace
@@ -63,15 +135,45 @@ std::string Contender::label(bool shares_a_capacity) const {
 }
 
 Comparison compare(const Trace& trace, std::span<const Setup> setups, const CompareOptions& options) {
-  Comparison comparison{{}, diagnose_recorded(trace, setups.front().registry(), options.capacity)};
-  for (const Setup& setup : setups) {
-    const std::string task = "policy " + std::to_string(comparison.contenders.size() + 1) + " of " +
-                             std::to_string(setups.size()) + ", " + setup.policy().name;
-    comparison.contenders.push_back(
-        measure(trace, setup.suited_to(trace).with_fatal_request(),
-                {options.raw, options.progress ? options.progress(task) : ProgressCallback()}));
+  const Registry& registry = setups.front().registry();
+  Comparison comparison{{},
+                        diagnose_recorded(trace, registry, options.capacity, options.raw),
+                        findings_of(trace, registry),
+                        held_by_the_run(trace, registry),
+                        trace.events.size() > most_events_for_exact_search};
+  std::vector<std::optional<Contender>> contenders(setups.size());
+  const auto try_out = [&](std::size_t index, bool reports) {
+    const std::string task = "policy " + std::to_string(index + 1) + " of " + std::to_string(setups.size()) +
+                             ", " + setups[index].policy().name;
+    const Setup setup = setups[index].suited_to(trace).with_fatal_request();
+    contenders[index] =
+        Trial(trace, setup,
+              {options.raw, reports && options.progress ? options.progress(task) : ProgressCallback()})
+            .run(comparison.is_estimated);
+  };
+  // An exact search uses every core by itself.
+  for (std::size_t index = 0; index < setups.size() && !comparison.is_estimated; ++index)
+    try_out(index, true);
+  if (comparison.is_estimated) for_each_side_by_side(setups, try_out);
+  for (std::optional<Contender>& contender : contenders) {
+    if (contender) comparison.contenders.push_back(std::move(*contender));
   }
   return comparison;
+}
+
+void for_each_side_by_side(std::span<const Setup> setups,
+                           const std::function<void(std::size_t, bool)>& work) {
+  // The slowest go first, so that none is left to run alone at the end.
+  std::vector<std::size_t> order(setups.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) {
+    const PolicyInfo& policy = setups[index].info();
+    return std::tuple(policy.spills_blocks(), policy.moves_blocks, is_baseline(policy));
+  });
+  on_all_cores(setups.front(), order.size(), [&](std::size_t turn, bool is_callers_thread) {
+    work(order[turn], is_callers_thread);
+    return true;
+  });
 }
 
 }  // namespace berth::bench

@@ -10,6 +10,7 @@
 #include "bench/replay/replay.hpp"
 #include "bench/replay/setup.hpp"
 #include "tools/explain/diagnosis.hpp"
+#include "tools/explain/findings.hpp"
 
 namespace berth::bench {
 
@@ -53,10 +54,11 @@ struct Contender {
   Setup ran_as;  ///< With its least capacity, if it had none and needs one or moves blocks.
   bool needs_handles = false;
   std::optional<std::size_t> least_capacity_bytes{};
-  std::optional<ReplayResult> run{};     ///< None if it needs a capacity and none will do.
-  std::vector<CapacityStep> steps{};     ///< From its least capacity up.
-  std::optional<Shortfall> shortfall{};  ///< Why the run did not complete.
-  std::string fault{};                   ///< Why it is broken, if the policy threw or gave a wrong place.
+  std::optional<ReplayResult> run{};          ///< None if it needs a capacity and none will do.
+  std::vector<CapacityStep> steps{};          ///< From its least capacity up.
+  std::optional<CapacityStep> with_margin{};  ///< What to advise, if `ran_as` has a capacity of its own.
+  std::optional<Shortfall> shortfall{};       ///< Why the run did not complete.
+  std::string fault{};  ///< Why it is broken, if the policy threw or gave a wrong place.
 
   [[nodiscard]] bool completed() const noexcept { return run && run->succeeded(); }
   /// Its spec, without a capacity that all contenders share.
@@ -67,6 +69,9 @@ struct Contender {
 struct Comparison {
   std::vector<Contender> contenders;
   std::vector<Diagnosis> diagnoses;  ///< Of the recorded run.
+  Findings findings;
+  std::optional<std::size_t> held_bytes;  ///< By the recorded run at its most, if the file can tell.
+  bool is_estimated = false;  ///< The trace is too long for an exact search of the least capacities.
 };
 
 struct CompareOptions {
@@ -79,5 +84,8 @@ struct CompareOptions {
 /// `setups` must not be empty.
 [[nodiscard]] Comparison compare(const Trace& trace, std::span<const Setup> setups,
                                  const CompareOptions& options);
+
+/// Calls `work` for the index of each setup, on all cores. Its flag says whether this is the caller's thread.
+void for_each_side_by_side(std::span<const Setup> setups, const std::function<void(std::size_t, bool)>& work);
 
 }  // namespace berth::bench

@@ -32,6 +32,7 @@ Trace ending_with_request(const Trace& trace, std::size_t event) {
   request.op = Event::Op::allocate;
   request.slot = static_cast<std::uint32_t>(start.slots++);
   start.block_sites.push_back(0);
+  start.block_stacks.push_back(0);
   return start;
 }
 
@@ -59,19 +60,8 @@ std::vector<Diagnosis::Rescuer> rescuers_of(const Trace& trace, const Registry& 
   return rescuers;
 }
 
-/// The recording's own policy, if it is known here.
-std::optional<Setup> recorded_setup(const Trace& trace, const Registry& registry) {
-  try {
-    if (trace.recording)
-      return Setup(registry, "sim", trace.recording->policy).without_recording().suited_to(trace);
-  } catch (const Error&) {
-    // It is a plugin's, or is not for `sim`.
-  }
-  return std::nullopt;
-}
-
 Diagnosis diagnose_failure(const Trace& trace, const Registry& registry, std::size_t event,
-                           std::optional<std::size_t> capacity) {
+                           std::optional<std::size_t> capacity, bool raw) {
   const Trace start = ending_with_request(trace, event);
   Shortfall shortfall =
       shortfall_at(trace, trace.recorded, event, capacity, true, sleeping_pools_at(trace, event));
@@ -81,10 +71,24 @@ Diagnosis diagnose_failure(const Trace& trace, const Registry& registry, std::si
         replayed_shortfall(start, own->with_capacity(std::max<std::size_t>(*capacity, 1)), false);
     if (again && again->event == event) shortfall = *again;
   }
-  return {"", shortfall, rescuers_of(start, registry, shortfall, false)};
+  // A policy that gets past this request, and then fails at a later one, would have rescued no one.
+  std::vector<Diagnosis::Rescuer> rescuers = rescuers_of(start, registry, shortfall, raw);
+  const std::vector<std::string> finishers = detail::names_of(rescuers_of(trace, registry, shortfall, raw));
+  std::erase_if(rescuers, [&](const auto& one) { return std::ranges::count(finishers, one.name) == 0; });
+  return {"", shortfall, std::move(rescuers), trace.needed_bytes - trace.set_aside_bytes};
 }
 
 }  // namespace
+
+std::optional<Setup> recorded_setup(const Trace& trace, const Registry& registry) {
+  try {
+    if (trace.recording)
+      return Setup(registry, "sim", trace.recording->policy).without_recording().suited_to(trace);
+  } catch (const Error&) {
+    // It is a plugin's, or is not for `sim`.
+  }
+  return std::nullopt;
+}
 
 std::string Diagnosis::title() const {
   return (policy.empty() ? "The recorded run was" : "A replay under " + policy + " is") +
@@ -106,16 +110,18 @@ std::string Diagnosis::remedy() const {
   if (rescuers.empty()) return later + "No policy gets through in " + room + " (simulated).";
   return later + "These get through in " + room +
          " (simulated): " + (fixed.empty() ? "none" : detail::join(fixed)) + " with raw pointers" +
-         (moving.empty() ? "." : "; " + detail::join(moving) + " with Handles.");
+         (moving.empty()
+              ? "."
+              : "; " + detail::join(moving) + " with Handles, which the program must be changed to use.");
 }
 
 std::vector<Diagnosis> diagnose_recorded(const Trace& trace, const Registry& registry,
-                                         std::optional<std::size_t> capacity) {
+                                         std::optional<std::size_t> capacity, bool raw) {
   std::vector<Diagnosis> diagnoses;
   for (const RecordedFailure& failure :
        std::span(trace.failures).last(std::min(trace.failures.size(), most_failures_diagnosed)))
-    diagnoses.push_back(
-        diagnose_failure(trace, registry, failure.event, failure.capacity ? failure.capacity : capacity));
+    diagnoses.push_back(diagnose_failure(trace, registry, failure.event,
+                                         failure.capacity ? failure.capacity : capacity, raw));
   return diagnoses;
 }
 
@@ -132,6 +138,8 @@ std::optional<Shortfall> replayed_shortfall(const Trace& trace, const Setup& set
   const std::size_t event = *run.result.first_failed_event;
   Shortfall shortfall = shortfall_at(trace, run.layout, event, setup.limit(), keeps_streams_apart,
                                      run.result.asleep_at_failure);
+  shortfall.live_bytes += trace.set_aside_bytes;
+  if (trace.set_aside_bytes != 0) shortfall.holes.reset();  // The layout has those bytes as one.
   if (trace.events[event].op == Event::Op::wake) shortfall.requested_bytes = run.result.first_failed_bytes;
   return shortfall;
 }
@@ -145,7 +153,7 @@ std::optional<Diagnosis> diagnose_replayed(const Trace& trace, const Setup& setu
 
 std::vector<Diagnosis> diagnose(const Trace& trace, const Registry& registry,
                                 std::optional<std::size_t> capacity, const std::string& policy) {
-  std::vector<Diagnosis> diagnoses = diagnose_recorded(trace, registry, capacity);
+  std::vector<Diagnosis> diagnoses = diagnose_recorded(trace, registry, capacity, false);
   if (!capacity && policy.empty()) return diagnoses;
   const std::optional<Setup> own = policy.empty() ? recorded_setup(trace, registry) : std::nullopt;
   const Setup setup = own ? own->with_capacity(capacity.value_or(1))

@@ -19,7 +19,7 @@ struct Diagnosis {
 
   std::string policy;  ///< That it was replayed under. Empty for an event of the recorded run.
   Shortfall shortfall;
-  /// The policies that get through in the same memory, on `sim`: a recorded request, or a whole replay.
+  /// The policies that get through in the same memory, on `sim`, from the first event to the last.
   std::vector<Rescuer> rescuers{};
   std::size_t peak_live_bytes = 0;  ///< Of a whole replay, which may come after its first failure.
 
@@ -28,10 +28,13 @@ struct Diagnosis {
   [[nodiscard]] std::string remedy() const;
 };
 
+/// The recording's own policy, if it is known here.
+[[nodiscard]] std::optional<Setup> recorded_setup(const Trace& trace, const Registry& registry);
+
 /// Of the recorded run's last few failures, since earlier ones were survived. `capacity` stands in where the
 /// file has none.
 [[nodiscard]] std::vector<Diagnosis> diagnose_recorded(const Trace& trace, const Registry& registry,
-                                                       std::optional<std::size_t> capacity);
+                                                       std::optional<std::size_t> capacity, bool raw);
 
 /// Of a replay's first failure. None if it has none, or if the allocator cannot be made.
 [[nodiscard]] std::optional<Shortfall> replayed_shortfall(const Trace& trace, const Setup& setup, bool raw);

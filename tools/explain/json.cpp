@@ -6,14 +6,19 @@
 #include "bench/plan/planning.hpp"
 #include "core/internal/text.hpp"
 #include "tools/explain/advice.hpp"
+#include "tools/explain/categories.hpp"
 
 namespace berth::bench {
 namespace {
 
 Json describe(const std::string& path, const Trace& trace) {
+  Json::Array other_devices;
+  for (const OtherDevice& other : trace.other_devices)
+    other_devices.push_back({{"device", other.device}, {"needed_bytes", other.needed_bytes}});
   return {{"trace", path},
           {"format", trace.format},
           {"device", trace.device},
+          {"other_devices", other_devices},
           {"events", trace.events.size()},
           {"allocations", trace.allocations},
           {"allocated_bytes", trace.allocated_bytes},
@@ -69,6 +74,24 @@ Json describe(const BlockGroup& group) {
           {"bytes_at_peak", group.bytes_at_peak}};
 }
 
+Json describe(const Splitter& splitter) {
+  return {{"name", splitter.site},
+          {"hole_bytes", splitter.hole_bytes},
+          {"blocks", splitter.blocks},
+          {"bytes", splitter.bytes}};
+}
+
+Json describe(const Finding& finding) {
+  return {{"kind", finding.kind}, {"title", finding.title}, {"lines", finding.lines}};
+}
+
+Json describe(const Change& change) {
+  return {{"name", change.name},
+          {"old_bytes", change.old_bytes},
+          {"new_bytes", change.new_bytes},
+          {"growth_bytes", change.growth()}};
+}
+
 Json describe(const Shortfall& shortfall) {
   const auto of_holes = [&](std::size_t Shortfall::Holes::*figure) {
     return shortfall.holes ? Json(*shortfall.holes.*figure) : Json();
@@ -105,6 +128,28 @@ Json describe_each(const Items& items) {
   return list;
 }
 
+Json describe_leaks(const Trace& trace, std::span<const Leak> leaks) {
+  Json::Array list;
+  for (const Leak& leak : leaks) {
+    list.push_back({{"stack", trace.stacks.lines_of(leak.stack)},
+                    {"bytes_per_step", leak.bytes_per_step},
+                    {"steps", leak.steps},
+                    {"bytes", leak.bytes},
+                    {"blocks", leak.blocks},
+                    {"category", name_of(leak.category)}});
+  }
+  return list;
+}
+
+Json describe(const Trace& trace, const Findings& findings) {
+  return {{"steps", findings.steps},
+          {"findings", describe_each(findings.ranked)},
+          {"leaks", describe_leaks(trace, findings.leaks)},
+          {"by_category", describe_each(findings.breakdown.categories)},
+          {"waiting_bytes", findings.waiting_bytes},
+          {"splitters", describe_each(findings.splitters)}};
+}
+
 Json describe(const std::optional<Recommendation>& one) {
   if (!one) return {};
   return {{"policy", one->policy}, {"spec", one->spec}, {"cost", one->cost}, {"lines", one->lines}};
@@ -134,15 +179,18 @@ void add_rows(Json::Array& rows, Json answer) {
 
 }  // namespace
 
-Json describe_inspection(const std::string& path, const Trace& trace, std::span<const Diagnosis> diagnoses) {
-  const Breakdown breakdown = breakdown_of(trace);
-  return describe(path, trace) | Json{{"peak_event", breakdown.peak_event},
-                                      {"by_size", describe_each(breakdown.sizes)},
-                                      {"by_lifetime", describe_each(breakdown.lifetimes)},
-                                      {"by_stream", describe_each(breakdown.streams)},
-                                      {"by_call_site", describe_each(breakdown.sites)},
-                                      {"by_pool", describe_each(breakdown.pools)},
-                                      {"out_of_memory", describe_each(diagnoses)}};
+Json describe_inspection(const std::string& path, const Trace& trace, const Findings& findings,
+                         std::span<const Diagnosis> diagnoses) {
+  const Breakdown& breakdown = findings.breakdown;
+  return describe(path, trace) |
+         Json{{"peak_event", breakdown.peak.event},
+              {"by_size", describe_each(breakdown.sizes)},
+              {"by_lifetime", describe_each(breakdown.lifetimes)},
+              {"by_stream", describe_each(breakdown.streams)},
+              {"by_call_site", describe_each(breakdown.sites)},
+              {"by_pool", describe_each(breakdown.pools)},
+              {"out_of_memory", describe_each(diagnoses)}} |
+         describe(trace, findings);
 }
 
 Json describe_replay(const std::string& path, const Trace& trace, const Setup& setup, bool raw,
@@ -176,7 +224,23 @@ Json describe_comparison(const std::string& path, const Trace& trace, const Comp
          Json{{"capacity_bytes", capacity},
               {"policies", policies},
               {"out_of_memory", describe_each(comparison.diagnoses)}} |
-         describe(advise(alone));
+         describe(advise(alone)) | Json{{"is_estimated", comparison.is_estimated}} |
+         describe(trace, comparison.findings);
+}
+
+Json describe_difference(const ComparedRun& old_run, const ComparedRun& new_run,
+                         const Difference& difference) {
+  const auto describe_run = [](const ComparedRun& run) {
+    return describe(run.path, run.trace) |
+           Json{{"steps", run.findings.steps}, {"leaks", describe_leaks(run.trace, run.findings.leaks)}};
+  };
+  return {{"old", describe_run(old_run)},
+          {"new", describe_run(new_run)},
+          {"growth_bytes", difference.peak.growth()},
+          {"max_growth_bytes", difference.most_growth},
+          {"passed", difference.passes()},
+          {"by_call_site", describe_each(difference.sites)},
+          {"by_category", describe_each(difference.categories)}};
 }
 
 Json describe_groups(std::span<const BlockGroup> groups) { return describe_each(groups); }

@@ -19,32 +19,39 @@ struct Occupant {
   std::uint64_t address;
   std::size_t bytes;
   bool is_waiting;
+  SiteId site;
+  std::size_t hole_bytes = 0;  ///< That are laid to it.
 };
 
-void add_holes(const SegmentChange& segment, std::span<const Occupant> occupants, bool is_other_streams,
+void add_holes(const SegmentChange& segment, std::span<Occupant> occupants, bool is_other_streams,
                Shortfall::Holes& holes) {
   std::uint64_t end = segment.address;
   std::uint64_t end_of_kept = end;
-  const auto reach = [&](std::uint64_t address) {
+  Occupant* previous = nullptr;
+  const auto reach = [&](std::uint64_t address, Occupant* next) {
     holes.largest_with_any_stream =
         std::max(holes.largest_with_any_stream, address - std::min(address, end_of_kept));
     const std::size_t hole = address - std::min(address, end);
     if (hole < usual_rounding) return;
+    Occupant* const smaller =
+        previous == nullptr || (next != nullptr && next->bytes < previous->bytes) ? next : previous;
+    if (smaller != nullptr) smaller->hole_bytes += hole;
     ++holes.count;
     holes.bytes += hole;
     if (is_other_streams) holes.other_streams_bytes += hole;
     if (!is_other_streams) holes.largest = std::max(holes.largest, hole);
   };
-  for (const Occupant& occupant : occupants) {
-    reach(occupant.address);
+  for (Occupant& occupant : occupants) {
+    reach(occupant.address, &occupant);
+    previous = &occupant;
     end = std::max(end, occupant.address + occupant.bytes);
     if (!occupant.is_waiting) end_of_kept = end;
   }
-  reach(segment.address + segment.bytes);
+  reach(segment.address + segment.bytes, nullptr);
   if (occupants.empty()) holes.idle_bytes += segment.bytes;
 }
 
-Shortfall::Holes holes_among(std::vector<Occupant> occupants, std::span<const SegmentChange> segments,
+Shortfall::Holes holes_among(std::span<Occupant> occupants, std::span<const SegmentChange> segments,
                              std::optional<std::uint64_t> stream) {
   std::ranges::sort(occupants, {}, &Occupant::address);
   const auto first_from = [&](std::uint64_t address) {
@@ -56,6 +63,21 @@ Shortfall::Holes holes_among(std::vector<Occupant> occupants, std::span<const Se
               stream && *stream != segment.stream, holes);
   }
   return holes;
+}
+
+std::vector<Splitter> splitters_among(std::span<const Occupant> occupants, const Trace& trace) {
+  if (trace.sites.size() == 1) return {};
+  std::vector<Splitter> splitters(trace.sites.size());
+  for (const Occupant& occupant : occupants) {
+    if (occupant.hole_bytes == 0) continue;
+    Splitter& splitter = splitters[occupant.site];
+    if (splitter.blocks++ == 0) splitter.site = trace.name_of_site(occupant.site);
+    splitter.hole_bytes += occupant.hole_bytes;
+    splitter.bytes += occupant.bytes;
+  }
+  std::erase_if(splitters, [](const Splitter& one) { return one.blocks == 0; });
+  std::ranges::stable_sort(splitters, std::greater(), &Splitter::hole_bytes);
+  return splitters;
 }
 
 std::size_t unreserved_bytes(const Shortfall& shortfall) noexcept {
@@ -94,8 +116,7 @@ std::string where_the_bytes_were(const Shortfall& shortfall) {
              ".";
     case Cause::split:
       return "The bytes were split: " + format_size(holes.bytes) + " was free in " +
-             format_count(holes.count) + (holes.count == 1 ? " hole" : " holes") + " of at most " +
-             format_size(holes.largest) +
+             format_count(holes.count, "hole") + " of at most " + format_size(holes.largest) +
              (unreserved == 0
                   ? "."
                   : ", and the " + format_size(unreserved) + " outside them made no new segment.");
@@ -122,6 +143,11 @@ std::string_view to_string(Cause cause) noexcept {
   return names[static_cast<std::size_t>(cause)];
 }
 
+std::string Splitter::text() const {
+  return format_size(hole_bytes) + " beside " + format_count(blocks, "block") + " (" + format_size(bytes) +
+         ") of " + site;
+}
+
 Cause Shortfall::cause() const noexcept {
   const std::size_t room = capacity.value_or(most_held_bytes);
   if (live_bytes - waiting_bytes + requested_bytes > room)
@@ -143,7 +169,10 @@ std::string Shortfall::explanation() const {
          (capacity ? ", of " + format_size(*capacity) : "") + "." +
          (sleepless_bytes != 0 ? " The run had " + format_size(sleepless_bytes) +
                                      " of the live bytes asleep, which this policy cannot do."
-                               : "");
+                               : "") +
+         (cause() == Cause::split && !splitters.empty()
+              ? " Of the holes, the most are " + splitters.front().text() + "."
+              : "");
 }
 
 Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t event,
@@ -151,7 +180,8 @@ Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t eve
                        const std::vector<bool>& is_asleep) {
   Shortfall shortfall;
   shortfall.event = event;
-  shortfall.requested_bytes = trace.events[event].bytes;
+  const Event request = event < trace.events.size() ? trace.events[event] : Event();
+  shortfall.requested_bytes = request.bytes;
   shortfall.capacity = capacity;
   if (!layout.reserved.empty()) shortfall.reserved_bytes = layout.reserved_at(event);
   const std::vector<std::size_t> levels = live_bytes_of(trace);
@@ -169,12 +199,14 @@ Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t eve
     shortfall.live_bytes += block.bytes;
     if (should_sleep[block.pool]) shortfall.sleepless_bytes += block.bytes;
     if (block.deferred < event) shortfall.waiting_bytes += block.bytes;
-    if (!addresses.empty()) occupants.push_back({addresses[number], block.bytes, block.deferred < event});
+    if (!addresses.empty())
+      occupants.push_back({addresses[number], block.bytes, block.deferred < event, block.site});
   }
   if (addresses.empty()) return shortfall;
-  const std::uint64_t stream = trace.streams[trace.events[event].stream];
-  shortfall.holes = holes_among(std::move(occupants), layout.segments_at(event),
+  const std::uint64_t stream = trace.streams[request.stream];
+  shortfall.holes = holes_among(occupants, layout.segments_at(event),
                                 keeps_streams_apart ? std::optional(stream) : std::nullopt);
+  shortfall.splitters = splitters_among(occupants, trace);
   return shortfall;
 }
 

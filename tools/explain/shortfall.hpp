@@ -23,6 +23,17 @@ enum class Cause : std::uint8_t {
 
 [[nodiscard]] std::string_view to_string(Cause cause) noexcept;
 
+/// The blocks of one call site that stand beside holes. A hole is laid to the smaller of its neighbours.
+struct Splitter {
+  std::string site;
+  std::size_t hole_bytes = 0;
+  std::size_t blocks = 0;
+  std::size_t bytes = 0;
+
+  /// Such as "300.00 MiB beside 2 blocks (8 B) of train.py:9 main > mean".
+  [[nodiscard]] std::string text() const;
+};
+
 /// Where an allocator's bytes were when a request failed.
 struct Shortfall {
   /// The reserved bytes that no block had.
@@ -44,14 +55,16 @@ struct Shortfall {
   std::optional<std::size_t> capacity;
   std::size_t most_held_bytes = 0;  ///< What the run is known to have had room for.
   std::optional<Holes> holes;
+  std::vector<Splitter>
+      splitters;  ///< Those with the most bytes of holes first. Empty if there are no sites.
 
   [[nodiscard]] Cause cause() const noexcept;
   /// A few sentences, which begin with the cause.
   [[nodiscard]] std::string explanation() const;
 };
 
-/// For the request of this event. `keeps_streams_apart` says whether a segment serves only its own stream,
-/// and `is_asleep` which pools were.
+/// For the request of this event, or for the end. `keeps_streams_apart` says whether a segment serves only
+/// its own stream, and `is_asleep` which pools were.
 [[nodiscard]] Shortfall shortfall_at(const Trace& trace, const Layout& layout, std::size_t event,
                                      std::optional<std::size_t> capacity, bool keeps_streams_apart,
                                      const std::vector<bool>& is_asleep);

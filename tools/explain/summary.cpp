@@ -7,10 +7,41 @@
 namespace berth::bench {
 namespace {
 
-std::string likely_backend(const Trace& trace, const Setup& setup) {
-  if (setup.backend().holds_bytes) return setup.backend_spec();
-  if (trace.recording && trace.recording->backend != "sim") return trace.recording->backend;
-  return trace.format.ends_with("CPU") ? "host" : "cuda";
+Job::Kind kind_of(const Trace& trace) {
+  if (trace.recording) return Job::Kind::recorded;
+  if (trace.format == rmm_format) return Job::Kind::under_rmm;
+  return trace.format == static_format ? Job::Kind::static_instance : Job::Kind::any;
+}
+
+void add_to_job(Job& job, const Trace& trace, const Comparison& comparison, bool is_first) {
+  if (job.gap.empty()) job.gap = trace.gap();
+  if (const std::vector<Leak>& leaks = comparison.findings.leaks; !job.leak && !leaks.empty()) {
+    const Frame* const line = trace.stacks.line_of(leaks.front().stack);
+    job.leak = line != nullptr ? line->name() : "";
+  }
+  for (const OtherDevice& other : trace.other_devices) {
+    if (other.needed_bytes > job.hungriest_other.needed_bytes) job.hungriest_other = other;
+  }
+  job.held_bytes = comparison.held_bytes && (is_first || job.held_bytes)
+                       ? std::max(job.held_bytes, comparison.held_bytes)
+                       : std::nullopt;
+  job.has_lump |= trace.begins_with_lump;
+  job.has_expandable_segments |= std::ranges::any_of(trace.recorded.segments, &SegmentChange::is_pages);
+  if (trace.fatal_event) job.failed_in_bytes = std::max(job.failed_in_bytes, trace.failures.back().capacity);
+}
+
+void add_as_advised(Standing& standing, const Contender& contender) {
+  const bool needs_a_margin = contender.ran_as.policy() != contender.given.policy();
+  if (const std::optional<CapacityStep>& step = contender.with_margin) {
+    standing.capacity_with_margin = std::max(standing.capacity_with_margin.value_or(0), step->capacity);
+    standing.held_bytes = std::max(standing.held_bytes, step->capacity);
+    standing.advised_traffic += step->traffic;
+  } else if (!needs_a_margin && contender.run && contender.completed()) {
+    standing.held_bytes = std::max(standing.held_bytes, contender.run->stats.peak_reserved_bytes);
+    standing.advised_traffic += Traffic::of(contender.run->stats);
+  } else {
+    standing.is_proven = false;
+  }
 }
 
 void add_contender(Standing& standing, const Contender& contender, std::size_t peak_live_bytes) {
@@ -37,14 +68,20 @@ void Summary::add(const std::string& path, const Trace& trace, const Comparison&
       standings.push_back({contender.given, contender.label(capacity.has_value()), contender.needs_handles});
     standings[index].steps = traces == 0 ? contender.steps : std::vector<CapacityStep>();
     add_contender(standings[index], contender, trace.peak_live_bytes);
+    add_as_advised(standings[index], contender);
   }
   allocated_bytes += trace.allocated_bytes;
-  has_expandable_segments |= std::ranges::any_of(trace.recorded.segments, &SegmentChange::is_pages);
-  if (trace.fatal_event) failed_in_bytes = std::max(failed_in_bytes, trace.failures.back().capacity);
+  add_to_job(job, trace, comparison, traces == 0);
   if (traces++ != 0 && trace.needed_bytes <= peak_live_bytes) return;
   peak_live_bytes = trace.needed_bytes;
   largest_trace = path;
-  backend = likely_backend(trace, standings.front().setup);
+  const Setup& setup = standings.front().setup;
+  job.kind = kind_of(trace);
+  job.device_kind = setup.backend().holds_bytes ? setup.backend_spec() : trace.device_kind;
+  job.device = trace.device;
+  job.recorded_policy = trace.recording ? trace.recording->policy : "";
+  job.has_handles =
+      trace.tells_bindings && std::ranges::count(trace.events, Event::Op::bind, &Event::op) != 0;
 }
 
 }  // namespace berth::bench

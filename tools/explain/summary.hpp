@@ -21,6 +21,29 @@ struct Standing {
   double worst_ratio = 0;
   Traffic traffic{};                  ///< In the capacity given, or else in each trace's least.
   std::vector<CapacityStep> steps{};  ///< Those of the trace, if there is only one.
+  // As it would be advised: in the capacity given, or with a margin, or with no limit.
+  std::optional<std::size_t> capacity_with_margin{};  ///< None if it needs no capacity of its own.
+  std::size_t held_bytes = 0;
+  Traffic advised_traffic{};
+  bool is_proven = true;  ///< A replay has completed each trace so.
+};
+
+/// What the files say of the job, beyond its allocations. With several, the one that needs most speaks.
+struct Job {
+  enum class Kind : std::uint8_t { any, recorded, under_rmm, static_instance };
+
+  Kind kind = Kind::any;
+  std::string device_kind;  ///< See `Trace::device_kind`.
+  std::optional<std::size_t> device;
+  OtherDevice hungriest_other;
+  std::string gap;                        ///< See `Trace::gap`.
+  std::optional<std::string> leak;        ///< Its line, which may be unknown.
+  std::optional<std::size_t> held_bytes;  ///< None unless every file tells.
+  std::string recorded_policy;
+  bool has_handles = false;
+  bool has_lump = false;
+  bool has_expandable_segments = false;
+  std::optional<std::size_t> failed_in_bytes;  ///< The most that a run had, which ended out of memory.
 };
 
 /// The comparisons of one or more traces, with the same setups, added up.
@@ -38,9 +61,7 @@ struct Summary {
   std::uint64_t allocated_bytes = 0;
   std::size_t peak_live_bytes = 0;  ///< The largest, and whose it is.
   std::string largest_trace;
-  bool has_expandable_segments = false;        ///< In a recorded run.
-  std::optional<std::size_t> failed_in_bytes;  ///< The most that a run had, which ended out of memory.
-  std::string backend;  ///< The one that a program with this workload is likely to want.
+  Job job;
 };
 
 }  // namespace berth::bench

@@ -18,9 +18,11 @@ nanobind_add_module(
   native/job_member.cpp
   native/module.cpp
   native/numpy_handler.cpp
+  native/origins.cpp
   native/page_socket.cpp
   native/policies.cpp
   native/pools.cpp
+  native/python_stacks.cpp
   native/shared_pages.cpp
   native/spill_shim_calls.cpp
   native/traces.cpp)

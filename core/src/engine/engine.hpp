@@ -87,6 +87,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void flush_cache();
   void trim_pool(std::string_view name);
   void restart_peaks() noexcept;
+  /// The caller owns the lock.
+  void start_recording(const std::string& pattern, std::string_view warning);
 
  private:
   explicit Engine(Recipe recipe);
@@ -117,7 +119,6 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void start_moving(Recipe& recipe);
   void start_main_pool(const Recipe& recipe);
   void start_named_pools(const Recipe& recipe);
-  void start_recording(const Recipe& recipe);
   /// Whether the policy wants all memory in one piece, to move blocks in.
   [[nodiscard]] bool compacts() const noexcept {
     return moves_blocks() && PagedPlacer::of(pools_.main().policy()) == nullptr;

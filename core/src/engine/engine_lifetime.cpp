@@ -50,7 +50,8 @@ Engine::Engine(Recipe recipe)
     start_moving(recipe);
     start_main_pool(recipe);
     start_named_pools(recipe);
-    start_recording(recipe);  // Last, so that a spec which fails leaves an old file as it is.
+    // Last, so that a spec which fails leaves an old file as it is.
+    if (recipe.options.has("record")) start_recording(recipe.options.text("record"), {});
     watchers_.update();
   } catch (...) {
     release_segments();
@@ -112,13 +113,16 @@ void Engine::start_named_pools(const Recipe& recipe) {
       [this, parts] { return parts->make_policy(Spec::parse(spec_), device_.traits(), segments_); });
 }
 
-void Engine::start_recording(const Recipe& recipe) {
-  if (!recipe.options.has("record")) return;
+void Engine::start_recording(const std::string& pattern, std::string_view warning) {
   Spec spec = Spec::parse(spec_);
   std::erase_if(spec.options, [](const auto& option) { return option.first == "record"; });
-  watchers_.recorder().start(recipe.options.text("record"),
-                             {device_.traits(), to_string(spec), recipe.capacity, moves_blocks()});
+  watchers_.recorder().start(
+      pattern, {device_.traits(), to_string(spec), segments_.total_capacity(), moves_blocks(), warning});
   bound_blocks_.supervise_pins();
+  blocks_.for_each([](Block& block) {
+    if (block.is_bound()) block.supervise();
+  });
+  watchers_.update();
 }
 
 void Engine::keep_memory_with_streams(const PolicyInfo& policy) {

@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "core/internal/files.hpp"
-#include "core/src/watching/gzip.hpp"
+#include "core/internal/gzip.hpp"
 
 namespace berth::detail {
 
@@ -24,6 +24,7 @@ class RecordFile {
   /// Where the name is in use, or is that of a parent process's file, the process id is added to it.
   void open();
   [[nodiscard]] bool is_open() const noexcept { return descriptor_.get() >= 0; }
+  [[nodiscard]] const std::string& path() const noexcept { return path_; }
   /// If it fails, the file ends with the last whole text, and is closed.
   void append(std::string_view text);
   /// Safe in a forked child, and leaves the parent's file as it is.

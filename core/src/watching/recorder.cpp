@@ -23,16 +23,39 @@ std::string field_for(std::string_view name) {
 
 }  // namespace
 
+const StackFrame*& stack_of_this_thread() noexcept {
+  static constinit thread_local const StackFrame* stack = nullptr;
+  return stack;
+}
+
 void Recorder::start(const std::string& pattern, const Origin& origin) {
   heading_ = "# berth-recording 1\n# backend " + printable(origin.backend.kind) + "\n# alignment " +
              std::to_string(origin.backend.alignment) + "\n# policy " + printable(origin.policy) + "\n";
   if (origin.capacity != unlimited) heading_ += "# capacity " + std::to_string(origin.capacity) + "\n";
+  if (!origin.warning.empty()) heading_ += "# warning " + printable(origin.warning) + "\n";
   heading_ +=
       std::string("# moves ") + (origin.moves_blocks ? "on" : "off") + "\nop,id,bytes,stream,alignment\n";
-  assert(lock_.may_block());
-  file_.emplace(pattern).open();
-  begin();
+  {
+    const SlowWork slow(lock_);
+    file_.emplace(pattern).open();
+  }
+  is_started_ = true;
+  begin(false);
   lock_.add_chore();
+}
+
+void Recorder::stop() noexcept {
+  phase_ = Phase::off;
+  write_rows();
+  is_started_ = false;
+  file_.reset();
+  sources_ = {};
+}
+
+std::string Recorder::path() {
+  add_change({});
+  write_rows();
+  return phase_ == Phase::on && file_ ? file_->path() : "";
 }
 
 void Recorder::write_rows() noexcept {
@@ -51,6 +74,51 @@ void Recorder::write_rows() noexcept {
 
 void Recorder::allocate(const Block& block, std::size_t bytes, StreamId stream) noexcept {
   if (phase_ != Phase::off) add_while_on(allocation_of(block, bytes, stream));
+  if (phase_ != Phase::off) set_source(block, {stack_of_this_thread()});
+}
+
+void Recorder::set_category(const Block& block, Category category) noexcept {
+  if (phase_ == Phase::off || category == category_of(block)) return;
+  if (phase_ == Phase::new_child) add({});
+  try {
+    sources_.resize(std::max<std::size_t>(sources_.size(), block.id + 1));
+    sources_[block.id].category = category;
+    // It waits for the next row, since an operator would otherwise write once more.
+    append_line({category_words.at(static_cast<std::size_t>(category)), block.id});
+  } catch (...) {
+    give_up();
+  }
+}
+
+void Recorder::set_source(const Block& block, Source source) noexcept try {
+  if (source.stack == nullptr && block.id >= sources_.size()) return;
+  sources_.resize(std::max<std::size_t>(sources_.size(), block.id + 1));
+  sources_[block.id] = source;
+  append_source(block);
+} catch (...) {
+  give_up();
+}
+
+void Recorder::append_source(const Block& block) {
+  const Source source = source_of(block);
+  if (source.category != Category::other)
+    append_line({category_words.at(static_cast<std::size_t>(source.category)), block.id});
+  if (source.stack == nullptr) return;
+  // A frame's number is above its caller's.
+  has_frame_.resize(std::max<std::size_t>(has_frame_.size(), source.stack->number + 1));
+  std::vector<const StackFrame*> new_frames;
+  for (const StackFrame* frame = source.stack; frame != nullptr && !has_frame_[frame->number];
+       frame = frame->caller)
+    new_frames.push_back(frame);
+  for (; !new_frames.empty(); new_frames.pop_back()) {
+    const StackFrame& frame = *new_frames.back();
+    has_frame_[frame.number] = true;
+    append_line({.op = "frame",
+                 .bytes = frame.number,
+                 .stream = frame.caller != nullptr ? frame.caller->number : 0,
+                 .name = frame.text});
+  }
+  append_line({"stack", block.id, source.stack->number});
 }
 
 Recorder::Row Recorder::allocation_of(const Block& block, std::size_t bytes, StreamId stream) const noexcept {
@@ -80,7 +148,7 @@ void Recorder::after_fork_in_child() noexcept {
 
 void Recorder::add_while_on(const Row& row) noexcept {
   try {
-    if (phase_ == Phase::new_child) begin();
+    if (phase_ == Phase::new_child) begin(true);
     if (!row.op.empty()) append(row);
     lock_.add_chore();
   } catch (...) {
@@ -123,18 +191,20 @@ void Recorder::append_line(const Row& row) {
   rows_.append(text.data(), end);
 }
 
-void Recorder::begin() {
+void Recorder::begin(bool with_pins) {
   phase_ = Phase::on;
   rows_ = heading_;
   latest_pool_ = {};
+  has_frame_.clear();
   if (binds_for_runtime_) append({"runtime_binds"});
   const auto append_blocks = [&](auto is_wanted) {
     blocks_.for_each([&](const Block& block) {
       if (!block.is_live() || !is_wanted(pools_.named_of(block))) return;
       append(allocation_of(block, block.size, 0));
+      append_source(block);
       if (!block.is_bound()) return;
       append({"bind", block.id});
-      for (std::size_t pins = block.pins(); pins != 0; --pins) append({"pin", block.id});
+      for (std::size_t pins = with_pins ? block.pins() : 0; pins != 0; --pins) append({"pin", block.id});
     });
   };
   // Each sleeping pool goes first and alone, since they may never have fitted together.

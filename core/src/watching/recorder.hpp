@@ -1,11 +1,14 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
+#include "core/internal/recording_access.hpp"
 #include "core/src/blocks/pools.hpp"
 #include "core/src/support/error_reporter.hpp"
 #include "core/src/watching/record_file.hpp"
@@ -25,6 +28,7 @@ class Recorder {
     const std::string& policy;
     std::size_t capacity;
     bool moves_blocks;
+    std::string_view warning;  ///< For readers to show. It may be empty.
   };
 
   Recorder(AllocatorLock& lock, const BlockTable& blocks, const Pools& pools,
@@ -33,8 +37,11 @@ class Recorder {
 
   /// Throws as `RecordFile` does if the file cannot be made.
   void start(const std::string& pattern, const Origin& origin);
+  void stop() noexcept;
   /// It needs no lock.
-  [[nodiscard]] bool is_started() const noexcept { return file_.has_value(); }
+  [[nodiscard]] bool is_started() const noexcept { return is_started_.load(std::memory_order_relaxed); }
+  /// Empty unless rows are being written.
+  [[nodiscard]] std::string path();
   /// The chore.
   void write_rows() noexcept;
 
@@ -66,6 +73,9 @@ class Recorder {
   }
   void trim(std::size_t keep_bytes) noexcept { add({"trim", {}, keep_bytes}); }
   void mark() noexcept { add({"mark"}); }
+  void step() noexcept { add({"step"}); }
+  [[nodiscard]] Category category_of(const Block& block) const noexcept { return source_of(block).category; }
+  void set_category(const Block& block, Category category) noexcept;
   void flush() noexcept { add({"flush"}); }
   // Call these once the pool has changed.
   void keep_pages(const NamedPool& pool) noexcept {
@@ -86,10 +96,15 @@ class Recorder {
     std::size_t bytes = unlimited;  ///< Left empty if `unlimited`.
     StreamId stream = 0;
     std::size_t alignment = 0;  ///< Left empty if it is no more than the backend's.
-    std::string_view name{};    ///< A pool's, in place of the id.
+    std::string_view name{};    ///< A pool's or a frame's, in place of the id.
     // Each of these comes first in a row of its own, where it is news.
     const NamedPool* pool = nullptr;
     std::size_t reserve = 0;
+  };
+
+  struct Source {
+    const StackFrame* stack = nullptr;
+    Category category = Category::other;
   };
 
   enum class Phase : std::uint8_t { off, on, new_child };
@@ -103,12 +118,19 @@ class Recorder {
   void add_while_on(const Row& row) noexcept;
   void append(const Row& row);
   void append_line(const Row& row);
-  /// Appends the heading, and the blocks that are live already.
-  void begin();
+  [[nodiscard]] Source source_of(const Block& block) const noexcept {
+    return block.id < sources_.size() ? sources_[block.id] : Source{};
+  }
+  void set_source(const Block& block, Source source) noexcept;
+  void append_source(const Block& block);
+  /// Appends the heading, and the blocks that are live already. The end of a pin is seen only if its
+  /// beginning was.
+  void begin(bool with_pins);
   /// Call it while handling the exception.
   void give_up() noexcept;
 
   Phase phase_ = Phase::off;
+  std::atomic<bool> is_started_{false};
   bool binds_for_runtime_ = false;
   AllocatorLock& lock_;
   const BlockTable& blocks_;
@@ -117,6 +139,8 @@ class Recorder {
   std::string_view latest_pool_;  ///< The one that the rows so far leave requests going to.
   std::optional<RecordFile> file_;
   std::string heading_;
+  std::vector<Source> sources_;  ///< By block. A forked child's file needs them again.
+  std::vector<bool> has_frame_;  ///< Whether the file has, by number.
   std::string rows_;
   std::string rows_in_writing_;  ///< Kept for its capacity.
 };

@@ -1,7 +1,7 @@
 # Puts the page's sources together, as the string `report_page` in report_sources.hpp.
 function(berth_embed_report folder)
   set(page_folder ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/page)
-  set(scripts text.js table.js plot.js lines.js map.js main.js)
+  set(scripts text.js table.js plot.js lines.js map.js flame.js main.js)
   set(script "")
   foreach(name ${scripts})
     file(READ ${page_folder}/${name} part)

@@ -28,13 +28,13 @@ std::vector<std::size_t> peaks_of(std::span<const Level> levels, std::size_t wid
 
 }  // namespace
 
-Picture::Picture(const bench::Trace& trace)
-    : trace_(trace), blocks_(lifetimes_of(trace)), by_prominence_(blocks_.size()) {
+Picture::Picture(const bench::Trace& trace, const bench::Findings& findings)
+    : trace_(trace), blocks_(findings.blocks), by_prominence_(blocks_.size()) {
   // An event's own block counts with it, as the memory that is reserved for it does.
   const std::vector<std::size_t> live = live_bytes_of(trace);
   for (std::size_t event = 0; event < trace.events.size(); ++event) live_.push_back({event, live[event + 1]});
 
-  const std::size_t peak = event_after_peak(trace);
+  const std::size_t peak = findings.breakdown.peak.event;
   const auto prominence = [&](std::size_t number) {
     const bench::Lifetime& block = blocks_[number];
     return std::pair(block.is_live_before(peak),
@@ -44,9 +44,10 @@ Picture::Picture(const bench::Trace& trace)
   std::ranges::stable_sort(by_prominence_, std::greater(), prominence);
 }
 
-void Picture::add_run(const std::string& name, const bench::Layout& layout, std::size_t end) {
-  Run& run = runs_.emplace_back(Run{name, end, layout.reserved, std::nullopt});
+Picture::Run Picture::make_run(const std::string& name, const bench::Layout& layout, std::size_t end) const {
+  Run run{name, end, layout.reserved, std::nullopt};
   if (!layout.segments.empty()) run.map.emplace(blocks_, layout, end);
+  return run;
 }
 
 bench::Json Picture::describe(std::size_t detail) const {

@@ -6,6 +6,7 @@
 
 #include "bench/replay/layout_recorder.hpp"
 #include "report_sources.hpp"
+#include "tools/berth/report/flame_graph.hpp"
 #include "tools/berth/report/picture.hpp"
 #include "tools/explain/json.hpp"
 
@@ -28,21 +29,31 @@ Report::Report(const std::string& path, std::size_t traces)
 
 void Report::add(const std::string& path, const bench::Trace& trace, const bench::Comparison& comparison,
                  const bench::CompareOptions& options) {
-  Picture picture(trace);
-  for (const bench::Contender& contender : comparison.contenders) {
-    if (!contender.run) continue;
+  Picture picture(trace, comparison.findings);
+  std::vector<bench::Setup> setups;
+  for (const bench::Contender& contender : comparison.contenders) setups.push_back(contender.ran_as);
+  std::vector<std::optional<Picture::Run>> runs(setups.size());
+  bench::for_each_side_by_side(setups, [&](std::size_t index, bool reports) {
+    const bench::Contender& contender = comparison.contenders[index];
+    if (!contender.run) return;
     const std::string label = contender.label(options.capacity.has_value());
     const bench::LaidOutRun run =
-        lay_out(trace, contender.ran_as, options.raw, options.progress("drawing " + label));
-    picture.add_run(label, run.layout,
-                    run.result.succeeded() ? trace.events.size() : run.result.first_failed_event.value_or(0));
+        lay_out(trace, contender.ran_as, options.raw,
+                reports ? options.progress("drawing " + label) : bench::ProgressCallback());
+    runs[index] = picture.make_run(
+        label, run.layout,
+        run.result.succeeded() ? trace.events.size() : run.result.first_failed_event.value_or(0));
+  });
+  if (!trace.recorded.reserved.empty())
+    runs.emplace_back(picture.make_run("recorded run", trace.recorded, trace.events.size()));
+  for (std::optional<Picture::Run>& run : runs) {
+    if (run) picture.add(std::move(*run));
   }
-  if (!trace.recorded.reserved.empty()) picture.add_run("recorded run", trace.recorded, trace.events.size());
 
   bench::Json json = describe_comparison(path, trace, comparison, options.capacity);
-  bench::Breakdown breakdown = breakdown_of(trace);
-  json["by_pool"] = bench::describe_groups(breakdown.pools);
-  std::vector<bench::BlockGroup>& sites = breakdown.sites;
+  json["flame_graph"] = describe_flame_graph(trace, comparison.findings);
+  json["by_pool"] = bench::describe_groups(comparison.findings.breakdown.pools);
+  std::vector<bench::BlockGroup> sites = comparison.findings.breakdown.sites;
   std::erase_if(sites, [](const bench::BlockGroup& site) { return site.bytes_at_peak == 0; });
   json["by_call_site"] =
       bench::describe_groups(std::span(sites).first(std::min(sites.size(), most_sites_listed)));

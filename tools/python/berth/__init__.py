@@ -27,7 +27,8 @@ from berth._native import (
 )
 from berth._pins import pin_all
 from berth._policy import Policy, register_policy
-from berth._traces import compare, fit, inspect, plan, replay
+from berth._recording import Recording, record
+from berth._traces import compare, diff, fit, inspect, plan, replay
 
 __version__ = _native.version
 
@@ -42,6 +43,7 @@ __all__ = [
     "PoolScope",
     "PoolStats",
     "RebalanceResult",
+    "Recording",
     "Request",
     "Segment",
     "SegmentSource",
@@ -50,6 +52,7 @@ __all__ = [
     "compare",
     "cupy",
     "current",
+    "diff",
     "fit",
     "format_size",
     "inspect",
@@ -59,6 +62,7 @@ __all__ = [
     "parse_size",
     "pin_all",
     "plan",
+    "record",
     "register_policy",
     "replay",
     "torch",

@@ -3,13 +3,16 @@
 import argparse
 import atexit
 import contextlib
+import itertools
 import json
 import os
 import re
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
-from berth import _native, _serving, _summary
+from berth import _job_report, _native, _serving, _summary
 from berth._errors import Error, OutOfMemory
 from berth._script import run_as_main
 from berth._serving import Settings, stop
@@ -17,16 +20,16 @@ from berth._serving import Settings, stop
 
 def main(words: list[str]) -> None:
     arguments = _parse(words)
-    json_file = None if arguments.json is None else _json_file(arguments.json, arguments.script)
     from_variable = os.environ.get("BERTH_POLICY", "") if arguments.policy is None else ""
     policy, record = _take_record(arguments.policy or from_variable or "paged")
-    settings = Settings(
-        policy,
-        _recording(arguments.record, record),
-        arguments.backend,
-        arguments.device,
-        _native.make_job_table(),
-    )
+    record = _recording(arguments.record, record)
+    json_file, html_file = _output_file(arguments.json), _output_file(arguments.html)
+    outputs = {"--record": record and record.replace("%%", "%"), "--json": json_file, "--html": html_file}
+    _require_apart({"the script": None if arguments.module else arguments.script, **outputs})
+    settings = Settings(policy, record, arguments.backend, arguments.device, _native.make_job_table())
+    shown_policy = settings.spec()
+    if html_file is not None and record is None:
+        settings = settings._replace(record=_temporary_recording(arguments.script))
     try:
         _serving.start(settings)
     except (Error, OutOfMemory) as error:
@@ -36,12 +39,13 @@ def main(words: list[str]) -> None:
         _serving.offer_to_children(settings)
         if sys.flags.ignore_environment:
             print("berth: with -E or -I, spawned workers run without Berth", file=sys.stderr)
+    whole_pattern = os.path.join(os.getcwd().replace("%", "%%"), settings.record or "")
     # First in, so that it runs after the script's own threads and exit handlers.
-    atexit.register(_sum_up, os.getpid(), settings.spec(), json_file)
+    atexit.register(_sum_up, os.getpid(), shown_policy, json_file, html_file, whole_pattern)
     run_as_main(arguments.script, arguments.arguments, is_module=arguments.module)
 
 
-def _sum_up(process: int, policy: str, json_file: Path | None) -> None:
+def _sum_up(process: int, policy: str, json_file: Path | None, html_file: Path | None, record: str) -> None:
     if os.getpid() != process:
         _native.write_job_row()
         return
@@ -55,6 +59,9 @@ def _sum_up(process: int, policy: str, json_file: Path | None) -> None:
             json_file.write_text(json.dumps(summary, indent=2) + "\n")
     except OSError as error:
         lines.append(f"cannot write {json_file}: {error.strerror}")
+    if html_file is not None:
+        *findings, outcome = _job_report.write(html_file, record, summary)
+        lines = [*findings, *lines, outcome]
     rank = f" (rank {_rank()})" if _rank() else ""
     if sys.stderr is not None and not getattr(sys.stderr, "closed", False):
         sys.stderr.write("".join(f"berth{rank}: {line}\n" for line in lines))
@@ -71,8 +78,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
         "--backend", metavar="SPEC", default="host", help="the host's memory, such as host:idle_ms=60000"
     )
     parser.add_argument(
-        "--record", metavar="FILE", help="write a trace; each process and each GPU gets its own"
+        "--record", metavar="FILE", help="write a trace with stacks; each process and each GPU gets its own"
     )
+    parser.add_argument("--html", metavar="FILE", help="record the run, and write its report there")
     parser.add_argument("--json", metavar="FILE", help="also write the summary there")
     parser.add_argument(
         "--device", choices=["all", "cpu", "cuda"], default="all", help="which memory to serve"
@@ -118,11 +126,29 @@ def _recording(flag: str | None, option: str | None) -> str | None:
     return flag if "%p" in flag else _for_this_rank(flag)
 
 
-def _json_file(name: str, script: str) -> Path:
-    """It is checked now, so that a long job does not end by losing its summary."""
+def _temporary_recording(script: str) -> str:
+    folder, owner = tempfile.mkdtemp(prefix="berth-"), os.getpid()
+    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    name = re.sub(r"[^\w-]", "_", Path(script).stem)
+    return os.path.join(folder.replace("%", "%%"), f"{name}.csv")
+
+
+def _output_file(name: str | None) -> Path | None:
+    """It is checked now, so that a long job does not end by losing it."""
+    if name is None:
+        return None
     path = Path(_for_this_rank(name)).absolute()
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
         stop(f"cannot write {path}: it is a folder, or its folder is missing or closed to you")
-    if path.exists() and os.path.exists(script) and path.samefile(script):
-        stop(f"--json names the script, {name}; write to another file")
     return path
+
+
+def _require_apart(files: dict[str, str | Path | None]) -> None:
+    named = [(role, path) for role, path in files.items() if path is not None]
+    for (first, one), (second, other) in itertools.combinations(named, 2):
+        if os.path.exists(one) and os.path.exists(other):
+            is_same = os.path.isfile(one) and os.path.samefile(one, other)
+        else:
+            is_same = os.path.realpath(one) == os.path.realpath(other)
+        if is_same:
+            stop(f"{second} names the same file as {first}, {other}; write to another file")

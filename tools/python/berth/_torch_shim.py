@@ -32,9 +32,12 @@ def load_for_hook() -> ctypes.CDLL:
     return build_and_load(_HERE / "torch_hook_shim.cpp", [*_cuda_flags(), "-ltorch_cuda"])
 
 
+@functools.cache
 def load_for_spilling() -> ctypes.CDLL:
     """What watches operators and saved tensors, on any device."""
-    return build_and_load(_HERE / "spill_shim/spill_shim.cpp", ["-ltorch_cpu"])
+    # The layout of `RecordFunction` hangs on this macro.
+    flags = [] if sys.modules["torch"].version.debug else ["-DNDEBUG"]
+    return build_and_load(_HERE / "spill_shim/spill_shim.cpp", [*flags, "-ltorch_cpu"])
 
 
 def _cuda_flags() -> list[str]:

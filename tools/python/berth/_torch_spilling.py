@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from berth import _native, _torch_shim
+from berth import _native, _torch_origins, _torch_shim
 from berth._errors import Error
 from berth._import_watch import after_import
 
@@ -40,12 +40,15 @@ def _can_watch(spec: str) -> bool:
     """A recording can do without."""
     spills, records = _native.wants_tensors(spec)
     try:
-        return (spills or records) and _shim() is not None
+        is_loaded = (spills or records) and _shim() is not None
     except (Error, OSError) as error:
         if spills:
             raise
-        print(f"berth: the recording will not say which tensors could spill: {error}", file=sys.stderr)
+        print(f"berth: the recording will have no stacks or uses of tensors: {error}", file=sys.stderr)
         return False
+    if records:
+        _torch_origins.watch()
+    return is_loaded
 
 
 def watch_host(allocator: _native.Allocator) -> None:
@@ -61,6 +64,7 @@ def watch_host(allocator: _native.Allocator) -> None:
 def watch_cuda(allocators: _native.CudaAllocators) -> None:
     if _can_watch(allocators.policy):
         _native.watch_cuda_tensors(allocators)
+        _native.note_cuda_origins(allocators)
         _hook_saved_tensors()
 
 

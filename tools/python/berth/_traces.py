@@ -67,6 +67,20 @@ def compare(
     )
 
 
+def diff(
+    old: Path, new: Path, *, max_growth: int | str | None = None, device: Device = None
+) -> dict[str, Any]:
+    """What grew, in `by_call_site`. With `max_growth`, such as "5%" or "64MiB", `passed` is the verdict."""
+    limit = "" if max_growth is None else str(max_growth)
+    return _parse(_native.diff(os.fspath(old), os.fspath(new), _device(device), limit))
+
+
+def text_of_findings(findings: Iterable[dict[str, Any]]) -> str:
+    return "\n".join(
+        line for one in findings for line in (one["title"], *(f"  {part}" for part in one["lines"]))
+    )
+
+
 def plan(
     source: Path | Iterable[Sequence[int]],
     *,

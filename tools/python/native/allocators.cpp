@@ -1,6 +1,7 @@
 #include "core/internal/allocator_access.hpp"
 #include "core/internal/tensor_access.hpp"
 #include "tools/python/native/bindings.hpp"
+#include "tools/python/native/origins.hpp"
 
 namespace berth::python {
 namespace {
@@ -157,6 +158,7 @@ PythonAllocator::PythonAllocator(std::shared_ptr<Backend> made, std::string back
     : backend(std::move(backend_spec)), policy(std::move(policy_spec)) {
   Spec spec = Spec::parse(policy);
   if (is_for_tensors && spills_blocks(policy)) detail::use_pages_by_default(spec);
+  if (spec.find("record") != nullptr) may_record = true;
   const auto owner = share(registry().make_allocator(std::move(made), to_string(spec)));
   memory = {owner, owner->get()};
 }

@@ -93,6 +93,7 @@ void bind_numpy_handler(nb::module_& module);
 void bind_cuda_hooks(nb::module_& module);
 void bind_cuda_shim_calls(nb::module_& module);
 void bind_spill_shim_calls(nb::module_& module);
+void bind_origins(nb::module_& module);
 void bind_job_member(nb::module_& module);
 
 }  // namespace berth::python

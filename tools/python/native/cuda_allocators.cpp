@@ -9,6 +9,7 @@
 #include "core/internal/runtime_access.hpp"
 #include "core/internal/tensor_access.hpp"
 #include "tools/python/native/job_member.hpp"
+#include "tools/python/native/origins.hpp"
 
 namespace berth::python {
 namespace {
@@ -25,7 +26,8 @@ cu::Context& context_of(const PythonAllocator& allocator) noexcept {
 }
 
 void* allocate_on(const PythonAllocator& allocator, std::size_t bytes, const ResolvedStream& stream) {
-  void* const block = detail::allocate_for_runtime(*allocator.memory, bytes, stream);
+  void* const block = with_origin(
+      *allocator.memory, [&] { return detail::allocate_for_runtime(*allocator.memory, bytes, stream); });
   note_for_job(allocator, bytes);
   return block;
 }
@@ -105,7 +107,8 @@ void* CudaAllocators::allocate(int device, std::size_t bytes, Stream stream) {
   const PythonAllocator& allocator = at(device);
   if (const std::optional<ResolvedStream> known = detail::resolve_unless_captured(*allocator.memory, stream))
     return allocate_on(allocator, bytes, *known);
-  void* const block = allocator->allocate(bytes, {.stream = stream});
+  void* const block =
+      with_origin(*allocator.memory, [&] { return allocator->allocate(bytes, {.stream = stream}); });
   note_for_job(allocator, bytes);
   return block;
 }

@@ -4,6 +4,7 @@
 #include "tools/python/berth/cuda_shim/calls.h"
 #include "tools/python/native/imported_block.hpp"
 #include "tools/python/native/job_member.hpp"
+#include "tools/python/native/origins.hpp"
 #include "tools/python/native/shared_pages.hpp"
 #include "tools/python/native/torch_failures.hpp"
 
@@ -103,7 +104,8 @@ bool empty_pool(int device, const char* pool) {
 }
 
 void* allocate_in(std::size_t bytes, int device, void* stream, const char* pool, void* address) {
-  void* const block = detail::allocate_for_graph(on(device), bytes, pool, stream, address);
+  void* const block = with_origin(
+      on(device), [&] { return detail::allocate_for_graph(on(device), bytes, pool, stream, address); });
   note_for_job(allocators().at(device), bytes);
   return block;
 }

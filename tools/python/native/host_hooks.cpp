@@ -8,6 +8,7 @@
 #include "tools/python/berth/torch_shim.h"
 #include "tools/python/native/host_limits.hpp"
 #include "tools/python/native/job_member.hpp"
+#include "tools/python/native/origins.hpp"
 
 namespace berth::python {
 namespace {
@@ -83,7 +84,8 @@ void Installed::follow_limits() noexcept {
 
 void* Installed::allocate(std::size_t bytes, bool zeroed) const {
   require_grantable(bytes);
-  void* const block = allocator_->allocate(bytes, {.zeroed = zeroed});
+  void* const block =
+      with_origin(*allocator_.memory, [&] { return allocator_->allocate(bytes, {.zeroed = zeroed}); });
   note_for_job(allocator_, bytes);
   return block;
 }
@@ -91,7 +93,7 @@ void* Installed::allocate(std::size_t bytes, bool zeroed) const {
 void* Installed::reallocate(void* block, std::size_t bytes) {
   require_grantable(bytes);
   const std::size_t before = allocator_->size_of(block);
-  void* const resized = allocator_->reallocate(block, bytes);
+  void* const resized = with_origin(*allocator_.memory, [&] { return allocator_->reallocate(block, bytes); });
   note_for_job(allocator_, bytes);
   note_freed(resized != block ? before : before - std::min(before, bytes));
   return resized;
@@ -109,7 +111,9 @@ detail::Operation* Installed::running_operation() const noexcept {
 void* Installed::allocate_tensor(std::size_t bytes) const {
   if (!serves_tensors_.load(std::memory_order_relaxed)) return allocate(bytes);
   require_grantable(bytes);
-  void* const block = detail::allocate_tensor(*allocator_.memory, bytes, running_operation());
+  void* const block = with_origin(*allocator_.memory, [&] {
+    return detail::allocate_tensor(*allocator_.memory, bytes, running_operation());
+  });
   note_for_job(allocator_, bytes);
   return block;
 }

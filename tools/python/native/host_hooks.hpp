@@ -43,6 +43,7 @@ class Installed {
   [[nodiscard]] void* map_tensor_file(const char* path, std::size_t bytes) const;
   void deallocate_tensor(void* block) noexcept;
 
+  [[nodiscard]] const PythonAllocator& allocator() const noexcept { return allocator_; }
   void allow_huge_pages(bool is_allowed) const noexcept;
 
  private:

@@ -30,5 +30,6 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   bind_cuda_hooks(module);
   bind_cuda_shim_calls(module);
   bind_spill_shim_calls(module);
+  bind_origins(module);
   bind_job_member(module);
 }

@@ -35,12 +35,14 @@ Trace load(const std::string& path, MaybeSize device) {
 std::string inspect(const std::string& path, MaybeSize device, const std::string& policy,
                     MaybeSize capacity) {
   const Trace trace = load(path, device);
-  return bench::to_text(describe_inspection(path, trace, diagnose(trace, registry(), capacity, policy)));
+  return bench::to_text(describe_inspection(path, trace, findings_of(trace, registry()),
+                                            diagnose(trace, registry(), capacity, policy)));
 }
 
 std::string replay(const std::string& path, MaybeSize device, const std::string& backend,
                    const std::string& policy, MaybeSize capacity, bool raw, bool verify) {
   const Setup given = Setup(registry(), backend, policy).within(capacity);
+  given.require_recording_apart_from(path);
   const Trace trace = load(path, device);
   const Setup setup = with_needed_capacity(trace, given.suited_to(trace), {raw, check_for_signals()});
   const bench::ReplayResult result =
@@ -82,13 +84,23 @@ std::string compare(const std::string& path, MaybeSize device, const std::string
   return bench::to_text(describe_comparison(path, trace, comparison, capacity));
 }
 
-Plan solve(std::span<const PlanBuffer> buffers, MaybeSize capacity, std::optional<double> time_limit) {
+std::string diff(const std::string& old_path, const std::string& new_path, MaybeSize device,
+                 const std::string& max_growth) {
+  const auto limit = max_growth.empty() ? std::nullopt : std::optional<bench::GrowthLimit>(max_growth);
+  const bench::ComparedRun old_run(old_path, load(old_path, device), registry());
+  const bench::ComparedRun new_run(new_path, load(new_path, device), registry());
+  return bench::to_text(describe_difference(old_run, new_run, {old_run, new_run, limit}));
+}
+
+Plan solve(std::span<const PlanBuffer> buffers, detail::FixedOffsets fixed, MaybeSize capacity,
+           std::optional<double> time_limit) {
   const std::chrono::duration<double> limit(
       time_limit.value_or(bench::default_time_limit(capacity.has_value())));
-  return make_plan(buffers, {capacity, limit, [check = check_for_signals()](const PlanProgress& /*now*/) {
-                               check(0);
-                               return true;
-                             }});
+  return detail::make_plan_around(
+      buffers, fixed, {capacity, limit, [check = check_for_signals()](const PlanProgress& /*now*/) {
+                         check(0);
+                         return true;
+                       }});
 }
 
 std::string describe_with_offsets(const Plan& plan, const std::vector<std::string>& warnings) {
@@ -103,7 +115,7 @@ std::string plan_buffers(
   std::vector<PlanBuffer> buffers;
   buffers.reserve(rows.size());
   for (const auto& [lower, upper, size, alignment] : rows) buffers.push_back({lower, upper, size, alignment});
-  return describe_with_offsets(solve(buffers, capacity, time_limit), {});
+  return describe_with_offsets(solve(buffers, {}, capacity, time_limit), {});
 }
 
 std::string plan_file(const std::string& path, MaybeSize device, MaybeSize alignment, MaybeSize capacity,
@@ -111,7 +123,7 @@ std::string plan_file(const std::string& path, MaybeSize device, MaybeSize align
   const bench::PlanInput input = bench::read_plan_input(path, {device, check_for_signals()}, alignment);
   std::optional<bench::OutputFile> file;
   if (!output.empty()) file.emplace(output);
-  const Plan plan = solve(input.instance.buffers, capacity, time_limit);
+  const Plan plan = solve(input.instance.buffers, input.instance.fixed_offsets, capacity, time_limit);
   if (file) {
     write_plan(input.instance, plan, *file);
     file->commit();
@@ -131,6 +143,7 @@ void bind_traces(nb::module_& module) {
              unlocked);
   module.def("plan_file", &plan_file, "path"_a, "device"_a.none(), "alignment"_a.none(), "capacity"_a.none(),
              "time_limit"_a.none(), "output"_a, unlocked);
+  module.def("diff", &diff, "old"_a, "new"_a, "device"_a.none(), "max_growth"_a, unlocked);
   module.def("fit", &fit, "path"_a, "device"_a.none(), "backend"_a, "policy"_a, "raw"_a, unlocked);
   module.def("compare", &compare, "path"_a, "device"_a.none(), "backend"_a, "policies"_a, "capacity"_a.none(),
              "raw"_a, "html"_a, unlocked);

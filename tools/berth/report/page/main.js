@@ -25,6 +25,13 @@ function showVerdict(host, answer) {
 
 const advisedIn = (answer) => (row) => [answer.with_raw_pointers, answer.with_handles].some((one) => one?.policy === row.policy);
 
+function showFindings(trace) {
+  // The flame graph says more of the peak than its lines would.
+  const linesOf = (finding) => finding.kind === "peak" && trace.flame_graph ? [] : finding.lines;
+  byId("findings").replaceChildren(...trace.findings.map((finding) => element("div", { className: `finding ${finding.kind}` },
+    element("p", { className: "headline" }, finding.title), ...linesOf(finding).map((line) => paragraph(line)))));
+}
+
 function showNotices(trace) {
   const notice = (title, ...texts) => element("div", { className: "notice" }, paragraph(element("b", {}, title), " ", texts.join(" ")));
   const failed = trace.policies.find((policy) => policy.policy === "torch" && policy.failure);
@@ -58,6 +65,7 @@ function showPolicies(trace) {
   byId("table-note").textContent = [
     trace.simulated ? "The policies' figures are simulated: no byte was copied, and no driver was called." : `Measured on ${trace.backend}.`,
     trace.capacity_bytes ? `Each ran in ${formatSize(trace.capacity_bytes)}.` : atLeast.length > 0 && `Run at their least memory: ${atLeast.join(", ")}.`,
+    trace.is_estimated && "The trace is long, so the least memory is an estimate.",
   ].filter(Boolean).join(" ");
 }
 
@@ -77,12 +85,15 @@ function showTrace(trace) {
   byId("facts").textContent = [
     trace.format + (trace.device === null ? "" : `, device ${trace.device}`),
     `${formatCount(trace.allocations)} allocations`,
+    trace.steps > 0 && `${formatCount(trace.steps)} steps`,
     `peak live ${formatSize(trace.peak_live_bytes)}`,
     recorded !== null && `the recorded run reserved ${formatSize(recorded)}`,
     trace.simulated && "policies simulated",
   ].filter(Boolean).join(" \u00b7 ");
-  showVerdict(byId("verdict"), trace);
+  showFindings(trace);
   showNotices(trace);
+  showPeak(trace);
+  showVerdict(byId("verdict"), trace);
   showPolicies(trace);
   showTimeline(plots.timeline, trace);
   showMap(plots.map, trace, [RECORDED, "torch"]);
@@ -108,12 +119,13 @@ function showSummary({ summary, traces }) {
   ], summary.policies, advisedIn(summary));
   const choice = byId("trace-choice");
   choice.append(...traces.map((trace) => element("option", {}, trace.trace)));
-  choice.selectedIndex = traces.indexOf(largest);
+  choice.selectedIndex = traces.indexOf(firstShown);
   choice.onchange = () => showTrace(traces[choice.selectedIndex]);
 }
 
-const largest = report.traces.find((trace) => trace.trace === report.summary.largest_trace);
+const firstShown = report.traces.find((trace) => trace.leaks.length > 0) ??
+  report.traces.find((trace) => trace.trace === report.summary.largest_trace);
 if (report.traces.length > 1) showSummary(report);
-showTrace(largest);
+showTrace(firstShown);
 document.title = `Berth: ${byId(report.traces.length > 1 ? "summary-title" : "title").textContent}`;
 byId("footer").textContent = `Written by Berth ${report.version}.`;

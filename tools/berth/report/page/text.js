@@ -19,6 +19,7 @@ function formatSize(bytes) {
 }
 
 const formatCount = (count) => Math.round(count).toLocaleString("en-US");
+const formatShare = (share) => `${(100 * share).toFixed(share < 0.1 ? 1 : 0)}%`;
 const formatRatio = (ratio) => `${ratio.toFixed(3)}\u00d7`;
 
 function showTooltip(pointer, lines) {

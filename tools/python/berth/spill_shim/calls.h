@@ -1,4 +1,4 @@
-/* What spilling PyTorch's tensors asks of Berth. It is C, since the two may be built with other C++ ABIs. */
+/* What this shim asks of Berth. It is C, since the two may be built with other C++ ABIs. */
 #ifndef BERTH_SPILL_SHIM_CALLS_H
 #define BERTH_SPILL_SHIM_CALLS_H
 
@@ -50,6 +50,26 @@ typedef struct berth_torch_spill_calls {
   void (*prefetch)(berth_torch_handle* handle);
   void (*write_ahead)(berth_torch_handle* handle);
 } berth_torch_spill_calls;
+
+/* As `Category` in core/internal/recording_access.hpp. */
+enum berth_torch_category {
+  BERTH_TORCH_OTHER,
+  BERTH_TORCH_PARAMETER,
+  BERTH_TORCH_GRADIENT,
+  BERTH_TORCH_OPTIMIZER_STATE,
+  BERTH_TORCH_ACTIVATION
+};
+
+/* For recordings. None of these fails. */
+typedef struct berth_torch_origin_calls {
+  /* For outermost operators only. `results` is the category of the new blocks that outlast it. */
+  void (*begin_operator)(const char* name, int results);
+  void (*end_operator)(void);
+  int (*category_of)(int device, const void* block);
+  void (*set_category)(int device, const void* block, int category);
+  /* It takes a tensor's Python object, or null. */
+  bool (*is_a_parameter)(void* object);
+} berth_torch_origin_calls;
 
 /* NOLINTEND(modernize-*, readability-identifier-naming) */
 

@@ -1,9 +1,10 @@
-// Tells Berth which of PyTorch's tensors can spill, and when they are used. It is compiled at first use,
-// against the user's own PyTorch. This file has what `_torch_spilling.py` calls.
+// Tells Berth which of PyTorch's tensors can spill, when they are used, and for a recording where they come
+// from. It is compiled at first use, against the user's own PyTorch. This file has what Python calls.
 
 #include <c10/core/CPUAllocator.h>
 
 #include "operator_hook.hpp"
+#include "origin_watch.hpp"
 #include "saved_storages.hpp"
 #include "team.hpp"
 
@@ -60,6 +61,13 @@ void berth_spill_start(const berth_torch_spill_calls* calls) {
 
 berth_torch_result berth_spill_hook_operators() {
   return for_python([] { return OperatorHook::install_all(), true; });
+}
+
+void berth_spill_watch_origins(const berth_torch_origin_calls* calls) { OriginWatch::set(calls); }
+
+void berth_spill_note_optimizer_state(const c10::TensorImpl* const* tensors, std::size_t count) {
+  for (std::size_t index = 0; index < count; ++index)
+    OriginWatch::set_category(*tensors[index], BERTH_TORCH_OPTIMIZER_STATE);
 }
 
 berth_torch_result berth_spill_save(const c10::TensorImpl* tensor) {

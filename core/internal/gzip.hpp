@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,12 +17,15 @@ class Gzip {
   /// Many times as quick for a short text, which has under 64 KiB.
   [[nodiscard]] std::string stored(std::string_view text) const;
   [[nodiscard]] std::string compressed(std::string_view text) const;
+  /// The text of a gzip file, of which it stops reading past `most_bytes`. None if that is damaged.
+  [[nodiscard]] std::optional<std::string> read(const std::string& path, std::size_t most_bytes) const;
 
  private:
   using Length = unsigned long;
 
   [[nodiscard]] std::string member(std::string_view deflated, std::string_view text) const;
 
+  void* zlib_;
   int (*compress_)(char* to, Length* to_size, const char* from, Length from_size) = nullptr;
   Length (*crc32_)(Length earlier, const char* text, unsigned size) = nullptr;
 };
