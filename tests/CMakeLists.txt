@@ -172,7 +172,8 @@ berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp polic
 berth_add_tests(bench bench/csv_reader_test.cpp bench/limits_test.cpp bench/profile_reader_test.cpp
                 bench/recording_test.cpp bench/replay_test.cpp bench/snapshot_reader_test.cpp bench/torch_test.cpp)
 target_link_libraries(bench_tests PRIVATE ZLIB::ZLIB)
-berth_add_tests(tools tools/command_test.cpp tools/explain_test.cpp tools/plan_test.cpp)
+berth_add_tests(tools tools/advice_test.cpp tools/command_test.cpp tools/explain_test.cpp tools/findings_test.cpp
+                tools/plan_test.cpp)
 target_link_libraries(tools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)
 if(NOT BERTH_SANITIZE) # The first would take too long, and the second runs none of the library.
   berth_add_tests(reference bench/reference_test.cpp)

@@ -22,9 +22,11 @@ class Search {
         ceiling_(std::min(largest_capacity, setup.backend().total_bytes)) {}
 
   std::optional<std::size_t> estimate(std::optional<std::size_t> enough) {
-    if (goes_below_peak()) {
-      const std::size_t least = least_below_peak();
-      if (least < capacity_at(0)) return least;
+    // Runs that spill are slow, unless they fail early. So the first that passes will do.
+    for (std::size_t steps = steps_for_largest_block(); goes_below_peak() && steps < steps_per_peak;
+         steps += 1 + steps / 4) {
+      report(0);
+      if (attempt(share(steps))) return share(steps);
     }
     std::size_t low = 0;
     std::size_t high = fills_its_holes(setup_.info()) ? 2 : steps_per_peak / 10;
@@ -81,19 +83,24 @@ class Search {
     return peak * (1 + step / steps_per_peak) + part;
   }
 
-  /// For a policy that spills, and so passes in any capacity above one that passes.
-  [[nodiscard]] std::size_t least_below_peak() const {
-    const auto share = [&](std::size_t steps) {
-      return (capacity_at(0) * steps + steps_per_peak - 1) / steps_per_peak;
-    };
+  [[nodiscard]] std::size_t share(std::size_t steps) const noexcept {
+    return (capacity_at(0) * steps + steps_per_peak - 1) / steps_per_peak;
+  }
+
+  [[nodiscard]] std::size_t steps_for_largest_block() const {
     std::size_t largest_block = 1;
     // A mapped file need not fit whole.
     for (const Event& event : setup_.spills_tensors() ? std::span<const Event>() : trace_.events)
       largest_block = std::max(largest_block, event.begins_block() ? event.bytes : 0);
     if (trace_.begins_with_lump) largest_block = lump_piece_of(trace_);
-    largest_block += trace_.set_aside_bytes;
-    std::size_t low = 1;
-    while (low < steps_per_peak && share(low) < largest_block) ++low;
+    std::size_t steps = 1;
+    while (steps < steps_per_peak && share(steps) < largest_block + trace_.set_aside_bytes) ++steps;
+    return steps;
+  }
+
+  /// For a policy that spills, and so passes in any capacity above one that passes.
+  [[nodiscard]] std::size_t least_below_peak() const {
+    std::size_t low = steps_for_largest_block();
     // The answer is usually the first step or two that hold the largest block, and runs down there are slow.
     std::size_t high = steps_per_peak;
     for (std::size_t stride = 0; low < high; stride = std::min(2 * stride + 1, steps_per_peak)) {

@@ -24,8 +24,8 @@ struct FitOptions {
 [[nodiscard]] std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup,
                                                         const FitOptions& options);
 
-/// A capacity that completes the trace, within 2% of one that does not. It takes a few replays, and does not
-/// ask whether larger ones pass too. `enough` is known to pass.
+/// A capacity that completes the trace. It is within 2% of one that does not, or below the live peak within a
+/// quarter. It takes a few replays, and does not ask whether larger ones pass too. `enough` is known to pass.
 [[nodiscard]] std::optional<std::size_t> estimated_least_capacity(const Trace& trace, const Setup& setup,
                                                                   std::optional<std::size_t> enough,
                                                                   const FitOptions& options);

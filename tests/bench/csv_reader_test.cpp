@@ -1,5 +1,7 @@
 #include <zlib.h>
 
+#include <filesystem>
+
 #include "tests/bench/reading.hpp"
 
 namespace berth::testing {
@@ -92,9 +94,49 @@ TEST_F(CsvReader, ReadsAStaticInstanceWithDeathsBeforeBirths) {
   EXPECT_EQ(story_of(read(header + "b,2,5,20\na,0,2,10\nc,1,3,5\n")), "+10 +5 -10 +20 -5 -20");
   EXPECT_THAT(refusal_of(header + "a,0,1,1\na,1,2,1\n"),
               HasSubstr("line 3: the id 'a' is repeated from line 2"));
-  EXPECT_THAT(refusal_of(header + "a,0,1,1\nb,1,2,2\nTotal,1,3,3\n"),
-              HasSubstr("line 4: the row is the total"));
   EXPECT_THAT(refusal_of(header + "a,3,1,1\n"), HasSubstr("line 2: the lifetime of 'a' is reversed"));
+}
+
+TEST_F(CsvReader, ARowOfTotalsIsPassedOver) {
+  const std::string buffers = "id,lower,upper,size\na,0,1,1\nb,1,2,2\n";
+  EXPECT_EQ(story_of(read(buffers + "Sum,,,3\n")), "+1 -1 +2 -2");
+  EXPECT_THAT(read(buffers + "Total,1,3,3\n").warnings,
+              ElementsAre(HasSubstr("line 4 is passed over as the total")));
+  EXPECT_EQ(read(buffers + "Total,1,3,3\n").allocations, 2U);
+  EXPECT_EQ(read(buffers + "total,1,3,4\nsum,2,3,7\n").allocations, 4U);
+  for (const char* const totals : {"Total,,270,\n", "TOTAL,5,270,7\n", "Total\n"})
+    expect_the_clean_trace(read(clean + std::string(totals)));
+}
+
+TEST_F(CsvReader, ALogThatACrashCutShortIsReadUpToTheCut) {
+  const std::string rmm = "Thread,Time,Action,Pointer,Size,Stream\n1,1,allocate,0x10,512,0x0\n";
+  const std::string own = "# berth-recording 1\nop,id,bytes,stream,alignment\nalloc,0,512,0,\n";
+  for (const auto& [whole, row] :
+       {std::pair(rmm, std::string("1,2,allocate,0x2000,256,")), {own, "frame,\"'a b.py:1 f\",1"}}) {
+    for (std::size_t length = 1; length <= row.size(); ++length) {
+      for (const std::size_t zeros : {0U, 100U}) {
+        const bench::Trace trace = read(whole + row.substr(0, length) + std::string(zeros, '\0'));
+        EXPECT_EQ(story_of(trace), "+512");
+        EXPECT_THAT(trace.gap(), HasSubstr("cut short in line")) << row.substr(0, length);
+      }
+    }
+    EXPECT_THAT(refusal_of(whole + row.substr(0, 5) + "\n"), HasSubstr("the row has"));
+
+    const std::string path = folder.path() + "/log.gz";
+    gzFile file = gzopen(path.c_str(), "wb");
+    gzputs(file, whole.c_str());
+    gzclose(file);
+    std::filesystem::resize_file(path, std::filesystem::file_size(path) - 6);
+    EXPECT_THAT(bench::read_trace(path).gap(), HasSubstr("cut short"));
+  }
+}
+
+TEST_F(CsvReader, AnEmptyBlockOfRmmsLeavesALiveOneAlone) {
+  const bench::Trace trace = read(
+      "Action,Pointer,Size,Stream\nallocate,0x10,0,0\nallocate,0x10,512,0\nfree,0x10,0,0\nallocate,0x900,64,"
+      "0\n");
+  EXPECT_EQ(story_of(trace), "+512 +64");
+  EXPECT_THAT(trace.warnings, IsEmpty());
 }
 
 TEST_F(CsvReader, ErrorsGiveTheLineAndTheCause) {
@@ -111,6 +153,8 @@ TEST_F(CsvReader, ErrorsGiveTheLineAndTheCause) {
       {"alloc,2,\x1b[31m,0", R"(bytes is '\x1b[31m')"},
       {"alloc,2,99999999999999999999,0", "bytes is '99999999999999999999', which does not fit in 64 bits"},
       {"alloc,2,18446744073709551615,0", "a block of 18446744073709551615 bytes takes the live bytes past"},
+      {"stack,1,4,0", "no earlier row has the frame 4"},
+      {"gradient,2,,0", "block 2 is not live"},
       {"alloc,2", "the row has 2 fields where the header has 4"},
       {"alloc,2,1,000,0", "the row has 5 fields"},
       {"alloc,2,\"1,0\nfree,1,100,0", "a quote is never closed"},
@@ -130,6 +174,10 @@ TEST_F(CsvReader, OtherFilesAreNamedForWhatTheyAre) {
       {"name,age\n", "it is no PyTorch snapshot or profile, and its first lines have no CSV header"},
       {"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"},
       {"\n{\"traceEvents\": []}", "profile_memory=True"},
+      {"run.csv" + std::string(250, '\0') + "ustar", "a tar archive"},
+      {std::string("memray\0", 7), "a capture of memray"},
+      {"\n\x04\x08\x01\x10\x02", "binary data"},
+      {"{\"event\": 1}\n{\"event\": 2}\n", "a JSON value on each line"},
       {"PK\x03\x04", "zip archive"}};
   for (const auto& [contents, cause] : cases) EXPECT_THAT(refusal_of(contents), HasSubstr(cause));
   EXPECT_THAT(refusal_of(clean, 1), HasSubstr("a CSV trace has one device"));

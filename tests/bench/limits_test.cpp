@@ -48,7 +48,8 @@ TEST_F(Limits, ALineMayHaveAMebibyte) {
 }
 
 TEST_F(Limits, APickleMayNestAHundredDeep) {
-  EXPECT_THAT(refusal_of(pickled::file(")" + std::string(99, '\x85'))), HasSubstr("a bare list"));
+  EXPECT_THAT(refusal_of(pickled::file(")" + std::string(99, '\x85'))),
+              HasSubstr("not a PyTorch memory snapshot"));
   for (const std::string& deep :
        {")" + std::string(100, '\x85'), std::string(101, ']') + std::string(100, 'a'), std::string(101, '(')})
     EXPECT_THAT(refusal_of(pickled::file(deep)), HasSubstr("nests deeper than the limit of 100"));

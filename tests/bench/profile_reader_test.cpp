@@ -62,6 +62,39 @@ TEST_F(ProfileReader, ReadsPastTrailingCommasNanAndNamesThatAreNoUtf8) {
   EXPECT_EQ(story_of(read("[" + events + memory_event(2, 8, 5, 5) + "]")), "+5");
 }
 
+TEST_F(ProfileReader, ReadsPastTheNamesThatPyTorchDoesNotEscape) {
+  for (const char* const name :
+       {R"({"k": 1}(3): f)", R"(C:\Users\x.py(3): f)", "a\tb\nc", R"(a", "b": "c"})", R"(ends with \)"}) {
+    const std::string broken = span_event(name, "python_function", 0, 9);
+    const bench::Trace trace =
+        read(profile_of(broken + memory_event(1, 8, 5, 5) + broken + memory_event(2, 16, 6, 11)));
+    EXPECT_EQ(story_of(trace), "+5 +6") << name;
+    EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("of its events are passed over"))) << name;
+  }
+  const std::string events = memory_event(1, 8, 5, 5);
+  EXPECT_EQ(story_of(read(R"({"traceEvents": [)" + events + R"({}], "traceName": "C:\Users\run.json"})")),
+            "+5");
+  for (const char* const part : {"\"pid\"", "\"name\"", "\"Device Id\""}) {
+    std::string damaged = memory_event(2, 16, 6, 11);
+    damaged.erase(damaged.find(part), 1);
+    EXPECT_THAT(refusal_of(profile_of(events + damaged.append(events))), HasSubstr("damaged")) << part;
+  }
+}
+
+TEST_F(ProfileReader, KeepsTheWholeStackAndTheCardsSize) {
+  std::string failure = memory_event(20, 0, 900, 100);
+  failure.replace(failure.find("[memory]"), 8, "[OutOfMemory]");
+  const bench::Trace trace =
+      read(R"({"deviceProperties": [{"id": 0, "name": "card", "totalGlobalMem": 512}], "traceEvents": [)" +
+           span_event("train.py(3): main", "python_function", 0, 30) +
+           span_event("train.py(1): gone", "python_function", 1, 2) +
+           span_event("net.py(8): forward", "python_function", 3, 12) +
+           span_event("aten::mm", "cpu_op", 9, 2) + memory_event(10, 8, 100, 100) + failure + "{}]}");
+  EXPECT_THAT(trace.stacks.lines_of(trace.block_stacks.at(0)),
+              ElementsAre("net.py:8 forward", "train.py:3 main", "mm"));
+  EXPECT_EQ(trace.failures.at(0).capacity, 512U);
+}
+
 TEST_F(ProfileReader, SaysWhatIsWrongWithOtherJson) {
   EXPECT_THAT(refusal_of(profile_of(span_event("aten::add", "cpu_op", 1, 1))),
               HasSubstr("profile_memory=True"));

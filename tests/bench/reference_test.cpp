@@ -219,7 +219,8 @@ TEST_F(ReferenceTraces, OddFilesGetTheirCause) {
   const auto warnings_of = [&](const char* file) {
     return bench::read_trace(folder + "/odd/" + file).warnings;
   };
-  EXPECT_THAT(refusal_at(folder + "/odd/empty_trace.pickle"), HasSubstr("no recorded events"));
+  EXPECT_THAT(warnings_of("empty_trace.pickle"),
+              ElementsAre(HasSubstr("no allocation was recorded"), HasSubstr("private pools")));
   EXPECT_THAT(warnings_of("kineto_resnet50_2021_no_addr.json.gz"),
               ElementsAre(HasSubstr("no 'Addr'"), HasSubstr("no 'Total Allocated'")));
   EXPECT_THAT(warnings_of("old_history_blocks_one_event.pickle"),

@@ -67,10 +67,41 @@ TEST_F(SnapshotReader, WarnsOfWhatIsMissing) {
               ElementsAre(HasSubstr("no allocation was recorded")));
 }
 
+TEST_F(SnapshotReader, ReadsAStateWithNoEvents) {
+  const std::string held =
+      segment(3, base, 4096, {block("inactive", 1024, 0), block("active_allocated", 3072, 3000)});
+  for (const std::string& contents : {snapshot({held}, {list({})}), file(list({held}))}) {
+    const bench::Trace trace = read(contents);
+    EXPECT_EQ(story_of(trace), "+3000");
+    EXPECT_EQ(trace.recorded_peak_reserved_bytes, 4096U);
+    EXPECT_EQ(trace.device, 3U);
+    EXPECT_THAT(trace.gap(), HasSubstr("no allocation was recorded"));
+  }
+}
+
+TEST_F(SnapshotReader, KeepsWholeStacksAlsoFromAnOlderBlocksHistory) {
+  const std::string frames = list(
+      {pickled::frame("Copy.cpp", 0, "at::_ops::empty::call(long)"), pickled::frame("", 0, "start_thread"),
+       pickled::frame("", 0, "at::_ops::linear::call(long)"),
+       pickled::frame("/env/site-packages/torch/nn/modules/linear.py", 9, "forward"),
+       pickled::frame("/env/site-packages/kit/model.py", 5, "run"),
+       pickled::frame("/home/job/train.py", 7, "step"), pickled::frame("/home/job/train.py", 2, "<module>")});
+  const std::string old_block =
+      dict({{"size", integer(512)},
+            {"state", text("active_allocated")},
+            {"history", list({dict({{"real_size", integer(40)}, {"frames", frames}})})}});
+  const bench::Trace trace = read(snapshot({segment(0, base, 512, {old_block})}, {}));
+  EXPECT_EQ(story_of(trace), "+40");
+  EXPECT_THAT(trace.stacks.lines_of(trace.block_stacks.at(0)),
+              ElementsAre("job/train.py:7 step", "job/train.py:2 <module>", "kit/model.py:5 run", "linear"));
+  EXPECT_EQ(trace.sites.at(trace.block_sites.at(0)), "job/train.py:7 step > kit/model.py:5 run > linear");
+}
+
 TEST_F(SnapshotReader, SaysWhyAPickleIsNoTrace) {
   const std::vector<std::pair<std::string, std::string>> cases{
-      {snapshot({}, {list({})}), "no recorded events. Call torch.cuda.memory._record_memory_history()"},
-      {file(list({})), "a bare list"},
+      {snapshot({}, {list({})}),
+       "no recorded events and no segments. Call torch.cuda.memory._record_memory_history()"},
+      {file(list({integer(1)})), "not a PyTorch memory snapshot"},
       {file(dict({{"weights", integer(1)}})), "not a PyTorch memory snapshot"},
       {snapshot({}, {list({event("alloc", 1, 1), dict({{"action", text("alloc")}})})}),
        "device_traces[0][1]: 'addr' is missing"},

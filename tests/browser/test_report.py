@@ -1,3 +1,4 @@
+import html
 import json
 import pickle
 import shutil
@@ -64,7 +65,7 @@ def point_at(page, plot, across, up):
     )
 
 
-def test_the_verdict_comes_first_and_the_figures_are_the_commands(show, trace):
+def test_the_verdict_heads_the_policies_and_the_figures_are_the_commands(show, trace):
     page, figures = show(trace)
     answer = figures["traces"][0]
     assert page.inner_text("#verdict .headline") == answer["advice"]
@@ -74,6 +75,74 @@ def test_the_verdict_comes_first_and_the_figures_are_the_commands(show, trace):
     least = dict(zip(column(page, 1), column(page, 2), strict=True))
     assert (least["arena"], least["compacting"]) == ("6.00 MiB", "4.00 MiB")
     assert dict(zip(column(page, 1), column(page, 5), strict=True))["compacting"] == "1.00 MiB"
+
+
+@pytest.fixture
+def leaky(tmp_path):
+    """It has 8 MiB of weights, and keeps 2 MiB of activations at each of 12 steps."""
+    rows = [
+        "frame,/job/train.py:3 <module>,1,0",
+        "frame,/job/train.py:9 <module>,2,0",
+        "frame,/env/site-packages/kit/net.py:5 forward,3,2",
+        "frame,/env/site-packages/torch/nn/functional.py:7 relu,4,3",
+        "frame,relu,5,4",
+        f"alloc,99,{8 * MIB},0\nstack,99,1,0\nparameter,99,,0",
+        *(
+            f"alloc,{step},{2 * MIB},0\nstack,{step},5,0\nactivation,{step},,0\nstep,,,0"
+            for step in range(12)
+        ),
+    ]
+    path = tmp_path / "leaky.csv"
+    path.write_text("\n".join(["op,id,bytes,stream", *rows]))
+    return path
+
+
+def test_a_leak_comes_first_and_the_choice_of_allocator_after_the_peak(show, leaky):
+    page, _ = show(leaky)
+    assert page.locator(".headline").first.inner_text().startswith("A leak at job/train.py:9 <module>")
+    tops = [page.locator(part).bounding_box()["y"] for part in ("#findings", "#flame", "#verdict")]
+    assert tops == sorted(tops)
+    assert page.locator("#category-key span").all_inner_texts() == [
+        "activations 24.00 MiB (75%)",
+        "parameters 8.00 MiB (25%)",
+    ]
+
+
+def test_the_flame_graph_shows_own_frames_first_and_zooms(show, leaky, trace):
+    page, _ = show(leaky)
+    bars = page.locator("#flame button")
+
+    def widths():
+        whole = page.locator("#flame").bounding_box()["width"]
+        return {
+            bar.inner_text().split(" \u00b7 ")[0]: round(bar.bounding_box()["width"] / whole, 2)
+            for bar in bars.all()
+        }
+
+    root, weights, step = "All that is live at the peak", "train.py:3 <module>", "train.py:9 <module>"
+    assert widths() == {root: 1, step: 0.75, "relu": 0.75, weights: 0.25}
+    page.get_by_role("button", name="With libraries").click()
+    assert set(widths()) == {root, step, "net.py:5 forward", "relu", weights}
+    page.get_by_role("button", name="Every frame").click()
+    assert widths()["functional.py:7 relu"] == 0.75
+    bars.filter(has_text=weights).hover()
+    assert page.inner_text("#tooltip").splitlines()[1:] == [
+        "8.00 MiB, 25% of the peak",
+        "parameters: 8.00 MiB",
+    ]
+    bars.filter(has_text=weights).click()
+    assert widths() == {root: 1, weights: 1}
+    bars.first.click()
+    assert widths()[weights] == 0.25
+    expect(show(trace)[0].locator("#peak-section")).to_be_hidden()
+
+
+def test_the_report_works_in_a_notebooks_frame(show, browser, leaky, tmp_path):
+    show(leaky)
+    page = browser.new_page()
+    report = html.escape((tmp_path / "report.html").read_text())
+    page.set_content(f'<iframe sandbox="allow-scripts" srcdoc="{report}"></iframe>')
+    expect(page.frame_locator("iframe").locator("#flame button")).to_have_count(4)
 
 
 def test_a_heading_sorts_by_value_both_ways(show, trace):
@@ -131,7 +200,7 @@ def test_a_hostile_frame_stays_text(show, tmp_path):
     assert page.inner_text("#title") == "<b>.pickle"
     point_at(page, "#map", 0.5, 0.5)
     assert HOSTILE in page.inner_text("#tooltip")
-    assert page.locator("#sites b, #tooltip b, #title b").count() == 0
+    assert page.locator("#sites b, #tooltip b, #title b, #flame b, #findings b").count() == 0
 
 
 def test_pools_get_a_table_only_if_there_are_any(show, trace, tmp_path):
@@ -143,9 +212,9 @@ def test_pools_get_a_table_only_if_there_are_any(show, trace, tmp_path):
     assert figures["traces"][0]["peak_live_bytes"] == 6 * MIB
 
 
-def test_it_follows_the_colour_scheme_and_fits_a_phone(show, trace):
+def test_it_follows_the_colour_scheme_and_fits_a_phone(show, leaky):
     def brightness(scheme):
-        page, _ = show(trace, color_scheme=scheme, viewport={"width": 360, "height": 700})
+        page, _ = show(leaky, color_scheme=scheme, viewport={"width": 360, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
         return int(page.evaluate("getComputedStyle(document.body).backgroundColor").split(",")[1])
 

@@ -1,7 +1,7 @@
 foreach(name spec trace)
   add_executable(fuzz_${name} ${name}.cpp)
   berth_target_defaults(fuzz_${name})
-  target_link_libraries(fuzz_${name} PRIVATE berth_bench)
+  target_link_libraries(fuzz_${name} PRIVATE berth_explain)
   target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
 endforeach()
 

@@ -16,6 +16,7 @@
 #include "bench/trace/read_trace.hpp"
 #include "core/internal/assembly.hpp"
 #include "core/internal/text.hpp"
+#include "tools/explain/findings.hpp"
 
 // What must hold for any input. Any exception but the one that is promised ends the program too.
 
@@ -64,6 +65,10 @@ inline void read_and_replay(const std::string& contents) {
   }
   for (const std::string& warning : trace.warnings) require_printable(warning);
   for (const std::string& site : trace.sites) require_printable(site);
+  for (const bench::Finding& finding : findings_of(trace, default_registry()).ranked) {
+    require_printable(finding.title);
+    for (const std::string& line : finding.lines) require_printable(line);
+  }
   if (trace.recording) require_printable(trace.recording->policy + trace.recording->backend);
   const auto memory =
       make_allocator("sim", contents.size() % 2 == 0 ? "compacting" : "compacting:capacity=1MiB");

@@ -150,7 +150,7 @@ TEST_F(Planned, AFileThatIsNoPlanIsNamed) {
            {"lower,size,offset\n0,1,0\n0,1,1\n0,1,2\n", "plan again with --alignment 64"},
            {"lower,size,alignment,offset\n0,64,32,0\n0,32,32,64\n0,32,32,96\n",
             "plan again with --alignment 64"},
-           {"\x1f\x8b", "it is gzipped"}})
+           {"\x1f\x8b", "the gzip data is damaged or cut short"}})
     EXPECT_THAT(failure_of([&, &text = contents] {
                   return make_allocator("host", "planned:plan=" + folder.write(text));
                 }).message,

@@ -1,10 +1,12 @@
 """Small jobs for the recorder. In one that leaks, the line to blame ends in `# leaks`.
 
-Run as `python scripts_that_grow.py NAME [STEPS]`.
+Run as `python scripts_that_grow.py STEPS NAME...`. Each job is forked, and so gets a recording of its own.
 """
 
 import collections
 import copy
+import gc
+import os
 import random
 import sys
 
@@ -79,7 +81,9 @@ def rare_checkpoints(steps):
 
 
 def one_line_of_inference(steps):
-    model = nn.Sequential(nn.Linear(WIDTH, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, WIDTH))
+    model = nn.Sequential(
+        nn.Linear(WIDTH, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, WIDTH)
+    )
     batch, results = torch.randn(BATCH, WIDTH), []
     with torch.no_grad():
         for _ in range(steps):
@@ -212,5 +216,13 @@ SOUND = [
 ]
 
 if __name__ == "__main__":
-    random.seed(1)
-    globals()[sys.argv[1]](int(sys.argv[2]) if sys.argv[2:] else 30)
+    torch.set_num_threads(1)
+    trainer()()  # An optimizer imports much at its first use.
+    gc.collect()
+    for name in sys.argv[2:]:
+        if (child := os.fork()) == 0:
+            random.seed(1)
+            globals()[name](int(sys.argv[1]))
+            os._exit(0)
+        assert os.waitpid(child, 0)[1] == 0, name
+        print(name, child, flush=True)

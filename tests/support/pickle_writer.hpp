@@ -44,6 +44,10 @@ inline std::string event(const std::string& action, std::uint64_t address, std::
                {"frames", list({})}});
 }
 
+inline std::string frame(const std::string& file, std::uint64_t line, const std::string& function) {
+  return dict({{"filename", text(file)}, {"line", integer(line)}, {"name", text(function)}});
+}
+
 inline std::string block(const std::string& state, std::uint64_t size, std::uint64_t requested) {
   return dict({{"size", integer(size)}, {"requested_size", integer(requested)}, {"state", text(state)}});
 }

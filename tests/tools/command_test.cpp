@@ -29,7 +29,7 @@ TEST_F(Command, ADriversPoolIsComparedButNotRecommended) {
   const nlohmann::json result = run({"compare", trace, "--backend", "cuda", "--json"}).json()["traces"][0];
   EXPECT_THAT(result["policies"].dump(), HasSubstr("cuda-async"));
   EXPECT_THAT(result["with_raw_pointers"].dump(),
-              AllOf(HasSubstr("capacity="), Not(HasSubstr("cuda-async"))));
+              AllOf(HasSubstr("--device cuda --policy paged"), Not(HasSubstr("cuda-async"))));
 }
 
 TEST_F(Command, APluginsPolicyIsListedAndCompared) {
@@ -154,12 +154,12 @@ TEST_F(Command, CompareEndsWithAdviceAndALineToPaste) {
       outcome.out,
       ::testing::ContainsRegex(
           "\ncompacting +4.00 MiB +1.000x +4.00 MiB +1.00 MiB +0 B +1 +0 +[0-9]+ ns +needs Handles\n"));
-  EXPECT_THAT(outcome.out, AllOf(HasSubstr(", simulated\n"), HasSubstr("Use caching (4.00 MiB"),
-                                 HasSubstr("--policy caching:capacity=4194304 SCRIPT")));
+  EXPECT_THAT(outcome.out, AllOf(HasSubstr(", simulated\n"), HasSubstr("Use paged, which holds 4.00 MiB"),
+                                 HasSubstr("run --policy paged SCRIPT")));
   const nlohmann::json advice =
       run({"compare", "--policy", "arena", "--policy", "compacting", trace, "--json"}).json()["summary"];
-  EXPECT_EQ(advice["with_raw_pointers"]["spec"], "arena:capacity=6291456");
-  EXPECT_EQ(advice["with_handles"]["spec"], "compacting:capacity=4194304");
+  EXPECT_EQ(advice["with_raw_pointers"]["spec"], "arena:capacity=7.5MiB");
+  EXPECT_EQ(advice["with_handles"]["spec"], "compacting:capacity=4.4MiB");
   EXPECT_EQ(advice["with_handles"]["cost"].get<std::string>().substr(0, 23), "It moves 1.00 MiB: 17% ");
   EXPECT_THAT(run({"compare", trace, "--raw"}).out, Not(HasSubstr("Handles")));
   EXPECT_THAT(run({"compare", snapshot}).out, ::testing::ContainsRegex("\\(recorded run\\) +2.00 MiB"));

@@ -65,7 +65,7 @@ TEST_F(Explain, TheRequestThatARunEndedWithCountsInTheAdvice) {
   EXPECT_THAT(outcome.json()["summary"]["advice"].dump(), HasSubstr("68.00 MiB is live at once"));
   EXPECT_EQ(
       run({"compare", ended, "--policy", "arena", "--json"}).json()["summary"]["with_raw_pointers"]["spec"],
-      "arena:capacity=71303168");
+      "arena:capacity=85MiB");
   EXPECT_EQ(run({"inspect", ended, "--capacity", "32MiB", "--json"}).json()["out_of_memory"].size(), 2U);
   EXPECT_EQ(run({"compare", folder.write(rows + "alloc,2,8,0\n"), "--capacity", "32MiB"}).status, 0);
 }
@@ -85,7 +85,7 @@ TEST_F(Explain, AFailureOnAnotherDeviceIsPointedOut) {
 
 TEST_F(Explain, CompareShowsWhatEachStepBelowThePeakCosts) {
   const nlohmann::json answer = run({"compare", trace, "--capacity", "3MiB", "--json"}).json()["traces"][0];
-  EXPECT_EQ(answer["with_handles"]["spec"], "tiered:capacity=3145728");
+  EXPECT_EQ(answer["with_handles"]["spec"], "tiered:capacity=3MiB");
   EXPECT_TRUE(answer["with_raw_pointers"].is_null());
   EXPECT_EQ(run({"fit", trace, "--policy", "tiered", "--json"}).json()["least_capacity_bytes"], 2_MiB);
   EXPECT_THAT(run({"compare", trace}).out,

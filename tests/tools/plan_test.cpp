@@ -23,12 +23,57 @@ class PlanCommand : public Command {
 
 TEST_F(PlanCommand, TheOutputIsTheInputWithAnOffset) {
   const std::string input =
-      folder.write("Note;ID;offset;lower;upper;size\n\"a;b\";x;9;0;2;10\n=1+1;y;9;1;2;3\n-4;z;;2;3;13\n");
+      folder.write("Note;ID;offset;lower;upper;size\n\"a;b\";x;0;0;2;10\n=1+1;y;-1;1;2;3\n-4;z;;2;3;13\n");
   const Outcome outcome = run({"plan", input});
   EXPECT_EQ(outcome.out,
             "Note;ID;lower;upper;size;offset\n\"a;b\";x;0;2;10;0\n'=1+1;y;1;2;3;10\n-4;z;2;3;13;0\n");
   EXPECT_EQ(outcome.err, "berth: the plan takes 13 bytes: no plan is smaller\n");
   EXPECT_EQ(run({"plan", folder.write(outcome.out)}).out, outcome.out);
+}
+
+TEST_F(PlanCommand, KeepsTheOffsetsThatItsInputFixes) {
+  const auto plan_of = [&](const std::string& rows) {
+    return run({"plan", folder.write("id,lower,upper,size,offset\n" + rows), "--json"});
+  };
+  const nlohmann::json around = plan_of("a,0,3,10,20\nb,0,2,20,\nc,1,3,5,\nd,5,6,1,7\ne,4,4,9,3\n").json();
+  EXPECT_EQ(around["offsets"], nlohmann::json({20, 0, 30, 7, 3}));
+  EXPECT_EQ(around["outcome"], "optimal");
+  // The gap below the fixed buffer is too small, and only the exact search could prove that.
+  const nlohmann::json gap = plan_of("a,0,2,10,5\nb,0,2,8,\n").json();
+  EXPECT_EQ(gap["offsets"], nlohmann::json({5, 15}));
+  EXPECT_EQ(gap["outcome"], "best_found");
+
+  EXPECT_THAT(plan_of("a,0,2,10,0\nb,1,3,4,8\nc,0,1,1,\n").err,
+              HasSubstr("the offset of 'b' lacks its alignment, or overlaps"));
+  EXPECT_THAT(plan_of("a,0,2,10,0\nb,1,3,4,64\n").err, HasSubstr("every buffer has an offset, and keeps it"));
+  const Outcome outdated = plan_of("a,0,2,10,0\nb,1,3,4,8\n");
+  EXPECT_THAT(outdated.err, HasSubstr("all offsets are replaced"));
+  EXPECT_EQ(outdated.json()["capacity_bytes"], 14);
+}
+
+TEST_F(PlanCommand, PlannedReadsAPlanThatIsGzippedOrHasARowOfTotals) {
+  ASSERT_EQ(run({"plan", trace, "-o", output}).status, 0);
+  ASSERT_EQ(run({"plan", trace, "-o", output + ".gz"}).status, 0);
+  for (const std::string& plan :
+       {output + ".gz", folder.write(text_of(output) + "Total,10,30,6291456,1280,6291456\n", "totals")}) {
+    const nlohmann::json json =
+        run({"replay", trace, "--raw", "--policy", "planned:plan=" + plan, "--json"}).json();
+    EXPECT_EQ(json["peak_reserved_bytes"], 4_MiB) << plan;
+    EXPECT_EQ(json["planned_allocations"], 5) << plan;
+  }
+}
+
+TEST_F(PlanCommand, NoCommandOverwritesAFileThatItReads) {
+  ASSERT_EQ(run({"plan", trace, "-o", output}).status, 0);
+  const std::string before = text_of(trace) + text_of(output);
+  const std::string planned = "planned:plan=" + output;
+  for (const std::vector<std::string>& words : std::vector<std::vector<std::string>>{
+           {"replay", trace, "--policy", "caching:record=" + trace},
+           {"replay", trace, "--policy", planned + ",record=" + output},
+           {"compare", trace, "--policy", planned, "--html", output},
+           {"convert", trace, "--to", "snapshot", "--policy", planned, "-o", output}})
+    EXPECT_THAT(run(words).err, HasSubstr("is the input too")) << words.front();
+  EXPECT_EQ(text_of(trace) + text_of(output), before);
 }
 
 TEST_F(PlanCommand, TellsCannotFitFromNotFoundInTime) {

@@ -42,6 +42,7 @@ class Adviser {
     if (summary_.capacity && job_.hungriest_other.needed_bytes > *summary_.capacity) advice = {};
     if (advice.with_raw_pointers) sentences.push_back(on_expandable_segments());
     if (advice.with_raw_pointers || advice.with_handles) sentences.push_back(on_what_it_takes());
+    if (!has_a_backend(summary_)) advice = {};
     std::erase(sentences, "");
     advice.verdict = detail::join(sentences, " ");
     return advice;
@@ -104,7 +105,7 @@ class Adviser {
                           ? ", which is already more than " + format_size(summary_.capacity.value_or(0)) + "."
                           : ".";
     if (in_place_ == nullptr) return advice;
-    advice.verdict += " Use " + in_place_->label + ", which needs no capacity.";
+    advice.verdict += " " + use(*in_place_) + "needs no capacity.";
     advice.with_raw_pointers = recommend(*in_place_);
     return advice;
   }
@@ -129,7 +130,7 @@ class Adviser {
   [[nodiscard]] Advice with_raw_pointers(const Standing& standing) const {
     const std::size_t holds = standing.held_bytes;
     const std::size_t least = least_of(standing);
-    const std::string use = "Use " + standing.label + ", which ";
+    const std::string use = this->use(standing);
     const std::string when_short =
         saves_much(least, holds) ? ", and can do with " + format_size(least) + "." : ".";
     if (least <= job_.failed_in_bytes.value_or(0))
@@ -150,11 +151,11 @@ class Adviser {
       return {use + "holds " + less(holds) + when_short + on_a_leaner_one(standing), recommend(standing)};
     const bool is_recorded = job_.kind == Job::Kind::recorded;
     if (!is_recorded && saves_much(least, *job_.held_bytes))
-      return {"Where memory is short, use " + standing.label + ", which can do with " + less(least) + ".",
-              recommend(standing)};
+      return {use + "can do with " + less(least) + ", where memory is short.", recommend(standing)};
     const std::string verdict =
         "No policy with raw pointers would reliably hold much less than the " + held + ".";
     if (!is_recorded && !job_.failed_in_bytes) return {verdict + on_a_leaner_one(standing)};
+    if (standing.label == job_.recorded_policy) return {verdict + " Keep to that.", recommend(standing)};
     return {verdict + " " + use + "holds " + format_size(holds) + when_short, recommend(standing)};
   }
 
@@ -171,15 +172,21 @@ class Adviser {
         return {opening + " under PyTorch's rules already, so no change is needed." +
                 on_a_narrow_fit(*reference)};
     }
-    if (in_place_ == nullptr && moving_ == nullptr) return by_spilling();
+    // Tensors can spill with no change to the program, and do so only where the capacity is short.
+    const bool can_spill_tensors = spilling_ != nullptr && !spilling_->needs_handles;
+    if (in_place_ == nullptr && (moving_ == nullptr || can_spill_tensors)) return by_spilling();
+    if (in_place_ != nullptr && can_spill_tensors && !on_a_narrow_fit(*in_place_).empty()) {
+      return {
+          opening + ", but with little to spare. " + use(*spilling_) + "spills tensors if a run needs more.",
+          recommend(*spilling_)};
+    }
     if (in_place_ == nullptr)
       return {opening + only_with(*moving_) + "." + on_a_narrow_fit(*moving_), std::nullopt,
               recommend(*moving_)};
     if (has_failed_in_as_much) opening += ", though the recorded run failed in as much";
     if (reference != nullptr && !fits(*reference))
       opening += ", but not under PyTorch's rules for CUDA, which need " + format_size(least_of(*reference));
-    return {opening + ". Use " + in_place_->label + ", which works with raw pointers." +
-                on_a_narrow_fit(*in_place_),
+    return {opening + ". " + use(*in_place_) + "works with raw pointers." + on_a_narrow_fit(*in_place_),
             recommend(*in_place_)};
   }
 
@@ -189,14 +196,18 @@ class Adviser {
     const std::string opening = format_size(summary_.peak_live_bytes) + " is live at once. " + subject() +
                                 " fits in " + format_size(room);
     if (!spilling_->needs_handles)
-      return {opening + " only with " + spilling_->label + ", which spills tensors." +
-                  on_a_narrow_fit(*spilling_),
+      return {opening + (moving_ != nullptr ? " with " : " only with ") + spilling_->label +
+                  ", which spills tensors." + on_a_narrow_fit(*spilling_),
               recommend(*spilling_)};
+    const char* const pytorch = job_.device && job_.device_kind == "cuda"
+                                    ? " PyTorch's tensors can spill with no such change, and a recording "
+                                      "from 'python -m berth run --record' shows how far."
+                                    : "";
     const char* const lump =
         job_.has_lump
             ? " The file has the earlier blocks as one block, which is taken to be many that can spill."
             : "";
-    return {opening + only_with(*spilling_) + ", which spills blocks." + lump, std::nullopt,
+    return {opening + only_with(*spilling_) + ", which spills blocks." + lump + pytorch, std::nullopt,
             recommend(*spilling_)};
   }
 
@@ -225,6 +236,12 @@ class Adviser {
   }
 
   [[nodiscard]] bool has_other_devices() const noexcept { return job_.hungriest_other.needed_bytes != 0; }
+
+  /// The start of a sentence, up to its verb.
+  [[nodiscard]] std::string use(const Standing& standing) const {
+    return has_a_backend(summary_) ? "Use " + standing.label + ", which "
+                                   : "In a replay " + standing.label + " ";
+  }
 
   [[nodiscard]] std::string subject() const {
     return has_other_devices() ? "Device " + std::to_string(job_.device.value_or(0)) : "It";

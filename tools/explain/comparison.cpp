@@ -53,7 +53,10 @@ class Trial {
     const std::optional<std::size_t> least = contender_.least_capacity_bytes;
     if (least) add_steps(*least);
     if (runs_at_its_least() && !least) return;
-    if (least && runs_at_its_least()) settle_at(*least);
+    if (least && runs_at_its_least()) {
+      contender_.ran_as = setup_.with_capacity(*least);
+      contender_.with_margin = step_at(with_margin(*least));
+    }
     const std::size_t runs =
         std::clamp<std::size_t>(events_to_time / trace_.events.size(), 1, most_timed_runs);
     for (std::size_t i = 0; i < runs; ++i) time_a_run();
@@ -69,14 +72,17 @@ class Trial {
     contender_.least_capacity_bytes = estimated_least_capacity(trace_, setup_, enough, options_);
     if (runs_at_its_least() && !passes.empty()) {
       contender_.run = passes.begin()->second;
-      settle_at(passes.begin()->first);
+      const std::size_t least = passes.begin()->first;
+      contender_.ran_as = setup_.with_capacity(least);
+      // One that moves blocks passes in any larger capacity, and with less traffic.
+      contender_.with_margin =
+          setup_.info().moves_blocks && !options_.raw
+              ? CapacityStep{with_margin(least), Traffic::of(passes.begin()->second.stats)}
+              : step_at(with_margin(least));
     }
     if (contender_.run && enough) passes.try_emplace(*enough, *contender_.run);
-    std::map<std::size_t, Traffic> steps;
-    for (const auto& [capacity, result] : passes) steps.emplace(capacity, Traffic::of(result.stats));
-    if (const std::optional<CapacityStep> advised = contender_.with_margin)
-      steps.emplace(advised->capacity, advised->traffic);
-    for (const auto& [capacity, traffic] : steps) contender_.steps.push_back({capacity, traffic});
+    for (const auto& [capacity, result] : passes)
+      contender_.steps.push_back({capacity, Traffic::of(result.stats)});
   }
 
   void time_a_run() {
@@ -104,11 +110,10 @@ class Trial {
   }
 
   /// No run is just like the last one. A policy that spills can do with very little, but is slow there.
-  void settle_at(std::size_t least) {
-    contender_.ran_as = setup_.with_capacity(least);
+  [[nodiscard]] std::size_t with_margin(std::size_t least) const {
     const std::size_t margin = least / (fills_its_holes(setup_.info()) ? 10 : 4);
-    const std::size_t roomy = round_up_for_people(std::max(least + margin, trace_.needed_bytes / 2));
-    contender_.with_margin = step_at(std::min(roomy, setup_.backend().total_bytes));
+    return std::min(round_up_for_people(std::max(least + margin, trace_.needed_bytes / 2)),
+                    setup_.backend().total_bytes);
   }
 
   const Trace& trace_;

@@ -26,11 +26,12 @@ std::size_t waiting_at_the_peak(const Trace& trace, std::span<const Lifetime> bl
   return bytes;
 }
 
-std::vector<Splitter> splitters_in(const Trace& trace, const Layout& layout) {
+std::vector<Splitter> splitters_in(const Trace& trace, Layout layout) {
   if (layout.segments.empty()) return {};
-  const std::size_t growth = std::ranges::max_element(layout.reserved, {}, &Layout::Level::bytes)->event;
-  // A file with no events but the state at its end has reserved everything before its first block.
-  const std::size_t event = growth == 0 ? trace.events.size() : growth - 1;
+  std::size_t event = std::ranges::max_element(layout.reserved, {}, &Layout::Level::bytes)->event;
+  // A run that had reserved everything before the file begins has only its end to show.
+  if (event == 0) event = trace.events.size();
+  std::erase_if(layout.segments, [&](const SegmentChange& change) { return change.event >= event; });
   return shortfall_at(trace, layout, event, std::nullopt, false, sleeping_pools_at(trace, event)).splitters;
 }
 
@@ -51,11 +52,6 @@ Finding tell_leak(const Trace& trace, const Leak& leak) {
       {"In " + format_count(leak.steps) + " steps it has gained " + format_size(leak.bytes) + ", " +
        format_share(leak.bytes, trace.peak_live_bytes) + " of the live peak, " +
        (leak.blocks != 0 ? "in " + format_count(leak.blocks, "block") + "." : "by growing a block.")}};
-  if (leak.category == Category::activation) {
-    finding.lines.emplace_back(
-        "These are activations. Look for a result that is kept; unless it is detached, it keeps its whole "
-        "graph.");
-  }
   if (frames.empty()) {
     finding.lines.emplace_back(
         "The file has no stack for it. A recording from 'python -m berth run --record' would.");
@@ -66,6 +62,11 @@ Finding tell_leak(const Trace& trace, const Leak& leak) {
   for (std::size_t index = 1; index < std::min(own, most_frames); ++index)
     finding.lines.push_back("called from " + frames[index]);
   finding.lines.push_back("made by " + trace.stacks.site_of(leak.stack));
+  if (leak.category == Category::activation) {
+    finding.lines.emplace_back(
+        "These are activations. Look for a result that is kept; unless it is detached, it keeps its whole "
+        "graph.");
+  }
   return finding;
 }
 

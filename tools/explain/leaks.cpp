@@ -39,14 +39,15 @@ std::optional<std::size_t> start_of_growth(const Levels& levels) {
 
   const std::size_t start = rises.front() - std::min(rises.front(), longest_pause + 1);
   const std::size_t gain = floor[last] - floor[start];
-  // A list that each epoch fills and empties has been as high before.
-  const std::size_t earlier_height =
-      *std::max_element(levels.begin(), levels.begin() + static_cast<std::ptrdiff_t>(start) + 1);
-  const bool is_a_last_tooth = 2 * (earlier_height - floor[start]) >= gain;
+  // A list that each epoch fills and empties falls as far as it rises.
+  std::size_t deepest_fall = 0;
+  for (std::size_t step = 0; step < last; ++step)
+    deepest_fall = std::max(deepest_fall, levels[step] - floor[step]);
   // A cache with few keys finds ever fewer new ones.
   const std::size_t half = (last - start) / 2;
   const bool slows_down = 10 * (floor[last] - floor[last - half]) < 6 * (floor[start + half] - floor[start]);
-  return is_a_last_tooth || slows_down || 4 * (last - start) < last ? std::nullopt : std::optional(start);
+  return gain <= 2 * deepest_fall || slows_down || 4 * (last - start) < last ? std::nullopt
+                                                                             : std::optional(start);
 }
 
 bool joins_arrays(std::string_view operation) {

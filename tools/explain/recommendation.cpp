@@ -25,7 +25,8 @@ std::string cost_of(const Summary& summary, const Standing& standing, std::size_
   if (traffic.remapped_bytes != 0)
     work.push_back("remaps " + format_size(traffic.remapped_bytes) + " in " +
                    format_count(traffic.driver_calls, "driver call"));
-  std::string text = "It " + detail::join(work, " and ") + ": " +
+  const bool is_a_bound = summary.is_estimated && standing.capacity_with_margin;
+  std::string text = (is_a_bound ? "At its least memory it " : "It ") + detail::join(work, " and ") + ": " +
                      format_share(traffic.bytes(), summary.allocated_bytes) + " of the bytes allocated." +
                      waits;
   const auto relief = std::ranges::find_if(standing.steps, [&](const CapacityStep& step) {
@@ -40,7 +41,6 @@ std::string cost_of(const Summary& summary, const Standing& standing, std::size_
 std::vector<std::string> lines_for(const Summary& summary, const Standing& standing,
                                    const std::string& spec) {
   const Job& job = summary.job;
-  if (!has_a_backend(summary)) return {};
   std::vector<std::string> lines;
   // Without the flag it serves whichever devices the script uses.
   const std::string flag = job.device_kind == "host"   ? "--device cpu "

@@ -10,9 +10,8 @@ namespace berth::bench {
 struct Recommendation {
   std::string policy;  ///< Its label in the comparison.
   std::string spec;
-  std::string cost;  ///< A sentence on its moves and remaps.
-  std::vector<std::string>
-      lines;  ///< To paste: any one of them will do. Empty if none would run on the device.
+  std::string cost;                ///< A sentence on its moves and remaps.
+  std::vector<std::string> lines;  ///< To paste: any one of them will do.
 };
 
 /// Whether Berth can run where the job did, as far as the files tell.

@@ -71,6 +71,7 @@ void Summary::add(const std::string& path, const Trace& trace, const Comparison&
     add_as_advised(standings[index], contender);
   }
   allocated_bytes += trace.allocated_bytes;
+  is_estimated |= comparison.is_estimated;
   add_to_job(job, trace, comparison, traces == 0);
   if (traces++ != 0 && trace.needed_bytes <= peak_live_bytes) return;
   peak_live_bytes = trace.needed_bytes;

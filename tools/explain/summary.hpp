@@ -61,6 +61,7 @@ struct Summary {
   std::uint64_t allocated_bytes = 0;
   std::size_t peak_live_bytes = 0;  ///< The largest, and whose it is.
   std::string largest_trace;
+  bool is_estimated = false;  ///< For any of the traces.
   Job job;
 };
 

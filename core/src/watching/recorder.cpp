@@ -12,6 +12,8 @@
 namespace berth::detail {
 namespace {
 
+constexpr std::size_t most_waiting_bytes = 4_KiB;
+
 /// Unless it is a plain word it is quoted, behind the apostrophe that tells a spreadsheet it is text.
 std::string field_for(std::string_view name) {
   const auto is_plain = [](char letter) {
@@ -79,12 +81,10 @@ void Recorder::allocate(const Block& block, std::size_t bytes, StreamId stream) 
 
 void Recorder::set_category(const Block& block, Category category) noexcept {
   if (phase_ == Phase::off || category == category_of(block)) return;
-  if (phase_ == Phase::new_child) add({});
+  add_note({category_words.at(static_cast<std::size_t>(category)), block.id});
   try {
     sources_.resize(std::max<std::size_t>(sources_.size(), block.id + 1));
     sources_[block.id].category = category;
-    // It waits for the next row, since an operator would otherwise write once more.
-    append_line({category_words.at(static_cast<std::size_t>(category)), block.id});
   } catch (...) {
     give_up();
   }
@@ -146,11 +146,11 @@ void Recorder::after_fork_in_child() noexcept {
   if (file_) file_->close();
 }
 
-void Recorder::add_while_on(const Row& row) noexcept {
+void Recorder::add_while_on(const Row& row, bool is_urgent) noexcept {
   try {
     if (phase_ == Phase::new_child) begin(true);
     if (!row.op.empty()) append(row);
-    lock_.add_chore();
+    if (is_urgent || rows_.size() > most_waiting_bytes) lock_.add_chore();
   } catch (...) {
     give_up();
   }

@@ -57,12 +57,12 @@ class Recorder {
   void pin(const Block& block, StreamId stream) noexcept;
   void unpin(const Block& block) noexcept { add({"unpin", block.id}); }
   /// The next block is a tensor's that could spill, or one with a file's contents.
-  void expect_tensor(bool is_a_file) noexcept { add({is_a_file ? "file_tensor" : "tensor"}); }
+  void expect_tensor(bool is_a_file) noexcept { add_note({is_a_file ? "file_tensor" : "tensor"}); }
   void use(const Block& block, std::size_t offset, std::size_t bytes, bool writes) noexcept {
-    if (offset != 0) add({"at", {}, offset});
-    add({writes ? "write" : "read", block.id, bytes});
+    if (offset != 0) add_note({"at", {}, offset});
+    add_note({writes ? "write" : "read", block.id, bytes});
   }
-  void end_operation() noexcept { add({"done"}); }
+  void end_operation() noexcept { add_note({"done"}); }
   void bind_for_runtime() noexcept {
     if (!binds_for_runtime_) add({"runtime_binds"});
     binds_for_runtime_ = true;
@@ -112,10 +112,14 @@ class Recorder {
   void add(const Row& row) noexcept {
     if (phase_ != Phase::off) add_while_on(row);
   }
+  /// It is written with the next row, since an operator would otherwise write to the file once more.
+  void add_note(const Row& row) noexcept {
+    if (phase_ != Phase::off) add_while_on(row, false);
+  }
   /// For what `begin` finds by itself, as a new child's first rows do.
   void add_change(const Row& row) noexcept { add(phase_ == Phase::new_child ? Row{} : row); }
   [[nodiscard]] Row allocation_of(const Block& block, std::size_t bytes, StreamId stream) const noexcept;
-  void add_while_on(const Row& row) noexcept;
+  void add_while_on(const Row& row, bool is_urgent = true) noexcept;
   void append(const Row& row);
   void append_line(const Row& row);
   [[nodiscard]] Source source_of(const Block& block) const noexcept {

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 namespace berth::cli {
 namespace {
 
 constexpr std::int64_t not_drawn = -1;
+constexpr std::size_t most_segments_drawn = 20'100;
 
 bool is_away(std::uint64_t address) noexcept { return address == bench::Layout::nowhere; }
 
@@ -58,24 +60,41 @@ void AddressMap::add_segments(const bench::Layout& layout) {
   const auto area = [](const Stay& stay) {
     return static_cast<double>(stay.bytes) * static_cast<double>(stay.to - std::min(stay.to, stay.from));
   };
-  std::ranges::sort(segments_, std::greater(), area);
+  const auto most = static_cast<std::ptrdiff_t>(std::min(segments_.size(), most_segments_drawn));
+  std::ranges::partial_sort(segments_, segments_.begin() + most, std::greater(), area);
 }
 
 void AddressMap::close_gaps() {
-  std::vector<Stay*> all;
-  for (std::vector<Stay>* const list : {&stays_, &segments_}) {
-    for (Stay& stay : *list) {
-      if (!is_away(stay.address)) all.push_back(&stay);
+  const auto for_each_placed = [&](auto visit) {
+    for (std::vector<Stay>* const list : {&segments_, &stays_}) {
+      for (Stay& stay : *list) {
+        if (!is_away(stay.address)) visit(stay);
+      }
     }
+  };
+  // Most stays lie in a range that is there already.
+  struct Range {
+    std::uint64_t end;
+    std::uint64_t left_out = 0;  ///< Below it.
+  };
+  std::map<std::uint64_t, Range> held;
+  for_each_placed([&](const Stay& stay) {
+    auto next = held.upper_bound(stay.address);
+    const bool joins = next != held.begin() && std::prev(next)->second.end >= stay.address;
+    Range& range =
+        (joins ? std::prev(next) : held.emplace_hint(next, stay.address, Range{stay.address}))->second;
+    range.end = std::max(range.end, stay.address + stay.bytes);
+    for (; next != held.end() && next->first <= range.end; next = held.erase(next))
+      range.end = std::max(range.end, next->second.end);
+  });
+  for (auto& [begin, range] : held) {
+    range.left_out = begin - height_;
+    height_ += range.end - begin;
   }
-  std::ranges::sort(all, {}, &Stay::address);
-  std::uint64_t left_out = 0;
-  for (Stay* const stay : all) {
-    left_out = std::max(left_out, stay->address - std::min(stay->address, height_));
-    stay->address -= left_out;
-    height_ = std::max(height_, stay->address + stay->bytes);
-    unit_ = std::gcd(unit_, stay->address);
-  }
+  for_each_placed([&](Stay& stay) {
+    stay.address -= std::prev(held.upper_bound(stay.address))->second.left_out;
+    if (unit_ == 0 || stay.address % unit_ != 0) unit_ = std::gcd(unit_, stay.address);
+  });
   unit_ = std::max<std::uint64_t>(unit_, 1);
 }
 
@@ -101,7 +120,8 @@ bench::Json AddressMap::describe(std::span<const std::size_t> drawn, std::size_t
     }
   }
   std::vector<std::uint64_t> reserved;
-  for (const Stay& stay : std::span(segments_).first(std::min(segments_.size(), detail / 5 + 100)))
+  for (const Stay& stay :
+       std::span(segments_).first(std::min({segments_.size(), detail / 5 + 100, most_segments_drawn})))
     reserved.insert(reserved.end(), {stay.from, stay.to, stay.address / unit_, stay.bytes});
   return {{"height", height_},
           {"unit", unit_},

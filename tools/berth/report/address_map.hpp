@@ -37,7 +37,7 @@ class AddressMap {
   std::size_t end_;
   std::size_t block_count_;
   std::vector<Stay> stays_;     ///< A block's come in the order of time.
-  std::vector<Stay> segments_;  ///< The largest first.
+  std::vector<Stay> segments_;  ///< The largest first, as far as they are drawn.
   std::uint64_t height_ = 0;
   std::uint64_t unit_ = 0;  ///< Divides every address.
 };

@@ -35,7 +35,10 @@ void Report::add(const std::string& path, const bench::Trace& trace, const bench
   std::vector<std::optional<Picture::Run>> runs(setups.size());
   bench::for_each_side_by_side(setups, [&](std::size_t index, bool reports) {
     const bench::Contender& contender = comparison.contenders[index];
-    if (!contender.run) return;
+    // In a long trace it moves blocks so often that the map would show nothing else.
+    if (!contender.run ||
+        (comparison.is_estimated && contender.given.info().spills_blocks() && setups.size() > 1))
+      return;
     const std::string label = contender.label(options.capacity.has_value());
     const bench::LaidOutRun run =
         lay_out(trace, contender.ran_as, options.raw,

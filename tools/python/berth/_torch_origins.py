@@ -2,6 +2,8 @@
 
 import ctypes
 import sys
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 from berth import _native, _torch_shim
@@ -34,7 +36,7 @@ class _Steps:
     """A job may have several optimizers. One of them leads, and its steps are the job's."""
 
     def __init__(self) -> None:
-        self.leader: int | None = None
+        self.leader: Callable[[], object] = lambda: None
         self.others: set[int] = set()  # That have stepped since the leader did.
 
     def after_step(self, optimizer: Any, _arguments: object, _options: object) -> None:
@@ -46,10 +48,10 @@ class _Steps:
         _torch_shim.load_for_spilling().berth_spill_note_optimizer_state(
             (ctypes.c_void_p * len(tensors))(*tensors), ctypes.c_size_t(len(tensors))
         )
-        if self.leader not in (None, id(optimizer)) and id(optimizer) not in self.others:
+        if self.leader() not in (None, optimizer) and id(optimizer) not in self.others:
             self.others.add(id(optimizer))
             return
-        self.leader = id(optimizer)
+        self.leader = weakref.ref(optimizer)
         self.others.clear()
         _native.record_end_of_step()
 

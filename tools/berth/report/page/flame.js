@@ -1,6 +1,7 @@
 // What is live at the peak: a bar of the categories, and a flame graph of the stacks, with callers on top.
 
 const colorOfCategory = (name) => `var(--${name.replace(" ", "-")})`;
+const withoutFolder = (frame) => frame.replace(/^\S*\//, "");
 const sumOf = (numbers) => numbers.reduce((sum, number) => sum + number, 0);
 
 function showCategories(trace) {
@@ -40,7 +41,7 @@ function drawFlame(graph, focus, peak) {
   function barOf(node) {
     const total = sumOf(node.bytes);
     const parts = graph.categories.map((name, index) => ({ name, bytes: node.bytes[index] })).filter((part) => part.bytes > 0);
-    const bar = element("button", { type: "button", onclick: () => drawFlame(graph, node, peak) }, `${node.name} \u00b7 ${formatSize(total)}`);
+    const bar = element("button", { type: "button", onclick: () => drawFlame(graph, node, peak) }, `${withoutFolder(node.name)} \u00b7 ${formatSize(total)}`);
     let edge = 0;
     const stops = parts.map((part) => `${colorOfCategory(part.name)} ${edge}% ${edge += 100 * part.bytes / total}%`);
     bar.style.background = `linear-gradient(to right, ${stops})`;

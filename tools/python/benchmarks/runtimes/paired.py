@@ -11,6 +11,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from workloads import WORKLOADS
@@ -21,9 +22,9 @@ TUNED_GLIBC = f"glibc.malloc.mmap_max=0:glibc.malloc.trim_threshold={1 << 40}"
 
 
 class Contender:
-    def __init__(self, arguments: list[str], **environment: str) -> None:
+    def __init__(self, arguments: list[str], runner: Sequence[str] = (), **environment: str) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, Path(__file__).with_name("workloads.py"), *arguments],
+            [sys.executable, *runner, Path(__file__).with_name("workloads.py"), *arguments],
             env={**os.environ, **environment},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -47,6 +48,19 @@ class Contender:
         return library in Path(f"/proc/{self.process.pid}/maps").read_text()
 
 
+def take_turns(everyone: list[Contender], steps: int) -> None:
+    for _ in range(WARM_STEPS + steps):
+        for contender in random.sample(everyone, len(everyone)):
+            contender.step()
+
+
+def quartiles_of_ratio(one: Contender, other: Contender) -> str:
+    """Of the times of the same steps."""
+    pairs = zip(one.seconds[WARM_STEPS:], other.seconds[WARM_STEPS:], strict=True)
+    low, middle, high = statistics.quantiles(first / second for first, second in pairs)
+    return f"{middle:.2f} ({low:.2f} to {high:.2f})"
+
+
 def measure(workload: str, policy: str, steps: int) -> None:
     tcmalloc = ctypes.util.find_library("tcmalloc_minimal") or sys.exit("tcmalloc is not installed")
     ours = Contender([workload, policy])
@@ -56,25 +70,17 @@ def measure(workload: str, policy: str, steps: int) -> None:
         "tuned glibc": Contender([workload], GLIBC_TUNABLES=TUNED_GLIBC),
     }
     everyone = [ours, *peers.values()]
-    for _ in range(WARM_STEPS + steps):
-        for contender in random.sample(everyone, len(everyone)):
-            contender.step()
+    take_turns(everyone, steps)
     if not peers["tcmalloc"].has_loaded("tcmalloc"):
         sys.exit("tcmalloc was not loaded")
     for contender in everyone:
         contender.process.communicate()
 
-    own_seconds = ours.seconds[WARM_STEPS:]
-    mean = statistics.mean(own_seconds)
+    mean = statistics.mean(ours.seconds[WARM_STEPS:])
     print(f"{workload}: {policy} takes {mean:.3f} s a step, and {ours.peak_kibibytes >> 10} MiB")
     for name, peer in peers.items():
-        speeds = [theirs / own for own, theirs in zip(own_seconds, peer.seconds[WARM_STEPS:], strict=True)]
-        low, middle, high = statistics.quantiles(speeds)
         memory = ours.peak_kibibytes / peer.peak_kibibytes
-        print(
-            f"  over {name:12} speed {middle:.2f} ({low:.2f} to {high:.2f}), peak RSS {memory:.2f}",
-            flush=True,
-        )
+        print(f"  over {name:12} speed {quartiles_of_ratio(peer, ours)}, peak RSS {memory:.2f}", flush=True)
 
 
 def main() -> None:

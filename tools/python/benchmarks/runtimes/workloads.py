@@ -21,11 +21,11 @@ def resnet50_inference(batch: int) -> Step:
     return lambda: model(images)
 
 
-def gpt2_training() -> Step:
+def gpt2_training(layers: int, width: int, words: int = 50257) -> Step:
     import torch
     import transformers
 
-    config = transformers.GPT2Config(n_layer=4, n_embd=256, n_head=4)
+    config = transformers.GPT2Config(n_layer=layers, n_embd=width, n_head=width // 64, vocab_size=words)
     model = transformers.GPT2LMHeadModel(config).train()
     model.loss_type = "ForCausalLM"
     optimizer = torch.optim.AdamW(model.parameters())
@@ -55,15 +55,21 @@ def numpy_temporaries(mebibytes: int) -> Step:
 WORKLOADS: dict[str, Callable[[], Step]] = {
     "resnet50": partial(resnet50_inference, 16),
     "resnet50-batch8": partial(resnet50_inference, 8),
-    "gpt2": gpt2_training,
+    "gpt2": partial(gpt2_training, 4, 256),
     **{f"numpy-{size}MiB": partial(numpy_temporaries, size) for size in (1, 4, 16, 64, 128)},
+}
+# The smaller the tensors, the more a step's allocations count.
+FOR_RECORDING: dict[str, Callable[[], Step]] = {
+    "gpt2-124M": partial(gpt2_training, 12, 768),
+    "gpt2": WORKLOADS["gpt2"],
+    "gpt2-tiny": partial(gpt2_training, 4, 64, 1000),
 }
 
 
 def main(workload: str, policy: str | None = None) -> None:
     if policy is not None:
         (berth.numpy if workload.startswith("numpy") else berth.torch).install(policy)
-    step = WORKLOADS[workload]()
+    step = (WORKLOADS | FOR_RECORDING)[workload]()
     for _ in sys.stdin:
         start = time.perf_counter()
         step()
