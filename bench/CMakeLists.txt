@@ -30,6 +30,7 @@ add_library(
   trace/read_trace.cpp
   trace/recording_heading.cpp
   trace/rmm_reader.cpp
+  trace/snapshot_devices.cpp
   trace/snapshot_reader.cpp
   trace/snapshot_stacks.cpp
   trace/snapshot_writer.cpp

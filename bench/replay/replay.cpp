@@ -50,8 +50,7 @@ class Replayer {
       __builtin_prefetch(slots_.data() + trace_.events[std::min(done + 8, trace_.events.size() - 1)].slot);
       if (options_.before_event) options_.before_event(done);
       try {
-        if (!notes_.empty()) play_notes(done);
-        done == 0 ? play_first(event) : play(event, done);
+        play_with_notes(event, done);
       } catch (const OutOfMemory& error) {
         note_failure(done, error);
       } catch (const Error& error) {
@@ -121,6 +120,11 @@ class Replayer {
       });
     }
     attempt([&] { tensors_.fetch_arguments(); });
+  }
+
+  void play_with_notes(const Event& event, std::size_t index) {
+    if (!notes_.empty()) play_notes(index);
+    index == 0 ? play_first(event) : play(event, index);
   }
 
   [[gnu::noinline]] void play_first(Event event) {

@@ -6,79 +6,19 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <locale>
 #include <unordered_map>
 #include <utility>
 
+#include "bench/trace/profile_stream.hpp"
 #include "core/internal/text.hpp"
 
-// NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses the names of a stream's and a handler's
-// members.
+// NOLINTBEGIN(readability-identifier-naming): RapidJSON chooses the names of a handler's members.
 
 namespace berth::bench {
 namespace {
 
 /// A profile nests 6 deep. The parser recurses, so this bounds its stack.
 constexpr std::size_t most_json_depth = 100;
-
-class JsonStream {
- public:
-  using Ch = char;
-
-  explicit JsonStream(InputFile& input) : input_(input) { refill(); }
-
-  [[nodiscard]] char Peek() const noexcept { return *next_; }
-  char Take() {
-    const char letter = *next_;
-    if (++next_ == end_) refill();
-    return letter;
-  }
-  /// Goes to the brace that opens the next event, or to the end. Returns false if it passes the figures of a
-  /// memory event. `last` is the last mark that it has passed.
-  [[nodiscard]] bool skip_to_next_event(char& last) {
-    std::string passed;
-    for (; !has_ended_ && !is_at_event();
-         last = std::isspace(passed.back(), std::locale::classic()) ? last : passed.back()) {
-      if (passed.size() > 1024) passed.erase(0, 1000);
-      if ((passed += Take()).ends_with("\"Device Type\"")) return false;
-    }
-    return true;
-  }
-  [[nodiscard]] std::size_t Tell() const noexcept {
-    return input_.offset() - (has_ended_ ? 0 : static_cast<std::size_t>(end_ - next_));
-  }
-  [[nodiscard]] bool has_ended() const noexcept { return has_ended_; }
-
-  // For parsing in place, which is not done.
-  static char* PutBegin() noexcept { return nullptr; }
-  static void Put(char /*letter*/) noexcept {}
-  static std::size_t PutEnd(char* /*begin*/) noexcept { return 0; }
-
- private:
-  /// PyTorch begins each with its phase.
-  [[nodiscard]] bool is_at_event() {
-    constexpr std::size_t look = 64;
-    if (*next_ != '{') return false;
-    std::string ahead(next_, std::min<std::size_t>(look, static_cast<std::size_t>(end_ - next_)));
-    ahead += input_.peek(look - ahead.size());
-    std::erase_if(ahead, [](char letter) { return std::isspace(letter, std::locale::classic()); });
-    return ahead.starts_with("{\"ph\":\"");
-  }
-
-  [[gnu::noinline]] void refill() {
-    std::string_view piece = piece_ = input_.take(InputFile::window);
-    has_ended_ = piece.empty();
-    if (has_ended_) piece = {"\0", 1};
-    next_ = piece.data();
-    end_ = next_ + piece.size();
-  }
-
-  InputFile& input_;
-  std::string piece_;
-  const char* next_ = nullptr;
-  const char* end_ = nullptr;
-  bool has_ended_ = false;
-};
 
 using Numbering = std::unordered_map<std::string, std::uint32_t>;
 
@@ -265,7 +205,7 @@ class ProfileHandler : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Pr
   std::unordered_map<std::string, std::optional<std::uint32_t>> frames_;  ///< None for what is no frame.
 };
 
-rapidjson::ParseResult parse_one_value(JsonStream& stream, ProfileHandler& handler) {
+rapidjson::ParseResult parse_one_value(ProfileStream& stream, ProfileHandler& handler) {
   constexpr unsigned flags = rapidjson::kParseNumbersAsStringsFlag | rapidjson::kParseTrailingCommasFlag |
                              rapidjson::kParseNanAndInfFlag | rapidjson::kParseStopWhenDoneFlag;
   return rapidjson::Reader().Parse<flags>(stream, handler);
@@ -278,7 +218,7 @@ rapidjson::ParseResult parse_one_value(JsonStream& stream, ProfileHandler& handl
 
 /// PyTorch writes names as they are, with any quotes and backslashes. So after a first error, the events are
 /// read one by one, and those that are broken are passed over.
-void read_past_errors(JsonStream& stream, ProfileHandler& handler, rapidjson::ParseResult error,
+void read_past_errors(ProfileStream& stream, ProfileHandler& handler, rapidjson::ParseResult error,
                       ProfileScan& scan) {
   char last = ' ';
   for (rapidjson::ParseResult result = error; !stream.has_ended();
@@ -301,7 +241,7 @@ void read_past_errors(JsonStream& stream, ProfileHandler& handler, rapidjson::Pa
 ProfileScan scan_profile(InputFile& input) {
   ProfileScan scan;
   ProfileHandler handler(scan);
-  JsonStream stream(input);
+  ProfileStream stream(input);
   try {
     const rapidjson::ParseResult result = parse_one_value(stream, handler);
     scan.is_cut_short = result.IsError() && stream.has_ended();

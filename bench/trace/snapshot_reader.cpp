@@ -9,6 +9,7 @@
 #include "bench/trace/pickle.hpp"
 #include "bench/trace/private_pools.hpp"
 #include "bench/trace/readers.hpp"
+#include "bench/trace/snapshot_devices.hpp"
 #include "bench/trace/snapshot_keys.hpp"
 #include "bench/trace/snapshot_stacks.hpp"
 #include "bench/trace/trace_builder.hpp"
@@ -19,11 +20,6 @@ namespace {
 
 using Value = Pickle::Value;
 
-constexpr const char* how_to_record =
-    "Call torch.cuda.memory._record_memory_history() before the work, and "
-    "torch.cuda.memory._dump_snapshot(FILE) after it";
-
-constexpr std::size_t most_devices = 128;
 constexpr std::size_t longest_warning = 500;
 constexpr std::size_t most_kept_warnings = 10;
 
@@ -32,12 +28,6 @@ struct Allocation {
   std::uint64_t stream;
   StackId stack;
 };
-
-/// `torch.cuda.memory_snapshot()` gives nothing else.
-std::span<const Value> segments_in(const Pickle& pickle) {
-  const Value root = pickle.root();
-  return pickle.items(root.kind == Value::Kind::sequence ? root : pickle.field(root, "segments"));
-}
 
 /// A snapshot lists the events since recording began, and the state at the *end*. Most recordings begin in
 /// the middle of a run, so the state at the start is worked out backwards.
@@ -283,46 +273,11 @@ class SnapshotReader {
   SnapshotStacks stacks_{pickle_, builder_.stacks()};
 };
 
-/// What a device has in a snapshot. The busiest is the greatest.
-struct Activity {
-  std::size_t allocations = 0;
-  std::size_t events = 0;
-  std::uint64_t reserved_bytes = 0;
-
-  friend auto operator<=>(const Activity&, const Activity&) = default;
-};
-
-std::map<std::size_t, Activity> devices_in(const Pickle& pickle) {
-  const Value root = pickle.root();
-  const std::span<const Value> segments = segments_in(pickle);
-  const bool has_a_segment = !segments.empty() && pickle.find(segments.front(), "total_size");
-  if (!has_a_segment && !pickle.find(root, "segments") && !pickle.find(root, "device_traces"))
-    throw NotATrace("it is a pickle, but not a PyTorch memory snapshot: it has no 'device_traces'");
-  std::map<std::size_t, Activity> devices;
-  const std::span<const Value> traces = pickle.items(pickle.field(root, "device_traces"));
-  for (std::size_t device = 0; device < traces.size(); ++device) {
-    for (const Value event : pickle.items(traces[device])) {
-      ++devices[device].events;
-      devices[device].allocations += pickle.text(pickle.field(event, "action")) == "alloc" ? 1U : 0U;
-    }
-  }
-  for (const Value segment : segments) {
-    const Value device = pickle.field(segment, "device");
-    if (device.kind == Value::Kind::integer || devices.empty())
-      devices[device.payload].reserved_bytes += pickle.field(segment, "total_size").payload;
-  }
-  if (devices.empty())
-    throw TraceError(std::string("the snapshot has no recorded events and no segments. ") + how_to_record);
-  if (devices.size() > most_devices)
-    throw TraceError("it has more than the limit of " + std::to_string(most_devices) + " devices");
-  return devices;
-}
-
 }  // namespace
 
 Trace read_snapshot(InputFile& input, std::optional<std::size_t> device) {
   const Pickle pickle = Pickle::read(input);
-  const std::map<std::size_t, Activity> devices = devices_in(pickle);
+  const std::map<std::size_t, DeviceActivity> devices = devices_in(pickle);
   if (device) require_device(*device, devices);
   const auto busiest = std::ranges::max_element(devices, {}, [](const auto& one) { return one.second; });
   const std::size_t chosen = device.value_or(busiest->first);

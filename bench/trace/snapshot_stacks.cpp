@@ -43,6 +43,18 @@ StackId SnapshotStacks::of(Value holder) {
   return entry->second;
 }
 
+std::optional<Frame> SnapshotStacks::read_frame(Value frame, bool keeps_any) {
+  const std::string_view file = pickle_.text(pickle_.field(frame, "filename"));
+  const std::string_view function = pickle_.text(pickle_.field(frame, "name"));
+  for (const auto& [sign, kind] : signs_of_devices) {
+    if (file.find(sign) != std::string_view::npos || function.starts_with(sign)) device_kind_ = kind;
+  }
+  if (const std::string_view name = operator_in(function); !name.empty()) return Frame::at("", 0, name);
+  if (!is_python_file(file) && !keeps_any) return std::nullopt;
+  const Value line = pickle_.field(frame, "line");
+  return Frame::at(file, line.kind == Value::Kind::integer ? line.payload : 0, function);
+}
+
 StackId SnapshotStacks::read(Value frames) {
   const std::span<const Value> list = pickle_.items(frames);
   StackId stack = 0;
@@ -50,19 +62,7 @@ StackId SnapshotStacks::read(Value frames) {
     if (value->kind != Value::Kind::dict) continue;
     const auto [entry, is_new] = by_frame_.try_emplace(value->payload);
     std::optional<Frame>& frame = entry->second;
-    if (is_new) {
-      const std::string_view file = pickle_.text(pickle_.field(*value, "filename"));
-      const std::string_view function = pickle_.text(pickle_.field(*value, "name"));
-      const Value line = pickle_.field(*value, "line");
-      for (const auto& [sign, kind] : signs_of_devices) {
-        if (file.find(sign) != std::string_view::npos || function.starts_with(sign)) device_kind_ = kind;
-      }
-      if (const std::string_view name = operator_in(function); !name.empty()) {
-        frame = Frame::at("", 0, name);
-      } else if (is_python_file(file) || list.size() == 1 || is_berths_own_) {
-        frame = Frame::at(file, line.kind == Value::Kind::integer ? line.payload : 0, function);
-      }
-    }
+    if (is_new) frame = read_frame(*value, list.size() == 1 || is_berths_own_);
     // Of operators that call each other, the outermost is the one that the program asked for.
     const bool is_nested =
         frame && frame->is_operator() && stack != 0 && stacks_.frame_of(stack).is_operator();

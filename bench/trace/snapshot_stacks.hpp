@@ -22,6 +22,7 @@ class SnapshotStacks {
 
  private:
   [[nodiscard]] StackId read(Pickle::Value frames);
+  [[nodiscard]] std::optional<Frame> read_frame(Pickle::Value frame, bool keeps_any);
 
   const Pickle& pickle_;
   CallStacks& stacks_;

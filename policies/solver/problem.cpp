@@ -46,7 +46,7 @@ std::size_t common_alignment(const PlanProblem& problem) noexcept {
 }
 
 void note_fixed_items(FixedOffsets fixed, PlanProblem& problem) {
-  for (std::uint32_t index = 0; index < problem.items.size(); ++index) {
+  for (std::uint32_t index = 0; index < problem.items.size() && !fixed.empty(); ++index) {
     const PlanItem& item = problem.items[index];
     const std::optional<std::size_t> offset = fixed[item.buffer];
     if (!offset) continue;
@@ -73,9 +73,9 @@ void add_parts(std::span<const PlanBuffer> buffers, const Part& whole, std::vect
 
 std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers, FixedOffsets fixed,
                                              std::span<std::size_t> offsets) {
+  std::ranges::transform(fixed, offsets.begin(), [](const auto& offset) { return offset.value_or(0); });
   Part all;
   for (std::size_t index = 0; index < buffers.size(); ++index) {
-    if (!fixed.empty()) offsets[index] = fixed[index].value_or(0);
     if (buffers[index].size != 0 && buffers[index].lower != buffers[index].upper)
       all.members.push_back(index);
   }
@@ -87,7 +87,7 @@ std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers
   for (std::size_t pass = 1; !parts.empty(); ++pass) {
     for (const Part& part : std::exchange(parts, {})) {
       PlanProblem problem = in_sections(buffers, part.members, part.base);
-      if (!fixed.empty()) note_fixed_items(fixed, problem);
+      note_fixed_items(fixed, problem);
       const std::size_t alignment =
           pass < most_passes && problem.fixed.empty() ? common_alignment(problem) : 0;
       Part rest{{}, part.base};

@@ -66,8 +66,9 @@ TEST_F(ProfileReader, ReadsPastTheNamesThatPyTorchDoesNotEscape) {
   for (const char* const name :
        {R"({"k": 1}(3): f)", R"(C:\Users\x.py(3): f)", "a\tb\nc", R"(a", "b": "c"})", R"(ends with \)"}) {
     const std::string broken = span_event(name, "python_function", 0, 9);
-    const bench::Trace trace =
-        read(profile_of(broken + memory_event(1, 8, 5, 5) + broken + memory_event(2, 16, 6, 11)));
+    std::string events = broken;
+    events.append(memory_event(1, 8, 5, 5)).append(broken).append(memory_event(2, 16, 6, 11));
+    const bench::Trace trace = read(profile_of(events));
     EXPECT_EQ(story_of(trace), "+5 +6") << name;
     EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("of its events are passed over"))) << name;
   }

@@ -34,7 +34,7 @@ void print_changes(std::ostream& out, const char* title, std::span<const Change>
 std::string verdict_on(const bench::Difference& difference) {
   const Change& peak = difference.peak;
   const auto amount = static_cast<std::size_t>(std::abs(peak.growth()));
-  const std::string text =
+  std::string text =
       amount == 0 ? "The live peak is " + format_size(peak.new_bytes) + " in both runs."
                   : std::string("The live peak ") + (peak.growth() > 0 ? "grew" : "fell") + " by " +
                         format_size(amount) + " (" + bench::format_share(amount, peak.old_bytes) +

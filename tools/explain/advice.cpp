@@ -283,7 +283,7 @@ class Adviser {
                              : ", and ran out of memory.");
   }
 
-  [[nodiscard]] std::string on_a_narrow_fit(const Standing& standing) const {
+  [[nodiscard]] static std::string on_a_narrow_fit(const Standing& standing) {
     const std::optional<std::size_t> room = standing.setup.limit();
     if (!room || ratio_of(least_of(standing), *room) < narrow_ratio) return "";
     return " That leaves less than 5% to spare, so a run that differs from this one may fail.";

@@ -31,6 +31,7 @@ void Report::add(const std::string& path, const bench::Trace& trace, const bench
                  const bench::CompareOptions& options) {
   Picture picture(trace, comparison.findings);
   std::vector<bench::Setup> setups;
+  setups.reserve(comparison.contenders.size());
   for (const bench::Contender& contender : comparison.contenders) setups.push_back(contender.ran_as);
   std::vector<std::optional<Picture::Run>> runs(setups.size());
   bench::for_each_side_by_side(setups, [&](std::size_t index, bool reports) {

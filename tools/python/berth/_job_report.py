@@ -18,7 +18,7 @@ def write(report: Path, pattern: str, summary: Figures) -> list[str]:
     if not files:
         return [f"nothing was allocated, so there is no report {report}"]
     # In a process of its own, since the script's threads and runtimes may still be at work in this one.
-    command = [Path(__file__).parent / "bin" / "berth", "compare", *files, "--html", report, "--json"]
+    command = [str(Path(__file__).parent / "bin/berth"), "compare", *files, "--html", str(report), "--json"]
     result = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if not result.stdout:
         return [f"there is no report: {result.stderr.strip().removeprefix('berth: ')}"]

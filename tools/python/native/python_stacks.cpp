@@ -2,6 +2,7 @@
 
 #include <frameobject.h>
 
+#include <filesystem>
 #include <fstream>
 #include <vector>
 
@@ -32,6 +33,20 @@ std::string module_of(PyFrameObject* frame) {
   const nb::object globals =
       nb::steal(PyObject_GetAttrString(reinterpret_cast<PyObject*>(frame), "f_globals"));
   return globals.is_valid() ? bytes_of(PyDict_GetItemString(globals.ptr(), "__name__")) : "";
+}
+
+/// "sum" for `a[0].sum(axis=1)`. Empty unless the whole expression is a call.
+std::string function_called_by(std::string_view expression) {
+  std::string outside_brackets;
+  int depth = 0;
+  for (const char letter : expression) {
+    depth += letter == '(' || letter == '[' ? 1 : 0;
+    if (depth == 0) outside_brackets += letter;
+    depth -= letter == ')' || letter == ']' ? 1 : 0;
+  }
+  if (!expression.ends_with(')') || outside_brackets.find_first_of("+-*/@%<>=&|^~") != std::string::npos)
+    return "";
+  return outside_brackets.substr(outside_brackets.find_last_of(". ") + 1);
 }
 
 }  // namespace
@@ -109,11 +124,14 @@ PythonStack& PythonStack::with_operator(std::string_view name) {
 
 PythonStack& PythonStack::with_called_function() {
   if (with_called_function_ != nullptr) return *with_called_function_;
-  const std::string name = extent_ ? function_called_in(*extent_) : "";
+  const std::string name = extent_ ? function_called_by(source_of(*extent_)) : "";
   return *(with_called_function_ = name.empty() ? this : &with_operator(name));
 }
 
-std::string PythonStack::function_called_in(const Extent& extent) {
+std::string PythonStack::source_of(const Extent& extent) {
+  std::error_code unknown;
+  if (!std::filesystem::is_regular_file(extent.file, unknown))
+    return "";  // Reading a pipe would take from it.
   std::ifstream file(extent.file);
   std::string source;
   std::string line;
@@ -123,19 +141,7 @@ std::string PythonStack::function_called_in(const Extent& extent) {
     if (number == extent.first_line) line.erase(0, static_cast<std::size_t>(extent.first_column));
     if (number >= extent.first_line) source += line;
   }
-  if (!source.ends_with(')')) return "";
-  for (int depth = 0; !source.empty();) {
-    depth += source.back() == ')' ? 1 : source.back() == '(' ? -1 : 0;
-    source.pop_back();
-    if (depth == 0) break;
-  }
-  // In `a + f(b)` the instruction is the addition. A call has no operator outside its brackets.
-  int depth = 0;
-  for (const char letter : source) {
-    depth += letter == '(' || letter == '[' ? 1 : letter == ')' || letter == ']' ? -1 : 0;
-    if (depth == 0 && std::string_view("+-*/@%<>=&|^~").find(letter) != std::string_view::npos) return "";
-  }
-  return source.substr(source.find_last_of(". )]") + 1);
+  return source;
 }
 
 }  // namespace berth::python

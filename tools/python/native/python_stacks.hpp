@@ -39,7 +39,7 @@ class PythonStack {
   };
 
   [[nodiscard]] static PythonStack& empty();
-  [[nodiscard]] static std::string function_called_in(const Extent& extent);
+  [[nodiscard]] static std::string source_of(const Extent& extent);
   [[nodiscard]] PythonStack& add(std::string_view text);
   [[nodiscard]] PythonStack& with_frame(PyFrameObject* frame);
   [[nodiscard]] PythonStack& with_new_frame(PyFrameObject* frame, PyCodeObject* code, int instruction);

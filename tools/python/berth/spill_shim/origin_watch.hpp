@@ -50,7 +50,7 @@ class OriginWatch {
   }
 
   static std::unique_ptr<at::ObserverContext> begin(const at::RecordFunction& function) {
-    std::string_view name = function.name();
+    const std::string_view name = function.name();
     if (function.isAsync()) return nullptr;
     if (depth == 0 && name.starts_with(node_prefix)) {
       auto scope = std::make_unique<NodeScope>();
@@ -58,7 +58,8 @@ class OriginWatch {
       return scope;
     }
     // One with no namespace is a program's own autograd function, whose lines of Python say more.
-    if ((depth == 0 && name.find("::") == std::string_view::npos) || depth++ != 0) return nullptr;
+    if (depth == 0 && name.find("::") == std::string_view::npos) return nullptr;
+    if (depth++ != 0) return nullptr;
     const char* const own_name = function.name() + (name.starts_with("aten::") ? 6 : 0);
     origins->begin_operator(node != nullptr ? node : own_name,
                             node != nullptr ? results_in_backward(function) : results_in_forward(function));
@@ -68,8 +69,8 @@ class OriginWatch {
   static void end(const at::RecordFunction& function, at::ObserverContext* scope) {
     if (scope != nullptr) {
       node = static_cast<NodeScope*>(scope)->outer_node;
-    } else if (!function.isAsync() && depth != 0 && --depth == 0) {
-      origins->end_operator();
+    } else if (!function.isAsync() && depth != 0) {
+      if (--depth == 0) origins->end_operator();
     }
   }
 
