@@ -88,6 +88,8 @@ bool CsvTable::next_line_of_fields() {
     if (line) {
       const bool has_no_end = input_.offset() - line_start == line->size();
       // After a crash, a file system fills what was never written with zeros.
+      if (is_a_log_ && line_with_zeros_ == 0 && line->find('\0') != std::string_view::npos)
+        line_with_zeros_ = line_;
       if (has_no_end && is_a_log_) line = line->substr(0, line->find_last_not_of('\0') + 1);
       const bool is_closed = split(*line, in_quotes);
       const bool lacks_a_value =
@@ -121,10 +123,16 @@ bool CsvTable::says_total() const {
   return label != fields_.end() && is_one_of(*label, {"total", "totals", "total:", "grand total"});
 }
 
+bool CsvTable::may_say_total() const {
+  // The others are what spreadsheets write in their users' languages.
+  return says_total() || is_one_of(fields_.front(), {"sum", "subtotal", "summe", "gesamt", "ergebnis",
+                                                     "somme", "suma", "totale", "totaal"});
+}
+
 bool CsvTable::has_only_totals() const {
   std::size_t lacking = 0;
   for (std::size_t column = 0; column < required_; ++column) lacking += (*this)[column].empty() ? 1U : 0U;
-  return lacking > 1 && (says_total() || is_one_of(fields_.front(), {"sum", "subtotal"}));
+  return lacking > 1 && may_say_total();
 }
 
 std::string_view CsvTable::operator[](std::size_t column) const {

@@ -48,9 +48,13 @@ class CsvTable {
   /// A program may die while it writes a log, so half a row at the very end is then no error.
   void read_as_a_log() noexcept { is_a_log_ = true; }
   [[nodiscard]] bool is_cut_short() const noexcept { return is_cut_short_; }
+  /// The first line of a log with zero bytes, which stand where rows were lost. 0 if there is none.
+  [[nodiscard]] std::size_t line_with_zeros() const noexcept { return line_with_zeros_; }
   /// Whether the row begins with the word "Total". Such a row is passed over by itself only if it lacks
   /// values, since that may also be something's name.
   [[nodiscard]] bool says_total() const;
+  /// The same, or with a word like it. "sum" is a likely name for a tensor too.
+  [[nodiscard]] bool may_say_total() const;
 
   /// The row's value for a column, counted through the required ones and then the optional ones.
   [[nodiscard]] std::string_view operator[](std::size_t column) const;
@@ -72,6 +76,7 @@ class CsvTable {
 
   LineSource& input_;
   std::size_t line_ = 0;
+  std::size_t line_with_zeros_ = 0;
   std::size_t format_ = 0;
   char separator_ = ',';
   std::size_t least_width_ = 0;

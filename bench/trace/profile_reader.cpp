@@ -164,7 +164,8 @@ Trace read_profile(InputFile& input, std::optional<std::size_t> device) {
   }
   if (scan.broken_events != 0) {
     builder.warn("PyTorch has written names that are not valid JSON, so " +
-                 std::to_string(scan.broken_events) + " of its events are passed over; none is about memory");
+                 std::to_string(scan.broken_events) +
+                 " of its entries are passed over; none is about memory");
   }
   if (scan.is_cut_short)
     builder.warn_of_gap(

@@ -247,6 +247,9 @@ ProfileScan scan_profile(InputFile& input) {
     scan.is_cut_short = result.IsError() && stream.has_ended();
     if (result.IsError() && !stream.has_ended()) read_past_errors(stream, handler, result, scan);
     rapidjson::SkipWhitespace(stream);
+    // A quote and a brace in the user's metadata close the whole object too soon.
+    if (!scan.has_events && stream.Peek() == '"')
+      read_past_errors(stream, handler, {rapidjson::kParseErrorDocumentRootNotSingular, stream.Tell()}, scan);
     if (!stream.has_ended() && !scan.has_events)
       throw NotATrace("it has a JSON value on each line, as a log of Umpire does. " +
                       std::string(known_formats));

@@ -40,6 +40,10 @@ Input read_csv(InputFile& input) {
       trace.warnings.push_back(std::string(gap_warning) + "it is cut short in line " +
                                std::to_string(table.line()) +
                                ", as by a crash. The rows before that are replayed");
+    } else if (table.line_with_zeros() != 0) {
+      trace.warnings.push_back(
+          std::string(gap_warning) + "line " + std::to_string(table.line_with_zeros()) +
+          " has zero bytes, which a crash leaves in place of rows. The other rows are replayed");
     }
     return trace;
   } catch (const NotATrace& error) {

@@ -29,6 +29,11 @@ StaticInstance read_static_instance(detail::CsvTable& table) {
           " is passed over as the total of those above it; if it is a buffer, rename it");
     }
     const std::string name(detail::parse_text(table[id]));
+    if (lines.size() > 1 &&
+        (table.says_total() || (table.may_say_total() && table.number(size) == total_size))) {
+      instance.warnings.push_back("line " + std::to_string(table.line()) + " counts as a buffer named " +
+                                  detail::quote(name) + "; if it is a total, delete it");
+    }
     const PlanBuffer buffer{table.number(lower), table.number(upper), table.number(size),
                             std::max<std::size_t>(table.number_or(alignment, 1), 1)};
     if (name.empty()) throw TraceError("id is empty");
@@ -44,7 +49,7 @@ StaticInstance read_static_instance(detail::CsvTable& table) {
     total_size += buffer.size;
     instance.buffers.push_back(buffer);
     // TensorFlow Lite's planners write -1 for a buffer that they leave open.
-    const bool is_fixed = !table[offset].empty() && table[offset] != "-1";
+    const bool is_fixed = !table[offset].empty() && table[offset] != "-1" && table[offset] != "-1.0";
     instance.fixed_offsets.push_back(is_fixed ? std::optional(table.number(offset)) : std::nullopt);
     if (instance.fixed_offsets.back() > most_bytes) throw TraceError("offset is above 2^62");
     instance.ids.push_back(name);

@@ -256,11 +256,13 @@ void TraceBuilder::find_fatal_failure() {
   if (trace_.failures.empty()) return;
   const std::size_t last = trace_.failures.back().event;
   const std::size_t bytes = trace_.events[last].bytes;
+  constexpr std::size_t few = 16;  // An error's way out may itself take some small blocks.
   std::size_t later_allocations = 0;
   for (const Event& event : std::span(trace_.events).subspan(last)) {
     if (event.op != Event::Op::allocate) continue;
     // A run that got as much on another try, or went on for long, has survived it.
-    if (event.bytes >= bytes || ++later_allocations > trace_.allocations / 50) return;
+    const std::size_t most = std::max(trace_.allocations / 50, event.bytes < bytes / 1024 ? few : 0);
+    if (event.bytes >= bytes || ++later_allocations > most) return;
   }
   trace_.fatal_event = last;
   trace_.needed_bytes = std::max(trace_.needed_bytes, live_at_failure_ + bytes);

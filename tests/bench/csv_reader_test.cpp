@@ -104,6 +104,8 @@ TEST_F(CsvReader, ARowOfTotalsIsPassedOver) {
               ElementsAre(HasSubstr("line 4 is passed over as the total")));
   EXPECT_EQ(read(buffers + "Total,1,3,3\n").allocations, 2U);
   EXPECT_EQ(read(buffers + "total,1,3,4\nsum,2,3,7\n").allocations, 4U);
+  for (const char* const doubtful : {"Total,1,3,4\n", "Summe,1,3,3\n"})
+    EXPECT_THAT(read(buffers + doubtful).warnings, ElementsAre(HasSubstr("if it is a total, delete it")));
   for (const char* const totals : {"Total,,270,\n", "TOTAL,5,270,7\n", "Total\n"})
     expect_the_clean_trace(read(clean + std::string(totals)));
 }
@@ -120,6 +122,7 @@ TEST_F(CsvReader, ALogThatACrashCutShortIsReadUpToTheCut) {
         EXPECT_THAT(trace.gap(), HasSubstr("cut short in line")) << row.substr(0, length);
       }
     }
+    EXPECT_THAT(read(whole + std::string(100, '\0')).gap(), HasSubstr("has zero bytes"));
     EXPECT_THAT(refusal_of(whole + row.substr(0, 5) + "\n"), HasSubstr("the row has"));
 
     const std::string path = folder.path() + "/log.gz";

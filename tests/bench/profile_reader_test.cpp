@@ -70,11 +70,12 @@ TEST_F(ProfileReader, ReadsPastTheNamesThatPyTorchDoesNotEscape) {
     events.append(memory_event(1, 8, 5, 5)).append(broken).append(memory_event(2, 16, 6, 11));
     const bench::Trace trace = read(profile_of(events));
     EXPECT_EQ(story_of(trace), "+5 +6") << name;
-    EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("of its events are passed over"))) << name;
+    EXPECT_THAT(trace.warnings, ElementsAre(HasSubstr("of its entries are passed over"))) << name;
   }
   const std::string events = memory_event(1, 8, 5, 5);
   EXPECT_EQ(story_of(read(R"({"traceEvents": [)" + events + R"({}], "traceName": "C:\Users\run.json"})")),
             "+5");
+  EXPECT_EQ(story_of(read("{\"note\": \"x\"}\",\n\"traceEvents\": [\n" + events + "{}]}")), "+5");
   for (const char* const part : {"\"pid\"", "\"name\"", "\"Device Id\""}) {
     std::string damaged = memory_event(2, 16, 6, 11);
     damaged.erase(damaged.find(part), 1);

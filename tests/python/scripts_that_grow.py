@@ -107,6 +107,31 @@ def evaluation_after_training(steps):
         losses.append(model(batch.float()).mean())  # leaks
 
 
+def copied_states(steps):
+    model, states = make_model(layers=1), []
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(steps):
+        train_step(model, optimizer, torch.randn(BATCH, WIDTH))
+        states.append(copy.deepcopy(model.state_dict()))  # leaks
+    assert torch.equal(states[-1]["0.weight"], model[0].weight)
+
+
+def updates_by_hand(steps):
+    model, gradients = make_model(), []
+    for _ in range(steps):
+        model(torch.randn(BATCH, WIDTH)).mean().backward()
+        for parameter in model.parameters():
+            parameter.data -= 0.01 * parameter.grad
+            gradients.append(parameter.grad.clone())  # leaks
+
+
+def kept_views(steps):
+    field, edges = np.random.rand(WIDTH, WIDTH), []
+    for _ in range(steps):
+        field = field + 0.1 * (np.roll(field, 1, 0) + np.roll(field, -1, 0) - 2 * field)  # leaks
+        edges.append(field[0])
+
+
 # The bytes that each keeps at a step, where they are always the same.
 LEAKS = {
     kept_outputs: 4 * BATCH * WIDTH,
@@ -118,6 +143,9 @@ LEAKS = {
     one_line_of_inference: 4 * BATCH * WIDTH,
     growing_array: 8 * BATCH * WIDTH,
     evaluation_after_training: 4 * 4 * BATCH * WIDTH,
+    copied_states: 4 * WIDTH * (WIDTH + 1),
+    updates_by_hand: 3 * 4 * WIDTH * (WIDTH + 1),
+    kept_views: 8 * WIDTH * WIDTH,
 }
 
 
@@ -200,6 +228,39 @@ def two_optimizers(steps):
         second()
 
 
+def one_recurrent_pass(steps):
+    cell, state, loss = nn.LSTMCell(WIDTH, WIDTH), None, 0
+    for _ in range(steps):
+        state = cell(torch.randn(BATCH, WIDTH), state)
+        loss = loss + state[0].square().mean()
+    loss.backward()
+
+
+def unfrozen_layers(steps):
+    model = make_model(layers=steps // 3).requires_grad_(False)
+    optimizer = torch.optim.Adam(model.parameters())
+    for index in range(steps):
+        model[-2 - index // 3 * 2].requires_grad_(True)
+        train_step(model, optimizer, torch.randn(BATCH, WIDTH))
+
+
+def predictions_after_each_epoch(steps):
+    model = make_model(layers=1)
+    optimizer, batch = torch.optim.Adam(model.parameters()), torch.randn(BATCH, WIDTH)
+    for _ in range(steps // 10):
+        for _ in range(10):
+            train_step(model, optimizer, batch)
+        with torch.no_grad():
+            _predictions = [model(batch) for _ in range(10)]
+
+
+def loaded_before_small_steps(steps):
+    images = [np.random.rand(WIDTH, WIDTH).astype("float32") for _ in range(5 * steps)]
+    weights = np.zeros(WIDTH, "float32")
+    for image in images[:steps]:
+        weights -= 1e-6 * (image.T @ (image @ weights - 1))
+
+
 SOUND = [
     logged_losses,
     varying_shapes,
@@ -213,6 +274,10 @@ SOUND = [
     copied_model,
     keys_and_values,
     two_optimizers,
+    one_recurrent_pass,
+    unfrozen_layers,
+    predictions_after_each_epoch,
+    loaded_before_small_steps,
 ]
 
 if __name__ == "__main__":

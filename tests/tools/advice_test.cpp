@@ -123,6 +123,28 @@ TEST_F(Advice, AnotherDeviceThatNeedsMoreIsNamed) {
               AllOf(HasSubstr("Device 1 fits"),
                     HasSubstr("device 0 needs at least 30.00 GiB, so the job does not fit")));
   EXPECT_TRUE(answer["with_raw_pointers"].is_null());
+
+  const std::string both = folder.write(pickled::snapshot({}, {blocks(1, 30_GiB), blocks(5, 1_GiB)}), "both");
+  EXPECT_EQ(run({"compare", both, "--capacity", "24GiB"}).status, 1);
+  EXPECT_THAT(run({"convert", both, "-o", "-"}).out, HasSubstr("device 0 needs at least 30.00 GiB"));
+}
+
+TEST_F(Advice, WhatARunHeldBeforeItsFileBeganIsNoSureSaving) {
+  const std::string weights =
+      pickled::segment(0, base, 1_GiB, {pickled::block("active_allocated", 100_MiB, 100_MiB)});
+  const std::string step =
+      event("alloc", base + 100_MiB, 50_MiB) + event("free_completed", base + 100_MiB, 50_MiB);
+  const std::string mid_run = pickled::snapshot({weights}, {list({step})});
+  EXPECT_THAT(verdict_of(compare(mid_run)), HasSubstr("already held 1.00 GiB when the file begins"));
+  EXPECT_THAT(verdict_of(compare(mid_run, {"--capacity", "512MiB"})),
+              AllOf(HasSubstr("the recorded part only"), Not(HasSubstr("no change is needed"))));
+  EXPECT_THAT(verdict_of(compare(mid_run, {"--capacity", "2GiB"})), Not(HasSubstr("the recorded part only")));
+}
+
+TEST_F(Advice, ASmallBlockAfterTheFailureDoesNotMakeTheRunFit) {
+  const std::string rows = "op,id,bytes,stream\nalloc,1,8388608,0\noom,0,8388608,0\nfree,1,,0\nalloc,2,8,0\n";
+  EXPECT_THAT(verdict_of(compare(rows, {"--capacity", "12MiB", "--policy", "paged"})),
+              AllOf(HasSubstr("does not fit"), HasSubstr("none of the policies that were compared")));
 }
 
 TEST_F(Advice, AGraphsIdlePoolIsNoFreeMemory) {
@@ -168,6 +190,7 @@ TEST_F(Advice, ALeakGetsNoCapacity) {
     rows += "alloc," + std::to_string(step) + ",1048576,0,job.py:4 main\nmark,,,\n";
   const nlohmann::json answer = compare(rows, {"--capacity", "64MiB"});
   EXPECT_THAT(verdict_of(answer), ::testing::StartsWith("Fix the leak at job.py:4 main first"));
+  EXPECT_THAT(verdict_of(answer), HasSubstr("The steps so far fit in 64.00 MiB"));
   EXPECT_EQ(answer["with_raw_pointers"]["spec"], "paged");
 }
 

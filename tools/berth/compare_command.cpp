@@ -153,7 +153,11 @@ ExitStatus compare(const Context& context) {
       print_comparison(context, path, trace, comparison);
     }
     const bool any_completed = std::ranges::any_of(comparison.contenders, &Contender::completed);
-    return any_completed ? ExitStatus::done : ExitStatus::failed;
+    const bool others_may_fit =
+        std::ranges::all_of(trace.other_devices, [&](const bench::OtherDevice& other) {
+          return other.needed_bytes <= arguments.capacity.value_or(unlimited);
+        });
+    return any_completed && others_may_fit ? ExitStatus::done : ExitStatus::failed;
   });
   if (answers.are_for_people() && summary.traces > 1) print_summary(context, summary);
   if (answers.are_for_people()) print_advice(context.out, summary);

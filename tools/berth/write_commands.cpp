@@ -75,7 +75,14 @@ ExitStatus convert(const Context& context) {
   const Arguments& arguments = context.arguments;
   require_sound_flags(arguments);
   require_other_file(arguments.traces.front(), arguments.output);
-  return write_trace(context, context.load(arguments.traces.front()));
+  bench::Trace trace = context.load(arguments.traces.front());
+  for (const auto& [device, bytes] : trace.other_devices) {
+    trace.warnings.push_back("this is device " + std::to_string(trace.device.value_or(0)) +
+                             " alone; in the same run device " + std::to_string(device) + " needs at least " +
+                             format_size(bytes));
+    context.progress.say("warning: " + trace.warnings.back());
+  }
+  return write_trace(context, trace);
 }
 
 ExitStatus generate(const Context& context) {

@@ -15,6 +15,8 @@ namespace {
 constexpr double worthwhile_ratio = 0.98;
 /// A difference that the next run may well make by itself.
 constexpr double narrow_ratio = 0.95;
+/// Holes from before a file began may well add this much to what its own events need.
+constexpr double unexplained_ratio = 0.85;
 
 std::size_t least_of(const Standing& standing) noexcept {
   return standing.least_capacity_bytes.value_or(unlimited);
@@ -34,11 +36,9 @@ class Adviser {
   explicit Adviser(const Summary& summary) : summary_(summary), job_(summary.job) {}
 
   [[nodiscard]] Advice advise() const {
-    Advice advice = !job_.gap.empty()                 ? for_a_part()
-                    : summary_.capacity && !job_.leak ? for_a_capacity()
-                                                      : for_least_memory();
-    std::vector<std::string> sentences{on_the_leak(), on_the_device(), on_the_failure(), advice.verdict,
-                                       on_other_devices()};
+    Advice advice = choose();
+    std::vector<std::string> sentences{on_the_leak(),  on_the_device(),      on_the_failure(),
+                                       advice.verdict, on_the_time_before(), on_other_devices()};
     if (summary_.capacity && job_.hungriest_other.needed_bytes > *summary_.capacity) advice = {};
     if (advice.with_raw_pointers) sentences.push_back(on_expandable_segments());
     if (advice.with_raw_pointers || advice.with_handles) sentences.push_back(on_what_it_takes());
@@ -93,6 +93,16 @@ class Adviser {
         best = &one;
     }
     return best;
+  }
+
+  [[nodiscard]] Advice choose() const {
+    if (!job_.gap.empty()) return for_a_part();
+    if (!summary_.capacity) return for_least_memory();
+    if (!job_.leak) return for_a_capacity();
+    if (in_place_ == nullptr) return by_spilling();
+    return {"The steps so far fit in " + format_size(*summary_.capacity) + ". " + use(*in_place_) +
+                "needs no capacity.",
+            recommend(*in_place_)};
   }
 
   [[nodiscard]] Advice for_a_part() const {
@@ -155,8 +165,10 @@ class Adviser {
     const std::string verdict =
         "No policy with raw pointers would reliably hold much less than the " + held + ".";
     if (!is_recorded && !job_.failed_in_bytes) return {verdict + on_a_leaner_one(standing)};
-    if (standing.label == job_.recorded_policy) return {verdict + " Keep to that.", recommend(standing)};
-    return {verdict + " " + use + "holds " + format_size(holds) + when_short, recommend(standing)};
+    if (standing.label == job_.recorded_policy)
+      return {verdict + " Keep to that." + on_a_leaner_one(standing), recommend(standing)};
+    return {verdict + " " + use + "holds " + format_size(holds) + when_short + on_a_leaner_one(standing),
+            recommend(standing)};
   }
 
   [[nodiscard]] Advice for_a_capacity() const {
@@ -168,7 +180,8 @@ class Adviser {
       if (!job_.failed_in_bytes && job_.held_bytes.value_or(unlimited) <= capacity &&
           summary_.peak_live_bytes <= capacity)
         return {opening + " as it is: the run held " + format_size(job_.held_bytes.value_or(0)) + "."};
-      if (reference != nullptr && fits(*reference) && (job_.held_bytes || !job_.device_kind.empty()))
+      if (reference != nullptr && fits(*reference) && (job_.held_bytes || !job_.device_kind.empty()) &&
+          !may_have_needed_more_before())
         return {opening + " under PyTorch's rules already, so no change is needed." +
                 on_a_narrow_fit(*reference)};
     }
@@ -225,7 +238,11 @@ class Adviser {
       return "Only a policy with a capacity would do, and this file gives none that would hold.";
     const std::size_t room = leanest->setup.limit().value_or(0);
     if (room == 0) return "No policy completes this with a margin.";
-    return subject() + " does not fit in " + format_size(room) + ", and no policy would help: " +
+    const auto spills = [](const Standing& one) { return one.setup.info().spills_blocks(); };
+    return subject() + " does not fit in " + format_size(room) +
+           (std::ranges::any_of(summary_.standings, spills)
+                ? ", and no policy would help: "
+                : ", and none of the policies that were compared would help: ") +
            (summary_.peak_live_bytes > room ? format_size(summary_.peak_live_bytes) + " is live at once. It"
                                             : "it") +
            " takes at least " + format_size(least_of(*leanest)) + ", with " + leanest->label +
@@ -233,6 +250,14 @@ class Adviser {
            (job_.has_lump
                 ? " The file has the earlier blocks as one block, so a policy that spills may do better."
                 : "");
+  }
+
+  /// What a run holds when its file begins is all that is left to see of an earlier peak.
+  [[nodiscard]] bool may_have_needed_more_before() const {
+    const Standing* const reference = model_named(reference_policy);
+    const std::size_t explained = reference != nullptr ? reference->held_bytes : summary_.peak_live_bytes;
+    return job_.gap.empty() && job_.held_at_start_bytes > summary_.capacity.value_or(0) &&
+           ratio_of(explained, job_.held_at_start_bytes) < unexplained_ratio;
   }
 
   [[nodiscard]] bool has_other_devices() const noexcept { return job_.hungriest_other.needed_bytes != 0; }
@@ -275,6 +300,13 @@ class Adviser {
            std::to_string(device) + ".";
   }
 
+  [[nodiscard]] std::string on_the_time_before() const {
+    if (!may_have_needed_more_before()) return "";
+    return "This holds for the recorded part only. The run already held " +
+           format_size(job_.held_at_start_bytes) +
+           " when the file begins, so an earlier part may have needed more: record from the start to know.";
+  }
+
   [[nodiscard]] std::string on_the_failure() const {
     if (!job_.failed_in_bytes || summary_.capacity) return "";
     const bool lacked_the_bytes = summary_.peak_live_bytes > *job_.failed_in_bytes;
@@ -286,6 +318,9 @@ class Adviser {
   [[nodiscard]] static std::string on_a_narrow_fit(const Standing& standing) {
     const std::optional<std::size_t> room = standing.setup.limit();
     if (!room || ratio_of(least_of(standing), *room) < narrow_ratio) return "";
+    if (least_of(standing) > *room)
+      return " That hangs on the order of the requests: it reliably needs " +
+             format_size(least_of(standing)) + ".";
     return " That leaves less than 5% to spare, so a run that differs from this one may fail.";
   }
 

@@ -8,6 +8,8 @@
 
 #include <berth/size.hpp>
 
+#include "tools/explain/categories.hpp"
+
 namespace berth::bench {
 namespace {
 
@@ -59,7 +61,7 @@ bool joins_arrays(std::string_view operation) {
 class LeakFinder {
  public:
   LeakFinder(const Trace& trace, std::span<const Lifetime> blocks, std::span<const Category> categories)
-      : trace_(trace), blocks_(blocks), categories_(categories) {
+      : trace_(trace), blocks_(blocks), categories_(categories), phases_(phases_of(trace)) {
     std::vector<std::vector<std::size_t>*> lists(trace.stacks.size());
     for (std::size_t number = 0; number < blocks.size(); ++number) {
       // Some optimizers have a long history, and some models grow.
@@ -71,14 +73,14 @@ class LeakFinder {
     }
   }
 
-  void add_leaks_in(const Loop& loop, bool is_the_main_one, std::vector<Leak>& leaks) {
+  void add_leaks_in(const Loop& loop, std::span<const Loop> loops, std::vector<Leak>& leaks) {
     if (loop.boundaries.size() < least_rises) return;
     for (auto& [line, numbers] : lines_) {
       std::optional<Leak> leak = pile_among(numbers, loop);
       if (!leak) leak = growing_block_among(numbers, loop);
       if (!leak || leak->bytes_per_step < least_bytes_per_step) continue;
-      if (!loop.is_stated && (is_put_to_use(*leak, loop) || copies_a_model(*leak, numbers, loop))) continue;
-      if (!is_the_main_one && leak->bytes < trace_.peak_live_bytes / harmless_share_of_peak) continue;
+      if (!loop.is_stated && has_a_purpose(*leak, numbers, loop, &loop != &loops.back())) continue;
+      if (&loop != &loops.front() && leak->bytes < trace_.peak_live_bytes / harmless_share_of_peak) continue;
       leaks.push_back(*leak);
       numbers.clear();
     }
@@ -128,6 +130,11 @@ class LeakFinder {
     const auto kept =
         std::ranges::count_if(numbers, [&](std::size_t number) { return is_kept(number, loop); });
     if (static_cast<std::size_t>(kept) + 1 < least_rises) return std::nullopt;
+    // Ever more blocks that each step makes anew, as when layers are unfrozen, are no pile.
+    const auto is_old = [&](std::size_t number) {
+      return is_kept(number, loop) && blocks_[number].born < loop.boundaries[loop.boundaries.size() - 2];
+    };
+    if (std::ranges::none_of(numbers, is_old)) return std::nullopt;
     const std::optional<std::size_t> start = start_of_growth(levels_of(numbers, loop, false));
     return start ? leak_from(*start, numbers, loop) : std::nullopt;
   }
@@ -165,6 +172,56 @@ class LeakFinder {
         }));
   }
 
+  /// Without stated steps, a loop may well be there to gather its blocks.
+  [[nodiscard]] bool has_a_purpose(const Leak& leak, Numbers numbers, const Loop& loop,
+                                   bool has_a_successor) const {
+    return is_put_to_use(leak, loop) || copies_a_model(leak, numbers, loop) ||
+           (has_a_successor && does_nothing_else(numbers, loop)) ||
+           was_as_large_before(leak, numbers, loop) || awaits_a_backward_pass(leak, numbers, loop);
+  }
+
+  /// As a loop that loads data.
+  [[nodiscard]] bool does_nothing_else(Numbers numbers, const Loop& loop) const {
+    const auto is_inside = [&](const Lifetime& block) {
+      return block.born >= loop.boundaries.front() && block.born < loop.boundaries.back();
+    };
+    return std::ranges::count_if(numbers, [&](std::size_t number) { return is_inside(blocks_[number]); }) ==
+           std::ranges::count_if(blocks_, is_inside);
+  }
+
+  /// The loop has run before, and what it gathered then has gone.
+  [[nodiscard]] bool was_as_large_before(const Leak& leak, Numbers numbers, const Loop& loop) const {
+    std::map<std::size_t, std::size_t> changes;
+    for (const std::size_t number : numbers) {
+      const Lifetime& block = blocks_[number];
+      if (block.born >= loop.boundaries.front() || block.died >= loop.boundaries.back()) continue;
+      changes[block.born] += block.bytes;
+      changes[block.died] -= block.bytes;
+    }
+    std::size_t level = 0;
+    return std::ranges::any_of(changes, [&](const auto& change) {
+      level += change.second;
+      return level >= leak.bytes + leak.bytes_per_step;
+    });
+  }
+
+  /// The steps of a recurrent model are all one forward pass, and the one backward pass frees them.
+  [[nodiscard]] bool awaits_a_backward_pass(const Leak& leak, Numbers numbers, const Loop& loop) const {
+    const auto is_backward = [&](const Lifetime& block) { return phases_[block.stack] == Phase::backward; };
+    const auto from = [&](std::size_t event) {
+      return std::ranges::lower_bound(blocks_, event, {}, &Lifetime::born);
+    };
+    const auto pass = std::find_if(from(loop.boundaries.front()), blocks_.end(), is_backward);
+    if (pass == blocks_.end() || pass->born < loop.boundaries.back()) return false;
+    const std::size_t end = std::prev(std::find_if_not(pass, blocks_.end(), is_backward))->born;
+    std::size_t freed = 0;
+    for (const std::size_t number : numbers) {
+      const Lifetime& block = blocks_[number];
+      if (is_kept(number, loop) && block.died > pass->born && block.died < end) freed += block.bytes;
+    }
+    return 2 * freed >= leak.bytes;
+  }
+
   /// A loop may gather what the program goes on to work with: it is joined into one block, or is data that
   /// was loaded.
   [[nodiscard]] bool is_put_to_use(const Leak& leak, const Loop& loop) const {
@@ -195,6 +252,7 @@ class LeakFinder {
   const Trace& trace_;
   std::span<const Lifetime> blocks_;
   std::span<const Category> categories_;
+  std::vector<Phase> phases_;
   std::map<const Frame*, std::vector<std::size_t>> lines_;
 };
 
@@ -204,7 +262,7 @@ std::vector<Leak> leaks_of(const Trace& trace, std::span<const Lifetime> blocks,
                            std::span<const Category> categories, std::span<const Loop> loops) {
   std::vector<Leak> leaks;
   LeakFinder finder(trace, blocks, categories);
-  for (const Loop& loop : loops) finder.add_leaks_in(loop, &loop == loops.data(), leaks);
+  for (const Loop& loop : loops) finder.add_leaks_in(loop, loops, leaks);
   std::ranges::stable_sort(leaks, std::greater(), &Leak::bytes);
   return leaks;
 }

@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 #include <optional>
+#include <tuple>
 
 #include <berth/size.hpp>
 
@@ -90,6 +91,7 @@ class LoopFinder {
     std::vector<std::size_t> arrivals;
     std::size_t last = 0;
     std::size_t blocks = 0;
+    bool calls_a_model = false;
   };
 
   [[nodiscard]] bool has_a_line(StackId stack) const {
@@ -111,6 +113,7 @@ class LoopFinder {
       Line& line = lines[line_at(members_[position])];
       if (line.blocks++ == 0 || line.last + 1 != position) line.arrivals.push_back(position);
       line.last = position;
+      line.calls_a_model |= phases_[blocks_[members_[position]].stack] == Phase::forward;
     }
     if (lines.size() == 1 && lines.begin()->first == frame) {
       std::vector<std::size_t>& arrivals = lines.begin()->second.arrivals;
@@ -123,8 +126,10 @@ class LoopFinder {
   [[nodiscard]] std::optional<Loop> loop_among(const std::map<StackId, Line>& lines, StackId frame,
                                                StackId busiest) const {
     const Line* anchor = nullptr;
+    // A step is one call of the model, though a loop over its parameters comes round more often.
     const auto rank = [](const Line& line) {
-      return std::pair(line.arrivals.size(), ~line.arrivals.front());
+      return std::tuple(line.calls_a_model && line.arrivals.size() >= enough_steps, line.arrivals.size(),
+                        ~line.arrivals.front());
     };
     for (const auto& [stack, line] : lines) {
       // The outermost frames of several threads take turns without any loop.
@@ -142,7 +147,12 @@ class LoopFinder {
     if (rival.arrivals.size() == 1 && rival.blocks > last - anchor->arrivals.front() + 1) return std::nullopt;
 
     const bool is_in_a_model = frame != 0 && phases_[frame] == Phase::forward;
-    const std::size_t stride = is_in_a_model ? layers_in_a_pass(anchor->arrivals) : 1;
+    const bool is_one_line =
+        frame != 0 && std::ranges::none_of(lines, [&](const auto& one) {
+          return one.first != frame && stacks_.frame_of(one.first).owner == Frame::Owner::user;
+        });
+    const std::size_t stride =
+        is_in_a_model || is_one_line ? arrivals_in_a_step(anchor->arrivals, is_in_a_model) : 1;
     Loop loop{anchor->arrivals.size() / stride, {}, blocks_[members_[last]].born + 1};
     for (std::size_t arrival = stride; arrival < anchor->arrivals.size(); arrival += stride)
       loop.boundaries.push_back(blocks_[members_[anchor->arrivals[arrival]]].born);
@@ -150,13 +160,14 @@ class LoopFinder {
     return loop;
   }
 
-  /// If a loop does nothing but call a model, its layers all look like steps, and only their sizes tell.
-  [[nodiscard]] std::size_t layers_in_a_pass(std::span<const std::size_t> arrivals) const {
+  /// If a loop has one line, that line's calls all look like steps. So do a model's layers, where only their
+  /// sizes tell.
+  [[nodiscard]] std::size_t arrivals_in_a_step(std::span<const std::size_t> arrivals, bool by_size) const {
     std::vector<std::size_t> hashes(arrivals.size() - 1);
     for (std::size_t step = 0; step < hashes.size(); ++step) {
       for (std::size_t position = arrivals[step]; position < arrivals[step + 1]; ++position) {
         const Lifetime& block = blocks_[members_[position]];
-        hashes[step] = (hashes[step] * 1'000'003 + block.bytes) * 1'000'003 + block.stack;
+        hashes[step] = (hashes[step] * 1'000'003 + (by_size ? block.bytes : 0)) * 1'000'003 + block.stack;
       }
     }
     const std::size_t period = period_of(std::span(hashes).subspan(1));  // The first may be a part of one.

@@ -39,6 +39,7 @@ struct Job {
   std::string gap;                        ///< See `Trace::gap`.
   std::optional<std::string> leak;        ///< Its line, which may be unknown.
   std::optional<std::size_t> held_bytes;  ///< None unless every file tells.
+  std::size_t held_at_start_bytes = 0;    ///< By a run whose file begins in the middle.
   std::string recorded_policy;
   bool has_handles = false;
   bool has_lump = false;

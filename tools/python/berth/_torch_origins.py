@@ -21,6 +21,7 @@ def watch() -> None:
         _step_hook = sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(
             _Steps().after_step
         )
+        sys.modules["torch"].UntypedStorage.clone = _clone_storage
     _watchers += 1
 
 
@@ -30,6 +31,15 @@ def stop_watching() -> None:
     if _watchers == 0:
         _torch_shim.load_for_spilling().berth_spill_watch_origins(None)
         _step_hook.remove()
+        del sys.modules["torch"].UntypedStorage.clone
+
+
+def _clone_storage(storage: Any) -> Any:
+    """PyTorch's own, which deepcopy calls, goes past any installed allocator on the CPU."""
+    torch = sys.modules["torch"]
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        fresh = torch.empty(storage.nbytes(), dtype=torch.uint8, device=storage.device)
+    return fresh.untyped_storage().copy_(storage)
 
 
 class _Steps:
