@@ -67,7 +67,9 @@ TEST_F(Explain, TheRequestThatARunEndedWithCountsInTheAdvice) {
       run({"compare", ended, "--policy", "arena", "--json"}).json()["summary"]["with_raw_pointers"]["spec"],
       "arena:capacity=85MiB");
   EXPECT_EQ(run({"inspect", ended, "--capacity", "32MiB", "--json"}).json()["out_of_memory"].size(), 2U);
-  EXPECT_EQ(run({"compare", folder.write(rows + "alloc,2,8,0\n"), "--capacity", "32MiB"}).status, 0);
+  const auto survived = run({"compare", folder.write(rows + "alloc,2,1048576,0\n"), "--capacity", "32MiB"});
+  EXPECT_EQ(survived.status, 0);
+  EXPECT_THAT(survived.out, HasSubstr("survived"));
 }
 
 TEST_F(Explain, ASegmentThatCouldNotBeHadIsNoSplit) {

@@ -308,6 +308,8 @@ class Adviser {
   }
 
   [[nodiscard]] std::string on_the_failure() const {
+    if (job_.survived_a_failure && !job_.failed_in_bytes)
+      return "The failed requests that the run survived do not count here.";
     if (!job_.failed_in_bytes || summary_.capacity) return "";
     const bool lacked_the_bytes = summary_.peak_live_bytes > *job_.failed_in_bytes;
     return "The recorded run had " + format_size(*job_.failed_in_bytes) +

@@ -27,6 +27,7 @@ void add_to_job(Job& job, const Trace& trace, const Comparison& comparison, bool
                        : std::nullopt;
   if (trace.earlier_blocks != 0)
     job.held_at_start_bytes = std::max(job.held_at_start_bytes, trace.recorded.reserved_at(0));
+  job.survived_a_failure |= trace.failures.size() > (trace.fatal_event ? 1U : 0U);
   job.has_lump |= trace.begins_with_lump;
   job.has_expandable_segments |= std::ranges::any_of(trace.recorded.segments, &SegmentChange::is_pages);
   if (trace.fatal_event) job.failed_in_bytes = std::max(job.failed_in_bytes, trace.failures.back().capacity);

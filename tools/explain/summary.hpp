@@ -43,6 +43,7 @@ struct Job {
   std::string recorded_policy;
   bool has_handles = false;
   bool has_lump = false;
+  bool survived_a_failure = false;
   bool has_expandable_segments = false;
   std::optional<std::size_t> failed_in_bytes;  ///< The most that a run had, which ended out of memory.
 };
