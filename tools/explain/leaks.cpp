@@ -176,7 +176,7 @@ class LeakFinder {
   [[nodiscard]] bool has_a_purpose(const Leak& leak, Numbers numbers, const Loop& loop,
                                    bool has_a_successor) const {
     return is_put_to_use(leak, loop) || copies_a_model(leak, numbers, loop) ||
-           (has_a_successor && does_nothing_else(numbers, loop)) ||
+           (has_a_successor && leak.category != Category::activation && does_nothing_else(numbers, loop)) ||
            was_as_large_before(leak, numbers, loop) || awaits_a_backward_pass(leak, numbers, loop);
   }
 
