@@ -126,6 +126,7 @@ TEST_F(Advice, AnotherDeviceThatNeedsMoreIsNamed) {
 
   const std::string both = folder.write(pickled::snapshot({}, {blocks(1, 30_GiB), blocks(5, 1_GiB)}), "both");
   EXPECT_EQ(run({"compare", both, "--capacity", "24GiB"}).status, 1);
+  EXPECT_EQ(run({"compare", both, "--capacity", "24GiB", "--device", "1"}).status, 0);
   EXPECT_THAT(run({"convert", both, "-o", "-"}).out, HasSubstr("device 0 needs at least 30.00 GiB"));
 }
 

@@ -154,7 +154,7 @@ ExitStatus compare(const Context& context) {
     }
     const bool any_completed = std::ranges::any_of(comparison.contenders, &Contender::completed);
     const bool others_may_fit =
-        std::ranges::all_of(trace.other_devices, [&](const bench::OtherDevice& other) {
+        arguments.device || std::ranges::all_of(trace.other_devices, [&](const bench::OtherDevice& other) {
           return other.needed_bytes <= arguments.capacity.value_or(unlimited);
         });
     return any_completed && others_may_fit ? ExitStatus::done : ExitStatus::failed;
