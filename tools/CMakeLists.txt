@@ -25,7 +25,7 @@ target_link_libraries(berth_explain PUBLIC berth_bench PRIVATE Boost::headers)
 include(berth/report/embed.cmake)
 berth_embed_report(${CMAKE_CURRENT_BINARY_DIR}/generated)
 add_library(berth_report STATIC berth/report/address_map.cpp berth/report/flame_graph.cpp
-berth/report/picture.cpp berth/report/report.cpp)
+                                berth/report/picture.cpp berth/report/report.cpp)
 berth_target_defaults(berth_report)
 set_target_properties(berth_report PROPERTIES POSITION_INDEPENDENT_CODE ON UNITY_BUILD ON)
 target_include_directories(berth_report SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)

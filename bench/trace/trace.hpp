@@ -124,16 +124,16 @@ struct Trace {
   std::vector<std::uint64_t> streams;  ///< What the file calls each.
   std::vector<std::string> pools{""};  ///< The first is the default one.
   std::size_t steps = 0;
-  std::vector<std::size_t>
-      optimizer_steps;  ///< The event that follows each. Unlike marks, no policy saw them.
+  /// The event that follows each. Unlike marks, no policy saw them.
+  std::vector<std::size_t> optimizer_steps;
   std::optional<std::size_t> device;
   /// Berth's backend for the run's memory, or PyTorch's name for a device that has none. Empty if not known.
   std::string device_kind;
   std::vector<OtherDevice> other_devices;
   /// What the idle parts of private pools, as of CUDA graphs, add to the peak. Replays set it aside.
   std::size_t set_aside_bytes = 0;
-  std::size_t earlier_blocks =
-      0;  ///< That were live before the file's first event. They come in no true order.
+  /// That were live before the file's first event. They come in no true order.
+  std::size_t earlier_blocks = 0;
   bool begins_with_lump = false;  ///< The first block stands for all that the file has no events of.
   std::optional<std::size_t> recorded_peak_reserved_bytes;  ///< What the recorded run really held.
   Layout recorded;

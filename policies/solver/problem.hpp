@@ -33,8 +33,8 @@ struct PlanProblem {
   std::vector<PlanItem> items;     ///< By `begin`.
   std::vector<std::size_t> loads;  ///< The bytes that are live in each section.
   std::size_t lower_bound = 0;     ///< With `base`.
-  std::vector<std::pair<std::uint32_t, std::size_t>>
-      fixed{};  ///< Items, and the offsets that they must have.
+  /// Items, and the offsets that they must have.
+  std::vector<std::pair<std::uint32_t, std::size_t>> fixed{};
 };
 
 /// Splits the buffers wherever none is live across a time. One that meets all others of its part loses

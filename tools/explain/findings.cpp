@@ -111,8 +111,7 @@ Finding tell_waiting(const Trace& trace, std::size_t bytes) {
           "At the peak " + format_size(bytes) + " (" + format_share(bytes, trace.peak_live_bytes) +
               ") has been freed, and only waits for another stream's work.",
           {"The program runs ahead of a stream that it gave those blocks to, as with record_stream. If it "
-           "waited for "
-           "that stream before it frees them, they could be used again at once."}};
+           "waited for that stream before it frees them, they could be used again at once."}};
 }
 
 Finding tell_splitters(std::span<const Splitter> splitters, std::size_t hole_bytes) {

@@ -55,8 +55,8 @@ struct Shortfall {
   std::optional<std::size_t> capacity;
   std::size_t most_held_bytes = 0;  ///< What the run is known to have had room for.
   std::optional<Holes> holes;
-  std::vector<Splitter>
-      splitters;  ///< Those with the most bytes of holes first. Empty if there are no sites.
+  /// Those with the most bytes of holes first. Empty if there are no sites.
+  std::vector<Splitter> splitters;
 
   [[nodiscard]] Cause cause() const noexcept;
   /// A few sentences, which begin with the cause.

@@ -10,6 +10,8 @@ from berth._summary import Figures
 
 # A job may have hundreds of workers, and the report shows each one in less detail the more it has.
 _MOST_TRACES = 8
+# Installing an allocator tries it out with a few bytes, which are not the job's.
+_LEAST_PEAK_BYTES = 64
 
 
 def write(report: Path, pattern: str, summary: Figures) -> list[str]:
@@ -33,7 +35,7 @@ def _recordings(pattern: str, summary: Figures) -> list[str]:
     for process in summary["processes"]:
         for allocator in process["allocators"]:
             for name in _names_for(pattern, process["pid"], allocator["backend"].replace(":", "")):
-                if allocator["peak_live_bytes"] >= 64 and os.path.isfile(name):
+                if allocator["peak_live_bytes"] >= _LEAST_PEAK_BYTES and os.path.isfile(name):
                     peaks[name] = allocator["peak_live_bytes"]
     return sorted(peaks, key=peaks.__getitem__, reverse=True)[:_MOST_TRACES]
 

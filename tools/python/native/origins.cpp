@@ -16,8 +16,8 @@ struct Work {
   bool is_an_operator = false;
   const detail::StackFrame* stack = nullptr;
   Category results = Category::other;
-  std::vector<std::pair<const AllocatorInterface*, const void*>>
-      blocks;  ///< That the operator has allocated.
+  /// That the operator has allocated.
+  std::vector<std::pair<const AllocatorInterface*, const void*>> blocks;
 };
 
 // Neither is ever destroyed.
