@@ -149,7 +149,7 @@ class Search {
     const std::size_t count = last + 1 - first;
     std::vector<std::size_t> after_failures(count + 1);
     // From the top down, so that the first failure ends the search.
-    on_all_cores(setup_, count, [&](std::size_t index, bool is_callers_thread) {
+    on_all_cores({&setup_, 1}, count, [&](std::size_t index, bool is_callers_thread) {
       if (is_callers_thread) report(static_cast<double>(index) / static_cast<double>(count));
       if (!attempt(capacity_at(last - index))) after_failures[index] = last - index + 1;
       return after_failures[index] == 0;

@@ -20,6 +20,9 @@ void require_other_file(const std::string& input, const std::string& output);
   return policy.moves_blocks || policy.name == "paged";
 }
 
+/// The `plugin` of a policy that is written in Python.
+inline constexpr std::string_view python_plugin = "<python>";
+
 /// A policy on a backend, from which any number of fresh allocators can be made.
 class Setup {
  public:
@@ -52,6 +55,10 @@ class Setup {
   }
   /// Whether its replays spill what a trace's notes say that PyTorch could, with no Handles of their own.
   [[nodiscard]] bool spills_tensors() const noexcept { return spills_tensors_; }
+  /// A real backend has only so much memory, and threads would only fight over a Python policy's GIL.
+  [[nodiscard]] bool gains_from_threads() const noexcept {
+    return !backend_traits_.holds_bytes && info_->plugin != python_plugin;
+  }
   /// PyTorch's own allocator has no pools that sleep and no reserves, so its models get none.
   [[nodiscard]] bool ignores_pools() const noexcept;
   /// Its replays must also serve the request that the recorded run ended with.

@@ -62,10 +62,10 @@ def test_steps_come_from_the_leading_optimizer_or_from_the_loop(recordings):
 
 def test_every_script_gets_a_line_that_runs_it_three_times_as_long(recordings):
     names_by_line = {}
-    for name, path in recordings.items():
-        names_by_line.setdefault(berth.compare(path)["with_raw_pointers"]["lines"][0], []).append(name)
-    tight = berth.compare(recordings["varying_shapes"], capacity="20MiB")["with_raw_pointers"]
-    names_by_line.setdefault(tight["lines"][0], []).append("varying_shapes")
+    for name, *flags in [*([name] for name in NAMES), ["varying_shapes", "--capacity", "20MiB"]]:
+        # In this process, the slow policies that other tests register would be compared too.
+        answer = json.loads(output_of("-m", "berth", "compare", recordings[name], "--json", *flags))
+        names_by_line.setdefault(answer["with_raw_pointers"]["lines"][0], []).append(name)
     for line, names in names_by_line.items():
         _python, *words = shlex.split(line.replace("SCRIPT", shlex.quote(scripts_that_grow.__file__)))
         assert len(output_of(*words, 3 * STEPS, *names).splitlines()) == len(names)

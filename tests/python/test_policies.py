@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 import threading
+from typing import ClassVar
 
 import pytest
 from python_policy import FirstFit
@@ -23,6 +24,15 @@ class Faulty(FirstFit):
         return {"overlaps": berth.Placement(self.segment.id, 0, 128), "lies": 5}[self.fault]
 
 
+class Counted(FirstFit):
+    threads: ClassVar = set()
+
+    def place(self, request):
+        self.threads.add(threading.get_ident())
+        return super().place(request)
+
+
+berth.register_policy("counted", Counted, needs_capacity=True)
 berth.register_policy("first-fit", FirstFit, needs_capacity=True)
 berth.register_policy("faulty", Faulty, needs_capacity=True)
 
@@ -31,6 +41,11 @@ def test_a_policy_takes_options_and_is_compared(trace):
     result = berth.compare(trace, ["first-fit", "first-fit:step=3MiB", "paged"])
     fits = [policy["least_capacity_bytes"] // MIB for policy in result["policies"]]
     assert fits == [16, 21, 12]
+
+
+def test_a_search_calls_a_policy_from_the_callers_thread_alone(trace):
+    berth.fit(trace, policy="counted")
+    assert Counted.threads == {threading.get_ident()}
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ void for_each_side_by_side(std::span<const Setup> setups,
     const PolicyInfo& policy = setups[index].info();
     return std::tuple(policy.spills_blocks(), policy.moves_blocks, is_baseline(policy));
   });
-  on_all_cores(setups.front(), order.size(), [&](std::size_t turn, bool is_callers_thread) {
+  on_all_cores(setups, order.size(), [&](std::size_t turn, bool is_callers_thread) {
     work(order[turn], is_callers_thread);
     return true;
   });

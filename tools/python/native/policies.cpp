@@ -1,5 +1,6 @@
 #include <cxxabi.h>
 
+#include "bench/replay/setup.hpp"
 #include "tools/python/native/bindings.hpp"
 
 // Policies that are written in Python.
@@ -7,7 +8,7 @@
 namespace berth::python {
 namespace {
 
-constexpr std::string_view python_plugin = "<python>";
+using bench::python_plugin;
 
 /// Keeps the collector off while any thread is in a policy: it could end a Handle of the allocator whose lock
 /// is held. The GIL guards it.
