@@ -64,7 +64,8 @@ def test_every_script_gets_a_line_that_runs_it_three_times_as_long(recordings):
     names_by_line = {}
     for name, *flags in [*([name] for name in NAMES), ["varying_shapes", "--capacity", "20MiB"]]:
         # In this process, the slow policies that other tests register would be compared too.
-        answer = json.loads(output_of("-m", "berth", "compare", recordings[name], "--json", *flags))
+        text = output_of("-m", "berth", "compare", recordings[name], "--json", *flags)
+        (answer,) = json.loads(text)["traces"]
         names_by_line.setdefault(answer["with_raw_pointers"]["lines"][0], []).append(name)
     for line, names in names_by_line.items():
         _python, *words = shlex.split(line.replace("SCRIPT", shlex.quote(scripts_that_grow.__file__)))
