@@ -85,6 +85,11 @@ StackId CallStacks::add(StackId caller, const Frame& frame) {
   return stack->second;
 }
 
+StackId CallStacks::add_unless_nested(StackId caller, const Frame& frame) {
+  const bool is_nested = frame.is_operator() && caller != 0 && frame_of(caller).is_operator();
+  return is_nested ? caller : add(caller, frame);
+}
+
 std::vector<const Frame*> CallStacks::frames_of(StackId stack) const {
   std::vector<const Frame*> frames;
   for (; stack != 0; stack = caller_of(stack)) frames.push_back(&frame_of(stack));

@@ -47,6 +47,8 @@ class CallStacks {
   /// The same frames get the same id. Past a depth that only recursion reaches, `frame` replaces the
   /// innermost one.
   [[nodiscard]] StackId add(StackId caller, const Frame& frame);
+  /// Of operators that call each other it keeps the outermost, which is the one that the program asked for.
+  [[nodiscard]] StackId add_unless_nested(StackId caller, const Frame& frame);
 
   [[nodiscard]] std::size_t size() const noexcept { return calls_.size(); }
   [[nodiscard]] StackId caller_of(StackId stack) const noexcept { return calls_[stack].caller; }

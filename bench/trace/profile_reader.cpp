@@ -74,11 +74,8 @@ class StackFinder {
     auto unknown =
         std::find_if(open.rbegin(), open.rend(), [](const Open& one) { return one.stack != 0; }).base();
     StackId stack = unknown == open.begin() ? 0 : std::prev(unknown)->stack;
-    for (; unknown != open.end(); ++unknown) {
-      const Frame& frame = frames_[unknown->span->frame];
-      const bool is_nested = frame.is_operator() && stack != 0 && stacks_.frame_of(stack).is_operator();
-      unknown->stack = stack = is_nested ? stack : stacks_.add(stack, frame);
-    }
+    for (; unknown != open.end(); ++unknown)
+      unknown->stack = stack = stacks_.add_unless_nested(stack, frames_[unknown->span->frame]);
     return stack;
   }
 

@@ -63,10 +63,7 @@ StackId SnapshotStacks::read(Value frames) {
     const auto [entry, is_new] = by_frame_.try_emplace(value->payload);
     std::optional<Frame>& frame = entry->second;
     if (is_new) frame = read_frame(*value, list.size() == 1 || is_berths_own_);
-    // Of operators that call each other, the outermost is the one that the program asked for.
-    const bool is_nested =
-        frame && frame->is_operator() && stack != 0 && stacks_.frame_of(stack).is_operator();
-    if (frame && !is_nested) stack = stacks_.add(stack, *frame);
+    if (frame) stack = stacks_.add_unless_nested(stack, *frame);
   }
   return stack;
 }

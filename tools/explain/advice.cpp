@@ -57,7 +57,7 @@ class Adviser {
 
   /// One line serves all of a job's devices, and all of a run, however long.
   [[nodiscard]] bool may_give_a_capacity() const noexcept {
-    return job_.gap.empty() && !job_.leak &&
+    return !job_.has_gap && !job_.leak &&
            job_.hungriest_other.needed_bytes <= summary_.capacity.value_or(summary_.peak_live_bytes);
   }
 
@@ -96,7 +96,7 @@ class Adviser {
   }
 
   [[nodiscard]] Advice choose() const {
-    if (!job_.gap.empty()) return for_a_part();
+    if (job_.has_gap) return for_a_part();
     if (!summary_.capacity) return for_least_memory();
     if (!job_.leak) return for_a_capacity();
     if (in_place_ == nullptr) return by_spilling();
@@ -256,7 +256,7 @@ class Adviser {
   [[nodiscard]] bool may_have_needed_more_before() const {
     const Standing* const reference = model_named(reference_policy);
     const std::size_t explained = reference != nullptr ? reference->held_bytes : summary_.peak_live_bytes;
-    return job_.gap.empty() && job_.held_at_start_bytes > summary_.capacity.value_or(0) &&
+    return !job_.has_gap && job_.held_at_start_bytes > summary_.capacity.value_or(0) &&
            ratio_of(explained, job_.held_at_start_bytes) < unexplained_ratio;
   }
 
@@ -341,7 +341,7 @@ class Adviser {
     const Standing* const expandable = model_named(expandable_policy);
     const Standing* const reference = model_named(reference_policy);
     if (expandable == nullptr || !fits(*expandable) || job_.has_expandable_segments ||
-        job_.device_kind != "cuda" || !job_.gap.empty())
+        job_.device_kind != "cuda" || job_.has_gap)
       return "";
     const bool helps = reference == nullptr || saves_much(least_of(*expandable), least_of(*reference));
     const bool does_as_well =

@@ -51,8 +51,8 @@ std::vector<Phase> phases_of(const Trace& trace) {
   return phases;
 }
 
-std::vector<Category> categories_of(const Trace& trace, std::span<const Lifetime> blocks) {
-  const std::vector<Phase> phases = phases_of(trace);
+std::vector<Category> categories_of(const Trace& trace, std::span<const Lifetime> blocks,
+                                    std::span<const Phase> phases) {
   const bool are_stated = !trace.block_categories.empty();
   std::vector<Category> categories = trace.block_categories;
   categories.resize(blocks.size());

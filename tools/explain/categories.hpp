@@ -16,7 +16,8 @@ enum class Phase : std::uint8_t { none, building, forward, backward, optimizing 
 [[nodiscard]] std::vector<Phase> phases_of(const Trace& trace);
 
 /// For each block. A recording states them. For other files they are inferred from the phases.
-[[nodiscard]] std::vector<Category> categories_of(const Trace& trace, std::span<const Lifetime> blocks);
+[[nodiscard]] std::vector<Category> categories_of(const Trace& trace, std::span<const Lifetime> blocks,
+                                                  std::span<const Phase> phases);
 
 [[nodiscard]] std::string_view name_of(Category category) noexcept;
 

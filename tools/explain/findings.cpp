@@ -149,11 +149,12 @@ std::vector<Finding> rank(const Trace& trace, const Findings& found) {
 Findings findings_of(const Trace& trace, const Registry& registry) {
   Findings found;
   found.blocks = lifetimes_of(trace);
-  found.categories = categories_of(trace, found.blocks);
+  const std::vector<Phase> phases = phases_of(trace);
+  found.categories = categories_of(trace, found.blocks, phases);
   found.breakdown = breakdown_of(trace, found.blocks, found.categories);
-  const std::vector<Loop> loops = loops_of(trace, found.blocks, found.categories);
+  const std::vector<Loop> loops = loops_of(trace, found.blocks, found.categories, phases);
   found.steps = loops.empty() ? 0 : loops.front().steps;
-  found.leaks = leaks_of(trace, found.blocks, found.categories, loops);
+  found.leaks = leaks_of(trace, found.blocks, found.categories, phases, loops);
   found.waiting_bytes = waiting_at_the_peak(trace, found.blocks, found.breakdown.peak);
   found.splitters = splitters_of(trace, registry);
   found.ranked = rank(trace, found);

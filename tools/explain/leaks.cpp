@@ -8,8 +8,6 @@
 
 #include <berth/size.hpp>
 
-#include "tools/explain/categories.hpp"
-
 namespace berth::bench {
 namespace {
 
@@ -60,8 +58,9 @@ bool joins_arrays(std::string_view operation) {
 
 class LeakFinder {
  public:
-  LeakFinder(const Trace& trace, std::span<const Lifetime> blocks, std::span<const Category> categories)
-      : trace_(trace), blocks_(blocks), categories_(categories), phases_(phases_of(trace)) {
+  LeakFinder(const Trace& trace, std::span<const Lifetime> blocks, std::span<const Category> categories,
+             std::span<const Phase> phases)
+      : trace_(trace), blocks_(blocks), categories_(categories), phases_(phases) {
     std::vector<std::vector<std::size_t>*> lists(trace.stacks.size());
     for (std::size_t number = 0; number < blocks.size(); ++number) {
       // Some optimizers have a long history, and some models grow.
@@ -252,16 +251,17 @@ class LeakFinder {
   const Trace& trace_;
   std::span<const Lifetime> blocks_;
   std::span<const Category> categories_;
-  std::vector<Phase> phases_;
+  std::span<const Phase> phases_;
   std::map<const Frame*, std::vector<std::size_t>> lines_;
 };
 
 }  // namespace
 
 std::vector<Leak> leaks_of(const Trace& trace, std::span<const Lifetime> blocks,
-                           std::span<const Category> categories, std::span<const Loop> loops) {
+                           std::span<const Category> categories, std::span<const Phase> phases,
+                           std::span<const Loop> loops) {
   std::vector<Leak> leaks;
-  LeakFinder finder(trace, blocks, categories);
+  LeakFinder finder(trace, blocks, categories, phases);
   for (const Loop& loop : loops) finder.add_leaks_in(loop, loops, leaks);
   std::ranges::stable_sort(leaks, std::greater(), &Leak::bytes);
   return leaks;

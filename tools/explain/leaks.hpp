@@ -21,6 +21,7 @@ struct Leak {
 
 /// The largest first.
 [[nodiscard]] std::vector<Leak> leaks_of(const Trace& trace, std::span<const Lifetime> blocks,
-                                         std::span<const Category> categories, std::span<const Loop> loops);
+                                         std::span<const Category> categories, std::span<const Phase> phases,
+                                         std::span<const Loop> loops);
 
 }  // namespace berth::bench

@@ -8,8 +8,6 @@
 
 #include <berth/size.hpp>
 
-#include "tools/explain/categories.hpp"
-
 // A loop shows in the stacks as one frame that comes to the same line again and again. The search begins at
 // the outermost frame, and goes inwards along the line that allocates most often.
 
@@ -34,11 +32,12 @@ std::size_t period_of(std::span<const std::size_t> items) {
 
 class LoopFinder {
  public:
-  LoopFinder(const Trace& trace, std::span<const Lifetime> blocks, std::span<const Category> categories)
+  LoopFinder(const Trace& trace, std::span<const Lifetime> blocks, std::span<const Category> categories,
+             std::span<const Phase> phases)
       : stacks_(trace.stacks),
         blocks_(blocks),
         categories_(categories),
-        phases_(phases_of(trace)),
+        phases_(phases),
         earlier_blocks_(trace.earlier_blocks) {}
 
   /// The loop that allocates most often from an event on.
@@ -190,7 +189,7 @@ class LoopFinder {
   const CallStacks& stacks_;
   std::span<const Lifetime> blocks_;
   std::span<const Category> categories_;
-  std::vector<Phase> phases_;
+  std::span<const Phase> phases_;
   std::size_t earlier_blocks_;
   std::vector<std::size_t> members_;  ///< The blocks under the frame in hand.
   std::vector<StackId> lines_by_stack_;
@@ -208,11 +207,11 @@ std::vector<std::size_t> stated_steps(const Trace& trace) {
 }  // namespace
 
 std::vector<Loop> loops_of(const Trace& trace, std::span<const Lifetime> blocks,
-                           std::span<const Category> categories) {
+                           std::span<const Category> categories, std::span<const Phase> phases) {
   std::vector<Loop> loops;
   if (const std::vector<std::size_t> ends = stated_steps(trace); !ends.empty())
     loops.push_back({ends.size(), ends, ends.back(), true});
-  LoopFinder finder(trace, blocks, categories);
+  LoopFinder finder(trace, blocks, categories, phases);
   std::size_t from = loops.empty() ? 0 : loops.front().end;
   for (std::size_t tries = 0; tries < most_tries && from < trace.events.size(); ++tries) {
     std::optional<Loop> loop = finder.find_from(from);

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "bench/trace/lifetimes.hpp"
+#include "tools/explain/categories.hpp"
 
 namespace berth::bench {
 
@@ -19,6 +19,6 @@ struct Loop {
 
 /// The run's main loop, and then those that follow it.
 [[nodiscard]] std::vector<Loop> loops_of(const Trace& trace, std::span<const Lifetime> blocks,
-                                         std::span<const Category> categories);
+                                         std::span<const Category> categories, std::span<const Phase> phases);
 
 }  // namespace berth::bench

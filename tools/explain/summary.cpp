@@ -14,7 +14,7 @@ Job::Kind kind_of(const Trace& trace) {
 }
 
 void add_to_job(Job& job, const Trace& trace, const Comparison& comparison, bool is_first) {
-  if (job.gap.empty()) job.gap = trace.gap();
+  job.has_gap |= !trace.gap().empty();
   if (const std::vector<Leak>& leaks = comparison.findings.leaks; !job.leak && !leaks.empty()) {
     const Frame* const line = trace.stacks.line_of(leaks.front().stack);
     job.leak = line != nullptr ? line->name() : "";

@@ -36,7 +36,7 @@ struct Job {
   std::string device_kind;  ///< See `Trace::device_kind`.
   std::optional<std::size_t> device;
   OtherDevice hungriest_other;
-  std::string gap;                        ///< See `Trace::gap`.
+  bool has_gap = false;                   ///< See `Trace::gap`.
   std::optional<std::string> leak;        ///< Its line, which may be unknown.
   std::optional<std::size_t> held_bytes;  ///< None unless every file tells.
   std::size_t held_at_start_bytes = 0;    ///< By a run whose file begins in the middle.

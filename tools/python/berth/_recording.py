@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from berth import _native, _torch_origins, _traces, numpy, torch
+from berth import _native, _scratch, _torch_origins, _traces, numpy, torch
 from berth._current import current
 from berth._errors import Error, TraceError
 from berth._hooks import on_host
@@ -71,9 +71,9 @@ def record(path: str | os.PathLike[str] | None = None, *, device: object = None)
 
 
 def _temporary(kind: str) -> Recording:
-    folder, owner = tempfile.mkdtemp(prefix="berth-"), os.getpid()
+    folder, remove = _scratch.make_folder()
     recording = Recording(Path(folder) / ("recording.csv" if kind == "cpu" else "recording.pickle"))
-    weakref.finalize(recording, lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    weakref.finalize(recording, remove)
     return recording
 
 

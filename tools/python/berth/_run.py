@@ -7,12 +7,10 @@ import itertools
 import json
 import os
 import re
-import shutil
 import sys
-import tempfile
 from pathlib import Path
 
-from berth import _job_report, _native, _serving, _summary
+from berth import _job_report, _native, _scratch, _serving, _summary
 from berth._errors import Error, OutOfMemory
 from berth._script import run_as_main
 from berth._serving import Settings, stop
@@ -127,8 +125,8 @@ def _recording(flag: str | None, option: str | None) -> str | None:
 
 
 def _temporary_recording(script: str) -> str:
-    folder, owner = tempfile.mkdtemp(prefix="berth-"), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(folder, ignore_errors=True))
+    folder, remove = _scratch.make_folder()
+    atexit.register(remove)
     name = re.sub(r"[^\w-]", "_", Path(script).stem)
     return os.path.join(folder.replace("%", "%%"), f"{name}.csv")
 
