@@ -4,6 +4,10 @@ import os
 import sys
 
 import torch
+
+# If training imports this later, its default arguments keep the process group alive for good. The group's
+# threads then abort a process that exits while they wait for the GIL.
+import torch.distributed.nn
 from torch import nn
 from torch.utils.data import DataLoader, Dataset
 
