@@ -2,6 +2,7 @@ berth_public_headers(berth include)
 target_sources(
   berth
   PRIVATE
+    src/blocks/block_index.cpp
     src/blocks/block_table.cpp
     src/blocks/own_ranges.cpp
     src/blocks/placement_guard.cpp
@@ -20,6 +21,7 @@ target_sources(
     src/engine/default_allocators.cpp
     src/engine/engine.cpp
     src/engine/engine_lifetime.cpp
+    src/engine/engine_short_paths.cpp
     src/engine/forwarding_allocator.cpp
     src/engine/handle.cpp
     src/engine/handle_reference.cpp
@@ -71,10 +73,14 @@ target_sources(
     src/support/files.cpp
     src/support/fork_guard.cpp
     src/support/gzip.cpp
+    src/support/pass.cpp
     src/support/side_by_side.cpp
     src/support/signals.cpp
     src/support/spin_lock.cpp
     src/support/text.cpp
+    src/threads/lease_table.cpp
+    src/threads/thread_heap.cpp
+    src/threads/thread_heaps.cpp
     src/tiering/fetcher.cpp
     src/tiering/prefetcher.cpp
     src/tiering/spiller.cpp

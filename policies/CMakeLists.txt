@@ -22,6 +22,7 @@ target_sources(
     solver/reordering.cpp
     support/growth.cpp
     support/space.cpp
+    support/space_leases.cpp
     support/space_moves.cpp
     support/space_verify.cpp
     tiered/tiered.cpp

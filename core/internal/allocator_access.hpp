@@ -29,6 +29,10 @@ BERTH_BEGIN_API
 void verify_bookkeeping(const AllocatorInterface& allocator);
 BERTH_END_API
 
+/// For tests: gives each thread a heap of its own, as a crowded lock would. Returns whether it could.
+bool divide_among_threads(const AllocatorInterface& allocator) noexcept;
+[[nodiscard]] bool is_divided(const AllocatorInterface& allocator) noexcept;
+
 /// The operand's backend, or null if it is ordinary host memory.
 [[nodiscard]] Backend* device_of(const Operand& operand) noexcept;
 /// Holds the operand still while `enqueue` gives `stream` work on it.

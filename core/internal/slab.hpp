@@ -7,96 +7,93 @@
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 namespace berth::detail {
 
-/// Items that keep their address and their type until the slab ends, so a stale pointer to one is still
-/// safe to read. An item is constructed once, from its index, and is handed out again as it was left.
-template <class T>
+/// Numbered items that keep their address and their type until the slab ends, so a stale pointer to one is
+/// still safe to read. An item is constructed once, from its number.
+///
+/// It grows by small chunks, so that no call takes long and little is held in reserve. In a slab that
+/// `is_wide`, each item is a `Wide`, which derives from `T`.
+template <class T, class Wide = T>
 class Slab {
  public:
-  Slab() = default;
+  static constexpr std::size_t chunk_size = 32;
+
+  explicit Slab(bool is_wide = false) noexcept : is_wide_(is_wide) {}
   Slab(const Slab&) = delete;
   Slab& operator=(const Slab&) = delete;
   ~Slab() {
-    for_each([](T& item) { std::destroy_at(&item); });
-    for (std::size_t chunk = 0; room_before(chunk) < size(); ++chunk) {
-      std::allocator<T>().deallocate(chunks_[chunk], first_chunk_ << chunk);
+    for (const std::vector<T*>& shelf : shelves_) {
+      for (T* const chunk : shelf) is_wide_ ? destroy(static_cast<Wide*>(chunk)) : destroy(chunk);
     }
   }
 
-  /// Makes exactly `count` items at once. Only for a slab that has none yet.
-  void preallocate(std::size_t count) {
-    assert(size() == 0);
-    first_chunk_ = count;
-    reserve(count);
+  /// The number after the highest.
+  [[nodiscard]] std::size_t size() const noexcept { return size_.load(std::memory_order_acquire); }
+
+  /// Makes the chunk that has this number, if it is not there. Throws `std::bad_alloc`.
+  void make_chunk(std::size_t number) {
+    if (number >= UINT32_MAX - chunk_size) throw std::bad_alloc();
+    const auto [shelf, slot] = locate(number);
+    shelves_[shelf].resize(std::size_t{1} << shelf);
+    T*& chunk = shelves_[shelf][slot];
+    if (chunk != nullptr) return;
+    const std::size_t first = number - number % chunk_size;
+    chunk = is_wide_ ? make<Wide>(first) : make<T>(first);
+    size_.store(std::max(size(), first + chunk_size), std::memory_order_release);
+  }
+  /// Returns its first number.
+  std::size_t add_chunk() {
+    make_chunk(size());
+    return size() - chunk_size;
   }
 
-  [[nodiscard]] std::size_t size() const noexcept { return made_.load(std::memory_order_acquire); }
+  // The rest may run beside the other members.
 
-  /// After this, `count` calls of `take` are safe. Throws `std::bad_alloc`.
-  void reserve(std::size_t count) {
-    while (spare_count_ < count) [[unlikely]] {
-        make_item();
-      }
+  /// One that is known to exist.
+  [[nodiscard]] T& at(std::size_t number) const noexcept {
+    const auto [shelf, slot] = locate(number);
+    T* const chunk = shelves_[shelf][slot];
+    return is_wide_ ? static_cast<Wide*>(chunk)[number % chunk_size] : chunk[number % chunk_size];
   }
-
-  [[nodiscard]] T& take() noexcept {
-    assert(spare_count_ != 0);
-    return *spare_[--spare_count_];
-  }
-
-  void put_back(T& item) noexcept { spare_[spare_count_++] = &item; }
-
-  /// The item with this index, taken or not, or null.
-  [[nodiscard]] T* find(std::size_t index) const noexcept { return index < size() ? &at(index) : nullptr; }
-  /// One that is known to exist. It may run beside the other members.
-  [[nodiscard]] T& at(std::size_t index) const noexcept {
-    const std::size_t chunk = chunk_of(index);
-    return chunks_[chunk][index - room_before(chunk)];
-  }
-
-  /// Visits every item, taken or not. It may run beside the other members.
+  /// These two are for a slab that has grown by `add_chunk` alone.
+  [[nodiscard]] T* find(std::size_t number) const noexcept { return number < size() ? &at(number) : nullptr; }
   template <class Visitor>
   void for_each(Visitor visit) const {
-    const std::size_t made = size();
-    for (std::size_t chunk = 0; room_before(chunk) < made; ++chunk) {
-      std::for_each_n(chunks_[chunk], std::min(first_chunk_ << chunk, made - room_before(chunk)),
-                      std::ref(visit));
+    for (std::size_t first = 0, end = size(); first < end; first += chunk_size) {
+      T* const chunk = &at(first);
+      for (std::size_t at = 0; at < chunk_size; ++at) visit(is_wide_ ? static_cast<Wide*>(chunk)[at] : chunk[at]);
     }
   }
 
  private:
-  /// Each chunk is twice the size of the one before.
-  [[nodiscard]] std::size_t room_before(std::size_t chunk) const noexcept {
-    return (first_chunk_ << chunk) - first_chunk_;
+  /// Each shelf has twice the chunks of the one before, and so none ever has to move.
+  [[nodiscard]] static std::pair<std::size_t, std::size_t> locate(std::size_t number) noexcept {
+    const std::size_t position = number / chunk_size + 1;
+    const auto shelf = 63 ^ static_cast<std::size_t>(__builtin_clzll(position));
+    return {shelf, position - (std::size_t{1} << shelf)};
   }
 
-  [[nodiscard]] std::size_t chunk_of(std::size_t index) const noexcept {
-    return static_cast<std::size_t>(std::bit_width(index / first_chunk_ + 1)) - 1;
+  template <class Item>
+  [[nodiscard]] static Item* make(std::size_t first) {
+    Item* const chunk = std::allocator<Item>().allocate(chunk_size);
+    for (std::size_t at = 0; at < chunk_size; ++at) std::construct_at(chunk + at, static_cast<std::uint32_t>(first + at));
+    return chunk;
+  }
+  template <class Item>
+  static void destroy(Item* chunk) noexcept {
+    if (chunk == nullptr) return;
+    std::destroy_n(chunk, chunk_size);
+    std::allocator<Item>().deallocate(chunk, chunk_size);
   }
 
-  [[gnu::noinline]] void make_item() {
-    const std::size_t index = size();
-    const std::size_t chunk = chunk_of(index);
-    if (index == room_before(chunk)) {
-      if (room_before(chunk + 1) > UINT32_MAX) throw std::bad_alloc();
-      spare_.resize(room_before(chunk + 1));
-      chunks_[chunk] = std::allocator<T>().allocate(first_chunk_ << chunk);
-    }
-    put_back(
-        *std::construct_at(chunks_[chunk] + (index - room_before(chunk)), static_cast<std::uint32_t>(index)));
-    made_.store(index + 1, std::memory_order_release);
-  }
-
-  std::size_t spare_count_ = 0;
-  std::vector<T*> spare_;  ///< Has room for every item, so that `put_back` cannot fail.
-  std::size_t first_chunk_ = 64;
-  std::atomic<std::size_t> made_{0};
-  std::array<T*, 32> chunks_{};
+  bool is_wide_;
+  std::atomic<std::size_t> size_{0};
+  std::array<std::vector<T*>, std::bit_width(UINT32_MAX / chunk_size)> shelves_;
 };
 
 }  // namespace berth::detail

@@ -8,6 +8,9 @@
 
 namespace berth::detail {
 
+/// One step of spinning.
+void relax() noexcept;
+
 /// Waits a little longer each time: by spinning, then by yielding, then by sleeping.
 class Backoff {
  public:

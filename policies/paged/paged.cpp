@@ -9,6 +9,7 @@
 #include "core/internal/paged_placer.hpp"
 #include "policies/paged/page_supply.hpp"
 #include "policies/support/invariant.hpp"
+#include "policies/support/space_tenant.hpp"
 
 namespace berth::detail {
 namespace {
@@ -49,7 +50,7 @@ std::size_t page_for(const Options& options, const SegmentSource& source) {
   return page;
 }
 
-class PagedPolicy final : public PagedPlacer {
+class PagedPolicy final : public PagedPlacer, public Lessor {
  public:
   PagedPolicy(const Options& options, SegmentSource& source)
       : source_(source),
@@ -167,6 +168,9 @@ class PagedPolicy final : public PagedPlacer {
     is_short_ = is_short_ && may_be_short();
   }
 
+  [[nodiscard]] Tenant& add_tenant() override { return tenants_.add(spaces_[0]); }
+  [[nodiscard]] std::size_t least_lease() const noexcept override { return 2 * largest_small_; }
+
  private:
   using Way = PageSupply::Way;
 
@@ -256,6 +260,7 @@ class PagedPolicy final : public PagedPlacer {
   SegmentSource& source_;
   std::size_t page_;
   std::array<Space, 2> spaces_;
+  SpaceTenants tenants_;
   PageSupply supply_;
   bool uses_pieces_;
   /// While memory is short, an idle piece is never used again: a block that left a hole

@@ -22,18 +22,25 @@ class HoleIndex {
   [[gnu::always_inline]] void insert(Range& hole) noexcept {
     const std::size_t size_class = class_of(hole.size);
     hole.size_class = static_cast<std::uint16_t>(size_class);
-    classes_[size_class].push_front(hole);
+    classes_[size_class].add(hole);
     occupied_[size_class / 64] |= 1ULL << (size_class % 64);
     occupied_words_ |= 1ULL << (size_class / 64);
   }
 
   [[gnu::always_inline]] void erase(Range& hole) noexcept {
     const std::size_t size_class = hole.size_class;
-    RangePeers& peers = classes_[size_class];
-    peers.erase(RangePeers::s_iterator_to(hole));
+    classes_[size_class].remove(hole);
     std::uint64_t& word = occupied_[size_class / 64];
-    word &= ~(static_cast<std::uint64_t>(peers.empty()) << (size_class % 64));
+    word &= ~(static_cast<std::uint64_t>(classes_[size_class].first() == nullptr) << (size_class % 64));
     occupied_words_ &= ~(static_cast<std::uint64_t>(word == 0) << (size_class / 64));
+  }
+
+  /// All of its holes must be of sizes that this one may have. O(classes).
+  void take_all_of(HoleIndex& other) noexcept {
+    for (std::size_t at = other.first_occupied(0); at != none; at = other.first_occupied(at + 1))
+      classes_[at].take_all_of(other.classes_[at]);
+    for (std::size_t word = 0; word < occupied_.size(); ++word) occupied_[word] |= std::exchange(other.occupied_[word], 0);
+    occupied_words_ |= std::exchange(other.occupied_words_, 0);
   }
 
   /// Call after changing a hole's size.
@@ -49,8 +56,8 @@ class HoleIndex {
     const std::size_t own = class_of(size);
     const std::size_t first = first_occupied(own);
     if (first == none) return nullptr;
-    if (Range& only = classes_[first].front(); &only == &classes_[first].back() && only.size >= size)
-      return &only;
+    if (Range* const only = classes_[first].first(); only->next_peer == nullptr && only->size >= size)
+      return only;
     if (Range* const hole = smallest(first, size, holes_examined)) return hole;
     const std::size_t larger = first_occupied(own + 1);
     return larger != none ? smallest(larger, size, holes_examined) : smallest(own, size, unlimited);
@@ -60,8 +67,8 @@ class HoleIndex {
   template <class Predicate>
   [[nodiscard]] Range* find(std::size_t size, Predicate suits) noexcept {
     for (std::size_t at = first_occupied(class_of(size)); at != none; at = first_occupied(at + 1)) {
-      for (Range& hole : classes_[at]) {
-        if (suits(hole)) return &hole;
+      for (Range* hole = classes_[at].first(); hole != nullptr; hole = hole->next_peer) {
+        if (suits(*hole)) return hole;
       }
     }
     return nullptr;
@@ -75,7 +82,8 @@ class HoleIndex {
       for (std::uint64_t bits = occupied_[top_bit(words)]; bits != 0; bits ^= 1ULL << top_bit(bits)) {
         const std::size_t at = top_bit(words) * 64 + top_bit(bits);
         if (at < class_of(least)) return;
-        for (const Range& hole : classes_[at]) least = visit(hole);
+        for (const Range* hole = classes_[at].first(); hole != nullptr; hole = hole->next_peer)
+          least = visit(*hole);
       }
     }
   }
@@ -84,9 +92,9 @@ class HoleIndex {
   [[nodiscard]] std::optional<std::size_t> count_if_sound() const noexcept {
     std::size_t count = 0;
     for (std::size_t at = first_occupied(0); at != none; at = first_occupied(at + 1)) {
-      if (classes_[at].empty()) return std::nullopt;
-      for (const Range& hole : classes_[at]) {
-        if (hole.kind != Range::Kind::hole || hole.size_class != at || class_of(hole.size) != at)
+      if (classes_[at].first() == nullptr) return std::nullopt;
+      for (const Range* hole = classes_[at].first(); hole != nullptr; hole = hole->next_peer) {
+        if (hole->kind != Range::Kind::hole || hole->size_class != at || class_of(hole->size) != at)
           return std::nullopt;
         ++count;
       }
@@ -122,11 +130,11 @@ class HoleIndex {
 
   [[nodiscard]] Range* smallest(std::size_t size_class, std::size_t size, std::size_t limit) noexcept {
     Range* best = nullptr;
-    for (Range& hole : classes_[size_class]) {
+    for (Range* hole = classes_[size_class].first(); hole != nullptr; hole = hole->next_peer) {
       // Ties go to the lowest, so the few odd bytes at the end of a segment change no choice.
       const bool is_better =
-          best == nullptr || std::pair(hole.size, hole.offset) < std::pair(best->size, best->offset);
-      if (hole.size >= size && is_better) best = &hole;
+          best == nullptr || std::pair(hole->size, hole->offset) < std::pair(best->size, best->offset);
+      if (hole->size >= size && is_better) best = hole;
       if (--limit == 0) break;
     }
     return best;

@@ -5,12 +5,11 @@ namespace berth::detail {
 Space::Space(std::size_t alignment, std::size_t largest_segment)
     : alignment_(alignment), holes_(largest_segment) {
   last_wall_.kind = Range::Kind::wall;
-  order_.push_back(last_wall_);
 }
 
 void Space::preallocate(std::size_t blocks, std::size_t segments) {
   // At worst each block and each wall is followed by a hole.
-  ranges_.preallocate(2 * (blocks + segments) + ranges_per_step);
+  ranges_.reserve(2 * (blocks + segments) + ranges_per_step);
 }
 
 const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
@@ -28,7 +27,10 @@ const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
 }
 
 void Space::remove_segment(SegmentId segment) noexcept {
-  Range& wall = *std::exchange(segments_[segment].wall, nullptr);
+  remove_idle(*std::exchange(segments_[segment].wall, nullptr));
+}
+
+void Space::remove_idle(Range& wall) noexcept {
   Range& hole = wall.after();
   assert(hole.kind == Range::Kind::hole && spans_its_segment(hole));
   total_bytes_ -= hole.size;

@@ -12,9 +12,8 @@
 
 #include <berth/placement.hpp>
 
-#include "core/internal/slab.hpp"
 #include "policies/support/hole_index.hpp"
-#include "policies/support/range.hpp"
+#include "policies/support/range_store.hpp"
 
 namespace berth::detail {
 
@@ -137,6 +136,16 @@ class Space {
   [[nodiscard]] std::optional<Placement> begin_move(const Move& move);
   void end_moves(std::span<const Move> moves, std::size_t copied) noexcept;
 
+  // A *tenant* is a space that stands inside blocks of this one, for another thread; see `Tenant`. Its
+  // records go back to it when they are spare, so that two threads' records never share a cache line.
+
+  void add_tenant(Space& tenant);
+  /// A tenant calls these two, with a block of the whole space.
+  void add_lease(Range& lease);
+  [[nodiscard]] bool end_lease_if_idle(Range& lease) noexcept;
+  /// Puts the ranges in each of a tenant's leases in the place of that lease.
+  void take_over(Space& tenant) noexcept;
+
   /// Of each free stretch only `usable` bytes in a row count. It skips other spaces' blocks.
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks,
                                          const std::function<std::size_t(const Pages&)>& usable) const;
@@ -158,7 +167,7 @@ class Space {
 
   [[nodiscard]] bool prefers_low_end(const Range& hole) const noexcept {
     const auto age = [&](const Range& range) {
-      return range.kind == Range::Kind::wall ? UINT32_MAX : clock_ - range.birth;
+      return range.kind == Range::Kind::block ? clock_ - range.birth : UINT32_MAX;
     };
     return age(hole.before()) >= age(hole.after());
   }
@@ -171,14 +180,16 @@ class Space {
     range.size = size;
     range.segment = segment;
     range.kind = kind;
-    order_.insert(RangeOrder::s_iterator_to(next), range);
+    range.enter_before(next);
     return range;
   }
 
   void unlink(Range& range) noexcept {
-    order_.erase(RangeOrder::s_iterator_to(range));
-    range.kind = Range::Kind::spare;
-    ranges_.put_back(range);
+    range.leave_order();
+    if (ranges_.is_home_of(range)) [[likely]] {
+      return ranges_.put_back(range);
+    }
+    tenants_[range.home - 1U]->ranges_.put_back(range);
   }
 
   Range& make_hole(Range& range) noexcept {
@@ -204,6 +215,8 @@ class Space {
     return hole;
   }
 
+  void remove_idle(Range& wall) noexcept;
+  void join_holes_at(Range& second) noexcept;
   [[nodiscard]] Spot find_aligned(const Request& request, End preferred) noexcept;
   [[nodiscard]] bool relocate(Range& block, const Placement& to, Range& anchor,
                               std::size_t most_steps) noexcept;
@@ -213,18 +226,18 @@ class Space {
   void file(Range& range) noexcept;
   void unfile(Range& range) noexcept;
 
-  Slab<Range> ranges_;
   std::size_t spare_wanted_ = ranges_per_step;  ///< More while moves are open, so that undoing cannot fail.
   std::size_t alignment_;
   std::size_t used_bytes_ = 0;
   std::size_t peak_used_bytes_ = 0;
   std::uint32_t clock_ = 0;  ///< Only differences are used, so it may wrap.
   HoleIndex holes_;
-  RangeOrder order_;
+  RangeStore ranges_;
   RangePeers vacated_;
   std::vector<Member> segments_;  ///< By id.
+  std::vector<Space*> tenants_;
   std::size_t total_bytes_ = 0;
-  Range last_wall_;
+  Range last_wall_;  ///< It closes the circle of all ranges.
 };
 
 }  // namespace berth::detail

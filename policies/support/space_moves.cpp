@@ -25,7 +25,10 @@ void Space::end_moves(std::span<const Move> moves, std::size_t copied) noexcept 
         relocate(Range::of(origin), origin, *segments_[origin.segment].wall, unlimited);
     assert(undone);
   }
-  vacated_.clear_and_dispose([this](Range* range) { make_hole(*range); });
+  while (Range* const range = vacated_.first()) {
+    vacated_.remove(*range);
+    make_hole(*range);
+  }
   spare_wanted_ = ranges_per_step;
 }
 
@@ -47,7 +50,7 @@ bool Space::relocate(Range& block, const Placement& to, Range& anchor, std::size
 
   Range& old_place = link(block, Range::Kind::vacated, block.segment, block.offset, block.size);
   file(old_place);
-  order_.erase(RangeOrder::s_iterator_to(block));
+  block.leave_order();
   block.segment = to.segment;
   block.offset = to.offset;
   insert_into_free(first == &block ? old_place : *first, block);
@@ -59,7 +62,7 @@ void Space::insert_into_free(Range& first, Range& block) noexcept {
   if (first.offset < block.offset) {
     file(link(first, first.kind, first.segment, first.offset, block.offset - first.offset));
   }
-  order_.insert(RangeOrder::s_iterator_to(first), block);
+  block.enter_before(first);
   for (std::size_t covered = block.offset; covered < block.end();) {
     Range& range = *std::exchange(next, &next->after());
     covered = range.end();
@@ -75,15 +78,11 @@ void Space::insert_into_free(Range& first, Range& block) noexcept {
 }
 
 void Space::file(Range& range) noexcept {
-  range.kind == Range::Kind::hole ? holes_.insert(range) : vacated_.push_back(range);
+  range.kind == Range::Kind::hole ? holes_.insert(range) : vacated_.add(range);
 }
 
 void Space::unfile(Range& range) noexcept {
-  if (range.kind == Range::Kind::hole) {
-    holes_.erase(range);
-  } else {
-    vacated_.erase(RangePeers::s_iterator_to(range));
-  }
+  range.kind == Range::Kind::hole ? holes_.erase(range) : vacated_.remove(range);
 }
 
 }  // namespace berth::detail

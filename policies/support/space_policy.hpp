@@ -2,12 +2,12 @@
 
 #include <berth/policy.hpp>
 
-#include "policies/support/space.hpp"
+#include "policies/support/space_tenant.hpp"
 
 namespace berth::detail {
 
 /// The members that every policy over one `Space` has in common.
-class SpacePolicy : public Policy {
+class SpacePolicy : public Policy, public Lessor {
  public:
   [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited}; }
   [[nodiscard]] std::optional<Placement> place(const Request& request) override {
@@ -21,6 +21,7 @@ class SpacePolicy : public Policy {
     return space_.largest_free(blocks, [](const Pages& stretch) { return stretch.size; });
   }
   void verify(std::span<const Placement> held) const final { space_.verify(held); }
+  [[nodiscard]] Tenant& add_tenant() final { return tenants_.add(space_); }
 
  protected:
   explicit SpacePolicy(const SegmentSource& source) : space_(source) {}
@@ -29,6 +30,7 @@ class SpacePolicy : public Policy {
 
  private:
   Space space_;
+  SpaceTenants tenants_;
 };
 
 }  // namespace berth::detail

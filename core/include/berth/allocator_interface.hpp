@@ -37,6 +37,16 @@ struct AllocateOptions {
   std::size_t reserve = 0;
 };
 
+namespace detail {
+/// The allocator knows these by their address, and so need not read them.
+inline constexpr AllocateOptions default_options{};
+
+[[nodiscard]] inline const AllocateOptions& by_address(const AllocateOptions& options) noexcept {
+  const bool are_default = options.alignment == 0 && !options.stream && !options.zeroed && !options.pool && options.reserve == 0;
+  return are_default ? default_options : options;
+}
+}  // namespace detail
+
 struct RebalanceOptions {
   /// The most to move in this call. So that steps always end, a call whose first block is larger moves that
   /// one block. With 0 nothing moves.
@@ -76,7 +86,7 @@ class AllocatorInterface {
 
   /// A raw block, which never moves. Throws `OutOfMemory`.
   [[nodiscard]] void* allocate(std::size_t bytes, const AllocateOptions& options = {}) {
-    void* const pointer = do_allocate(bytes, options);
+    void* const pointer = do_allocate(bytes, detail::by_address(options));
     if (pointer == nullptr && (bytes != 0 || options.reserve != 0)) throw_out_of_memory(bytes);
     return pointer;
   }
@@ -98,7 +108,7 @@ class AllocatorInterface {
 
   /// Allocates and binds in one step. Throws `OutOfMemory`.
   [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options = {}) {
-    return do_make_handle(bytes, options);
+    return do_make_handle(bytes, detail::by_address(options));
   }
   /// Gives a raw block to an empty Handle. From here on the block may move, and `pointer` is stale.
   void bind(void* pointer, Handle& handle);
@@ -149,6 +159,9 @@ class AllocatorInterface {
   void detach_stream(Stream stream);
 
   [[nodiscard]] Stats stats() const;
+  /// Two of those, in nanoseconds.
+  [[nodiscard]] std::size_t live_bytes() const noexcept;
+  [[nodiscard]] std::size_t reserved_bytes() const noexcept;
   /// One named pool's share of those. Throws `Error` with `invalid_argument` if there is no such pool.
   [[nodiscard]] PoolStats pool_stats(std::string_view name) const;
   /// Sets all peaks to the present values.

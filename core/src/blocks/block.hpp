@@ -1,7 +1,5 @@
 #pragma once
 
-#include <boost/intrusive/slist.hpp>
-
 #include <algorithm>
 #include <atomic>
 #include <cassert>
@@ -13,6 +11,7 @@
 #include <berth/placement.hpp>
 
 #include "core/internal/handle_access.hpp"
+#include "core/internal/slab.hpp"
 #include "core/src/blocks/fenced_use.hpp"
 
 namespace berth::detail {
@@ -21,8 +20,28 @@ using PoolId = std::uint16_t;
 inline constexpr unsigned pool_id_bits = 11;
 inline constexpr PoolId main_pool = 0;
 
-using BlockHook =
-    boost::intrusive::slist_member_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>>;
+using ShardId = std::uint8_t;
+inline constexpr std::size_t most_shards = 128;
+inline constexpr ShardId main_shard = 0;
+
+/// A `Placement` with its padding at the end, where a block has other things.
+struct PackedPlacement {
+  PackedPlacement() noexcept = default;
+  /// Field by field, as a policy writes them: a wider load would have to wait for its stores.
+  PackedPlacement& operator=(const Placement& placement) noexcept {
+    size = placement.size;
+    offset = placement.offset;
+    cookie = placement.cookie;
+    segment = placement.segment;
+    return *this;
+  }
+  operator Placement() const noexcept { return {size, offset, segment, cookie}; }
+
+  std::size_t size = 0;
+  std::size_t offset = 0;
+  std::uintptr_t cookie = 0;
+  SegmentId segment = 0;
+};
 
 /// All that the core knows of one block, and the only code that changes its state.
 ///
@@ -31,17 +50,18 @@ using BlockHook =
 /// compiler asks for. It closes its place to other blocks unless `occupies_its_place` says otherwise.
 ///
 ///     spare, cached or held -> taken -> raw <-> bound -> raw_spilled
-///     raw, bound or raw_spilled -> freed -> (held ->) cached or spare
+///     raw, bound or raw_spilled -> (sent ->) freed -> (held ->) cached or spare
 ///
 /// A block may also have flags, which share an atomic word with its count of pins. A new flag takes a free
 /// bit at the end of this class.
-class alignas(64) Block : public Binding {
+class Block : public Binding {
   enum class State : std::uint8_t {
     spare,        ///< It stands for no memory.
     taken,        ///< It has a place, and is about to be handed out.
     raw,          ///< Live and unbound.
     raw_spilled,  ///< Unbound while it was spilled, so that a wrapper can free it by its pointer.
     bound,        ///< Live, and owned by a Handle or by Pins that outlived it.
+    sent,         ///< Freed by another thread than its heap's; see `Inbox`.
     freed,        ///< Its free has begun, and may be queued; see `Reclaimer`.
     held,         ///< Free, but kept from the policy while a stream may be using it.
     cached,       ///< Free, and kept by its pool for reuse.
@@ -60,17 +80,23 @@ class alignas(64) Block : public Binding {
   [[nodiscard]] bool is_bound() const noexcept { return is(State::bound); }
   /// Whether it may be resized, bound, or given work through its pointer.
   [[nodiscard]] bool is_raw() const noexcept { return is(State::raw); }
+  /// For a thread that has no lock. The state is read first, since a record keeps its last address.
+  [[nodiscard]] bool is_raw_at(const void* pointer) noexcept {
+    return state_.load(std::memory_order_acquire) == State::raw &&
+           std::atomic_ref(address).load(relaxed) == pointer;
+  }
   /// Whether its user holds it by a pointer, and may free it by that.
   [[nodiscard]] bool is_unbound() const noexcept {
     // clang-format off
     switch (state_.load(relaxed)) {
       case State::raw: case State::raw_spilled: return true;
-      case State::spare: case State::taken: case State::bound: case State::freed: case State::held: case State::cached: break;
+      case State::spare: case State::taken: case State::bound: case State::sent: case State::freed: case State::held: case State::cached: break;
     }
     // clang-format on
     return false;
   }
   [[nodiscard]] bool is_live() const noexcept { return is_unbound() || is_bound(); }
+  [[nodiscard]] bool is_sent() const noexcept { return is(State::sent); }
   /// Whether its free has begun, and has not reached its pool yet.
   [[nodiscard]] bool is_being_freed() const noexcept { return is(State::freed); }
   /// Whether its place is closed to other blocks, even after the caches are flushed.
@@ -83,7 +109,7 @@ class alignas(64) Block : public Binding {
     // clang-format off
     switch (state_.load(relaxed)) {
       case State::bound: return pins() == 0 ? Mobility::movable : Mobility::pinned;
-      case State::freed: return Mobility::pinned;  // A free may come in the middle of a plan, as a pin may.
+      case State::sent: case State::freed: return Mobility::pinned;  // A free may come in the middle of a plan, as a pin may.
       case State::cached: return Mobility::cached;
       case State::spare: case State::taken: case State::raw: case State::raw_spilled: case State::held: break;
     }
@@ -96,16 +122,17 @@ class alignas(64) Block : public Binding {
 
   void take() noexcept { change({State::spare, State::cached, State::held}, State::taken); }
   void hand_out(std::size_t bytes) noexcept {
-    assert(bytes != 0 && is_placed() && wrapper == nullptr);
-    change({State::taken, State::cached}, State::raw);
-    size = bytes;
+    assert(bytes != 0 && is_placed());
+    std::atomic_ref(size).store(bytes, relaxed);
+    change({State::taken, State::cached}, State::raw, std::memory_order_release);
   }
   /// `number` counts the allocator's bindings. The pins of a block that `is_supervised` ask the allocator.
-  void bind(Engine& owner, std::uint64_t number, bool is_supervised) noexcept {
+  void bind(AllocatorInterface& engine, std::uint64_t number, bool is_supervised) noexcept {
     assert((word.load() & (pin_mask | claimed | tracked | borrowed | asleep)) == 0);
     change({State::raw}, State::bound);
-    engine = &owner;
-    generation_.store(number, std::memory_order_release);
+    link_ = &engine;
+    high_generation_.store(static_cast<std::uint8_t>(number >> 40U), relaxed);
+    middle_generation_.store(static_cast<std::uint16_t>(number >> 24U), relaxed);
     word.store(number << generation_shift | (is_supervised ? supervised : 0), std::memory_order_release);
   }
   /// Takes the Handle's ownership and the caller's pin out of the word, unless there is another pin.
@@ -116,14 +143,19 @@ class alignas(64) Block : public Binding {
     assert(is_abandoned(word.load()) && !is_claimed());
     change({State::bound}, is_placed() ? State::raw : State::raw_spilled);
   }
+  /// It needs no lock, and fails unless the block is live.
+  [[nodiscard]] bool try_send() noexcept {
+    State live = is_bound() && is_abandoned(word.load(relaxed)) ? State::bound : State::raw;
+    return state_.compare_exchange_strong(live, State::sent, std::memory_order_acq_rel);
+  }
   void free() noexcept {
-    assert(is_live() && is_abandoned(word.load()) && wrapper == nullptr);
+    assert((is_live() || is_sent()) && is_abandoned(word.load()));
     state_.store(State::freed, relaxed);
   }
   void hold() noexcept { change({State::freed, State::taken, State::held}, State::held); }
   void cache() noexcept {
     assert(is_placed() && !has(claimed | tracked | borrowed | asleep));
-    change({State::freed, State::taken, State::held, State::raw}, State::cached);
+    change({State::freed, State::taken, State::held, State::raw, State::sent}, State::cached);
   }
   /// A live block is dropped only as a leak, when its allocator ends.
   void drop() noexcept {
@@ -145,7 +177,7 @@ class alignas(64) Block : public Binding {
   }
   /// Which of the allocator's bindings this is or was, so that a reference knows its own from a later one.
   [[nodiscard]] std::uint64_t generation() const noexcept {
-    return generation_.load(std::memory_order_acquire);
+    return generation_with(word.load(std::memory_order_acquire));
   }
   [[nodiscard]] bool has_handle_of(std::uint64_t binding) const noexcept {
     return is_binding(binding, word.load(std::memory_order_acquire));
@@ -206,9 +238,15 @@ class alignas(64) Block : public Binding {
   [[nodiscard]] PoolId pool() const noexcept { return pool_; }
   void set_pool(PoolId pool) noexcept { pool_ = pool & ((1U << pool_id_bits) - 1); }
 
+  [[nodiscard]] ShardId shard() const noexcept { return shard_; }
+  /// Whether a `ThreadHeap` has placed it. This outlasts the lease; see `ThreadHeaps::is_on_lease`.
+  [[nodiscard]] bool is_on_lease() const noexcept { return is_on_lease_; }
+  void set_on_lease(bool is_on_lease) noexcept { is_on_lease_ = is_on_lease; }
+  void set_shard(ShardId shard) noexcept { shard_ = shard & (most_shards - 1); }
+
   /// Whether a free can give it straight to the main pool, as far as the block goes.
   [[nodiscard]] bool is_easy_to_free() const noexcept {
-    return pool_ == main_pool && !has(claimed | tracked);
+    return pool_ == main_pool && shard_ == main_shard && !has(claimed | tracked);
   }
 
   [[nodiscard]] std::size_t alignment() const noexcept { return std::size_t{1} << alignment_log2_; }
@@ -217,23 +255,54 @@ class alignas(64) Block : public Binding {
   }
   void set_alignment_log2(unsigned log2) noexcept { alignment_log2_ = log2 & 31U; }
 
-  // What a cached allocation and its free touch is in the first cache line.
-  BlockHook index_hook;
-  BlockHook list_hook;       ///< For the spares, a cache or the queue of frees.
-  Engine* engine = nullptr;  ///< Set while bound.
-  const BlockId id;
-  std::atomic<Lane> origin{default_lane};  ///< The lane in whose order the block arrived; see `BlockUses`.
+  /// While it is bound: the outermost wrapper that it was bound through, or else its engine.
+  [[nodiscard]] AllocatorInterface& allocator() const noexcept { return *static_cast<AllocatorInterface*>(link_); }
+  [[nodiscard]] Engine& engine() const noexcept { return HandleAccess::engine(allocator()); }
+  void set_wrapper(AllocatorInterface& wrapper) noexcept {
+    assert(is_bound());
+    link_ = &wrapper;
+  }
+  /// Another thread may be reading these two, in a double free even while they change.
+  [[nodiscard]] std::size_t racing_size() noexcept { return std::atomic_ref(size).load(relaxed); }
+  void set_address(void* pointer) noexcept { std::atomic_ref(address).store(pointer, relaxed); }
+  /// While it is not live: the next block in a `BlockStack` or a `BlockQueue`.
+  [[nodiscard]] Block* next() const noexcept { return static_cast<Block*>(link_); }
+  void set_next(Block* block) noexcept {
+    assert(!is_live());
+    link_ = block;
+  }
+
+  /// Whether it is a `StreamBlock`.
+  [[nodiscard]] bool has_streams() const noexcept { return origin.load(relaxed) != no_streams; }
+  /// Only if it is.
+  [[nodiscard]] StreamUses& streams() const noexcept;
+  /// Null if it has none.
+  [[nodiscard]] FencedUses* fenced() const noexcept { return has_streams() ? streams().fenced.get() : nullptr; }
+  void drop_fenced() const noexcept {
+    if (has_streams()) streams().fenced.reset();
+  }
+
+  // There may be millions of these, so the members are packed. Those of a cached block come first.
+  std::atomic<Block*> next_in_index{nullptr};
+
+ private:
+  void* link_ = nullptr;
+
+ public:
+  [[no_unique_address]] PackedPlacement placement;
+  std::atomic<Lane> origin{no_streams};  ///< The lane in whose order the block arrived; see `BlockUses`.
 
  private:
   std::atomic<State> state_{State::spare};
   std::uint16_t alignment_log2_ : 5 = 0;
   PoolId pool_ : pool_id_bits = main_pool;
+  std::uint8_t shard_ : 7 = main_shard;
+  bool is_on_lease_ : 1 = false;
+  std::atomic<std::uint8_t> high_generation_{0};
+  Atomic<std::uint16_t> middle_generation_{0};
 
  public:
-  Placement placement;
-  std::shared_ptr<AllocatorInterface> wrapper;  ///< The outermost wrapper that the block was bound through.
-  Atomic<std::uint64_t> users{0};               ///< A bit for each lane that has used it; see `BlockUses`.
-  std::unique_ptr<FencedUses> fenced;           ///< Its uses on streams that have no lane.
+  const BlockId id;
 
  private:
   using Binding::word;
@@ -252,9 +321,9 @@ class alignas(64) Block : public Binding {
   static_assert(((claimed | supervised | tracked | asleep) & ~slow_pins) == 0);
 
   [[nodiscard]] bool is(State state) const noexcept { return state_.load(relaxed) == state; }
-  void change([[maybe_unused]] std::initializer_list<State> from, State to) noexcept {
+  void change([[maybe_unused]] std::initializer_list<State> from, State to, std::memory_order order = relaxed) noexcept {
     assert(std::find(from.begin(), from.end(), state_.load()) != from.end());
-    state_.store(to, relaxed);
+    state_.store(to, order);
   }
 
   [[nodiscard]] bool has(std::uint64_t flags) const noexcept {
@@ -278,16 +347,28 @@ class alignas(64) Block : public Binding {
     return now;
   }
   [[nodiscard]] bool is_binding(std::uint64_t binding, std::uint64_t now) const noexcept {
-    return (now & released) == 0 && generation() == binding;
+    return (now & released) == 0 && generation_with(now) == binding;
   }
-
-  Atomic<std::uint64_t> generation_{0};
+  [[nodiscard]] std::uint64_t generation_with(std::uint64_t now) const noexcept {
+    return std::uint64_t{high_generation_.load(relaxed)} << 40U |
+           std::uint64_t{middle_generation_.load(relaxed)} << 24U | now >> generation_shift;
+  }
 };
 
-static_assert(sizeof(Block) == 128);
+/// What all blocks of an asynchronous backend are.
+struct StreamBlock : Block {
+  explicit StreamBlock(BlockId index) noexcept : Block(index) { origin.store(default_lane, std::memory_order_relaxed); }
 
-using BlockStack =
-    boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
-                            boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
+  mutable StreamUses uses;
+};
+
+inline StreamUses& Block::streams() const noexcept {
+  assert(has_streams());
+  return static_cast<const StreamBlock*>(this)->uses;
+}
+
+static_assert(sizeof(Block) == 80 && sizeof(StreamBlock) == 96);
+
+using BlockSlab = Slab<Block, StreamBlock>;
 
 }  // namespace berth::detail

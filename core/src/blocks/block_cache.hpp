@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/src/blocks/block.hpp"
+#include "core/src/blocks/block_lists.hpp"
 
 namespace berth::detail {
 
@@ -49,13 +49,13 @@ class BlockCache {
   /// The same, but the block is still `cached`.
   [[nodiscard]] Block* take_to_hand_out(std::size_t bytes) noexcept {
     BlockStack& list = list_for(bytes);
-    return list.empty() ? nullptr : &pop(list);
+    return list.is_empty() ? nullptr : &pop(list);
   }
 
   [[gnu::always_inline]] void put(Block& block) noexcept {
     block.cache();
     block.set_alignment_log2(shift_);
-    list_for(block.size).push_front(block);
+    list_for(block.size).push(block);
     weight_ += weight(block);
   }
 
@@ -63,13 +63,13 @@ class BlockCache {
   template <class Sink>
   void drain(Sink sink) {
     for (auto list = lists_.begin(); !is_empty(); ++list) {
-      while (!list->empty()) sink(pop(*list));
+      while (!list->is_empty()) sink(pop(*list));
     }
   }
 
   template <class Visitor>
   void for_each(Visitor visit) const {
-    for (const BlockStack& list : lists_) std::for_each(list.begin(), list.end(), visit);
+    for (const BlockStack& list : lists_) list.for_each(visit);
   }
 
  private:
@@ -85,8 +85,7 @@ class BlockCache {
   [[nodiscard]] BlockStack& list_for(std::size_t bytes) noexcept { return lists_[(bytes - 1) >> shift_]; }
 
   Block& pop(BlockStack& list) noexcept {
-    Block& block = list.front();
-    list.pop_front();
+    Block& block = list.pop();
     weight_ -= weight(block);
     return block;
   }

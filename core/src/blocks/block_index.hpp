@@ -1,69 +1,69 @@
 #pragma once
 
-#include <boost/intrusive/slist.hpp>
-
-#include <bit>
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <vector>
 
 #include "core/src/blocks/block.hpp"
 
 namespace berth::detail {
 
-/// Finds a block by the pointer that users hold: a sparse chained hash.
+/// Finds a block by the pointer that users hold: a chained hash that grows by one page of buckets at a time.
 ///
-/// The buckets are bare intrusive lists, not `boost::intrusive::unordered_set`, whose insert searches for a
-/// duplicate that a block's address can never have.
+/// The hash's top bits choose the bucket within a page, and the next ones choose the page. Until a page has
+/// been split, it stands twice in the list of pages.
 class BlockIndex {
  public:
-  BlockIndex() { rehash(16); }
+  BlockIndex();
 
-  /// Makes sure that `count` blocks fit. Throws `std::bad_alloc`.
-  void reserve(std::size_t count) {
-    if (count * buckets_per_block > buckets_.size()) rehash(count * buckets_per_block);
-  }
+  /// Makes room for `count` blocks. Throws `std::bad_alloc`.
+  void reserve(std::size_t count);
 
-  [[nodiscard]] Block* find(const void* address) const noexcept {
-    for (Block& block : bucket(address)) {
-      if (block.address == address) [[likely]] {
-        return &block;
+  [[nodiscard, gnu::always_inline]] Block* find(const void* address) const noexcept {
+    Block* block = bucket(address).load(relaxed);
+    while (block != nullptr && block->address != address) [[unlikely]] {
+        block = block->next_in_index.load(relaxed);
       }
-    }
-    return nullptr;
+    return block;
   }
+  /// For another thread, beside `insert` and `erase`. It finds only raw blocks, and may miss one.
+  [[nodiscard]] Block* find_raw_from_outside(const void* address) const noexcept;
 
-  void insert(Block& block) noexcept { bucket(block.address).push_front(block); }
+  [[gnu::always_inline]] void insert(Block& block) noexcept {
+    Link& first = bucket(block.address);
+    block.next_in_index.store(first.load(relaxed), relaxed);
+    first.store(&block, relaxed);
+  }
 
   [[gnu::always_inline]] void erase(Block& block) noexcept {
-    Bucket& chain = bucket(block.address);
-    chain.erase_after(chain.previous(Bucket::s_iterator_to(block)));
+    Link* link = &bucket(block.address);
+    while (link->load(relaxed) != &block) [[unlikely]] {
+        link = &link->load(relaxed)->next_in_index;
+      }
+    link->store(block.next_in_index.load(relaxed), relaxed);
   }
 
  private:
-  /// A collision costs a mispredicted branch, which is as much as the rest of a cached free.
-  static constexpr std::size_t buckets_per_block = 8;
+  static constexpr std::memory_order relaxed = std::memory_order_relaxed;
+  static constexpr unsigned bucket_bits = 8;
 
-  using Bucket =
-      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::index_hook>,
-                              boost::intrusive::linear<true>, boost::intrusive::constant_time_size<false>>;
+  using Link = std::atomic<Block*>;
+  using Page = std::array<Link, 1U << bucket_bits>;
 
-  [[nodiscard]] Bucket& bucket(const void* address) const noexcept {
+  [[nodiscard, gnu::always_inline]] Link& bucket(const void* address) const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
-    return buckets_[(reinterpret_cast<std::uintptr_t>(address) * golden_ratio) >> shift_];
+    const std::uint64_t hash = reinterpret_cast<std::uintptr_t>(address) * golden_ratio;
+    return (*by_hash_[hash >> page_shift_ & page_mask_])[hash >> (64 - bucket_bits)];
   }
+  void split_a_page();
 
-  void rehash(std::size_t least_buckets) {
-    std::vector<Bucket> old(std::bit_ceil(least_buckets));
-    old.swap(buckets_);
-    shift_ = 64 - static_cast<unsigned>(std::countr_zero(buckets_.size()));
-    for (Bucket& chain : old) {
-      chain.clear_and_dispose([this](Block* block) { insert(*block); });
-    }
-  }
-
-  mutable std::vector<Bucket> buckets_;
-  unsigned shift_ = 0;
+  std::vector<Page*> by_hash_;
+  std::size_t page_mask_ = 0;
+  unsigned page_shift_ = 64 - bucket_bits;
+  std::vector<std::unique_ptr<Page>> pages_;
 };
 
 }  // namespace berth::detail

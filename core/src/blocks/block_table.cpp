@@ -6,18 +6,41 @@ namespace berth::detail {
 
 void BlockTable::set_max_blocks(std::size_t count) {
   max_blocks_ = count;
-  if (count == unlimited) return;
-  slab_->preallocate(count);
-  index_.reserve(count);
-  for_each([&](Block& block) { spares_.push_front(block); });
+  while (count != unlimited && add_spares(main_shard)) continue;
 }
 
-bool BlockTable::add_spare() {
-  if (slab_->size() >= max_blocks_) return false;
-  index_.reserve(slab_->size() + 1);
-  slab_->reserve(1);
-  spares_.push_front(slab_->take());
+bool BlockTable::add_spares(ShardId id) {
+  BlockShard& shard = this->shard(id);
+  const std::size_t count = std::min(BlockSlab::chunk_size, max_blocks_ - shard.records_);
+  if (count == 0) return false;
+  shard.index_.reserve(shard.records_ + count);
+  if (shard.chunks_.size() == shard.chunks_.capacity()) shard.chunks_.reserve(2 * shard.chunks_.size() + 1);
+  const std::size_t first = shard.chunks_.emplace_back(static_cast<BlockId>(slab_->add_chunk()));
+  for (std::size_t at = first + count; at != first;) {
+    Block& block = slab_->at(--at);
+    block.set_shard(id);
+    shard.spares_.push(block);
+  }
+  shard.records_ += count;
   return true;
+}
+
+std::size_t BlockTable::count_records_in_use() const noexcept {
+  std::size_t count = 0;
+  const auto add = [&](const BlockShard* shard) {
+    count += shard->records_;
+    shard->spares_.for_each([&](const Block& /*spare*/) { --count; });
+  };
+  add(&main_);
+  std::ranges::for_each(others_, add);
+  return count;
+}
+
+Block* BlockTable::find_in_others(const void* address) const noexcept {
+  for (const BlockShard* const shard : others_) {
+    if (Block* const block = shard->find(address)) return block;
+  }
+  return nullptr;
 }
 
 void BlockTable::relocate(Block& block, const Placement& placement, void* address) noexcept {
@@ -29,10 +52,13 @@ void BlockTable::relocate(Block& block, const Placement& placement, void* addres
 }
 
 void BlockTable::set_place(Block& block, const Placement& placement, void* address) noexcept {
-  index_.erase(block);
-  const Placement old_placement = std::exchange(block.placement, placement);
-  void* const old_address = std::exchange(block.address, address);
-  index_.insert(block);
+  const Placement old_placement = block.placement;
+  void* const old_address = block.address;
+  BlockIndex& index = shard(block.shard()).index_;
+  index.erase(block);
+  block.placement = placement;
+  block.address = address;
+  index.insert(block);
   if (old_placement.size != 0) segments_.close(old_placement, old_address);
 }
 

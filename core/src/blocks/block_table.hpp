@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "core/internal/slab.hpp"
-#include "core/src/blocks/block_index.hpp"
+#include "core/src/blocks/block_shard.hpp"
 #include "core/src/blocks/ledger.hpp"
 #include "core/src/segments/segment_table.hpp"
 #include "core/src/support/error_reporter.hpp"
@@ -15,7 +15,7 @@ namespace berth::detail {
 class BlockTable {
  public:
   BlockTable(SegmentTable& segments, ErrorReporter& reporter)
-      : alignment_(segments.alignment()), segments_(segments), reporter_(reporter) {}
+      : alignment_(segments.alignment()), slab_(std::make_shared<BlockSlab>(segments.traits().asynchronous)), segments_(segments), reporter_(reporter) {}
 
   /// Makes this many blocks up front, and refuses more.
   void set_max_blocks(std::size_t count);
@@ -26,7 +26,10 @@ class BlockTable {
   [[nodiscard]] std::size_t default_alignment() const noexcept { return alignment_; }
 
   /// The block at `address`, live or not, or null.
-  [[nodiscard]] Block* find(const void* address) const noexcept { return index_.find(address); }
+  [[nodiscard]] Block* find(const void* address) const noexcept { 
+    Block* const block = main_.find(address);
+    return block != nullptr || others_.empty() ? block : find_in_others(address);
+  }
   /// These throw the misuse if there is no such block at `pointer`.
   [[nodiscard]] Block& live_block(const void* pointer) const;
   [[nodiscard]] Block& raw_block(const void* pointer) const;
@@ -38,25 +41,22 @@ class BlockTable {
   void for_each(Visitor visit) const {
     slab_->for_each(visit);
   }
-  [[nodiscard]] std::size_t count_spares() const noexcept { return spares_.size(); }
+  /// The records that are neither spare nor out of reach. O(spares).
+  [[nodiscard]] std::size_t count_records_in_use() const noexcept;
   /// A `HandleReference` shares this, since it may outlive the allocator.
-  [[nodiscard]] const std::shared_ptr<Slab<Block>>& slab() const noexcept { return slab_; }
+  [[nodiscard]] const std::shared_ptr<BlockSlab>& slab() const noexcept { return slab_; }
 
-  /// The block that `enter` must get next, or null if there may be no more. Throws `std::bad_alloc`.
+  /// The block that the main shard must enter next, or null if there may be no more. Throws `std::bad_alloc`.
   [[nodiscard, gnu::always_inline]] Block* next_spare() {
-    return !spares_.empty() || add_spare() ? &spares_.front() : nullptr;
+    return main_.next_spare() != nullptr || add_spares(main_shard) ? main_.next_spare() : nullptr;
   }
-  [[gnu::always_inline]] void enter(Block& block, const Placement& placement, void* address) noexcept {
-    assert(&block == &spares_.front() && find(address) == nullptr);
-    spares_.pop_front();
-    block.take();
-    block.address = address;
-    // Field by field, as the policy wrote them: a wider load would have to wait for its stores.
-    block.placement.size = placement.size;
-    block.placement.offset = placement.offset;
-    block.placement.segment = placement.segment;
-    block.placement.cookie = placement.cookie;
-    index_.insert(block);
+  [[nodiscard]] BlockShard& main() noexcept { return main_; }
+  /// Gives a shard some more records, unless there may be no more. Throws `std::bad_alloc`.
+  bool add_spares(ShardId id);
+  /// It must outlast the blocks. Throws `std::bad_alloc`.
+  [[nodiscard]] ShardId add_shard(BlockShard& shard) {
+    others_.push_back(&shard);
+    return static_cast<ShardId>(others_.size());
   }
   /// Gives a claimed block another place, or none.
   void relocate(Block& block, const Placement& placement, void* address) noexcept;
@@ -64,9 +64,7 @@ class BlockTable {
   void set_place(Block& block, const Placement& placement, void* address) noexcept;
   /// Forgets a block without telling its policy.
   [[gnu::always_inline]] void drop(Block& block) noexcept {
-    index_.erase(block);
-    block.drop();
-    spares_.push_front(block);
+    shard(block.shard()).drop(block);
     if (block.is_placed()) segments_.close(block.placement, block.address);
   }
 
@@ -76,13 +74,15 @@ class BlockTable {
     ledger_.add(block);
   }
   /// Gives a raw block to a Handle.
-  [[gnu::always_inline]] void bind(Block& block, Engine& engine, bool is_supervised) noexcept {
+  [[gnu::always_inline]] void bind(Block& block, AllocatorInterface& engine, bool is_supervised) noexcept {
     const std::uint64_t number = bindings() + 1;
     bindings_.store(number, std::memory_order_relaxed);
     block.bind(engine, number, is_supervised);
   }
   /// How many there have been. It needs no lock.
   [[nodiscard]] std::uint64_t bindings() const noexcept { return bindings_.load(std::memory_order_relaxed); }
+  /// For a `ThreadHeap`, which has numbered some up to this.
+  void note_bindings(std::uint64_t last) noexcept { bindings_.store(std::max(bindings(), last), std::memory_order_relaxed); }
   /// Begins the free of a live block.
   void count_out(Block& block) noexcept {
     block.free();
@@ -99,16 +99,22 @@ class BlockTable {
   [[nodiscard]] std::size_t rounded(std::size_t bytes) const noexcept;
 
  private:
-  [[nodiscard]] bool add_spare();
+  [[nodiscard]] BlockShard& shard(ShardId id) noexcept {
+    if (id == main_shard) [[likely]] {
+      return main_;
+    }
+    return *others_[id - 1U];
+  }
+  [[nodiscard]] Block* find_in_others(const void* address) const noexcept;
 
   Ledger ledger_;
   std::atomic<std::uint64_t> bindings_{0};
-  BlockStack spares_;
-  BlockIndex index_;
+  BlockShard main_;
   std::size_t alignment_;
-  std::shared_ptr<Slab<Block>> slab_ = std::make_shared<Slab<Block>>();
+  std::shared_ptr<BlockSlab> slab_;
   SegmentTable& segments_;
   ErrorReporter& reporter_;
+  std::vector<BlockShard*> others_;
   std::size_t max_blocks_ = unlimited;
   std::size_t guard_bytes_ = 0;
 };

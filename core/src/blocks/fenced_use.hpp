@@ -5,6 +5,7 @@
 #include <memory>
 
 #include <berth/backend.hpp>
+#include <berth/detail/atomic.hpp>
 
 // What a block keeps of the streams that have used it. `BlockUses` works with these.
 
@@ -13,6 +14,7 @@ namespace berth::detail {
 /// The number of the default stream (0) or of an attached one.
 using Lane = std::uint8_t;
 inline constexpr Lane default_lane = 0;
+inline constexpr Lane no_streams = 0xfd;  ///< For a block of a synchronous backend.
 inline constexpr Lane runtime_lane = 0xfe;  ///< For a block of `StreamPools`, which its runtime orders.
 inline constexpr Lane no_lane = 0xff;
 
@@ -32,6 +34,11 @@ struct FencedUses {
   std::list<FencedUse> uses;       ///< A list, because Pins point into it.
   StreamId origin = 0;             ///< The unattached stream that the block was allocated on, if it was.
   std::shared_ptr<Fence> arrival;  ///< The point in that stream from which others may use the block.
+};
+
+struct StreamUses {
+  Atomic<std::uint64_t> users{0};      ///< A bit for each lane that has used the block.
+  std::unique_ptr<FencedUses> fenced;  ///< Its uses on streams that have no lane.
 };
 
 }  // namespace berth::detail

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cassert>
 #include <chrono>
 #include <cstddef>
@@ -9,6 +10,22 @@
 #include "core/src/blocks/block.hpp"
 
 namespace berth::detail {
+
+/// A count that changes under the lock, and may be read without it.
+class Gauge {
+ public:
+  operator std::size_t() const noexcept { return value_.load(std::memory_order_relaxed); }
+  /// Returns the new value.
+  std::size_t operator+=(std::size_t amount) noexcept {
+    const std::size_t value = *this + amount;
+    value_.store(value, std::memory_order_relaxed);
+    return value;
+  }
+  void operator-=(std::size_t amount) noexcept { *this += 0 - amount; }
+
+ private:
+  std::atomic<std::size_t> value_{0};
+};
 
 /// Counts live blocks. The caller holds the lock.
 struct Ledger {
@@ -31,9 +48,8 @@ struct Ledger {
 
   void add(const Block& block) noexcept {
     ++allocations;
-    live_bytes += block.size;
     placed_bytes += block.placement.size;
-    peak_live_bytes = std::max(peak_live_bytes, live_bytes);
+    peak_live_bytes = std::max(peak_live_bytes, live_bytes += block.size);
   }
 
   void remove(const Block& block) noexcept {
@@ -54,10 +70,11 @@ struct Ledger {
   }
 
   [[nodiscard]] std::size_t live_blocks() const noexcept { return allocations - frees; }
+  [[nodiscard]] std::uint64_t calls() const noexcept { return allocations + frees; }
   /// Differs whenever a block has come or gone.
-  [[nodiscard]] std::uint64_t version() const noexcept { return allocations + frees + passages; }
+  [[nodiscard]] std::uint64_t version() const noexcept { return calls() + passages; }
 
-  std::size_t live_bytes = 0;
+  Gauge live_bytes;
   std::uint64_t allocations = 0;
   std::size_t placed_bytes = 0;  ///< The live blocks that have memory, with their rounding.
   std::uint64_t frees = 0;

@@ -26,6 +26,8 @@ bool Pool::flush_cache() {
   flush_cache();
 }
 
+[[gnu::noinline]] void Pool::release_foreign(Block& block) { release(block); }
+
 [[gnu::noinline]] void Pool::keep_or_release(Block& block) {
   if (keeps_ == Keeps::last_freed || &block == last_placed_) return keep_as_last_freed(&block);
   last_placed_ = nullptr;

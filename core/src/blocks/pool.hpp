@@ -76,7 +76,7 @@ class Pool final : public BlockView {
     if (!placement) return nullptr;
     void* const address = open(*placement);
     if (address == nullptr) return nullptr;
-    blocks.enter(*block, *placement, address);
+    blocks.main().enter(*block, *placement, address);
     last_placed_ = block;
     block->set_pool(id_);
     block->set_alignment(request.alignment);
@@ -85,6 +85,9 @@ class Pool final : public BlockView {
 
   /// Takes back a block that nothing uses any more. It is gone even if the policy throws.
   [[gnu::always_inline]] void give_back(Block& block) {
+    if (block.shard() != main_shard) [[unlikely]] {
+      return release_foreign(block);
+    }
     if (cache_.has_room_for(block)) return cache_.put(block);
     if (cache_.covers(block.size)) return release_and_flush(block);
     keeps_ == Keeps::nothing ? release(block) : keep_or_release(block);
@@ -128,6 +131,8 @@ class Pool final : public BlockView {
   }
   [[nodiscard]] void* open_or_release(const Placement& placement);
 
+  /// In the cache it would be slow to find.
+  void release_foreign(Block& block);
   void keep_or_release(Block& block);
   /// Releases the block that was kept before.
   void keep_as_last_freed(Block* block);

@@ -4,7 +4,7 @@
 
 namespace berth::detail {
 
-AllocatorInterface& allocator_of(const Pin& pin) noexcept { return *Block::of(pin)->engine; }
+AllocatorInterface& allocator_of(const Pin& pin) noexcept { return Block::of(pin)->engine(); }
 
 std::vector<std::shared_ptr<Observer>> observers_of(const AllocatorInterface& allocator) {
   Engine& engine = HandleAccess::engine(allocator);
@@ -37,8 +37,18 @@ void report_current_exception(const AllocatorInterface& allocator) noexcept {
 void verify_bookkeeping(const AllocatorInterface& allocator) {
   Engine& engine = HandleAccess::engine(allocator);
   const Lock lock(engine.lock());
+  engine.heaps().reunite();
   engine.inspector().verify();
 }
+
+bool divide_among_threads(const AllocatorInterface& allocator) noexcept {
+  Engine& engine = HandleAccess::engine(allocator);
+  const Lock lock(engine.lock());
+  engine.heaps().divide_for_test();
+  return engine.heaps().is_divided();
+}
+
+bool is_divided(const AllocatorInterface& allocator) noexcept { return HandleAccess::engine(allocator).heaps().is_divided(); }
 
 void flush_cache(const AllocatorInterface& allocator) { HandleAccess::engine(allocator).flush_cache(); }
 
@@ -91,7 +101,7 @@ bool is_unattached(const AllocatorInterface& allocator, Stream stream) {
 }
 
 void end_unfenced_use(const Pin& pin) noexcept {
-  Block::of(pin)->engine->pins().end_unfenced_use(*Block::of(pin));
+  Block::of(pin)->engine().pins().end_unfenced_use(*Block::of(pin));
 }
 
 }  // namespace berth::detail

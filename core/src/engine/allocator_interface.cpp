@@ -33,10 +33,15 @@ std::size_t AllocatorInterface::size_of(const void* pointer) const {
 void AllocatorInterface::bind(void* pointer, Handle& handle) {
   do_bind(pointer, handle);
   Block* const block = Block::of(handle);
-  std::shared_ptr<AllocatorInterface> wrapper = as_wrapper();
+  const std::shared_ptr<AllocatorInterface> wrapper = as_wrapper();
   if (block == nullptr || wrapper == nullptr) return;
-  // Nested wrappers get here innermost first, so the outermost has the last word.
-  block->wrapper = std::move(wrapper);
+  try {
+    // Nested wrappers get here innermost first, so the outermost has the last word.
+    engine_.bound_blocks().set_wrapper(*block, wrapper);
+  } catch (const std::bad_alloc&) {
+    static_cast<void>(do_unbind(handle));
+    throw;
+  }
 }
 
 void* AllocatorInterface::unbind(Handle& handle) {
@@ -54,11 +59,11 @@ void AllocatorInterface::unbind_and_deallocate(Handle& handle) {
 bool AllocatorInterface::is_bound(const Handle& handle) const noexcept {
   const Block* const block = Block::of(handle);
   if (block == nullptr) return false;
-  const AllocatorInterface* layer = block->wrapper.get();
-  while (layer != this && layer != nullptr && layer != block->engine) {
+  const AllocatorInterface* layer = &block->allocator();
+  while (layer != this && layer != &block->engine()) {
     layer = static_cast<const ForwardingAllocator*>(layer)->upstream().get();
   }
-  return layer == this || block->engine == this;
+  return layer == this;
 }
 
 bool AllocatorInterface::is_bound(const void* pointer, const Handle& handle) const noexcept {
@@ -106,6 +111,14 @@ Stats AllocatorInterface::stats() const {
   return engine_.inspector().stats();
 }
 
+std::size_t AllocatorInterface::live_bytes() const noexcept {
+  if (!engine_.heaps().is_divided()) return engine_.blocks().ledger().live_bytes;
+  const Lock lock = lock_or_visit(engine_.lock());
+  return engine_.blocks().ledger().live_bytes;
+}
+
+std::size_t AllocatorInterface::reserved_bytes() const noexcept { return engine_.segments().reserved_bytes(); }
+
 PoolStats AllocatorInterface::pool_stats(std::string_view name) const {
   const Lock lock(engine_.lock());
   return engine_.pools().require(name).stats();
@@ -115,6 +128,7 @@ void AllocatorInterface::reset_peaks() noexcept { engine_.restart_peaks(); }
 
 Snapshot AllocatorInterface::snapshot() const {
   const Lock lock(engine_.lock());
+  engine_.heaps().reunite();
   return engine_.inspector().snapshot(engine_.spec());
 }
 

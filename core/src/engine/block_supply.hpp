@@ -36,6 +36,9 @@ class BlockSupply {
   /// Whether any block of the right size will do.
   [[nodiscard]] static bool is_simple(const AllocateOptions& options,
                                       std::size_t default_alignment) noexcept {
+    if (&options == &default_options) [[likely]] {
+      return true;
+    }
     const bool is_aligned = options.alignment == 0 || (options.alignment <= default_alignment &&
                                                        (options.alignment & (options.alignment - 1)) == 0);
     return is_aligned && !options.zeroed && !options.pool && options.reserve == 0;

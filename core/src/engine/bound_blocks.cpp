@@ -22,7 +22,7 @@ Handle BoundBlocks::make_handle(std::size_t bytes, const AllocateOptions& option
     throw;
   }
   watchers_.recorder().bind(*block);
-  block->users.store(0, std::memory_order_relaxed);  // No one has had its address yet.
+  BlockUses::forget_users(*block);
   return attach(*block);
 }
 
@@ -46,6 +46,14 @@ void BoundBlocks::bind(void* pointer, Handle& handle) {
   handle = attach(block);
 }
 
+void BoundBlocks::set_wrapper(Block& block, const Wrappers::Wrapper& wrapper) {
+  Wrappers::Wrapper inner;  // Declared first, so that it ends unlocked.
+  const Lock lock = lock_or_visit(lock_);
+  wrappers_.add_block(wrapper);
+  inner = take_wrapper(block);
+  block.set_wrapper(*wrapper);
+}
+
 void* BoundBlocks::unbind(Handle& handle) {
   Block* const block = Block::of(handle);
   if (block == nullptr) return nullptr;
@@ -62,8 +70,8 @@ void* BoundBlocks::unbind(Handle& handle) {
   watchers_.recorder().unpin(*block);
   watchers_.recorder().unbind(*block);
   reclaimer_.untrack(*block);
+  wrapper = take_wrapper(*block);
   block->unbind();
-  wrapper = std::move(block->wrapper);
   assert(holders_ > 1);  // The caller has the allocator.
   --holders_;
   lock.unlock();
@@ -73,7 +81,7 @@ void* BoundBlocks::unbind(Handle& handle) {
 
 bool BoundBlocks::free(Block& block) noexcept {
   Migrations::end(block);
-  if (block.wrapper != nullptr) return free_through_wrapper(block);
+  if (&block.allocator() != &engine_) return free_through_wrapper(block);
   lock_.lock_or_visit();
   reclaimer_.free(block);
   return drop_holder_and_unlock();
@@ -86,8 +94,8 @@ bool BoundBlocks::free_through_wrapper(Block& block) noexcept {
     const Unlocked unlocked(lock_, Unlocked::Return::as_owner_or_guest);
     backoff.pause();
   }
+  Wrappers::Wrapper wrapper = take_wrapper(block);
   block.unbind();
-  std::shared_ptr<AllocatorInterface> wrapper = std::move(block.wrapper);
   {
     const BriefHolds::Scope hold(brief_holds_);
     lock.unlock();

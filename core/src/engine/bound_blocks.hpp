@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "core/src/engine/block_supply.hpp"
+#include "core/src/engine/wrappers.hpp"
 
 namespace berth::detail {
 
@@ -10,10 +11,10 @@ namespace berth::detail {
 /// one. That count, under the lock, spares each Handle a `shared_ptr`. Each member takes the lock.
 class BoundBlocks {
  public:
-  BoundBlocks(Engine& engine, AllocatorLock& lock, const Device& device, BlockTable& blocks,
+  BoundBlocks(AllocatorInterface& engine, AllocatorLock& lock, const Device& device, BlockTable& blocks,
               const Pools& pools, const StreamPools& stream_pools, BlockUses& uses, Watchers& watchers,
               Reclaimer& reclaimer, BlockSupply& supply, BriefHolds& brief_holds,
-              ErrorReporter& reporter) noexcept
+              ErrorReporter& reporter)
       : engine_(engine),
         lock_(lock),
         blocks_(blocks),
@@ -29,10 +30,15 @@ class BoundBlocks {
 
   /// From here on, the pins of each new binding go through the allocator.
   void supervise_pins() noexcept { are_pins_supervised_ = true; }
+  [[nodiscard]] bool are_pins_supervised() const noexcept { return are_pins_supervised_; }
+  /// For `ThreadHeaps`, which add theirs.
+  [[nodiscard]] std::size_t& holders() noexcept { return holders_; }
 
   /// Throws `OutOfMemory`.
   [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options);
   void bind(void* pointer, Handle& handle);
+  /// For a block that has just been bound through it. Throws `std::bad_alloc`.
+  void set_wrapper(Block& block, const Wrappers::Wrapper& wrapper);
   [[nodiscard]] void* unbind(Handle& handle);
   /// The end of a binding, for a caller that owns the lock.
   [[nodiscard]] Handle attach(Block& block) noexcept {
@@ -67,10 +73,14 @@ class BoundBlocks {
 
  private:
   [[nodiscard]] bool free_through_wrapper(Block& block) noexcept;
+  /// Null if the bound block has none. The caller holds the lock, and the result must end unlocked.
+  [[nodiscard]] Wrappers::Wrapper take_wrapper(const Block& block) noexcept {
+    return &block.allocator() != &engine_ ? wrappers_.remove_block(block.allocator()) : nullptr;
+  }
 
   std::size_t holders_ = 1;  ///< The bound blocks, the holds, and one for all the `shared_ptr`s.
   bool are_pins_supervised_ = false;
-  Engine& engine_;
+  AllocatorInterface& engine_;
   AllocatorLock& lock_;
   BlockTable& blocks_;
   Reclaimer& reclaimer_;
@@ -82,6 +92,7 @@ class BoundBlocks {
   BlockUses& uses_;
   BriefHolds& brief_holds_;
   ErrorReporter& reporter_;
+  Wrappers wrappers_;
 };
 
 }  // namespace berth::detail

@@ -53,6 +53,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] SegmentTable& segments() noexcept { return segments_; }
   [[nodiscard]] BlockTable& blocks() noexcept { return blocks_; }
   [[nodiscard]] Pools& pools() noexcept { return pools_; }
+  [[nodiscard]] ThreadHeaps& heaps() noexcept { return heaps_; }
   [[nodiscard]] const PoolScopes& scopes() const noexcept { return scopes_; }
   [[nodiscard]] StreamOrder& order() noexcept { return order_; }
   [[nodiscard]] StreamPools& stream_pools() noexcept { return stream_pools_; }
@@ -106,15 +107,26 @@ class Engine final : public AllocatorInterface, private ForkListener {
   std::size_t do_trim(const TrimOptions& options) override;
   [[nodiscard]] std::shared_ptr<AllocatorInterface> as_wrapper() noexcept override { return nullptr; }
 
+  // In engine_short_paths.cpp, with the four calls that use them.
   [[nodiscard]] Block* take_cached(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] bool try_cache(Block& block) noexcept;
   [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options);
   void free_live(Block& block) noexcept;
-  [[nodiscard]] void* allocate_contended(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] bool suits_a_heap(const AllocateOptions& options) const noexcept;
+  [[nodiscard]] Block* take_from_heaps(std::size_t bytes, const AllocateOptions& options, ThreadHeaps::Use use);
+  void lock_and_note_wait() noexcept;
+  void visit_and_note_wait() noexcept;
+  // These end the pass that they are given, or the hold on the lock.
+  [[nodiscard]] void* allocate_as_favourite(std::size_t bytes, const AllocateOptions& options, Pass& pass);
+  [[nodiscard]] void* allocate_in_heap(std::size_t bytes, const AllocateOptions& options, ThreadHeap& heap);
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_and_unlock(std::size_t bytes, const AllocateOptions& options);
-  std::size_t deallocate_contended(void* pointer) noexcept;
+  std::size_t deallocate_as_favourite(void* pointer, Block* block, Pass& pass) noexcept;
+  static std::size_t deallocate_in_heap(Block& block, ThreadHeap& heap) noexcept;
   std::size_t deallocate_and_unlock(void* pointer, Block* block) noexcept;
+  [[nodiscard]] void* allocate_with_no_pass(std::size_t bytes, const AllocateOptions& options);
+  [[nodiscard]] Handle make_handle_with_no_pass(std::size_t bytes, const AllocateOptions& options);
+  std::size_t deallocate_with_no_pass(void* pointer) noexcept;
 
   void start_moving(Recipe& recipe);
   void start_main_pool(const Recipe& recipe);
@@ -138,15 +150,16 @@ class Engine final : public AllocatorInterface, private ForkListener {
   SegmentTable segments_;
   BlockTable blocks_{segments_, reporter_};
   Pools pools_{segments_, blocks_, reporter_};
+  ThreadHeaps heaps_{lock_, device_, segments_, blocks_, pools_.main(), reporter_};
   PoolScopes scopes_{device_, pools_};
   StreamOrder order_{lock_, device_, segments_, blocks_, pools_};
   StreamPools stream_pools_{segments_, blocks_.ledger(), pools_, order_};
   Captures captures_{lock_, segments_, pools_};
   RunningCopies running_copies_;
   Watchers watchers_{lock_, device_, segments_, blocks_, pools_, order_.uses(), reporter_};
-  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,   pools_,
+  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,   pools_, heaps_,
                        order_, stream_pools_, captures_, watchers_, reporter_};
-  FreePages free_pages_{lock_, device_, segments_, blocks_};
+  FreePages free_pages_{lock_, device_, segments_, blocks_, heaps_};
   BriefHolds brief_holds_;
   Mover mover_{lock_, device_, blocks_, pools_, order_, watchers_};
   TrackedBlocks tracked_{blocks_};
@@ -165,7 +178,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
                       stream_pools_, captures_, watchers_, reclaimer_, recovery_, inspector_, reporter_};
   RawBlocks raw_blocks_{lock_,  device_,       segments_, blocks_,  pools_,
                         order_, stream_pools_, captures_, reporter_};
-  Resizer resizer_{lock_, device_, segments_, blocks_, pools_, order_, stream_pools_, watchers_, recovery_};
+  Resizer resizer_{lock_, device_, segments_, blocks_, pools_, heaps_, order_, stream_pools_, watchers_, recovery_};
   BoundBlocks bound_blocks_{*this,         lock_,     device_,    blocks_, pools_,       stream_pools_,
                             order_.uses(), watchers_, reclaimer_, supply_, brief_holds_, reporter_};
   Pins pins_{lock_,     device_,   blocks_.ledger(), pools_,       order_,

@@ -24,6 +24,7 @@ std::shared_ptr<AllocatorInterface> Engine::create(Recipe recipe) {
     // The callback may own Handles, which would keep the engine, and so the callback, alive for good.
     engine->recovery_.set_pressure_callback(nullptr);
     if (engine->raw_blocks_.was_default()) DefaultAllocators::prune();
+    engine->heaps_.stop();
     engine->end_if(engine->bound_blocks_.drop_hold());
   };
   const std::shared_ptr<Engine> engine(new Engine(std::move(recipe)), let_go);
@@ -34,7 +35,7 @@ std::shared_ptr<AllocatorInterface> Engine::create(Recipe recipe) {
 
 Engine::Engine(Recipe recipe)
     : AllocatorInterface(*this),
-      lock_([this] { do_chores(); }),
+      lock_([this] { do_chores(); }, [this] { heaps_.recall(); }),
       // Every later pin then asks the allocator, and so learns that the device is lost.
       device_(std::move(recipe.backend), lock_,
               [this] { blocks_.for_each([](Block& block) { block.supervise(); }); }),
@@ -50,6 +51,7 @@ Engine::Engine(Recipe recipe)
     start_moving(recipe);
     start_main_pool(recipe);
     start_named_pools(recipe);
+    if (tiering_ == nullptr && !bound_blocks_.are_pins_supervised()) heaps_.allow(*this, bound_blocks_.holders(), mover_.turn());
     // Last, so that a spec which fails leaves an old file as it is.
     if (recipe.options.has("record")) start_recording(recipe.options.text("record"), {});
     watchers_.update();
@@ -173,6 +175,7 @@ void Engine::after_fork(bool is_child) noexcept {
   if (tiering_ != nullptr) tiering_->after_fork(is_child);
   sleeper_.after_fork(is_child);
   if (is_child) {
+    heaps_.reunite();
     if (!device_.traits().survives_fork) device_.mark_forked();
     watchers_.recorder().after_fork_in_child();
     brief_holds_.forget_all();
@@ -219,7 +222,7 @@ void Engine::release_segments() noexcept {
     const Lock lock(lock_);
     // HandleReferences may keep the blocks, so they must hold nothing of the backend's.
     blocks_.for_each([&](Block& block) {
-      block.fenced.reset();
+      block.drop_fenced();
       reclaimer_.untrack(block);
       if (!block.is_spare()) blocks_.drop(block);
     });

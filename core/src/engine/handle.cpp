@@ -12,41 +12,37 @@ namespace {
 
 using detail::Block;
 
-AllocatorInterface& allocator_of(const Block& block) noexcept {
-  return block.wrapper != nullptr ? *block.wrapper : *block.engine;
-}
-
 [[noreturn]] void throw_pinned(const Block& block) {
-  block.engine->reporter().throw_misuse(ErrorCode::block_pinned, "a block cannot migrate while it has a pin");
+  block.engine().reporter().throw_misuse(ErrorCode::block_pinned, "a block cannot migrate while it has a pin");
 }
 
 }  // namespace
 
 detail::FencedUse* detail::finish_pin(Binding& binding, Stream stream, Access access) {
   auto& block = static_cast<Block&>(binding);
-  return block.engine->pins().finish_pin(block, stream, access);
+  return block.engine().pins().finish_pin(block, stream, access);
 }
 
 detail::FencedUse* detail::finish_host_pin(Binding& binding, Access access) {
   auto& block = static_cast<Block&>(binding);
-  return block.engine->pins().finish_host_pin(block, access);
+  return block.engine().pins().finish_host_pin(block, access);
 }
 
 void detail::end_fenced_use(Binding& binding, FencedUse& use) noexcept {
   auto& block = static_cast<Block&>(binding);
-  block.engine->pins().end_fenced_use(block, use);
+  block.engine().pins().end_fenced_use(block, use);
 }
 
 void detail::free_abandoned(Binding& binding) noexcept {
   auto& block = static_cast<Block&>(binding);
-  block.engine->free_abandoned(block);
+  block.engine().free_abandoned(block);
 }
 
 Location Pin::region() const noexcept {
   if (binding_ == nullptr) return {};
   const Block& block = *Block::of(*this);
-  const detail::Lock lock(block.engine->lock());
-  return block.engine->segments().locate(block.placement);
+  const detail::Lock lock(block.engine().lock());
+  return block.engine().segments().locate(block.placement);
 }
 
 Pin Handle::try_pin(Stream stream, Access access) const {
@@ -62,29 +58,29 @@ Pin Handle::try_pin(Access access) const {
 }
 
 void Handle::prefetch() const {
-  if (Block* const block = Block::of(*this)) block->engine->pins().prefetch(*block);
+  if (Block* const block = Block::of(*this)) block->engine().pins().prefetch(*block);
 }
 
 void Handle::hint(Hint hint) const {
-  if (Block* const block = Block::of(*this)) block->engine->pins().hint(*block, hint);
+  if (Block* const block = Block::of(*this)) block->engine().pins().hint(*block, hint);
 }
 
 Handle Handle::deep_copy(Stream stream) const {
   const Block* const block = Block::of(*this);
   if (block == nullptr) return {};
   // The source is pinned only afterwards: making room for the copy may have to move it.
-  Handle copy = allocator_of(*block).make_handle(size(), {.alignment = block->alignment(), .stream = stream});
-  const detail::BriefHolds::Scope hold(block->engine->brief_holds());
+  Handle copy = block->allocator().make_handle(size(), {.alignment = block->alignment(), .stream = stream});
+  const detail::BriefHolds::Scope hold(block->engine().brief_holds());
   const std::vector<Pin> pins = pin_all({copy, {*this, Access::read}}, stream);
-  block->engine->raw_blocks().copy(pins[0].get(), pins[1].get(), size(), stream,
+  block->engine().raw_blocks().copy(pins[0].get(), pins[1].get(), size(), stream,
                                    detail::RawBlocks::Purpose::deep_copy);
   return copy;
 }
 
 void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
   Block* const block = Block::of(*this);
-  if (block == nullptr || &allocator_of(*block) == &allocator) return;
-  const BackendTraits& from = block->engine->backend()->traits();
+  if (block == nullptr || &block->allocator() == &allocator) return;
+  const BackendTraits& from = block->engine().backend()->traits();
   const BackendTraits& to = allocator.backend()->traits();
   if (from.holds_bytes && !to.holds_bytes) {
     throw Error(ErrorCode::unsupported,
@@ -99,8 +95,8 @@ void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
   // Bringing it back may call observers and the pressure callback, whose pins would wait for good once it is
   // leaving.
   std::vector<Pin> holds;
-  if (block->engine->pins().spills_blocks())
-    holds = block->engine->pins().gather([&] { return std::vector{block}; }, {});
+  if (block->engine().pins().spills_blocks())
+    holds = block->engine().pins().gather([&] { return std::vector{block}; }, {});
   const detail::ForkDelay delay;
   // No reference may write what would be left behind.
   if (!block->try_leave(holds.size())) throw_pinned(*block);

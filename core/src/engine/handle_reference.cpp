@@ -12,7 +12,7 @@ HandleReference::HandleReference(const Handle& handle) noexcept {
     *this = detail::Migrations::first_of(*block);
     return;
   }
-  binding_ = {block->engine->blocks().slab(), block};
+  binding_ = {block->engine().blocks().slab(), block};
   generation_ = block->generation();
 }
 

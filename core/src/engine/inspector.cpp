@@ -302,7 +302,7 @@ void Inspector::verify() const {
     ++blocks;
   });
   require(placed_bytes == blocks_.ledger().placed_bytes, "the ledger does not match the blocks");
-  require(blocks + blocks_.count_spares() == blocks_.slab()->size(), "a block was lost");
+  require(blocks == blocks_.count_records_in_use(), "a block was lost");
   for (const std::unique_ptr<NamedPool>& named : pools_.named())
     require(live_bytes[named.get()] == named->live_bytes, "a pool's figures do not match its blocks");
   pools_.for_each([&](const Pool& pool) {

@@ -187,6 +187,7 @@ Block* OomRecovery::from_free_space(const Need& need) {
   Block* block = place(need);
   if (block == nullptr && need.pool.flush_cache()) block = place(need);
   if (block == nullptr && order_.collect()) block = place(need);
+  if (block == nullptr && reclaimer_.heaps().end_idle_leases()) block = place(need);
   return block;
 }
 
@@ -201,6 +202,7 @@ Block* OomRecovery::from_new_memory(const Need& need) {
     return placed != nullptr ? placed : grow();
   };
   Block* block = grow();
+  if (block == nullptr && reclaimer_.heaps().reunite()) block = place_or_grow();
   if (block == nullptr && order_.take_all()) block = place_or_grow();
   if (block == nullptr && stream_pools_.reclaim()) block = place_or_grow();
   if (block == nullptr) block = by_releasing(need.request, need.pool, nullptr, grow);

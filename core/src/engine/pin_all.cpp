@@ -11,7 +11,7 @@ std::vector<Pin> pin_all(const std::vector<PinRequest>& requests, std::optional<
   std::vector<detail::Engine*> engines;
   for (const PinRequest& request : requests) {
     const Block* const block = Block::of(*request.handle);
-    if (block != nullptr && block->engine->pins().spills_blocks()) engines.push_back(block->engine);
+    if (block != nullptr && block->engine().pins().spills_blocks()) engines.push_back(&block->engine());
   }
   // Every thread meets allocators in the same order, so none waits for another that waits for it.
   std::sort(engines.begin(), engines.end(), std::less());
@@ -23,7 +23,7 @@ std::vector<Pin> pin_all(const std::vector<PinRequest>& requests, std::optional<
       std::vector<Block*> blocks;
       for (const PinRequest& request : requests) {
         Block* const block = Block::of(*request.handle);
-        if (block != nullptr && block->engine == engine &&
+        if (block != nullptr && &block->engine() == engine &&
             std::find(blocks.begin(), blocks.end(), block) == blocks.end())
           blocks.push_back(block);
       }

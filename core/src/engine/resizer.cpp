@@ -9,6 +9,7 @@ namespace berth::detail {
 Block& Resizer::open_block(const void* pointer) const {
   Block& block = blocks_.raw_block(pointer);
   pools_.require_open(block);
+  if (heaps_.is_on_lease(block)) heaps_.reunite();
   return block;
 }
 

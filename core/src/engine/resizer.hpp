@@ -11,7 +11,7 @@ namespace berth::detail {
 /// Each member takes the lock, and throws the misuse if there is no such block or its pool is asleep.
 class Resizer {
  public:
-  Resizer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
+  Resizer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools, ThreadHeaps& heaps,
           StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers,
           OomRecovery& recovery) noexcept
       : lock_(lock),
@@ -19,6 +19,7 @@ class Resizer {
         segments_(segments),
         blocks_(blocks),
         pools_(pools),
+ heaps_(heaps),
         order_(order),
         stream_pools_(stream_pools),
         watchers_(watchers),
@@ -71,6 +72,7 @@ class Resizer {
   SegmentTable& segments_;
   BlockTable& blocks_;
   Pools& pools_;
+  ThreadHeaps& heaps_;
   StreamOrder& order_;
   const StreamPools& stream_pools_;
   Watchers& watchers_;

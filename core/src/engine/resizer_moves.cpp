@@ -40,7 +40,7 @@ bool Resizer::may_move_pages(const Block& block, std::size_t bytes, std::size_t 
 }
 
 Pages Resizer::own_pages_of(const Block& block) const noexcept {
-  const auto [size, offset, segment, cookie] = block.placement;
+  const auto [size, offset, segment, cookie] = Placement(block.placement);
   const PageTable& table = *segments_.page_table(segment);
   if (!pools_.has_own_range(block)) return table.whole_within({segment, offset, size});
   const std::size_t begin = align_down(offset, table.page());

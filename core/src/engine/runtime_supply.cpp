@@ -37,7 +37,7 @@ Block& BlockSupply::take_without_memory(std::size_t bytes, std::size_t page) {
   });
   if (block == nullptr)
     throw OutOfMemory("out of memory: there are no addresses for " + format_size(bytes), {bytes});
-  const auto [size, offset, segment, cookie] = block->placement;
+  const auto [size, offset, segment, cookie] = Placement(block->placement);
   AtExit give_back([&] { pool.release(*block); });
   for (Pages one{segment, offset, page}; one.offset < offset + size; one.offset += page) {
     if (segments_.page_table(segment)->has_resident(one)) placer.forget(one);

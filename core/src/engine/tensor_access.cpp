@@ -140,7 +140,7 @@ bool is_capturing(const AllocatorInterface& allocator) noexcept {
 }
 
 void write_ahead(const Handle& handle) {
-  if (Block* const block = Block::of(handle)) block->engine->pins().write_ahead(*block);
+  if (Block* const block = Block::of(handle)) block->engine().pins().write_ahead(*block);
 }
 
 }  // namespace berth::detail

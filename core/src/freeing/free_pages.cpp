@@ -90,6 +90,7 @@ void FreePages::stop() noexcept {
 void FreePages::on_alarm() noexcept {
   const Lock lock(lock_);
   if (!is_on()) return;
+  heaps_.reunite();
   // A loop that keeps using its pages leaves none stale, and so loses only this look at the bitmaps.
   if (!granules_.settle_stale()) {
     if (granules_.end_period()) set_alarm(period_);

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "core/internal/alarm.hpp"
-#include "core/src/blocks/block_table.hpp"
+#include "core/src/threads/thread_heaps.hpp"
 
 namespace berth::detail {
 
@@ -14,8 +14,8 @@ namespace berth::detail {
 class FreePages {
  public:
   FreePages(AllocatorLock& lock, const Device& device, SegmentTable& segments,
-            const BlockTable& blocks) noexcept
-      : lock_(lock), device_(device), segments_(segments), granules_(segments.pageable()), blocks_(blocks) {}
+            const BlockTable& blocks, ThreadHeaps& heaps) noexcept
+      : lock_(lock), device_(device), segments_(segments), granules_(segments.pageable()), blocks_(blocks), heaps_(heaps) {}
 
   /// Sets what tells of the moves that have begun, whose destinations have no block yet.
   void set_moves(std::function<std::span<const Move>()> moves) noexcept { moves_ = std::move(moves); }
@@ -54,6 +54,7 @@ class FreePages {
   SegmentTable& segments_;
   PageableSegments& granules_;
   const BlockTable& blocks_;
+  ThreadHeaps& heaps_;
   std::function<std::span<const Move>()> moves_;
   PageableMemory::Duration period_{};
   std::unique_ptr<Alarm> alarm_;

@@ -23,30 +23,29 @@ void Reclaimer::free(Block& block) noexcept {
 bool Reclaimer::must_outlast_capture(const Block& block) const noexcept {
   // Freeing any of these would unmap, read the block, or record an event on a stream that may be captured.
   if (pools_.has_own_range(block) || watchers_.checker().is_on() || captures_.has_used(block)) return true;
-  return block.fenced != nullptr && (stream_pools_.is_on() || stream_pools_.has(block.pool()));
+  return block.fenced() != nullptr && (stream_pools_.is_on() || stream_pools_.has(block.pool()));
 }
 
 void Reclaimer::dispose_or_queue(Block& block, bool was_raw) {
   if (captures_.any() && must_outlast_capture(block)) [[unlikely]] {
-    return after_capture_.push_back(block);
+    return after_capture_.push(block);
   }
   // A pool that is falling asleep may be fencing this block's streams just now.
-  if (was_raw && block.fenced != nullptr && pools_.named_of(block).is_changing) lock_.become_owner();
+  if (was_raw && block.fenced() != nullptr && pools_.named_of(block).is_changing) lock_.become_owner();
   if (!lock_.is_guest() && !block.is_claimed()) return dispose(block);
   // An unattached stream may be destroyed as soon as this call returns.
   if (was_raw && device_.is_usable()) order_.uses().end_raw_uses_or_wait(block);
-  queue_.push_back(block);
+  queue_.push(block);
   lock_.add_chore();
 }
 
 bool Reclaimer::finish_queued_frees() noexcept {
-  if (!after_capture_.empty() && !captures_.any()) queue_.splice_after(queue_.last(), after_capture_);
+  while (!after_capture_.is_empty() && !captures_.any()) queue_.push(after_capture_.pop());
   bool has_finished_any = false;
   for (std::size_t left = queue_.size(); left != 0; --left) {
-    Block& block = queue_.front();
-    queue_.pop_front();
+    Block& block = queue_.pop();
     if (block.is_claimed()) {
-      queue_.push_back(block);
+      queue_.push(block);
       continue;
     }
     has_finished_any = true;
@@ -73,6 +72,7 @@ void Reclaimer::dispose(Block& block) {
 }
 
 void Reclaimer::retire(Block& block) {
+  if (heaps_.try_give_back(block)) return;
   if (stream_pools_.has(block.pool())) return stream_pools_.retire(block);
   block.set_pool(pools_.placer_of(block).id());
   order_.retire(block);
@@ -87,6 +87,7 @@ void Reclaimer::take_back(Block& block, std::size_t bytes) {
 
 void Reclaimer::gather_free_space() {
   finish_queued_frees();
+  heaps_.reunite();
   pools_.main().flush_cache();
   order_.take_all();
 }
@@ -101,6 +102,7 @@ void Reclaimer::gather_all_free_space() {
 
 std::size_t Reclaimer::trim(std::size_t keep_bytes) {
   if (captures_.any()) return 0;
+  heaps_.reunite();
   const std::size_t before = segments_.reserved_bytes();
   // As after `cudaFree`, a runtime's program may count on any stream being done with what goes back.
   std::optional<SegmentTable::InOrderOf> any_stream;
@@ -135,6 +137,7 @@ bool Reclaimer::trim_stream_pools(const StreamPool* asking) {
 }
 
 bool Reclaimer::release_idle(std::size_t bytes, const Pool* asking) {
+  heaps_.reunite();
   const std::size_t before = segments_.reserved_bytes();
   std::optional<SegmentTable::InOrderOf> any_stream;
   if (stream_pools_.hide_uses()) any_stream.emplace(segments_, whole_device());

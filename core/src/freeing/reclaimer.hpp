@@ -1,11 +1,10 @@
 #pragma once
 
-#include <boost/intrusive/slist.hpp>
-
 #include <functional>
 
 #include "core/src/streams/captures.hpp"
 #include "core/src/streams/stream_pools.hpp"
+#include "core/src/threads/thread_heaps.hpp"
 #include "core/src/watching/watchers.hpp"
 
 namespace berth::detail {
@@ -17,13 +16,14 @@ namespace berth::detail {
 /// `free`.
 class Reclaimer {
  public:
-  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
+  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools, ThreadHeaps& heaps,
             StreamOrder& order, StreamPools& stream_pools, const Captures& captures, Watchers& watchers,
             ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         blocks_(blocks),
         pools_(pools),
+ heaps_(heaps),
         segments_(segments),
         order_(order),
         stream_pools_(stream_pools),
@@ -44,11 +44,12 @@ class Reclaimer {
   bool finish_queued_frees() noexcept;
   /// Whether any freed block has not reached its pool yet.
   [[nodiscard]] bool has_waiting() const noexcept {
-    return !queue_.empty() || !after_capture_.empty() || order_.has_held() || stream_pools_.has_waiting();
+    return !queue_.is_empty() || !after_capture_.is_empty() || order_.has_held() || stream_pools_.has_waiting();
   }
   /// Takes back a block that was never handed out.
   void take_back(Block& block, std::size_t bytes);
 
+  [[nodiscard]] ThreadHeaps& heaps() const noexcept { return heaps_; }
   /// Gives the main policy every block that has been freed, so that it sees all the free space.
   void gather_free_space();
   /// Releases what is idle until no more than `keep_bytes` is reserved, and returns how many bytes.
@@ -65,10 +66,6 @@ class Reclaimer {
   void gather_all_free_space();
 
  private:
-  using Queue =
-      boost::intrusive::slist<Block, boost::intrusive::member_hook<Block, BlockHook, &Block::list_hook>,
-                              boost::intrusive::cache_last<true>>;
-
   [[nodiscard]] bool must_outlast_capture(const Block& block) const noexcept;
   void dispose_or_queue(Block& block, bool was_raw);
   void dispose(Block& block);
@@ -79,6 +76,7 @@ class Reclaimer {
   Device& device_;
   BlockTable& blocks_;
   Pools& pools_;
+  ThreadHeaps& heaps_;
   SegmentTable& segments_;
   StreamOrder& order_;
   StreamPools& stream_pools_;
@@ -86,8 +84,8 @@ class Reclaimer {
   Watchers& watchers_;
   ErrorReporter& reporter_;
   std::function<void(Block&)> untrack_;
-  Queue queue_;
-  Queue after_capture_;
+  BlockQueue queue_;
+  BlockQueue after_capture_;
 };
 
 }  // namespace berth::detail

@@ -38,7 +38,7 @@ Slices::Range Slices::on(const Pages& page) noexcept {
 }
 
 Slices::Range Slices::add(const Block& block) {
-  const auto [size, offset, segment, cookie] = block.placement;
+  const auto [size, offset, segment, cookie] = Placement(block.placement);
   AtExit undo([&] { erase(within(block.address, block.placement.size)); });
   for (std::size_t done = 0; done < size;) {
     const std::size_t page = align_down(offset + done, page_);

@@ -20,6 +20,7 @@ MovePlan Rebalancer::plan_as_slow_work(Plan plan) {
 
 RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& stream) {
   Run run{.max_bytes = max_bytes};
+  reclaimer_.heaps().reunite();
   if (planned_version_ != ledger_.version()) adopt({});
   carry_out(stream, run);
   std::size_t plans_left = most_vain_plans + most_plans_per_block * ledger_.live_blocks();
@@ -48,6 +49,7 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
 }
 
 bool Rebalancer::open_hole(const Request& request, const KnownStream& stream) {
+  reclaimer_.heaps().reunite();
   adopt(plan_as_slow_work([&] { return pool_.policy().plan_hole(request, pool_); }));
   if (!has_moves()) return false;
   Run run{.stop_at_failure = true};

@@ -61,28 +61,29 @@ std::unique_ptr<FencedUses> BlockUses::prepare_arrival(const KnownStream& stream
 void BlockUses::arrive_raw(Block& block, const KnownStream& stream,
                            std::unique_ptr<FencedUses> prepared) noexcept {
   arrive_raw(block, stream.lane);
-  block.fenced = std::move(prepared);
+  block.streams().fenced = std::move(prepared);
 }
 
 void BlockUses::add_raw_use(Block& block, const KnownStream& stream) {
   if (stream.is_unattached()) {
     use_for(block, stream).raw = true;
   } else {
-    block.users.fetch_or(Lanes::bit(stream.lane), std::memory_order_relaxed);
+    block.streams().users.fetch_or(Lanes::bit(stream.lane), std::memory_order_relaxed);
   }
 }
 
 void BlockUses::add_far_use(Block& block, Backend& owner, Stream stream) {
-  if (block.fenced == nullptr) block.fenced = std::make_unique<FencedUses>();
-  std::list<FencedUse>& uses = block.fenced->uses;
+  if (!block.has_streams()) return;
+  if (block.fenced() == nullptr) block.streams().fenced = std::make_unique<FencedUses>();
+  std::list<FencedUse>& uses = block.fenced()->uses;
   const auto is_same = [&](const FencedUse& use) { return use.far_owner == &owner && use.stream == stream; };
   if (std::none_of(uses.begin(), uses.end(), is_same))
     uses.push_back({.id = far_stream, .stream = stream, .fence = nullptr, .raw = true, .far_owner = &owner});
 }
 
 void BlockUses::end_raw_uses(Block& block) {
-  if (block.fenced == nullptr) return;
-  FencedUses& fenced = *block.fenced;
+  if (block.fenced() == nullptr) return;
+  FencedUses& fenced = *block.fenced();
   for (FencedUse& use : fenced.uses) {
     if (use.raw) use.fence = fence_on(use);
   }
@@ -96,18 +97,18 @@ void BlockUses::end_raw_uses_or_wait(Block& block) {
     end_raw_uses(block);
   } catch (...) {
     wait_on_host(block);
-    for (FencedUse& use : block.fenced->uses) use.raw = false;
+    for (FencedUse& use : block.fenced()->uses) use.raw = false;
   }
 }
 
 bool BlockUses::try_add_pin(Block& block, const KnownStream& stream) noexcept {
   const std::uint64_t bit = Lanes::bit(stream.lane);
-  const std::uint64_t users = block.users.load(std::memory_order_acquire);
+  const std::uint64_t users = block.streams().users.load(std::memory_order_acquire);
   if ((users & bit) != 0) return true;
   const bool is_ordered =
       (users & settled_bit) != 0 || block.origin.load(std::memory_order_relaxed) == stream.lane;
   if (stream.is_unattached() || !is_ordered) return false;
-  block.users.fetch_or(bit, std::memory_order_release);
+  block.streams().users.fetch_or(bit, std::memory_order_release);
   return true;
 }
 
@@ -117,11 +118,11 @@ FencedUse* BlockUses::add_pin(Block& block, const KnownStream& stream) {
     if (const std::shared_ptr<Fence> fence = arrival(block)) hold_back(stream.stream, *fence);
   }
   if (!stream.is_unattached()) {
-    block.users.fetch_or(Lanes::bit(stream.lane), std::memory_order_release);
+    block.streams().users.fetch_or(Lanes::bit(stream.lane), std::memory_order_release);
     return nullptr;
   }
-  if (is_new && block.fenced != nullptr && block.fenced->uses.size() >= uses_before_pruning) {
-    block.fenced->uses.remove_if([&](const FencedUse& use) { return !use.is_open() && is_reached(use); });
+  if (is_new && block.fenced() != nullptr && block.fenced()->uses.size() >= uses_before_pruning) {
+    block.fenced()->uses.remove_if([&](const FencedUse& use) { return !use.is_open() && is_reached(use); });
   }
   FencedUse& use = use_for(block, stream);
   ++use.pins;
@@ -144,18 +145,18 @@ void BlockUses::add_finished_use(Block& block, const KnownStream& stream) {
 }
 
 bool BlockUses::is_settled(const Block& block) noexcept {
-  return (block.users.load(std::memory_order_acquire) & settled_bit) != 0;
+  return (block.streams().users.load(std::memory_order_acquire) & settled_bit) != 0;
 }
 
 void BlockUses::mark_settled(Block& block) noexcept {
-  block.users.fetch_or(settled_bit | Lanes::bit(default_lane), std::memory_order_release);
+  block.streams().users.fetch_or(settled_bit | Lanes::bit(default_lane), std::memory_order_release);
 }
 
 std::shared_ptr<Fence> BlockUses::arrival(const Block& block) {
   if (block.origin == runtime_lane) return nullptr;
   if (block.origin != no_lane) return fence_on(lanes_.at(block.origin).stream);
-  const FencedUse* const origin = find_use(block, block.fenced->origin);
-  return origin != nullptr && origin->raw ? fence_on(origin->stream) : block.fenced->arrival;
+  const FencedUse* const origin = find_use(block, block.fenced()->origin);
+  return origin != nullptr && origin->raw ? fence_on(origin->stream) : block.fenced()->arrival;
 }
 
 void BlockUses::wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes) {
@@ -164,8 +165,8 @@ void BlockUses::wait_for_lanes(const KnownStream& waiter, std::uint64_t lanes) {
 }
 
 void BlockUses::wait_for_fenced_uses(const KnownStream& waiter, const Block& block) {
-  if (block.fenced == nullptr) return;
-  for (const FencedUse& use : block.fenced->uses) {
+  if (block.fenced() == nullptr) return;
+  for (const FencedUse& use : block.fenced()->uses) {
     if (use.id == waiter.id) continue;
     if (const std::shared_ptr<Fence> fence = use.is_open() ? fence_on(use) : use.fence)
       hold_back(waiter.stream, *fence);
@@ -180,7 +181,7 @@ void BlockUses::wait_for_all_uses(const KnownStream& waiter, const Block& block)
 KnownStream BlockUses::lasting_user(const Block& block) const noexcept {
   if (const std::uint64_t lanes = lanes_of(block); lanes != 0)
     return lanes_.at(static_cast<Lane>(std::countr_zero(lanes)));
-  for (const FencedUse& use : block.fenced->uses) {
+  for (const FencedUse& use : block.fenced()->uses) {
     if (use.is_open() && use.far_owner == nullptr) return {use.stream, use.id, no_lane};
   }
   return {};
@@ -189,8 +190,8 @@ KnownStream BlockUses::lasting_user(const Block& block) const noexcept {
 void BlockUses::wait_on_host(const Block& block) {
   device_.call_as_slow_work([&](Backend& backend) {
     Lanes::for_each(lanes_of(block), [&](Lane lane) { backend.synchronize(lanes_.at(lane).stream); });
-    if (block.fenced == nullptr) return;
-    for (const FencedUse& use : block.fenced->uses) {
+    if (block.fenced() == nullptr) return;
+    for (const FencedUse& use : block.fenced()->uses) {
       if (use.raw) (use.far_owner != nullptr ? *use.far_owner : backend).synchronize(use.stream);
       if (use.fence != nullptr) use.fence->wait();
     }
@@ -203,8 +204,8 @@ std::vector<std::shared_ptr<Fence>> BlockUses::fences_after(std::span<Block* con
   std::set<std::pair<const Backend*, const void*>> fenced_streams;
   for (const Block* const block : blocks) {
     lanes |= lanes_of(*block);
-    if (block->fenced == nullptr) continue;
-    for (const FencedUse& use : block->fenced->uses) {
+    if (block->fenced() == nullptr) continue;
+    for (const FencedUse& use : block->fenced()->uses) {
       if (use.fence != nullptr) fences.push_back(use.fence);
       if (use.is_open() && fenced_streams.emplace(use.far_owner, use.stream.native()).second)
         fences.push_back(fence_on(use));
@@ -215,13 +216,13 @@ std::vector<std::shared_ptr<Fence>> BlockUses::fences_after(std::span<Block* con
 }
 
 bool BlockUses::fences_are_reached(const Block& block) {
-  return block.fenced == nullptr || std::all_of(block.fenced->uses.begin(), block.fenced->uses.end(),
+  return block.fenced() == nullptr || std::all_of(block.fenced()->uses.begin(), block.fenced()->uses.end(),
                                                 [&](const FencedUse& use) { return is_reached(use); });
 }
 
 void BlockUses::fence_lane(Block& block, Lane lane, const std::shared_ptr<Fence>& fence) {
   use_for(block, lanes_.at(lane)).fence = fence;
-  block.users.fetch_and(~Lanes::bit(lane), std::memory_order_relaxed);
+  block.streams().users.fetch_and(~Lanes::bit(lane), std::memory_order_relaxed);
 }
 
 void BlockUses::fence_all_uses(Block& block) {
@@ -232,20 +233,20 @@ void BlockUses::fence_all_uses(Block& block) {
 
 void BlockUses::forget(Block& block, const KnownStream& stream) noexcept {
   bool arrived_there =
-      block.origin == no_lane ? block.fenced->origin == stream.id : block.origin == stream.lane;
+      block.origin == no_lane ? block.fenced()->origin == stream.id : block.origin == stream.lane;
   // The stream's use stood for the arrival, if it was the only one. The host has now waited for both.
-  block.users.fetch_and(~Lanes::bit(stream.lane), std::memory_order_relaxed);
-  if (block.fenced != nullptr) {
+  block.streams().users.fetch_and(~Lanes::bit(stream.lane), std::memory_order_relaxed);
+  if (block.fenced() != nullptr) {
     // By its handle, which a raw use keeps valid: the backend may have given the stream a new id since.
-    for (FencedUse& use : block.fenced->uses) {
+    for (FencedUse& use : block.fenced()->uses) {
       if (use.stream != stream.stream || use.far_owner != nullptr || !std::exchange(use.raw, false)) continue;
-      arrived_there |= block.origin == no_lane && block.fenced->origin == use.id;
+      arrived_there |= block.origin == no_lane && block.fenced()->origin == use.id;
     }
   }
   if (!arrived_there) return;
   block.origin = default_lane;
   const bool is_raw = block.is_unbound();
-  block.users.fetch_or(settled_bit | (is_raw ? Lanes::bit(default_lane) : 0), std::memory_order_release);
+  block.streams().users.fetch_or(settled_bit | (is_raw ? Lanes::bit(default_lane) : 0), std::memory_order_release);
 }
 
 std::shared_ptr<Fence> BlockUses::fence_on(Stream stream) {
@@ -264,8 +265,8 @@ void BlockUses::hold_back(Stream waiter, Fence& fence) {
 }
 
 FencedUse* BlockUses::find_use(const Block& block, StreamId stream) noexcept {
-  if (block.fenced == nullptr) return nullptr;
-  std::list<FencedUse>& uses = block.fenced->uses;
+  if (block.fenced() == nullptr) return nullptr;
+  std::list<FencedUse>& uses = block.fenced()->uses;
   const auto found =
       std::find_if(uses.begin(), uses.end(), [&](const FencedUse& use) { return use.id == stream; });
   return found != uses.end() ? &*found : nullptr;
@@ -273,8 +274,8 @@ FencedUse* BlockUses::find_use(const Block& block, StreamId stream) noexcept {
 
 FencedUse& BlockUses::use_for(Block& block, const KnownStream& stream) {
   if (FencedUse* const use = find_use(block, stream.id)) return *use;
-  if (block.fenced == nullptr) block.fenced = std::make_unique<FencedUses>();
-  return block.fenced->uses.emplace_back(
+  if (block.fenced() == nullptr) block.streams().fenced = std::make_unique<FencedUses>();
+  return block.fenced()->uses.emplace_back(
       FencedUse{.id = stream.id, .stream = stream.stream, .fence = nullptr});
 }
 

@@ -21,15 +21,19 @@ class BlockUses {
       : lock_(lock), device_(device), lanes_(lanes) {}
 
   /// Forgets all uses: the block has arrived in the order of `lane`.
-  static void arrive(Block& block, Lane lane) noexcept {
+  static void arrive(Block& block, Lane lane, std::uint64_t users = 0) noexcept {
+    if (!block.has_streams()) return;
+    block.streams().users.store(users, std::memory_order_relaxed);
+    block.streams().fenced.reset();
     block.origin.store(lane, std::memory_order_relaxed);
-    block.users.store(0, std::memory_order_relaxed);
-    block.fenced.reset();
+  }
+  /// For a new block whose address no one has had yet.
+  static void forget_users(const Block& block) noexcept {
+    if (block.has_streams()) block.streams().users.store(0, std::memory_order_relaxed);
   }
   /// The same for a new raw block, which `stream` is using.
   static void arrive_raw(Block& block, Lane lane) noexcept {
-    arrive(block, lane);
-    block.users.store(Lanes::bit(lane), std::memory_order_relaxed);
+    arrive(block, lane, Lanes::bit(lane));
   }
   static void arrive_raw(Block& block, const KnownStream& stream);
   /// The two halves of that. Only the first can fail.
@@ -61,9 +65,10 @@ class BlockUses {
 
   /// The lanes whose work may touch the block.
   [[nodiscard]] static std::uint64_t lanes_of(const Block& block) noexcept {
-    const std::uint64_t lanes = block.users.load(std::memory_order_relaxed) & Lanes::all;
+    if (!block.has_streams()) return Lanes::bit(default_lane);
+    const std::uint64_t lanes = block.streams().users.load(std::memory_order_relaxed) & Lanes::all;
     // Any use comes after the arrival, so the origin matters only if there was none.
-    const bool is_unused = lanes == 0 && (block.fenced == nullptr || block.fenced->uses.empty());
+    const bool is_unused = lanes == 0 && (block.fenced() == nullptr || block.fenced()->uses.empty());
     return is_unused ? Lanes::bit(block.origin.load(std::memory_order_relaxed)) : lanes;
   }
   /// Makes `waiter` wait for the work so far on `lanes`.

@@ -102,13 +102,13 @@ void StreamOrder::add_to_free_space(const KnownStream& stream) noexcept try {
 void StreamOrder::retire_slowly(Block& block) {
   if (segments_.has_driver_pool()) return return_to_driver(block);
   const std::uint64_t lanes = BlockUses::lanes_of(block);
-  const bool has_one_lane = lanes != 0 && (lanes & (lanes - 1)) == 0 && block.fenced == nullptr;
+  const bool has_one_lane = lanes != 0 && (lanes & (lanes - 1)) == 0 && block.fenced() == nullptr;
   if (has_one_lane && frees_on_main_lane(static_cast<Lane>(std::countr_zero(lanes)))) {
     ++epoch_;
   } else if (try_hold(block)) {
     return;
   }
-  block.fenced.reset();
+  block.drop_fenced();
   pools_.of(block).give_back(block);
 }
 
@@ -120,7 +120,7 @@ void StreamOrder::return_to_driver(Block& block) {
   } catch (...) {
     uses_.wait_on_host(block);
   }
-  block.fenced.reset();
+  block.drop_fenced();
   segments_.set_stream(last.stream);
   ++returns_to_driver_;
   pools_.of(block).release(block);
@@ -157,8 +157,8 @@ StreamId StreamOrder::sole_user(const Block& block) const noexcept {
   std::optional<StreamId> user;
   const auto note = [&](StreamId stream) { user = !user || *user == stream ? stream : several_streams; };
   Lanes::for_each(BlockUses::lanes_of(block), [&](Lane lane) { note(lanes_.at(lane).id); });
-  if (block.fenced != nullptr) {
-    for (const FencedUse& use : block.fenced->uses) note(use.id);
+  if (block.fenced() != nullptr) {
+    for (const FencedUse& use : block.fenced()->uses) note(use.id);
   }
   return user.value_or(several_streams);
 }
@@ -205,7 +205,7 @@ void StreamOrder::set_main_lane(Lane lane) noexcept {
 StreamOrder::Held::iterator StreamOrder::release(Held::iterator held) {
   Block& block = *held->second;
   const auto next = held_.erase(held);
-  block.fenced.reset();
+  block.drop_fenced();
   pools_.of(block).release(block);
   return next;
 }

@@ -78,7 +78,7 @@ class StreamOrder {
   /// Takes a freed block, which streams may still be using.
   void retire(Block& block) {
     if (is_asynchronous_) {
-      if (BlockUses::lanes_of(block) != main_alone_ || block.fenced != nullptr) return retire_slowly(block);
+      if (BlockUses::lanes_of(block) != main_alone_ || block.fenced() != nullptr) return retire_slowly(block);
       ++epoch_;
       rival_ = no_lane;
     }

@@ -1,6 +1,63 @@
 #include "core/src/support/allocator_lock.hpp"
 
+#include <algorithm>
+
 namespace berth::detail {
+namespace {
+
+/// The first thread is the favourite at once. After a recall, which can take as long as 2,000 exchanges, a
+/// thread must make this many calls in a row.
+constexpr std::uint64_t calls_to_regain_favour = 1U << 16U;
+constexpr std::uint64_t never = UINT64_MAX;
+
+}  // namespace
+
+AllocatorLock::AllocatorLock(std::function<void()> do_chores, std::function<void()> recall_heaps) noexcept
+    : calls_for_favour_(Pass::is_supported() ? 1 : never),
+      do_chores_(std::move(do_chores)),
+      recall_heaps_(std::move(recall_heaps)) {
+  favourite_ = passes_.data();
+}
+
+void AllocatorLock::recall_favour() noexcept {
+  Pass* const pass = favourite_.load(std::memory_order_relaxed);
+  Pass::recall({&pass, 1});
+  favourite_.store(passes_.data(), std::memory_order_relaxed);
+  calls_for_favour_ = Pass::is_supported() ? calls_to_regain_favour : never;
+}
+
+void AllocatorLock::recall_heaps_or_grant_favour() noexcept {
+  if (std::exchange(has_heaps_at_work_, false)) return recall_heaps_();
+  if (workers() != 0) return;
+  auto* const pass = std::find_if(
+      passes_.begin() + 1, passes_.end(), [](const Pass& any) { return any.thread() == this_thread_key() || any.thread() == 0; });
+  if (pass == passes_.end()) {
+    calls_in_a_row_ = 0;
+    return;
+  }
+  pass->give_to_this_thread();
+  pass->renew();
+  favourite_.store(pass, std::memory_order_relaxed);
+  held_by_ = pass->try_enter() ? pass : nullptr;
+  assert(held_by_ != nullptr);
+  is_held_.store(false, std::memory_order_release);
+}
+
+void AllocatorLock::leave_for_slow_work() noexcept {
+  Pass* const pass = held_by_;
+  if (pass == nullptr) return leave();
+  assert(spinner_.exchange({}, std::memory_order_relaxed) == std::this_thread::get_id());
+  pass->give_up();
+  pass->leave();
+}
+
+void AllocatorLock::beside_heaps(const std::function<void()>& work) noexcept {
+  for (Backoff backoff;; backoff.pause()) {
+    if (!is_free() || !try_spin_lock()) continue;
+    if (workers() == 0) work();
+    return leave();
+  }
+}
 
 void AllocatorLock::lock_after_failing() noexcept {
   for (Backoff backoff;;) {
@@ -42,7 +99,7 @@ SlowWork::SlowWork(AllocatorLock& lock) noexcept : lock_(lock) {
   role_ = lock.is_guest() ? Role::guest : Role::owner;
   if (role_ == Role::owner) lock.sleeper_.store(std::this_thread::get_id(), std::memory_order_relaxed);
   lock.workers_.store(lock.workers() + 1, std::memory_order_relaxed);
-  lock.leave();
+  lock.leave_for_slow_work();
 }
 
 SlowWork::~SlowWork() {

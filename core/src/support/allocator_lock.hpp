@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cassert>
 #include <cstdint>
@@ -8,6 +9,7 @@
 #include <thread>
 
 #include "core/internal/spin_lock.hpp"
+#include "core/src/support/pass.hpp"
 
 namespace berth::detail {
 
@@ -21,10 +23,26 @@ namespace berth::detail {
 /// A free must never wait for slow work, which may itself be waiting for that free. It comes in meanwhile as
 /// a *guest*. A guest may look blocks up, mark one as freed, count it and tell the watchers. It leaves the
 /// rest as *chores*, which the owner does as it unlocks.
+///
+/// A thread that has the lock to itself becomes its *favourite*. It holds the spin lock by a `Pass`, which the
+/// next other thread recalls. Threads that work in heaps of their own have passes too, and whoever takes the
+/// lock recalls those, so no other code need know of them.
 class alignas(64) AllocatorLock {
  public:
-  /// `do_chores` is called by an owner, must not throw, and may return as a guest.
-  explicit AllocatorLock(std::function<void()> do_chores) noexcept : do_chores_(std::move(do_chores)) {}
+  /// `do_chores` is called by an owner, must not throw, and may return as a guest. `recall_heaps` is called
+  /// under the spin lock, and must not throw.
+  AllocatorLock(std::function<void()> do_chores, std::function<void()> recall_heaps) noexcept;
+
+  /// For the shortest paths. With a pass the caller is the owner, and must call nothing else of the lock's
+  /// before it either leaves the pass, or calls `hold_by`.
+  [[nodiscard, gnu::always_inline]] Pass* try_lock_as_favourite() noexcept {
+    Pass* const pass = favourite_.load(std::memory_order_relaxed);
+    return pass->thread() == this_thread_key() && pass->try_enter() ? pass : nullptr;
+  }
+  void hold_by(Pass& pass) noexcept {
+    assert(spinner_.exchange(std::this_thread::get_id(), std::memory_order_relaxed) == std::thread::id());
+    held_by_ = &pass;
+  }
 
   [[nodiscard, gnu::always_inline]] bool try_lock() noexcept {
     if (!try_enter()) return false;
@@ -47,7 +65,12 @@ class alignas(64) AllocatorLock {
       visit_after_failing();
     }
   }
+  [[nodiscard, gnu::always_inline]] bool try_lock_or_visit() noexcept { return try_enter(); }
   void visit_after_failing() noexcept;
+
+  /// Runs `work` under the spin lock with no heap recalled, unless there is slow work. It may touch only what
+  /// no `ThreadHeap` does.
+  void beside_heaps(const std::function<void()>& work) noexcept;
 
   [[gnu::always_inline]] void unlock() noexcept { is_quiet() ? unlock_at_once() : unlock_slowly(); }
   /// For an owner. Any chores are left to the next one.
@@ -70,6 +93,9 @@ class alignas(64) AllocatorLock {
   /// Does an owner's chores now. That may drop the lock, and the caller may then be a guest.
   void catch_up() noexcept;
 
+  /// The next thread to take the lock must recall the heaps. Only `beside_heaps` may call it.
+  void note_heap_at_work() noexcept { has_heaps_at_work_ = true; }
+
   // For assertions alone: a build without them does not note who holds the spin lock.
 
   [[nodiscard]] bool may_block() const noexcept { return !is_this_thread(spinner_); }
@@ -85,16 +111,41 @@ class alignas(64) AllocatorLock {
     return thread.load(std::memory_order_relaxed) == std::this_thread::get_id();
   }
 
-  [[nodiscard]] bool try_enter() noexcept {
-    if (is_held_.exchange(true, std::memory_order_acquire)) return false;
-    assert(spinner_.exchange(std::this_thread::get_id(), std::memory_order_relaxed) == std::thread::id());
+  [[nodiscard, gnu::always_inline]] bool try_enter() noexcept {
+    Pass* const pass = favourite_.load(std::memory_order_relaxed);
+    if (pass->thread() != this_thread_key()) return try_enter_by_exchange();
+    if (pass->is_in_use()) return false;
+    if (!pass->try_enter()) return try_enter_by_exchange();
+    hold_by(*pass);
     return true;
   }
+  [[nodiscard]] bool try_enter_by_exchange() noexcept {
+    if (!try_spin_lock()) return false;
+    const ThreadKey self = this_thread_key();
+    calls_in_a_row_ = std::exchange(last_thread_, self) == self ? calls_in_a_row_ + 1 : 1;
+    if (has_heaps_at_work_ || calls_in_a_row_ >= calls_for_favour_) [[unlikely]] {
+      recall_heaps_or_grant_favour();
+    }
+    return true;
+  }
+  [[nodiscard]] bool try_spin_lock() noexcept {
+    if (is_held_.exchange(true, std::memory_order_acquire)) return false;
+    if (favourite_.load(std::memory_order_relaxed)->is_valid()) [[unlikely]] {
+      recall_favour();
+    }
+    assert(spinner_.exchange(std::this_thread::get_id(), std::memory_order_relaxed) == std::thread::id());
+    held_by_ = nullptr;
+    return true;
+  }
+  void recall_favour() noexcept;
+  void recall_heaps_or_grant_favour() noexcept;
 
   void leave() noexcept {
     assert(spinner_.exchange({}, std::memory_order_relaxed) == std::this_thread::get_id());
-    is_held_.store(false, std::memory_order_release);
+    held_by_ != nullptr ? held_by_->leave() : is_held_.store(false, std::memory_order_release);
   }
+  /// A favourite never looks for slow work, so it ceases to be one before it begins any.
+  void leave_for_slow_work() noexcept;
 
   void unlock_slowly() noexcept;
   /// Takes the spin lock as soon as it is free.
@@ -107,9 +158,18 @@ class alignas(64) AllocatorLock {
   Atomic<bool> is_held_{false};
   std::atomic<std::uint32_t> workers_{0};  ///< The threads in slow work. It changes under the spin lock.
   std::atomic<bool> has_chores_{false};
+  bool has_heaps_at_work_ = false;
+  std::atomic<Pass*> favourite_;  ///< If there is none, the first pass, which is no thread's.
+  Pass* held_by_ = nullptr;       ///< Null if the holder has made the exchange.
+  ThreadKey last_thread_ = 0;
+  std::uint64_t calls_in_a_row_ = 0;
+  std::uint64_t calls_for_favour_;
+  /// A thread may be about to write to a pass that it has lost, so none goes to another thread.
+  std::array<Pass, 16> passes_;
   Thread spinner_{};
   Thread sleeper_{};  ///< The owner, during its slow work.
   std::function<void()> do_chores_;
+  std::function<void()> recall_heaps_;
 };
 
 using Lock = std::unique_lock<AllocatorLock>;

@@ -9,6 +9,8 @@ namespace {
 constexpr unsigned first_spin = 64;
 constexpr std::chrono::microseconds nap{50};
 
+}  // namespace
+
 void relax() noexcept {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -18,8 +20,6 @@ void relax() noexcept {
   std::atomic_signal_fence(std::memory_order_seq_cst);
 #endif
 }
-
-}  // namespace
 
 void Backoff::pause() noexcept {
   if (offer_turn(Turn::wait)) return;

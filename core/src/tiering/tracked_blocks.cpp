@@ -11,7 +11,7 @@ constexpr std::uint64_t time_until_calm = 1U << 20U;
 
 Tracking& TrackedBlocks::track(Block& block) {
   if (block.is_tracked()) return of(block);
-  trackings_.reserve(std::size_t{block.id} + 1);
+  trackings_.make_chunk(block.id);
   Tracking& tracking = of(block);
   tracking.history.start(block.generation() + uses_.load(relaxed));
   tracking.pinner.store({}, relaxed);

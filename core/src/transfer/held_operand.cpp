@@ -10,7 +10,7 @@ bool host_can_address(const BackendTraits& traits) noexcept {
 }
 
 Engine* engine_of(const Operand& operand) noexcept {
-  if (operand.binding != nullptr) return static_cast<Block*>(operand.binding)->engine;
+  if (operand.binding != nullptr) return &static_cast<Block*>(operand.binding)->engine();
   const AllocatorInterface* const allocator =
       operand.wrapped != nullptr ? operand.wrapped->allocator() : operand.allocator;
   return allocator != nullptr ? &HandleAccess::engine(*allocator) : nullptr;

@@ -30,10 +30,10 @@ void drain(const HeldOperand& end) noexcept {
 std::vector<Pin> gather_ends(const Operand& to, const Operand& from, Stream stream) {
   auto* const target = static_cast<Block*>(to.binding);
   auto* const source = static_cast<Block*>(from.binding);
-  if (target == nullptr || source == nullptr || target == source || target->engine != source->engine ||
-      !target->engine->pins().spills_blocks())
+  if (target == nullptr || source == nullptr || target == source || &target->engine() != &source->engine() ||
+      !target->engine().pins().spills_blocks())
     return {};
-  return target->engine->pins().gather([&] { return std::vector{target, source}; }, stream);
+  return target->engine().pins().gather([&] { return std::vector{target, source}; }, stream);
 }
 
 }  // namespace

@@ -117,7 +117,7 @@ void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::
   AllocateOptions wanted{
       .alignment = std::max(options.alignment, alignment_), .stream = options.stream, .pool = options.pool};
   if (const Block* const block = Block::of(handle_);
-      !wanted.pool && block != nullptr && block->engine == &engine) {
+      !wanted.pool && block != nullptr && &block->engine() == &engine) {
     const Lock lock(engine.lock());
     wanted.pool = engine.pools().named_of(*block).name;
   }

@@ -16,11 +16,14 @@ template <class T>
 using Atomic = std::atomic<T>;
 
 [[nodiscard]] constexpr bool offer_turn(Turn /*turn*/) noexcept { return false; }
+[[nodiscard]] constexpr bool is_scheduled() noexcept { return false; }
 
 #else
 
 using Scheduler = void (*)(Turn);
 inline constinit thread_local Scheduler scheduler_of_thread = nullptr;
+
+[[nodiscard]] inline bool is_scheduled() noexcept { return scheduler_of_thread != nullptr; }
 
 /// Returns whether this thread has a scheduler.
 inline bool offer_turn(Turn turn) noexcept {

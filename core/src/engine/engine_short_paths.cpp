@@ -1,0 +1,243 @@
+#include "core/src/engine/engine.hpp"
+
+// Allocating and freeing, as far as no other part has a say. Each call goes one of three ways: as the lock's
+// favourite, in the thread's own heap, or under the lock. A cache hit on the first two is a leaf: all else is a
+// tail call, so that it saves no registers and needs no stack.
+
+namespace berth::detail {
+
+// These are here and not in the parts, which reach each other through references: each of those would add a
+// few percent to a call.
+
+/// A live block for a simple request that the cache or the policy can serve with no fence. Otherwise null.
+[[gnu::always_inline]] inline Block* Engine::take_at_once(std::size_t bytes, const AllocateOptions& options) {
+  if (bytes - 1 >= BlockSupply::largest_size || !BlockSupply::is_simple(options, blocks_.default_alignment()))
+    return nullptr;
+  const auto stream = reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native());
+  Block* const block = device_.allows_fast_path() ? pools_.main().take(bytes, stream)
+                                                  : supply_.take_on_main_lane(bytes, options);
+  if (block != nullptr) blocks_.count_in(*block, bytes);
+  return block;
+}
+
+/// As `Reclaimer::free`.
+[[gnu::always_inline]] inline void Engine::free_live(Block& block) noexcept {
+  // A branch for each, or GCC takes what follows for a rare path.
+  if (!device_.allows_fast_path()) [[unlikely]] {
+    return reclaimer_.free(block);
+  }
+  if (lock_.is_guest()) [[unlikely]] {
+    return reclaimer_.free(block);
+  }
+  if (!block.is_easy_to_free()) [[unlikely]] {
+    return reclaimer_.free(block);
+  }
+  blocks_.count_out(block);
+  try {
+    pools_.main().give_back(block);
+    if (!lock_.has_chores()) return;
+  } catch (...) {
+    reporter_.defer_failed_free();
+  }
+  watchers_.tell_what_is_left();
+}
+
+/// A live block from the main pool's cache, or null.
+[[gnu::always_inline]] inline Block* Engine::take_cached(std::size_t bytes, const AllocateOptions& options) {
+  BlockCache& cache = pools_.main().cache();
+  const bool may_be_cached = cache.covers(bytes) &&
+                             BlockSupply::is_simple(options, blocks_.default_alignment()) &&
+                             device_.allows_fast_path();
+  Block* const block = may_be_cached ? cache.take_to_hand_out(bytes) : nullptr;
+  if (block != nullptr) blocks_.count_in(*block, bytes);
+  return block;
+}
+
+/// Frees a live block into that cache, if nothing else has a say.
+[[gnu::always_inline]] inline bool Engine::try_cache(Block& block) noexcept {
+  BlockCache& cache = pools_.main().cache();
+  if (!cache.has_room_for(block) || !device_.allows_fast_path() || !block.is_easy_to_free()) return false;
+  blocks_.ledger().remove(block);
+  cache.put(block);
+  return true;
+}
+
+[[gnu::always_inline]] inline bool Engine::suits_a_heap(const AllocateOptions& options) const noexcept {
+  return BlockSupply::is_simple(options, blocks_.default_alignment()) && device_.allows_fast_path();
+}
+
+[[gnu::always_inline]] inline Block* Engine::take_from_heaps(std::size_t bytes, const AllocateOptions& options, ThreadHeaps::Use use) {
+  const bool suits = heaps_.is_divided() && bytes - 1 < BlockSupply::largest_size && suits_a_heap(options);
+  return suits ? heaps_.allocate(bytes, use) : nullptr;
+}
+
+[[gnu::always_inline]] inline void Engine::lock_and_note_wait() noexcept {
+  if (lock_.try_lock()) [[likely]] {
+    return;
+  }
+  lock_.lock_after_failing();
+  heaps_.note_wait();
+}
+
+[[gnu::always_inline]] inline void Engine::visit_and_note_wait() noexcept {
+  if (lock_.try_lock_or_visit()) [[likely]] {
+    return;
+  }
+  lock_.visit_after_failing();
+  if (!lock_.is_guest()) heaps_.note_wait();
+}
+
+[[gnu::always_inline]] inline void* Engine::allocate_and_unlock(std::size_t bytes, const AllocateOptions& options) {
+  {
+    const std::lock_guard guard(lock_, std::adopt_lock);
+    if (const Block* const block = take_at_once(bytes, options)) [[likely]] {
+      if (lock_.has_chores()) watchers_.tell_what_is_left();
+      return block->address;
+    }
+  }
+  return supply_.allocate_slowly(bytes, options);
+}
+
+[[gnu::always_inline]] inline std::size_t Engine::deallocate_and_unlock(void* pointer, Block* block) noexcept {
+  if (block == nullptr || !block->is_unbound()) [[unlikely]] {
+    lock_.unlock();
+    raw_blocks_.free_elsewhere(pointer);
+    return 0;
+  }
+  const std::size_t bytes = block->size;
+  free_live(*block);
+  lock_.unlock();
+  return bytes;
+}
+
+// Raw blocks.
+
+void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
+  if (Pass* const pass = lock_.try_lock_as_favourite()) {
+    const Block* const block = take_cached(bytes, options);
+    if (block == nullptr) return allocate_as_favourite(bytes, options, *pass);
+    void* const address = block->address;
+    pass->leave();
+    return address;
+  }
+  ThreadHeap* const heap = suits_a_heap(options) ? heaps_.try_enter() : nullptr;
+  if (heap == nullptr) return allocate_with_no_pass(bytes, options);
+  const Block* const block = heap->take_cached(bytes);
+  if (block == nullptr) return allocate_in_heap(bytes, options, *heap);
+  void* const address = block->address;
+  heap->pass().leave();
+  return address;
+}
+
+[[gnu::noinline]] void* Engine::allocate_as_favourite(std::size_t bytes, const AllocateOptions& options, Pass& pass) {
+  lock_.hold_by(pass);
+  return allocate_and_unlock(bytes, options);
+}
+
+[[gnu::noinline]] void* Engine::allocate_in_heap(std::size_t bytes, const AllocateOptions& options, ThreadHeap& heap) {
+  const Block* const block = bytes != 0 ? heap.take(bytes) : nullptr;
+  heap.pass().leave();
+  return block != nullptr ? block->address : allocate_with_no_pass(bytes, options);
+}
+
+[[gnu::noinline]] void* Engine::allocate_with_no_pass(std::size_t bytes, const AllocateOptions& options) {
+  if (const Block* const block = take_from_heaps(bytes, options, ThreadHeaps::Use::raw)) return block->address;
+  lock_and_note_wait();
+  return allocate_and_unlock(bytes, options);
+}
+
+std::size_t Engine::do_deallocate(void* pointer) noexcept {
+  if (Pass* const pass = lock_.try_lock_as_favourite()) {
+    Block* const block = blocks_.main().find(pointer);
+    if (block == nullptr || !block->is_raw() || !try_cache(*block)) return deallocate_as_favourite(pointer, block, *pass);
+    const std::size_t bytes = block->size;
+    pass->leave();
+    return bytes;
+  }
+  ThreadHeap* const heap = heaps_.try_enter();
+  if (heap == nullptr) return deallocate_with_no_pass(pointer);
+  Block* const block = heap->shard().find(pointer);
+  if (block == nullptr || !block->is_raw() || !block->is_on_lease()) [[unlikely]] {
+    heap->pass().leave();
+    return deallocate_with_no_pass(pointer);
+  }
+  const std::size_t bytes = block->size;
+  if (!heap->try_cache(*block)) return deallocate_in_heap(*block, *heap);
+  heap->pass().leave();
+  return bytes;
+}
+
+[[gnu::noinline]] std::size_t Engine::deallocate_as_favourite(void* pointer, Block* block, Pass& pass) noexcept {
+  lock_.hold_by(pass);
+  return deallocate_and_unlock(pointer, block != nullptr ? block : blocks_.find(pointer));
+}
+
+[[gnu::noinline]] std::size_t Engine::deallocate_in_heap(Block& block, ThreadHeap& heap) noexcept {
+  const std::size_t bytes = block.size;
+  heap.free(block);
+  heap.pass().leave();
+  return bytes;
+}
+
+[[gnu::noinline]] std::size_t Engine::deallocate_with_no_pass(void* pointer) noexcept {
+  if (pointer == nullptr) return 0;
+  if (const std::size_t bytes = heaps_.is_divided() ? heaps_.try_free(pointer) : 0) return bytes;
+  visit_and_note_wait();
+  return deallocate_and_unlock(pointer, blocks_.find(pointer));
+}
+
+// Handles.
+
+Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
+  if (Pass* const pass = lock_.try_lock_as_favourite()) {
+    Block* const block = take_cached(bytes, options);
+    if (block == nullptr) {
+      lock_.hold_by(*pass);
+      return make_handle_and_unlock(bytes, options);
+    }
+    Handle handle = bound_blocks_.attach(*block);
+    pass->leave();
+    return handle;
+  }
+  ThreadHeap* const heap = suits_a_heap(options) && bytes != 0 ? heaps_.try_enter() : nullptr;
+  if (heap == nullptr) return make_handle_with_no_pass(bytes, options);
+  Block* block = heap->take_cached(bytes);
+  if (block == nullptr) block = heap->take(bytes);
+  if (block != nullptr) heap->bind(*block, *this);
+  heap->pass().leave();
+  return block != nullptr ? HandleAccess::adopt(block) : make_handle_with_no_pass(bytes, options);
+}
+
+[[gnu::noinline]] Handle Engine::make_handle_with_no_pass(std::size_t bytes, const AllocateOptions& options) {
+  if (Block* const block = take_from_heaps(bytes, options, ThreadHeaps::Use::handle)) return HandleAccess::adopt(block);
+  lock_and_note_wait();
+  return make_handle_and_unlock(bytes, options);
+}
+
+[[gnu::noinline]] Handle Engine::make_handle_and_unlock(std::size_t bytes, const AllocateOptions& options) {
+  {
+    const std::lock_guard guard(lock_, std::adopt_lock);
+    if (Block* const block = take_at_once(bytes, options)) [[likely]] {
+      BlockUses::forget_users(*block);
+      Handle handle = bound_blocks_.attach(*block);
+      if (lock_.has_chores()) watchers_.tell_what_is_left();
+      return handle;
+    }
+  }
+  return bound_blocks_.make_handle(bytes, options);
+}
+
+void Engine::free_abandoned(Block& block) noexcept {
+  if (block.has_migrated() || &block.allocator() != this) [[unlikely]] {
+    return end_if(bound_blocks_.free(block));
+  }
+  if (heaps_.is_divided() && heaps_.try_free(block)) return;
+  visit_and_note_wait();
+  free_live(block);
+  if (!lock_.is_quiet() || !bound_blocks_.try_drop_holder()) [[unlikely]] {
+    return end_if(bound_blocks_.drop_holder_and_unlock());
+  }
+  lock_.unlock_at_once();
+}
+
+}  // namespace berth::detail
