@@ -19,8 +19,14 @@ class PageSet {
   [[nodiscard]] std::size_t page() const noexcept { return std::size_t{1} << shift_; }
 
   /// Whether it has every page that these bytes touch. There is at least one.
-  [[nodiscard]] bool covers(std::size_t offset, std::size_t bytes) const noexcept {
-    return next(false, offset >> shift_, end_page(offset + bytes)) == end_page(offset + bytes);
+  [[nodiscard, gnu::always_inline]] bool covers(std::size_t offset, std::size_t bytes) const noexcept {
+    const std::size_t first = offset >> shift_;
+    const std::size_t last = (offset + bytes - 1) >> shift_;
+    std::uint64_t missing = ~words_[first / 64] & ~0ULL << (first % 64);
+    for (std::size_t word = first / 64; word != last / 64; missing = ~words_[++word]) {
+      if (missing != 0) return false;
+    }
+    return missing << (~last % 64) == 0;
   }
   [[nodiscard]] bool meets(std::size_t offset, std::size_t bytes) const noexcept {
     return next(true, offset >> shift_, end_page(offset + bytes)) != end_page(offset + bytes);

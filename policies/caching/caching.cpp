@@ -30,7 +30,7 @@ class CachingPolicy final : public SpacePolicy {
   }
 
   std::optional<Placement> place(const Request& request) override {
-    return step_ == 0 ? place_sparingly(request) : place_sparingly(round_to_step(request));
+    return step_ == 0 ? place_sparingly(request) : place_in_steps(request);
   }
 
   void release(const Placement& placement) override {
@@ -56,12 +56,16 @@ class CachingPolicy final : public SpacePolicy {
   }
 
  private:
-  [[nodiscard]] std::optional<Placement> place_sparingly(const Request& request) {
+  [[nodiscard, gnu::always_inline]] std::optional<Placement> place_sparingly(const Request& request) {
     return space().place(request, [&](const Range& hole) {
       return hole.size / least_share_of_large_segment >
                  std::max(request.size, Growth::largest_shared / least_share_of_large_segment) &&
              Space::spans_its_segment(hole);
     });
+  }
+
+  [[nodiscard, gnu::noinline]] std::optional<Placement> place_in_steps(const Request& request) {
+    return place_sparingly(round_to_step(request));
   }
 
   [[nodiscard]] Request round_to_step(Request request) const noexcept {

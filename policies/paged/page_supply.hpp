@@ -30,7 +30,7 @@ class PageSupply {
   /// Gives a space more addresses, of which `least_bytes` in a row will do. Returns false if there are none.
   [[nodiscard]] bool extend(Space& space, std::size_t least_bytes, std::size_t preferred_bytes);
 
-  [[nodiscard]] bool backs(SegmentId segment, std::size_t offset, std::size_t bytes) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool backs(SegmentId segment, std::size_t offset, std::size_t bytes) const noexcept {
     return segments_[segment].mapped.covers(offset, bytes);
   }
   /// The most bytes in a row, within a stretch, that are mapped.

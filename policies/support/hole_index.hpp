@@ -19,20 +19,12 @@ class HoleIndex {
   /// No hole may be larger than `largest_size`.
   explicit HoleIndex(std::size_t largest_size) : classes_(class_of(largest_size) + 1) {}
 
-  [[gnu::always_inline]] void insert(Range& hole) noexcept {
-    const std::size_t size_class = class_of(hole.size);
-    hole.size_class = static_cast<std::uint16_t>(size_class);
-    classes_[size_class].add(hole);
-    occupied_[size_class / 64] |= 1ULL << (size_class % 64);
-    occupied_words_ |= 1ULL << (size_class / 64);
-  }
+  [[gnu::always_inline]] void insert(Range& hole) noexcept { insert(hole, class_of(hole.size)); }
 
-  [[gnu::always_inline]] void erase(Range& hole) noexcept {
+  [[gnu::always_inline]] void erase(const Range& hole) noexcept {
     const std::size_t size_class = hole.size_class;
-    classes_[size_class].remove(hole);
-    std::uint64_t& word = occupied_[size_class / 64];
-    word &= ~(static_cast<std::uint64_t>(classes_[size_class].first() == nullptr) << (size_class % 64));
-    occupied_words_ &= ~(static_cast<std::uint64_t>(word == 0) << (size_class / 64));
+    if (classes_[size_class].remove(hole) && (occupied_[size_class / 64] ^= 1ULL << (size_class % 64)) == 0)
+      occupied_words_ ^= 1ULL << (size_class / 64);
   }
 
   /// All of its holes must be of sizes that this one may have. O(classes).
@@ -43,11 +35,12 @@ class HoleIndex {
     occupied_words_ |= std::exchange(other.occupied_words_, 0);
   }
 
-  /// Call after changing a hole's size.
-  [[gnu::always_inline]] void update(Range& hole) noexcept {
-    if (class_of(hole.size) == hole.size_class) return;
+  [[gnu::always_inline]] void set_size(Range& hole, std::size_t size) noexcept {
+    hole.size = size;
+    const std::size_t size_class = class_of(size);
+    if (size_class == hole.size_class) return;
     erase(hole);
-    insert(hole);
+    insert(hole, size_class);
   }
 
   /// One of the smallest holes of at least `size`. O(1), but for one look through the class of `size`
@@ -56,18 +49,18 @@ class HoleIndex {
     const std::size_t own = class_of(size);
     const std::size_t first = first_occupied(own);
     if (first == none) return nullptr;
-    if (Range* const only = classes_[first].first(); only->next_peer == nullptr && only->size >= size)
+    Range* const only = classes_[first].first();
+    if (only->next_peer == only && only->size >= size) [[likely]] {
       return only;
-    if (Range* const hole = smallest(first, size, holes_examined)) return hole;
-    const std::size_t larger = first_occupied(own + 1);
-    return larger != none ? smallest(larger, size, holes_examined) : smallest(own, size, unlimited);
+    }
+    return best_of_several(size, own, first);
   }
 
   /// The first hole of at least `size`, from small to large, that `suits`. O(holes).
   template <class Predicate>
   [[nodiscard]] Range* find(std::size_t size, Predicate suits) noexcept {
     for (std::size_t at = first_occupied(class_of(size)); at != none; at = first_occupied(at + 1)) {
-      for (Range* hole = classes_[at].first(); hole != nullptr; hole = hole->next_peer) {
+      for (Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole)) {
         if (suits(*hole)) return hole;
       }
     }
@@ -82,7 +75,7 @@ class HoleIndex {
       for (std::uint64_t bits = occupied_[top_bit(words)]; bits != 0; bits ^= 1ULL << top_bit(bits)) {
         const std::size_t at = top_bit(words) * 64 + top_bit(bits);
         if (at < class_of(least)) return;
-        for (const Range* hole = classes_[at].first(); hole != nullptr; hole = hole->next_peer)
+        for (const Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole))
           least = visit(*hole);
       }
     }
@@ -93,7 +86,7 @@ class HoleIndex {
     std::size_t count = 0;
     for (std::size_t at = first_occupied(0); at != none; at = first_occupied(at + 1)) {
       if (classes_[at].first() == nullptr) return std::nullopt;
-      for (const Range* hole = classes_[at].first(); hole != nullptr; hole = hole->next_peer) {
+      for (const Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole)) {
         if (hole->kind != Range::Kind::hole || hole->size_class != at || class_of(hole->size) != at)
           return std::nullopt;
         ++count;
@@ -108,29 +101,41 @@ class HoleIndex {
 
   // `bits` is never 0, which the functions of <bit> would spend a step on.
   [[nodiscard]] static std::size_t top_bit(std::uint64_t bits) noexcept {
-    return 63 ^ static_cast<std::size_t>(__builtin_clzll(bits));
+    return 63U ^ static_cast<unsigned>(__builtin_clzll(bits));
   }
   [[nodiscard]] static std::size_t low_bit(std::uint64_t bits) noexcept {
-    return static_cast<std::size_t>(__builtin_ctzll(bits));
+    return static_cast<unsigned>(__builtin_ctzll(bits));
   }
 
   /// Steps of 64 bytes up to 4 KiB; from there, the size's exponent and its five bits after the first.
   [[nodiscard]] static std::size_t class_of(std::size_t size) noexcept {
-    const std::size_t units = size / 64;
-    const std::size_t exponent = top_bit(units | 32U) - 5;
-    return exponent * 32 + (units >> exponent);
+    const std::size_t shift = top_bit(size | 2048U) - 5;
+    return (shift - 6) * 32 + (size >> shift);
   }
 
-  [[nodiscard]] std::size_t first_occupied(std::size_t from) const noexcept {
+  [[gnu::always_inline]] void insert(Range& hole, std::size_t size_class) noexcept {
+    hole.size_class = static_cast<std::uint16_t>(size_class);
+    if (!classes_[size_class].add(hole)) return;
+    occupied_[size_class / 64] |= 1ULL << (size_class % 64);
+    occupied_words_ |= 1ULL << (size_class / 64);
+  }
+
+  [[nodiscard, gnu::always_inline]] std::size_t first_occupied(std::size_t from) const noexcept {
     const std::size_t word = from / 64;
     if (const std::uint64_t bits = occupied_[word] >> (from % 64); bits != 0) return from + low_bit(bits);
     const std::uint64_t later = occupied_words_ & (~1ULL << word);
     return later != 0 ? low_bit(later) * 64 + low_bit(occupied_[low_bit(later)]) : none;
   }
 
+  [[nodiscard]] Range* best_of_several(std::size_t size, std::size_t own, std::size_t first) noexcept {
+    if (Range* const hole = smallest(first, size, holes_examined)) return hole;
+    const std::size_t larger = first_occupied(own + 1);
+    return larger != none ? smallest(larger, size, holes_examined) : smallest(own, size, unlimited);
+  }
+
   [[nodiscard]] Range* smallest(std::size_t size_class, std::size_t size, std::size_t limit) noexcept {
     Range* best = nullptr;
-    for (Range* hole = classes_[size_class].first(); hole != nullptr; hole = hole->next_peer) {
+    for (Range* hole = classes_[size_class].first(); hole != nullptr; hole = classes_[size_class].after(*hole)) {
       // Ties go to the lowest, so the few odd bytes at the end of a segment change no choice.
       const bool is_better =
           best == nullptr || std::pair(hole->size, hole->offset) < std::pair(best->size, best->offset);

@@ -55,8 +55,9 @@ struct Range {
     Range* lease;    ///< Of those two walls.
   };
   union {
-    Range** peer_link = nullptr;
-    std::uint32_t birth;  ///< Of a block, on its space's clock.
+    /// Of a block, on its space's clock, and 0 for a wall. Read beside another kind, it means very young.
+    std::uint64_t birth = 0;
+    Range* previous_peer;
     Range* closing;
   };
 
@@ -67,39 +68,51 @@ struct Range {
 
 static_assert(sizeof(Range) == 56);
 
-/// The holes of one size class, or the vacated ranges, newest first.
+/// The holes of one size class, or the vacated ranges, in a circle from the newest. Most have one or none.
 class RangePeers {
  public:
-  RangePeers() noexcept = default;
-  RangePeers(const RangePeers&) = delete;
-  RangePeers& operator=(const RangePeers&) = delete;
-  ~RangePeers() = default;
-
   [[nodiscard]] Range* first() const noexcept { return first_; }
+  /// Null after the last.
+  [[nodiscard]] Range* after(const Range& range) const noexcept { return range.next_peer != first_ ? range.next_peer : nullptr; }
 
-  [[gnu::always_inline]] void add(Range& range) noexcept {
-    link_to(first_) = &range.next_peer;
-    range.next_peer = first_;
-    range.peer_link = &first_;
-    first_ = &range;
+  /// Returns whether it was empty.
+  [[gnu::always_inline]] bool add(Range& range) noexcept {
+    Range* const next = std::exchange(first_, &range);
+    if (next == nullptr) {
+      join(range, range);
+      return true;
+    }
+    join(*next->previous_peer, range);
+    join(range, *next);
+    return false;
   }
-  [[gnu::always_inline]] void remove(const Range& range) noexcept {
-    link_to(range.next_peer) = range.peer_link;
-    *range.peer_link = range.next_peer;
+  /// Returns whether it is empty now.
+  [[gnu::always_inline]] bool remove(const Range& range) noexcept {
+    Range* const next = range.next_peer;
+    if (next == &range) {
+      first_ = nullptr;
+      return true;
+    }
+    join(*range.previous_peer, *next);
+    first_ = first_ == &range ? next : first_;
+    return false;
   }
   void take_all_of(RangePeers& other) noexcept {
-    if (other.first_ == nullptr) return;
-    other.first_->peer_link = last_link_;
-    *last_link_ = std::exchange(other.first_, nullptr);
-    last_link_ = std::exchange(other.last_link_, &other.first_);
+    Range* const added = std::exchange(other.first_, nullptr);
+    if (first_ == nullptr) first_ = added;
+    if (first_ == added || added == nullptr) return;
+    Range& last = *added->previous_peer;
+    join(*first_->previous_peer, *added);
+    join(last, *first_);
   }
 
  private:
-  /// Where the link to a range is noted. Null stands for the end.
-  [[nodiscard]] Range**& link_to(Range* range) noexcept { return range != nullptr ? range->peer_link : last_link_; }
+  static void join(Range& first, Range& second) noexcept {
+    first.next_peer = &second;
+    second.previous_peer = &first;
+  }
 
   Range* first_ = nullptr;
-  Range** last_link_ = &first_;
 };
 
 }  // namespace berth::detail

@@ -21,6 +21,7 @@ const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
     throw;
   }
   segments_[segment.id] = {segment, &link(last_wall_, Range::Kind::wall, segment.id, 0, 0)};
+  segments_[segment.id].wall->birth = 0;
   holes_.insert(link(last_wall_, Range::Kind::hole, segment.id, 0, segment.size));
   total_bytes_ += segment.size;
   return *segments_[segment.id].wall;
@@ -44,6 +45,10 @@ std::optional<std::pair<std::size_t, std::size_t>> Space::ends_for(const Range& 
   const std::size_t low = segment(hole.segment).aligned(hole.offset, request.alignment);
   if (low + request.size > hole.end()) return std::nullopt;
   return std::pair(low, low + align_down(hole.end() - request.size - low, request.alignment));
+}
+
+[[gnu::noinline]] void Space::cut_in_two(Range& hole, const Range& block) noexcept {
+  holes_.insert(link(block.after(), Range::Kind::hole, hole.segment, block.end(), hole.end() - block.end()));
 }
 
 Space::Spot Space::find_aligned(const Request& request, End preferred) noexcept {

@@ -59,15 +59,15 @@ class Space {
     }
   }
 
-  [[nodiscard]] std::optional<Placement> place(const Request& request) {
+  [[nodiscard, gnu::always_inline]] std::optional<Placement> place(const Request& request) {
     return place(request, [](const Range& /*hole*/) { return false; });
   }
 
   /// Returns none also if the best-fitting hole `is_spared`.
   template <class Predicate>
-  [[nodiscard]] std::optional<Placement> place(const Request& request, Predicate is_spared) {
+  [[nodiscard, gnu::always_inline]] std::optional<Placement> place(const Request& request, Predicate is_spared) {
     const Spot spot = find<End::older>(request);
-    if (spot.hole == nullptr || (request.alignment == alignment_ && is_spared(*spot.hole)))
+    if (spot.hole == nullptr || (is_spared(*spot.hole) && request.alignment == alignment_))
       return std::nullopt;
     return take(spot, request).placement();
   }
@@ -88,30 +88,28 @@ class Space {
 
   [[gnu::always_inline]] Range& take(const Spot& spot, const Request& request) noexcept {
     Range& hole = *spot.hole;
-    const std::size_t offset = spot.offset;
-    assert(hole.offset <= offset && offset + request.size <= hole.end());
+    const std::size_t size = request.size;
+    const std::size_t left = hole.size - size;
+    assert(hole.offset <= spot.offset && spot.offset + size <= hole.end());
     Range* block = &hole;
-    if (hole.size == request.size) {
+    if (left == 0) {
       holes_.erase(hole);
       hole.kind = Range::Kind::block;
-    } else if (offset == hole.offset) {
-      block = &link(hole, Range::Kind::block, hole.segment, offset, request.size);
-      hole.offset += request.size;
-      hole.size -= request.size;
-      holes_.update(hole);
     } else {
-      block = &link(hole.after(), Range::Kind::block, hole.segment, offset, request.size);
-      if (block->end() != hole.end()) [[unlikely]] {
-        holes_.insert(
-            link(block->after(), Range::Kind::hole, hole.segment, block->end(), hole.end() - block->end()));
+      const bool is_low = spot.offset == hole.offset;
+      block = &link(is_low ? hole : hole.after(), Range::Kind::block, hole.segment, spot.offset, size);
+      if (is_low) {
+        hole.offset += size;
+      } else if (spot.offset != hole.offset + left) [[unlikely]] {
+        cut_in_two(hole, *block);
       }
-      hole.size = offset - hole.offset;
-      holes_.update(hole);
+      holes_.set_size(hole, is_low ? left : spot.offset - hole.offset);
     }
-    block->birth = clock_++;
+    block->birth = ++clock_;
     block->block = request.block;
-    used_bytes_ += request.size;
-    peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
+    if ((used_bytes_ += size) > peak_used_bytes_) [[unlikely]] {
+      peak_used_bytes_ = used_bytes_;
+    }
     return *block;
   }
 
@@ -121,7 +119,7 @@ class Space {
   [[nodiscard]] HoleIndex& holes() noexcept { return holes_; }
 
   /// Returns the hole that the block has become a part of.
-  Range& release(Range& block) noexcept {
+  [[gnu::always_inline]] Range& release(Range& block) noexcept {
     assert(block.kind == Range::Kind::block);
     used_bytes_ -= block.size;
     return make_hole(block);
@@ -165,15 +163,12 @@ class Space {
   /// The most new ranges that one placement or one move needs.
   static constexpr std::size_t ranges_per_step = 2;
 
-  [[nodiscard]] bool prefers_low_end(const Range& hole) const noexcept {
-    const auto age = [&](const Range& range) {
-      return range.kind == Range::Kind::block ? clock_ - range.birth : UINT32_MAX;
-    };
-    return age(hole.before()) >= age(hole.after());
+  [[nodiscard]] static bool prefers_low_end(const Range& hole) noexcept {
+    return hole.before().birth <= hole.after().birth;
   }
 
   /// Links a new range in front of `next`.
-  Range& link(Range& next, Range::Kind kind, SegmentId segment, std::size_t offset,
+  [[gnu::always_inline]] Range& link(Range& next, Range::Kind kind, SegmentId segment, std::size_t offset,
               std::size_t size) noexcept {
     Range& range = ranges_.take();
     range.offset = offset;
@@ -184,7 +179,7 @@ class Space {
     return range;
   }
 
-  void unlink(Range& range) noexcept {
+  [[gnu::always_inline]] void unlink(Range& range) noexcept {
     range.leave_order();
     if (ranges_.is_home_of(range)) [[likely]] {
       return ranges_.put_back(range);
@@ -192,29 +187,30 @@ class Space {
     tenants_[range.home - 1U]->ranges_.put_back(range);
   }
 
-  Range& make_hole(Range& range) noexcept {
-    Range& before = range.before();
+  [[gnu::always_inline]] Range& make_hole(Range& range) noexcept {
+    Range* hole = &range.before();
     Range& after = range.after();
-    const bool joins_before = before.kind == Range::Kind::hole;
-    const bool joins_after = after.kind == Range::Kind::hole;
-    if (!joins_before && !joins_after) {
-      range.kind = Range::Kind::hole;
-      holes_.insert(range);
-      return range;
-    }
-    Range& hole = joins_before ? before : after;
-    hole.offset = std::min(hole.offset, range.offset);
-    hole.size += range.size;
-    unlink(range);
-    if (joins_before && joins_after) {
-      hole.size += after.size;
+    std::size_t added = range.size;
+    if (hole->kind != Range::Kind::hole) {
+      if (after.kind != Range::Kind::hole) {
+        range.kind = Range::Kind::hole;
+        holes_.insert(range);
+        return range;
+      }
+      hole = &after;
+      hole->offset = range.offset;
+    } else if (after.kind == Range::Kind::hole) {
+      added += after.size;
       holes_.erase(after);
       unlink(after);
     }
-    holes_.update(hole);
-    return hole;
+    holes_.set_size(*hole, hole->size + added);
+    unlink(range);
+    return *hole;
   }
 
+  /// Makes a hole of what lies after a block that has been linked in behind `hole`.
+  void cut_in_two(Range& hole, const Range& block) noexcept;
   void remove_idle(Range& wall) noexcept;
   void join_holes_at(Range& second) noexcept;
   [[nodiscard]] Spot find_aligned(const Request& request, End preferred) noexcept;
@@ -230,7 +226,7 @@ class Space {
   std::size_t alignment_;
   std::size_t used_bytes_ = 0;
   std::size_t peak_used_bytes_ = 0;
-  std::uint32_t clock_ = 0;  ///< Only differences are used, so it may wrap.
+  std::uint64_t clock_ = 0;
   HoleIndex holes_;
   RangeStore ranges_;
   RangePeers vacated_;

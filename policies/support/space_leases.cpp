@@ -16,6 +16,7 @@ void Space::add_lease(Range& lease) {
   holes_.insert(link(last_wall_, Range::Kind::hole, lease.segment, lease.offset, lease.size));
   Range& closing = link(last_wall_, Range::Kind::wall, lease.segment, lease.end(), 0);
   opening.lease = closing.lease = &lease;
+  opening.birth = closing.birth = 0;
   lease.kind = Range::Kind::lease;
   lease.opening = &opening;
   lease.closing = &closing;
@@ -53,10 +54,9 @@ void Space::take_over(Space& tenant) noexcept {
 void Space::join_holes_at(Range& second) noexcept {
   if (second.kind != Range::Kind::hole || second.before().kind != Range::Kind::hole) return;
   Range& first = second.before();
-  first.size += second.size;
   holes_.erase(second);
+  holes_.set_size(first, first.size + second.size);
   unlink(second);
-  holes_.update(first);
 }
 
 }  // namespace berth::detail

@@ -78,11 +78,11 @@ void Space::insert_into_free(Range& first, Range& block) noexcept {
 }
 
 void Space::file(Range& range) noexcept {
-  range.kind == Range::Kind::hole ? holes_.insert(range) : vacated_.add(range);
+  range.kind == Range::Kind::hole ? holes_.insert(range) : void(vacated_.add(range));
 }
 
 void Space::unfile(Range& range) noexcept {
-  range.kind == Range::Kind::hole ? holes_.erase(range) : vacated_.remove(range);
+  range.kind == Range::Kind::hole ? holes_.erase(range) : void(vacated_.remove(range));
 }
 
 }  // namespace berth::detail

@@ -49,7 +49,7 @@ struct PackedPlacement {
 /// the questions below. So a new state needs its transitions, and a case in the two switches, which the
 /// compiler asks for. It closes its place to other blocks unless `occupies_its_place` says otherwise.
 ///
-///     spare, cached or held -> taken -> raw <-> bound -> raw_spilled
+///     spare, cached or held -> taken -> (plain ->) raw <-> bound -> raw_spilled
 ///     raw, bound or raw_spilled -> (sent ->) freed -> (held ->) cached or spare
 ///
 /// A block may also have flags, which share an atomic word with its count of pins. A new flag takes a free
@@ -59,6 +59,7 @@ class Block : public Binding {
     spare,        ///< It stands for no memory.
     taken,        ///< It has a place, and is about to be handed out.
     raw,          ///< Live and unbound.
+    plain,        ///< The same, and known to be of the main pool, with the default alignment and no flag.
     raw_spilled,  ///< Unbound while it was spilled, so that a wrapper can free it by its pointer.
     bound,        ///< Live, and owned by a Handle or by Pins that outlived it.
     sent,         ///< Freed by another thread than its heap's; see `Inbox`.
@@ -79,17 +80,19 @@ class Block : public Binding {
   [[nodiscard]] bool is_spare() const noexcept { return is(State::spare); }
   [[nodiscard]] bool is_bound() const noexcept { return is(State::bound); }
   /// Whether it may be resized, bound, or given work through its pointer.
-  [[nodiscard]] bool is_raw() const noexcept { return is(State::raw); }
+  [[nodiscard]] bool is_raw() const noexcept { return is(State::raw) || is_plain(); }
+  /// Whether the shortest paths may free it, with no other question.
+  [[nodiscard]] bool is_plain() const noexcept { return is(State::plain); }
   /// For a thread that has no lock. The state is read first, since a record keeps its last address.
-  [[nodiscard]] bool is_raw_at(const void* pointer) noexcept {
-    return state_.load(std::memory_order_acquire) == State::raw &&
+  [[nodiscard]] bool is_plain_at(const void* pointer) noexcept {
+    return state_.load(std::memory_order_acquire) == State::plain &&
            std::atomic_ref(address).load(relaxed) == pointer;
   }
   /// Whether its user holds it by a pointer, and may free it by that.
   [[nodiscard]] bool is_unbound() const noexcept {
     // clang-format off
     switch (state_.load(relaxed)) {
-      case State::raw: case State::raw_spilled: return true;
+      case State::raw: case State::plain: case State::raw_spilled: return true;
       case State::spare: case State::taken: case State::bound: case State::sent: case State::freed: case State::held: case State::cached: break;
     }
     // clang-format on
@@ -111,7 +114,7 @@ class Block : public Binding {
       case State::bound: return pins() == 0 ? Mobility::movable : Mobility::pinned;
       case State::sent: case State::freed: return Mobility::pinned;  // A free may come in the middle of a plan, as a pin may.
       case State::cached: return Mobility::cached;
-      case State::spare: case State::taken: case State::raw: case State::raw_spilled: case State::held: break;
+      case State::spare: case State::taken: case State::raw: case State::plain: case State::raw_spilled: case State::held: break;
     }
     // clang-format on
     return Mobility::fixed;
@@ -121,15 +124,15 @@ class Block : public Binding {
   // back.
 
   void take() noexcept { change({State::spare, State::cached, State::held}, State::taken); }
-  void hand_out(std::size_t bytes) noexcept {
-    assert(bytes != 0 && is_placed());
+  void hand_out(std::size_t bytes, bool is_plain = false) noexcept {
+    assert(bytes != 0 && is_placed() && (!is_plain || (pool_ == main_pool && !has(claimed | tracked))));
     std::atomic_ref(size).store(bytes, relaxed);
-    change({State::taken, State::cached}, State::raw, std::memory_order_release);
+    change({State::taken, State::cached}, is_plain ? State::plain : State::raw, std::memory_order_release);
   }
   /// `number` counts the allocator's bindings. The pins of a block that `is_supervised` ask the allocator.
   void bind(AllocatorInterface& engine, std::uint64_t number, bool is_supervised) noexcept {
     assert((word.load() & (pin_mask | claimed | tracked | borrowed | asleep)) == 0);
-    change({State::raw}, State::bound);
+    change({State::raw, State::plain}, State::bound);
     link_ = &engine;
     high_generation_.store(static_cast<std::uint8_t>(number >> 40U), relaxed);
     middle_generation_.store(static_cast<std::uint16_t>(number >> 24U), relaxed);
@@ -145,7 +148,7 @@ class Block : public Binding {
   }
   /// It needs no lock, and fails unless the block is live.
   [[nodiscard]] bool try_send() noexcept {
-    State live = is_bound() && is_abandoned(word.load(relaxed)) ? State::bound : State::raw;
+    State live = is_bound() && is_abandoned(word.load(relaxed)) ? State::bound : State::plain;
     return state_.compare_exchange_strong(live, State::sent, std::memory_order_acq_rel);
   }
   void free() noexcept {
@@ -155,10 +158,10 @@ class Block : public Binding {
   void hold() noexcept { change({State::freed, State::taken, State::held}, State::held); }
   void cache() noexcept {
     assert(is_placed() && !has(claimed | tracked | borrowed | asleep));
-    change({State::freed, State::taken, State::held, State::raw, State::sent}, State::cached);
+    change({State::freed, State::taken, State::held, State::plain, State::sent}, State::cached);
   }
   /// A live block is dropped only as a leak, when its allocator ends.
-  void drop() noexcept {
+  [[gnu::always_inline]] void drop() noexcept {
     assert(!is_spare() && !is_bound() && !is_claimed());
     state_.store(State::spare, relaxed);
   }
@@ -189,7 +192,7 @@ class Block : public Binding {
   [[nodiscard]] bool is_claimed() const noexcept { return has(claimed); }
   /// Pins keep a block from being claimed, unless it is spilled or asleep: they have no address then.
   [[nodiscard]] bool try_claim() noexcept {
-    assert(is_live());
+    assert(is_live() && !is_plain());
     const std::uint64_t obstacles = is_placed() && !is_asleep() ? claimed | pin_mask : claimed;
     return update_if([&](std::uint64_t now) { return (now & obstacles) == 0; }, claimed).has_value();
   }
@@ -236,7 +239,14 @@ class Block : public Binding {
   }
 
   [[nodiscard]] PoolId pool() const noexcept { return pool_; }
-  void set_pool(PoolId pool) noexcept { pool_ = pool & ((1U << pool_id_bits) - 1); }
+  void set_pool(PoolId pool) noexcept {
+    assert(!is_plain());
+    pool_ = pool & ((1U << pool_id_bits) - 1);
+  }
+  /// For a live block that is to change its pool.
+  void cease_to_be_plain() noexcept {
+    if (is_plain()) state_.store(State::raw, relaxed);
+  }
 
   [[nodiscard]] ShardId shard() const noexcept { return shard_; }
   /// Whether a `ThreadHeap` has placed it. This outlasts the lease; see `ThreadHeaps::is_on_lease`.

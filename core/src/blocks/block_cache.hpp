@@ -38,7 +38,7 @@ class BlockCache {
 
   /// Whether a request is so large, and memory so tight, that it should see the holes merged.
   [[nodiscard]] bool obstructs(std::size_t bytes, std::size_t live_bytes) const noexcept {
-    return live_bytes + bytes >= tight_from_ && bytes >= large_from_;
+    return bytes >= large_from_ && live_bytes + bytes >= tight_from_;
   }
 
   [[nodiscard, gnu::always_inline]] Block* take(std::size_t bytes) noexcept {
@@ -47,16 +47,20 @@ class BlockCache {
     return block;
   }
   /// The same, but the block is still `cached`.
-  [[nodiscard]] Block* take_to_hand_out(std::size_t bytes) noexcept {
+  [[nodiscard, gnu::always_inline]] Block* take_to_hand_out(std::size_t bytes) noexcept {
     BlockStack& list = list_for(bytes);
     return list.is_empty() ? nullptr : &pop(list);
   }
 
   [[gnu::always_inline]] void put(Block& block) noexcept {
-    block.cache();
     block.set_alignment_log2(shift_);
-    list_for(block.size).push(block);
+    put_plain(block);
+  }
+  [[gnu::always_inline]] void put_plain(Block& block) noexcept {
+    BlockStack& list = list_for(block.size);
     weight_ += weight(block);
+    block.cache();
+    list.push(block);
   }
 
   /// Empties the cache. If `sink` throws, the blocks that it has not seen are still cached.

@@ -5,16 +5,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "core/src/blocks/block.hpp"
 
 namespace berth::detail {
 
-/// Finds a block by the pointer that users hold: a chained hash that grows by one page of buckets at a time.
+/// Finds a block by the pointer that users hold: a chained hash.
 ///
-/// The hash's top bits choose the bucket within a page, and the next ones choose the page. Until a page has
-/// been split, it stands twice in the list of pages.
+/// A small index is one flat table, which is the quickest to look into. A large one grows by a page of buckets
+/// at a time. The hash's top bits then choose the bucket within a page, and the next ones choose the page.
+/// Until a page has been split, it stands twice in the list of pages.
 class BlockIndex {
  public:
   BlockIndex();
@@ -29,8 +31,8 @@ class BlockIndex {
       }
     return block;
   }
-  /// For another thread, beside `insert` and `erase`. It finds only raw blocks, and may miss one.
-  [[nodiscard]] Block* find_raw_from_outside(const void* address) const noexcept;
+  /// For another thread, beside `insert` and `erase`. It finds only plain blocks, and may miss one.
+  [[nodiscard]] Block* find_plain_from_outside(const void* address) const noexcept;
 
   [[gnu::always_inline]] void insert(Block& block) noexcept {
     Link& first = bucket(block.address);
@@ -56,13 +58,23 @@ class BlockIndex {
   [[nodiscard, gnu::always_inline]] Link& bucket(const void* address) const noexcept {
     constexpr std::uint64_t golden_ratio = 0x9e37'79b9'7f4a'7c15;
     const std::uint64_t hash = reinterpret_cast<std::uintptr_t>(address) * golden_ratio;
-    return (*by_hash_[hash >> page_shift_ & page_mask_])[hash >> (64 - bucket_bits)];
+    if (flat_ != nullptr) [[likely]] {
+      return flat_[hash >> shift_];
+    }
+    return (*by_hash_[hash >> shift_ & (by_hash_.size() - 1)])[hash >> (64 - bucket_bits)];
   }
+  void double_flat_table();
+  void leave_flat_table();
   void split_a_page();
+  /// Empties these buckets, and inserts their blocks again.
+  void rehash(std::span<Link> buckets) noexcept;
+  [[nodiscard]] std::size_t bucket_count() const noexcept {
+    return flat_ != nullptr ? std::size_t{1} << (64 - shift_) : pages_.size() << bucket_bits;
+  }
 
+  std::unique_ptr<Link[]> flat_;  // NOLINT(modernize-avoid-c-arrays): its size is in `shift_`.
+  unsigned shift_ = 60;
   std::vector<Page*> by_hash_;
-  std::size_t page_mask_ = 0;
-  unsigned page_shift_ = 64 - bucket_bits;
   std::vector<std::unique_ptr<Page>> pages_;
 };
 

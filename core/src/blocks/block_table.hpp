@@ -69,9 +69,9 @@ class BlockTable {
   }
 
   /// Makes a taken block live.
-  [[gnu::always_inline]] void count_in(Block& block, std::size_t bytes) noexcept {
-    block.hand_out(bytes);
-    ledger_.add(block);
+  [[gnu::always_inline]] void count_in(Block& block, std::size_t bytes, bool is_plain = false) noexcept {
+    ledger_.add(block, bytes);
+    block.hand_out(bytes, is_plain);
   }
   /// Gives a raw block to a Handle.
   [[gnu::always_inline]] void bind(Block& block, AllocatorInterface& engine, bool is_supervised) noexcept {

@@ -46,17 +46,19 @@ struct Ledger {
     std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   };
 
-  void add(const Block& block) noexcept {
+  [[gnu::always_inline]] void add(const Block& block, std::size_t bytes) noexcept {
     ++allocations;
     placed_bytes += block.placement.size;
-    peak_live_bytes = std::max(peak_live_bytes, live_bytes += block.size);
+    if (const std::size_t live = live_bytes += bytes; live > peak_live_bytes) [[unlikely]] {
+      peak_live_bytes = live;
+    }
   }
 
-  void remove(const Block& block) noexcept {
+  [[gnu::always_inline]] void remove(const Block& block) noexcept {
     assert(frees < allocations && block.size <= live_bytes && block.placement.size <= placed_bytes);
     ++frees;
-    live_bytes -= block.size;
     placed_bytes -= block.placement.size;
+    live_bytes -= block.size;
   }
 
   /// For a live block that keeps its place while its memory goes, and comes back.

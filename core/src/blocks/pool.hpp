@@ -37,8 +37,17 @@ class Pool final : public BlockView {
 
   /// A block with the default alignment, from the cache or from the segments that the policy holds.
   [[nodiscard, gnu::always_inline]] Block* take(std::size_t bytes, StreamId stream) {
-    if (Block* const block = take_freed(bytes)) return block;
-    if (!cache_.covers(bytes) && cache_.obstructs(bytes, blocks_.ledger().live_bytes)) flush_cache();
+    Block* const block = cache_.covers(bytes) ? cache_.take(bytes) : nullptr;
+    return block != nullptr ? block : take_uncached(bytes, stream);
+  }
+  /// The same, once the cache has had none.
+  [[nodiscard, gnu::always_inline]] Block* take_uncached(std::size_t bytes, StreamId stream) {
+    if (last_freed_ != nullptr) [[unlikely]] {
+      if (Block* const block = take_freed(bytes)) return block;
+    }
+    if (cache_.obstructs(bytes, blocks_.ledger().live_bytes) && !cache_.covers(bytes)) [[unlikely]] {
+      flush_cache();
+    }
     return place({align_up(bytes, alignment_), alignment_, stream});
   }
   /// The same, with no call of the policy.
@@ -53,7 +62,9 @@ class Pool final : public BlockView {
   /// These return null if the policy has no place. They place a new block, or one that is `returning` from a
   /// tier.
   [[nodiscard, gnu::always_inline]] Block* place(const Request& request, Block* returning = nullptr) {
-    if (last_freed_ != nullptr) keep_as_last_freed(nullptr);
+    if (last_freed_ != nullptr) [[unlikely]] {
+ keep_as_last_freed(nullptr);
+}
     return returning != nullptr ? readmit(request, *returning, &Policy::place)
                                 : admit<&Policy::place>(request);
   }
@@ -88,9 +99,17 @@ class Pool final : public BlockView {
     if (block.shard() != main_shard) [[unlikely]] {
       return release_foreign(block);
     }
-    if (cache_.has_room_for(block)) return cache_.put(block);
-    if (cache_.covers(block.size)) return release_and_flush(block);
-    keeps_ == Keeps::nothing ? release(block) : keep_or_release(block);
+    cache_.has_room_for(block) ? cache_.put(block) : give_back_uncached(block);
+  }
+  /// The same for one of the main shard, for which the cache has no room.
+  [[gnu::always_inline]] void give_back_uncached(Block& block) {
+    if (cache_.covers(block.size)) [[unlikely]] {
+      return release_and_flush(block);
+    }
+    if (keeps_ != Keeps::nothing) [[unlikely]] {
+      return keep_or_release(block);
+    }
+    release(block);
   }
   /// As `give_back`, past the cache.
   [[gnu::always_inline]] void release(Block& block) {
@@ -126,8 +145,11 @@ class Pool final : public BlockView {
   [[nodiscard]] Block* readmit(Request request, Block& block, Ask member);
   [[nodiscard]] Block* settle(Block& block, const std::optional<Placement>& placement);
 
-  [[nodiscard]] void* open(const Placement& placement) {
-    return segments_.is_open(placement) ? segments_.address_of(placement) : open_or_release(placement);
+  [[nodiscard, gnu::always_inline]] void* open(const Placement& placement) {
+    if (segments_.is_open(placement)) [[likely]] {
+ return segments_.address_of(placement);
+ }
+ return open_or_release(placement);
   }
   [[nodiscard]] void* open_or_release(const Placement& placement);
 

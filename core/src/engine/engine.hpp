@@ -108,8 +108,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] std::shared_ptr<AllocatorInterface> as_wrapper() noexcept override { return nullptr; }
 
   // In engine_short_paths.cpp, with the four calls that use them.
-  [[nodiscard]] Block* take_cached(std::size_t bytes, const AllocateOptions& options);
-  [[nodiscard]] bool try_cache(Block& block) noexcept;
+  [[nodiscard]] Block* take_cached(std::size_t bytes) noexcept;
   [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options);
   void free_live(Block& block) noexcept;
   [[nodiscard]] bool suits_a_heap(const AllocateOptions& options) const noexcept;
@@ -117,13 +116,15 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void lock_and_note_wait() noexcept;
   void visit_and_note_wait() noexcept;
   // These end the pass that they are given, or the hold on the lock.
-  [[nodiscard]] void* allocate_as_favourite(std::size_t bytes, const AllocateOptions& options, Pass& pass);
-  [[nodiscard]] void* allocate_in_heap(std::size_t bytes, const AllocateOptions& options, ThreadHeap& heap);
+  [[nodiscard]] void* allocate_as_favourite(std::size_t bytes, Pass& pass);
+  [[nodiscard]] void* allocate_in_heap(std::size_t bytes, ThreadHeap& heap);
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_and_unlock(std::size_t bytes, const AllocateOptions& options);
-  std::size_t deallocate_as_favourite(void* pointer, Block* block, Pass& pass) noexcept;
+  std::size_t deallocate_as_favourite(void* pointer, Pass& pass) noexcept;
+  std::size_t give_back_as_favourite(Block& block, Pass& pass) noexcept;
   static std::size_t deallocate_in_heap(Block& block, ThreadHeap& heap) noexcept;
-  std::size_t deallocate_and_unlock(void* pointer, Block* block) noexcept;
+  std::size_t deallocate_and_unlock(void* pointer) noexcept;
+  [[nodiscard]] void* allocate_with_options(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] void* allocate_with_no_pass(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_with_no_pass(std::size_t bytes, const AllocateOptions& options);
   std::size_t deallocate_with_no_pass(void* pointer) noexcept;

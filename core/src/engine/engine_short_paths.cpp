@@ -16,7 +16,7 @@ namespace berth::detail {
   const auto stream = reinterpret_cast<std::uintptr_t>(options.stream.value_or(Stream()).native());
   Block* const block = device_.allows_fast_path() ? pools_.main().take(bytes, stream)
                                                   : supply_.take_on_main_lane(bytes, options);
-  if (block != nullptr) blocks_.count_in(*block, bytes);
+  if (block != nullptr) blocks_.count_in(*block, bytes, !block->has_streams());
   return block;
 }
 
@@ -42,24 +42,14 @@ namespace berth::detail {
   watchers_.tell_what_is_left();
 }
 
-/// A live block from the main pool's cache, or null.
-[[gnu::always_inline]] inline Block* Engine::take_cached(std::size_t bytes, const AllocateOptions& options) {
+/// A plain block from the main pool's cache, or null.
+[[gnu::always_inline]] inline Block* Engine::take_cached(std::size_t bytes) noexcept {
   BlockCache& cache = pools_.main().cache();
-  const bool may_be_cached = cache.covers(bytes) &&
-                             BlockSupply::is_simple(options, blocks_.default_alignment()) &&
-                             device_.allows_fast_path();
-  Block* const block = may_be_cached ? cache.take_to_hand_out(bytes) : nullptr;
-  if (block != nullptr) blocks_.count_in(*block, bytes);
+  Block* const block = cache.covers(bytes) ? cache.take_to_hand_out(bytes) : nullptr;
+  if (block != nullptr) [[likely]] {
+    blocks_.count_in(*block, bytes, true);
+  }
   return block;
-}
-
-/// Frees a live block into that cache, if nothing else has a say.
-[[gnu::always_inline]] inline bool Engine::try_cache(Block& block) noexcept {
-  BlockCache& cache = pools_.main().cache();
-  if (!cache.has_room_for(block) || !device_.allows_fast_path() || !block.is_easy_to_free()) return false;
-  blocks_.ledger().remove(block);
-  cache.put(block);
-  return true;
 }
 
 [[gnu::always_inline]] inline bool Engine::suits_a_heap(const AllocateOptions& options) const noexcept {
@@ -98,7 +88,8 @@ namespace berth::detail {
   return supply_.allocate_slowly(bytes, options);
 }
 
-[[gnu::always_inline]] inline std::size_t Engine::deallocate_and_unlock(void* pointer, Block* block) noexcept {
+std::size_t Engine::deallocate_and_unlock(void* pointer) noexcept {
+  Block* const block = blocks_.find(pointer);
   if (block == nullptr || !block->is_unbound()) [[unlikely]] {
     lock_.unlock();
     raw_blocks_.free_elsewhere(pointer);
@@ -113,31 +104,46 @@ namespace berth::detail {
 // Raw blocks.
 
 void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
-  if (Pass* const pass = lock_.try_lock_as_favourite()) {
-    const Block* const block = take_cached(bytes, options);
-    if (block == nullptr) return allocate_as_favourite(bytes, options, *pass);
+  if (&options != &default_options || !device_.allows_fast_path()) [[unlikely]] {
+    return allocate_with_options(bytes, options);
+  }
+  if (Pass& pass = lock_.favourites_pass(); pass.try_enter_if_own()) [[likely]] {
+    const Block* const block = take_cached(bytes);
+    if (block == nullptr) return allocate_as_favourite(bytes, pass);
     void* const address = block->address;
-    pass->leave();
+    pass.leave();
     return address;
   }
-  ThreadHeap* const heap = suits_a_heap(options) ? heaps_.try_enter() : nullptr;
-  if (heap == nullptr) return allocate_with_no_pass(bytes, options);
+  ThreadHeap* const heap = heaps_.try_enter();
+  if (heap == nullptr) return allocate_with_no_pass(bytes, default_options);
   const Block* const block = heap->take_cached(bytes);
-  if (block == nullptr) return allocate_in_heap(bytes, options, *heap);
+  if (block == nullptr) return allocate_in_heap(bytes, *heap);
   void* const address = block->address;
   heap->pass().leave();
   return address;
 }
 
-[[gnu::noinline]] void* Engine::allocate_as_favourite(std::size_t bytes, const AllocateOptions& options, Pass& pass) {
-  lock_.hold_by(pass);
-  return allocate_and_unlock(bytes, options);
+[[gnu::noinline]] void* Engine::allocate_with_options(std::size_t bytes, const AllocateOptions& options) {
+  return suits_a_heap(options) && !options.stream ? Engine::do_allocate(bytes, default_options) : allocate_with_no_pass(bytes, options);
 }
 
-[[gnu::noinline]] void* Engine::allocate_in_heap(std::size_t bytes, const AllocateOptions& options, ThreadHeap& heap) {
+[[gnu::noinline]] void* Engine::allocate_as_favourite(std::size_t bytes, Pass& pass) {
+  lock_.hold_by(pass);
+  {
+    const std::lock_guard guard(lock_, std::adopt_lock);
+    if (Block* const block = bytes - 1 < BlockSupply::largest_size ? pools_.main().take_uncached(bytes, 0) : nullptr) [[likely]] {
+      blocks_.count_in(*block, bytes, true);
+      if (lock_.has_chores()) watchers_.tell_what_is_left();
+      return block->address;
+    }
+  }
+  return supply_.allocate_slowly(bytes, default_options);
+}
+
+[[gnu::noinline]] void* Engine::allocate_in_heap(std::size_t bytes, ThreadHeap& heap) {
   const Block* const block = bytes != 0 ? heap.take(bytes) : nullptr;
   heap.pass().leave();
-  return block != nullptr ? block->address : allocate_with_no_pass(bytes, options);
+  return block != nullptr ? block->address : allocate_with_no_pass(bytes, default_options);
 }
 
 [[gnu::noinline]] void* Engine::allocate_with_no_pass(std::size_t bytes, const AllocateOptions& options) {
@@ -147,17 +153,23 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
 }
 
 std::size_t Engine::do_deallocate(void* pointer) noexcept {
-  if (Pass* const pass = lock_.try_lock_as_favourite()) {
+  if (Pass& pass = lock_.favourites_pass(); pass.try_enter_if_own()) [[likely]] {
     Block* const block = blocks_.main().find(pointer);
-    if (block == nullptr || !block->is_raw() || !try_cache(*block)) return deallocate_as_favourite(pointer, block, *pass);
+    if (block == nullptr || !block->is_plain() || !device_.allows_fast_path()) [[unlikely]] {
+      return deallocate_as_favourite(pointer, pass);
+    }
+    BlockCache& cache = pools_.main().cache();
+    if (!cache.has_room_for(*block)) return give_back_as_favourite(*block, pass);
     const std::size_t bytes = block->size;
-    pass->leave();
+    blocks_.ledger().remove(*block);
+    cache.put_plain(*block);
+    pass.leave();
     return bytes;
   }
   ThreadHeap* const heap = heaps_.try_enter();
   if (heap == nullptr) return deallocate_with_no_pass(pointer);
   Block* const block = heap->shard().find(pointer);
-  if (block == nullptr || !block->is_raw() || !block->is_on_lease()) [[unlikely]] {
+  if (block == nullptr || !block->is_plain() || !block->is_on_lease()) [[unlikely]] {
     heap->pass().leave();
     return deallocate_with_no_pass(pointer);
   }
@@ -167,9 +179,24 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   return bytes;
 }
 
-[[gnu::noinline]] std::size_t Engine::deallocate_as_favourite(void* pointer, Block* block, Pass& pass) noexcept {
+[[gnu::noinline]] std::size_t Engine::give_back_as_favourite(Block& block, Pass& pass) noexcept {
+  const std::size_t bytes = block.size;
   lock_.hold_by(pass);
-  return deallocate_and_unlock(pointer, block != nullptr ? block : blocks_.find(pointer));
+  blocks_.count_out(block);
+  try {
+    pools_.main().give_back_uncached(block);
+  } catch (...) {
+    reporter_.defer_failed_free();
+    lock_.add_chore();
+  }
+  if (lock_.has_chores()) watchers_.tell_what_is_left();
+  lock_.unlock();
+  return bytes;
+}
+
+[[gnu::noinline]] std::size_t Engine::deallocate_as_favourite(void* pointer, Pass& pass) noexcept {
+  lock_.hold_by(pass);
+  return deallocate_and_unlock(pointer);
 }
 
 [[gnu::noinline]] std::size_t Engine::deallocate_in_heap(Block& block, ThreadHeap& heap) noexcept {
@@ -183,23 +210,24 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   if (pointer == nullptr) return 0;
   if (const std::size_t bytes = heaps_.is_divided() ? heaps_.try_free(pointer) : 0) return bytes;
   visit_and_note_wait();
-  return deallocate_and_unlock(pointer, blocks_.find(pointer));
+  return deallocate_and_unlock(pointer);
 }
 
 // Handles.
 
 Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options) {
-  if (Pass* const pass = lock_.try_lock_as_favourite()) {
-    Block* const block = take_cached(bytes, options);
+  if (!suits_a_heap(options) || bytes == 0) return make_handle_with_no_pass(bytes, options);
+  if (Pass& pass = lock_.favourites_pass(); pass.try_enter_if_own()) [[likely]] {
+    Block* const block = take_cached(bytes);
     if (block == nullptr) {
-      lock_.hold_by(*pass);
+      lock_.hold_by(pass);
       return make_handle_and_unlock(bytes, options);
     }
     Handle handle = bound_blocks_.attach(*block);
-    pass->leave();
+    pass.leave();
     return handle;
   }
-  ThreadHeap* const heap = suits_a_heap(options) && bytes != 0 ? heaps_.try_enter() : nullptr;
+  ThreadHeap* const heap = heaps_.try_enter();
   if (heap == nullptr) return make_handle_with_no_pass(bytes, options);
   Block* block = heap->take_cached(bytes);
   if (block == nullptr) block = heap->take(bytes);

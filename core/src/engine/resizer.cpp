@@ -109,10 +109,11 @@ Resizer::Events Resizer::change_size(Block& block, const Placement& placement, s
     segments_.pageable().note_vacated(std::exchange(block.placement, placement));
   } else {
     blocks_.set_place(block, placement, segments_.address_of(placement));
+    block.cease_to_be_plain();
     block.set_pool(pool->id());
   }
   block.size = bytes;
-  blocks_.ledger().add(block);
+  blocks_.ledger().add(block, bytes);
   pools_.count_in(block);
   if (watchers_.has_any()) events.after = observers.describe(block);
   return events;

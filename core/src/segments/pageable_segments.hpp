@@ -32,7 +32,7 @@ class PageableSegments {
   void note_unmapped(const Pages& pages) noexcept;
 
   /// Whether a place needs no `prepare`.
-  [[nodiscard]] bool is_ready(const Placement& place) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool is_ready(const Placement& place) const noexcept {
     return place.size < least_to_prepare_ ||
            (closed_bytes_ == 0 && segments_[place.segment]->huge.covers(place.offset, place.size));
   }

@@ -188,7 +188,7 @@ class SegmentTable final : public CoreSource {
   /// is null if a limit of the process refuses. It may do slow work.
   [[nodiscard]] void* open(const Placement& placement);
   /// Whether `open` is no more than `address_of`.
-  [[nodiscard]] bool is_open(const Placement& placement) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool is_open(const Placement& placement) const noexcept {
     return is_addressable_ && pageable_.is_ready(placement);
   }
   /// For a place that a block has left.

@@ -33,12 +33,9 @@ class alignas(64) AllocatorLock {
   /// under the spin lock, and must not throw.
   AllocatorLock(std::function<void()> do_chores, std::function<void()> recall_heaps) noexcept;
 
-  /// For the shortest paths. With a pass the caller is the owner, and must call nothing else of the lock's
-  /// before it either leaves the pass, or calls `hold_by`.
-  [[nodiscard, gnu::always_inline]] Pass* try_lock_as_favourite() noexcept {
-    Pass* const pass = favourite_.load(std::memory_order_relaxed);
-    return pass->thread() == this_thread_key() && pass->try_enter() ? pass : nullptr;
-  }
+  /// For the shortest paths. A thread that can enter this pass is the owner. It must call nothing else of the
+  /// lock's before it either leaves the pass, or calls `hold_by`.
+  [[nodiscard]] Pass& favourites_pass() const noexcept { return *favourite_.load(std::memory_order_relaxed); }
   void hold_by(Pass& pass) noexcept {
     assert(spinner_.exchange(std::this_thread::get_id(), std::memory_order_relaxed) == std::thread::id());
     held_by_ = &pass;

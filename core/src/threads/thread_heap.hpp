@@ -39,11 +39,11 @@ class alignas(128) ThreadHeap {
     block.bind(engine, ++bindings_, false);
   }
 
-  /// These free a live block that is on one of its leases. The first does so only if the cache has room.
+  /// These free a live block that is on one of its leases. The first takes a plain one, if the cache has room.
   [[nodiscard, gnu::always_inline]] bool try_cache(Block& block) noexcept {
     if (!cache_.has_room_for(block)) return false;
     count_out(block);
-    cache_.put(block);
+    cache_.put_plain(block);
     return true;
   }
   void free(Block& block) noexcept {
@@ -83,10 +83,10 @@ class alignas(128) ThreadHeap {
 
  private:
   [[gnu::always_inline]] void count_in(Block& block, std::size_t bytes) noexcept {
-    block.hand_out(bytes);
     credit_ -= bytes;
     ++allocations_;
     added_placed_bytes_ += block.placement.size;
+    block.hand_out(bytes, true);
   }
   [[gnu::always_inline]] void count_out(const Block& block) noexcept {
     assert(block.is_on_lease() && block.shard() == id_);

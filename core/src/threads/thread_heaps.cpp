@@ -165,7 +165,7 @@ std::size_t ThreadHeaps::try_free(void* pointer) noexcept {
   if (heap == nullptr) return 0;
   std::size_t bytes = 0;
   if (ThreadHeap* const home = leases_.heap_at(pointer)) {
-    Block* const block = home->shard().index().find_raw_from_outside(pointer);
+    Block* const block = home->shard().index().find_plain_from_outside(pointer);
     bytes = block != nullptr ? block->racing_size() : 0;
     if (bytes != 0 && home == heap) heap->free(*block);
     if (bytes != 0 && home != heap && !home->try_receive(*block)) bytes = 0;

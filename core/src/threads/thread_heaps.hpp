@@ -31,7 +31,7 @@ class ThreadHeaps {
   /// This thread's heap with its pass entered, or null. It misses some that the members below find.
   [[nodiscard, gnu::always_inline]] ThreadHeap* try_enter() const noexcept {
     ThreadHeap* const heap = directory_.load(std::memory_order_acquire)->at(first_slot()).load(std::memory_order_acquire);
-    return heap != nullptr && heap->pass().thread() == this_thread_key() && heap->pass().try_enter() ? heap : nullptr;
+    return heap != nullptr && heap->pass().try_enter_if_own() ? heap : nullptr;
   }
   enum class Use : std::uint8_t { raw, handle };
   /// A live block for a simple request, or null if the main pool must serve it.
