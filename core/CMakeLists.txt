@@ -9,6 +9,7 @@ target_sources(
     src/blocks/pool.cpp
     src/blocks/pools.cpp
     src/blocks/runtime_ledger.cpp
+    src/blocks/taken_map.cpp
     src/config/options.cpp
     src/config/registry.cpp
     src/config/size.cpp

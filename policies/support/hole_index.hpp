@@ -48,7 +48,9 @@ class HoleIndex {
   [[nodiscard, gnu::always_inline]] Range* best_fit(std::size_t size) noexcept {
     const std::size_t own = class_of(size);
     const std::size_t first = first_occupied(own);
-    if (first == none) return nullptr;
+    if (first == none) [[unlikely]] {
+      return nullptr;
+    }
     Range* const only = classes_[first].first();
     if (only->next_peer == only && only->size >= size) [[likely]] {
       return only;
@@ -109,8 +111,8 @@ class HoleIndex {
 
   /// Steps of 64 bytes up to 4 KiB; from there, the size's exponent and its five bits after the first.
   [[nodiscard]] static std::size_t class_of(std::size_t size) noexcept {
-    const std::size_t shift = top_bit(size | 2048U) - 5;
-    return (shift - 6) * 32 + (size >> shift);
+    const auto shift = static_cast<unsigned>(top_bit(size | 2048U)) - 5;
+    return (shift - 6) * 32 + static_cast<unsigned>(size >> shift);
   }
 
   [[gnu::always_inline]] void insert(Range& hole, std::size_t size_class) noexcept {
@@ -122,9 +124,14 @@ class HoleIndex {
 
   [[nodiscard, gnu::always_inline]] std::size_t first_occupied(std::size_t from) const noexcept {
     const std::size_t word = from / 64;
-    if (const std::uint64_t bits = occupied_[word] >> (from % 64); bits != 0) return from + low_bit(bits);
+    if (const std::uint64_t bits = occupied_[word] >> (from % 64); bits != 0) [[likely]] {
+ return from + low_bit(bits);
+}
     const std::uint64_t later = occupied_words_ & (~1ULL << word);
-    return later != 0 ? low_bit(later) * 64 + low_bit(occupied_[low_bit(later)]) : none;
+    if (later == 0) [[unlikely]] {
+ return none;
+}
+    return low_bit(later) * 64 + low_bit(occupied_[low_bit(later)]);
   }
 
   [[nodiscard]] Range* best_of_several(std::size_t size, std::size_t own, std::size_t first) noexcept {

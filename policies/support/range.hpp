@@ -78,7 +78,7 @@ class RangePeers {
   /// Returns whether it was empty.
   [[gnu::always_inline]] bool add(Range& range) noexcept {
     Range* const next = std::exchange(first_, &range);
-    if (next == nullptr) {
+    if (next == nullptr) [[likely]] {
       join(range, range);
       return true;
     }
@@ -89,7 +89,7 @@ class RangePeers {
   /// Returns whether it is empty now.
   [[gnu::always_inline]] bool remove(const Range& range) noexcept {
     Range* const next = range.next_peer;
-    if (next == &range) {
+    if (next == &range) [[likely]] {
       first_ = nullptr;
       return true;
     }

@@ -49,6 +49,7 @@ std::optional<std::pair<std::size_t, std::size_t>> Space::ends_for(const Range& 
 
 [[gnu::noinline]] void Space::cut_in_two(Range& hole, const Range& block) noexcept {
   holes_.insert(link(block.after(), Range::Kind::hole, hole.segment, block.end(), hole.end() - block.end()));
+  holes_.set_size(hole, block.offset - hole.offset);
 }
 
 Space::Spot Space::find_aligned(const Request& request, End preferred) noexcept {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
@@ -81,9 +82,10 @@ class Space {
     }
     Range* const hole = holes_.best_fit(request.size);
     if (hole == nullptr) return {};
-    return {hole, Preferred == End::low || prefers_low_end(*hole)
-                      ? hole->offset
-                      : align_down(hole->end() - request.size, alignment_)};
+    if (Preferred == End::low) return {hole, hole->offset};
+    // No branch, since either end is as likely.
+    const std::size_t high = prefers_low_end(*hole) ? 0 : ~std::size_t{0};
+    return {hole, hole->offset + (align_down(hole->size - request.size, alignment_) & high)};
   }
 
   [[gnu::always_inline]] Range& take(const Spot& spot, const Request& request) noexcept {
@@ -96,14 +98,15 @@ class Space {
       holes_.erase(hole);
       hole.kind = Range::Kind::block;
     } else {
-      const bool is_low = spot.offset == hole.offset;
-      block = &link(is_low ? hole : hole.after(), Range::Kind::block, hole.segment, spot.offset, size);
-      if (is_low) {
-        hole.offset += size;
-      } else if (spot.offset != hole.offset + left) [[unlikely]] {
+      const std::size_t below = spot.offset - hole.offset;
+      const std::array<Range*, 2> next{&hole, &hole.after()};
+      block = &link(*next[below != 0 ? 1 : 0], Range::Kind::block, hole.segment, spot.offset, size);
+      if (std::min(below, left - below) != 0) [[unlikely]] {
         cut_in_two(hole, *block);
+      } else {
+        hole.offset += size & (0 - static_cast<std::size_t>(below == 0));
+        holes_.set_size(hole, left);
       }
-      holes_.set_size(hole, is_low ? left : spot.offset - hole.offset);
     }
     block->birth = ++clock_;
     block->block = request.block;

@@ -263,6 +263,10 @@ class Block : public Binding {
   void set_alignment(std::size_t alignment) noexcept {
     set_alignment_log2(static_cast<unsigned>(__builtin_ctzll(alignment)));
   }
+  void set_pool_and_alignment(PoolId pool, unsigned log2) noexcept {
+    set_pool(pool);
+    set_alignment_log2(log2);
+  }
   void set_alignment_log2(unsigned log2) noexcept { alignment_log2_ = log2 & 31U; }
 
   /// While it is bound: the outermost wrapper that it was bound through, or else its engine.

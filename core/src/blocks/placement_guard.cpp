@@ -24,7 +24,7 @@ std::string describe(const Placement& range) {
 }  // namespace
 
 template <class Call>
-auto PlacementGuard::ask(Call call) const {
+[[gnu::always_inline]] inline auto PlacementGuard::ask(Call call) const {
   try {
     return call();
   } catch (const Error&) {
@@ -38,15 +38,15 @@ auto PlacementGuard::ask(Call call) const {
   }
 }
 
-PlacementGuard::PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments)
-    : name_(info.name), segments_(segments) {
+PlacementGuard::PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments, BlockTable& blocks)
+    : name_(info.name), segments_(segments), blocks_(blocks.main()) {
   policy_ = ask([&] { return info.make(options, static_cast<SegmentSource&>(*this)); });
   if (policy_ == nullptr) refuse("has a factory that returned null");
 }
 
 PlacementGuard::~PlacementGuard() {
   // The policy may release its segments as it ends, leaked blocks or not.
-  sizes_.clear();
+  is_ending_ = true;
   policy_.reset();
 }
 
@@ -54,16 +54,33 @@ PolicyTraits PlacementGuard::traits() const {
   return ask([&] { return policy_->traits(); });
 }
 
+template <class Call>
+[[gnu::always_inline]] inline std::optional<Placement> PlacementGuard::accept(const Request& request, Call call) {
+  TakenMap::Place& record = taken_.record_for(request.block);
+  std::optional<Placement> placement = ask(call);
+  if (!placement) return placement;
+  // A gap is inside a segment.
+  TakenMap::Place* before = taken_.guess_place_before(*placement);
+  if (before == nullptr || placement->size < request.size || !in_flight_.empty() ||
+      !segments_.is_aligned_and_mapped(*placement, request.alignment)) [[unlikely]] {
+    before = &check_new(*placement, request);
+  }
+  taken_.insert(record, *placement, *before);
+  return placement;
+}
+
 std::optional<Placement> PlacementGuard::place(const Request& request) {
-  return accept(request, ask([&] { return policy_->place(request); }));
+  return accept(request, [&] { return policy_->place(request); });
 }
 
 std::optional<Placement> PlacementGuard::grow(const Request& request) {
-  return accept(request, ask([&] { return policy_->grow(request); }));
+  return accept(request, [&] { return policy_->grow(request); });
 }
 
 void PlacementGuard::release(const Placement& placement) {
-  sizes_.erase({placement.segment, placement.offset});
+  // The table has usually just dropped the block.
+  const Block* const dropped = blocks_.next_spare();
+  taken_.erase(taken_.at(placement, dropped != nullptr ? dropped->id : 0));
   ask([&] { policy_->release(placement); });
 }
 
@@ -77,7 +94,7 @@ std::optional<Placement> PlacementGuard::resize(const Placement& placement, std:
   if (!same_start(*resized, placement)) refuse(*resized, "is not where the resized block stands");
   check_bounds(*resized, size, alignment());
   check_free(*resized, &placement, false);
-  sizes_[{placement.segment, placement.offset}] = resized->size;
+  taken_.at(placement, 0).end = placement.offset + resized->size;
   return resized;
 }
 
@@ -90,7 +107,7 @@ void PlacementGuard::end_step() {
 }
 
 void PlacementGuard::verify(std::span<const Placement> held) const {
-  if (held.size() != sizes_.size()) refuse("and the core disagree on the number of blocks");
+  if (held.size() != taken_.size()) refuse("and the core disagree on the number of blocks");
   ask([&] { policy_->verify(held); });
 }
 
@@ -108,6 +125,7 @@ std::optional<Placement> PlacementGuard::begin_move(const Move& move) {
   if (!to) return to;
   if (!same_start(*to, move.to) || to->size != move.to.size)
     refuse(*to, "is not the destination that it planned");
+  check_bounds(*to, move.from.size, 1);
   check_free(*to, &move.from, true);
   in_flight_.push_back({move.block, move.from, *to});
   return to;
@@ -115,9 +133,9 @@ std::optional<Placement> PlacementGuard::begin_move(const Move& move) {
 
 void PlacementGuard::end_moves(std::span<const Move> moves, std::size_t copied) {
   for (const Move& move : moves.first(copied)) {
-    auto node = sizes_.extract({move.from.segment, move.from.offset});
-    node.key() = {move.to.segment, move.to.offset};
-    sizes_.insert(std::move(node));
+    TakenMap::Place& place = taken_.at(move.from, move.block);
+    taken_.erase(place);
+    taken_.insert(place, move.to, taken_.last_below(move.to.segment, move.to.offset));
   }
   in_flight_.clear();
   ask([&] { policy_->end_moves(moves, copied); });
@@ -126,37 +144,37 @@ void PlacementGuard::end_moves(std::span<const Move> moves, std::size_t copied) 
 void PlacementGuard::release(SegmentId segment) {
   // Only on failure: giving a segment back must not need the heap.
   const auto title = [&] { return "released segment " + std::to_string(segment); };
-  if (segments_.find(segment) == nullptr) refuse(title() + ", which it does not hold");
-  const auto first = sizes_.lower_bound({segment, 0});
+  if (!taken_.has_segment(segment)) refuse(title() + ", which it does not hold");
   const auto is_target = [&](const Move& move) { return move.to.segment == segment; };
-  if ((first != sizes_.end() && first->first.first == segment) ||
+  if ((taken_.has_places_in(segment) && !is_ending_) ||
       std::any_of(in_flight_.begin(), in_flight_.end(), is_target)) {
     refuse(title() + ", which holds a live block");
   }
+  taken_.remove_segment(segment);
   segments_.release(segment);
 }
 
+std::optional<Segment> PlacementGuard::note(const std::optional<Segment>& segment) {
+  if (!segment) return segment;
+  AtExit give_back([&] { segments_.release(segment->id); });
+  taken_.add_segment(*segment);
+  give_back.cancel();
+  return segment;
+}
+
 void PlacementGuard::unmap(const Pages& pages) {
-  check_free({pages.size, pages.offset, pages.segment}, nullptr, false, "unmap");
+  if (taken_.has_segment(pages.segment) && !is_ending_) check_free({pages.size, pages.offset, pages.segment}, nullptr, false, "unmap");
   segments_.unmap(pages);
 }
 
 void PlacementGuard::remap(const Pages& to, const Pages& from) {
-  check_free({from.size, from.offset, from.segment}, nullptr, false, "remap");
+  if (taken_.has_segment(from.segment) && !is_ending_) check_free({from.size, from.offset, from.segment}, nullptr, false, "remap");
   segments_.remap(to, from);
 }
 
-std::optional<Placement> PlacementGuard::accept(const Request& request, std::optional<Placement> placement) {
-  if (!placement) return placement;
-  check_bounds(*placement, request.size, request.alignment);
-  const auto after = check_free(*placement, nullptr, false);
-  try {
-    sizes_.emplace_hint(after, Start{placement->segment, placement->offset}, placement->size);
-  } catch (const std::bad_alloc&) {
-    release(*placement);
-    throw;
-  }
-  return placement;
+[[gnu::noinline]] TakenMap::Place& PlacementGuard::check_new(const Placement& placement, const Request& request) {
+  check_bounds(placement, request.size, request.alignment);
+  return check_free(placement, nullptr, false);
 }
 
 MovePlan PlacementGuard::accept(MovePlan plan, const BlockView& blocks) const {
@@ -170,15 +188,13 @@ MovePlan PlacementGuard::accept(MovePlan plan, const BlockView& blocks) const {
 
 void PlacementGuard::check_bounds(const Placement& placement, std::size_t size, std::size_t alignment) const {
   if (placement.size < size) refuse(placement, "is smaller than the " + std::to_string(size) + " asked for");
-  if (!segments_.admits(placement, 1))
+  if (!taken_.has_segment(placement.segment) || !segments_.admits(placement, 1))
     refuse(placement, "is not inside a segment that it holds, on pages that are mapped");
   if (!segments_.admits(placement, alignment))
     refuse(placement, "is not aligned to " + std::to_string(alignment));
 }
 
-PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement& placement,
-                                                                 const Placement* replaced, bool is_move,
-                                                                 const char* page_call) const {
+TakenMap::Place& PlacementGuard::check_free(const Placement& placement, const Placement* replaced, bool is_move, const char* page_call) {
   const auto refuse_for = [&](const std::string& held) {
     if (page_call == nullptr) refuse(placement, "overlaps " + held);
     refuse(std::string("asked to ") + page_call + " " + describe(placement) + ", which hold " + held);
@@ -187,17 +203,16 @@ PlacementGuard::Sizes::const_iterator PlacementGuard::check_free(const Placement
     if (overlap(placement, move.to)) refuse_for("the destination of a move");
   }
   // Blocks are disjoint, so those that overlap come just before the first one past the end.
-  const auto after = sizes_.lower_bound({placement.segment, placement.offset + placement.size});
-  for (auto next = after; next != sizes_.begin();) {
-    --next;
-    const Placement block{.size = next->second, .offset = next->first.second, .segment = next->first.first};
+  TakenMap::Place& last = taken_.last_below(placement.segment, placement.offset + placement.size);
+  for (const TakenMap::Place* place = &last; !place->is_border(); place = place->previous) {
+    const Placement block = place->placement();
     if (!overlap(placement, block)) break;
     const auto is_leaving = [&](const Move& move) { return same_start(move.from, block); };
     if (replaced != nullptr && same_start(*replaced, block)) continue;
     if (is_move && std::any_of(in_flight_.begin(), in_flight_.end(), is_leaving)) continue;
     refuse_for("the live block at offset " + std::to_string(block.offset));
   }
-  return after;
+  return last;
 }
 
 void PlacementGuard::refuse(const std::string& fault) const {

@@ -1,14 +1,13 @@
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include <berth/registry.hpp>
 
-#include "core/src/segments/segment_table.hpp"
+#include "core/src/blocks/block_table.hpp"
+#include "core/src/blocks/taken_map.hpp"
 
 namespace berth::detail {
 
@@ -17,7 +16,7 @@ namespace berth::detail {
 /// any live block is harmed.
 class PlacementGuard final : public Policy, private CoreSource {
  public:
-  PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments);
+  PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments, BlockTable& blocks);
   ~PlacementGuard() override;
 
   [[nodiscard]] PolicyTraits traits() const override;
@@ -36,11 +35,8 @@ class PlacementGuard final : public Policy, private CoreSource {
   void end_moves(std::span<const Move> moves, std::size_t copied) override;
 
  private:
-  using Start = std::pair<SegmentId, std::size_t>;
-  using Sizes = std::map<Start, std::size_t>;
-
   [[nodiscard]] std::optional<Segment> acquire(std::size_t bytes, std::size_t alignment) override {
-    return segments_.acquire(bytes, alignment);
+    return note(segments_.acquire(bytes, alignment));
   }
   void release(SegmentId segment) override;
   [[nodiscard]] std::size_t capacity() const noexcept override { return segments_.capacity(); }
@@ -53,7 +49,7 @@ class PlacementGuard final : public Policy, private CoreSource {
 
   [[nodiscard]] std::size_t least_page() const noexcept override { return segments_.least_page(); }
   [[nodiscard]] std::optional<Segment> reserve(std::size_t bytes, std::size_t page) override {
-    return segments_.reserve(bytes, page);
+    return note(segments_.reserve(bytes, page));
   }
   [[nodiscard]] bool map(const Pages& pages) override { return segments_.map(pages); }
   void unmap(const Pages& pages) override;
@@ -71,17 +67,24 @@ class PlacementGuard final : public Policy, private CoreSource {
   [[noreturn]] void refuse(const std::string& fault) const;
   [[noreturn]] void refuse(const Placement& placement, const std::string& fault) const;
 
-  [[nodiscard]] std::optional<Placement> accept(const Request& request, std::optional<Placement> placement);
+  [[nodiscard]] std::optional<Segment> note(const std::optional<Segment>& segment);
+  template <class Call>
+  [[nodiscard]] std::optional<Placement> accept(const Request& request, Call call);
+  /// The place before a new one, with all checks made in full.
+  [[nodiscard]] TakenMap::Place& check_new(const Placement& placement, const Request& request);
   [[nodiscard]] MovePlan accept(MovePlan plan, const BlockView& blocks) const;
   void check_bounds(const Placement& placement, std::size_t size, std::size_t alignment) const;
   /// `replaced` is the block's present place, and `is_move` lets it cover the sources of earlier moves.
-  /// `page_call` names the call that would take these pages away. Returns the first block after `placement`.
-  Sizes::const_iterator check_free(const Placement& placement, const Placement* replaced, bool is_move,
-                                   const char* page_call = nullptr) const;
+  /// `page_call` names the call that would take these pages away. Returns the last place that begins
+  /// below the end of `placement`.
+  TakenMap::Place& check_free(const Placement& placement, const Placement* replaced, bool is_move,
+                              const char* page_call = nullptr);
 
   std::string name_;
   SegmentTable& segments_;
-  Sizes sizes_;  ///< Not in a `std::pmr` pool: libstdc++'s crashes when the heap is full.
+  const BlockShard& blocks_;
+  bool is_ending_ = false;
+  TakenMap taken_;
   std::vector<Move> in_flight_;
   std::unique_ptr<Policy> policy_;
 };

@@ -11,6 +11,7 @@ void Pool::start(std::unique_ptr<Policy> policy) {
   cache_.configure(traits_.cache_up_to, alignment_, blocks_.limit());
   if (traits_.cache_up_to == unlimited && segments_.traits().asynchronous) keeps_ = Keeps::last_placed;
   if (traits_.cache_up_to == unlimited && !segments_.traits().addressable) keeps_ = Keeps::last_freed;
+  if (segments_.traits().addressable) largest_plain_ = PTRDIFF_MAX;
   policy_ = std::move(policy);
 }
 
@@ -25,6 +26,8 @@ bool Pool::flush_cache() {
   release(block);
   flush_cache();
 }
+
+[[gnu::noinline]] void Pool::give_back_slowly(Block& block) { give_back(block); }
 
 [[gnu::noinline]] void Pool::release_foreign(Block& block) { release(block); }
 

@@ -37,17 +37,8 @@ class Pool final : public BlockView {
 
   /// A block with the default alignment, from the cache or from the segments that the policy holds.
   [[nodiscard, gnu::always_inline]] Block* take(std::size_t bytes, StreamId stream) {
-    Block* const block = cache_.covers(bytes) ? cache_.take(bytes) : nullptr;
-    return block != nullptr ? block : take_uncached(bytes, stream);
-  }
-  /// The same, once the cache has had none.
-  [[nodiscard, gnu::always_inline]] Block* take_uncached(std::size_t bytes, StreamId stream) {
-    if (last_freed_ != nullptr) [[unlikely]] {
-      if (Block* const block = take_freed(bytes)) return block;
-    }
-    if (cache_.obstructs(bytes, blocks_.ledger().live_bytes) && !cache_.covers(bytes)) [[unlikely]] {
-      flush_cache();
-    }
+    if (Block* const block = take_freed(bytes)) return block;
+    if (cache_.obstructs(bytes, blocks_.ledger().live_bytes) && !cache_.covers(bytes)) flush_cache();
     return place({align_up(bytes, alignment_), alignment_, stream});
   }
   /// The same, with no call of the policy.
@@ -99,17 +90,9 @@ class Pool final : public BlockView {
     if (block.shard() != main_shard) [[unlikely]] {
       return release_foreign(block);
     }
-    cache_.has_room_for(block) ? cache_.put(block) : give_back_uncached(block);
-  }
-  /// The same for one of the main shard, for which the cache has no room.
-  [[gnu::always_inline]] void give_back_uncached(Block& block) {
-    if (cache_.covers(block.size)) [[unlikely]] {
-      return release_and_flush(block);
-    }
-    if (keeps_ != Keeps::nothing) [[unlikely]] {
-      return keep_or_release(block);
-    }
-    release(block);
+    if (cache_.has_room_for(block)) return cache_.put(block);
+    if (cache_.covers(block.size)) return release_and_flush(block);
+    keeps_ == Keeps::nothing ? release(block) : keep_or_release(block);
   }
   /// As `give_back`, past the cache.
   [[gnu::always_inline]] void release(Block& block) {
@@ -117,6 +100,41 @@ class Pool final : public BlockView {
     blocks_.drop(block);
     policy_->release(block.placement);
   }
+
+  // For the shortest paths: `take` and `give_back` on the main pool, where the cache has been tried. The caller
+  // names the tables, which spares loading them.
+
+  /// It also returns null wherever `take` would do more than ask the policy.
+  [[nodiscard, gnu::always_inline]] Block* take_plain(std::size_t bytes, BlockTable& blocks, SegmentTable& segments) {
+    Block* const block = blocks.main().next_spare();
+    if (block == nullptr || bytes - 1 >= largest_plain_) [[unlikely]] {
+      return nullptr;
+    }
+    if (cache_.obstructs(bytes, blocks.ledger().live_bytes) && !cache_.is_empty()) [[unlikely]] {
+      return nullptr;
+    }
+    const std::optional<Placement> placement = policy_->place({align_up(bytes, alignment_), alignment_, 0, block->id});
+    if (!placement) [[unlikely]] {
+      return nullptr;
+    }
+    void* address = segments.address_of(*placement);
+    if (!segments.pageable().is_ready(*placement)) [[unlikely]] {
+      if (address = open_or_release(*placement); address == nullptr) return nullptr;
+    }
+    blocks.main().enter(*block, *placement, address);
+    block->set_pool_and_alignment(main_pool, alignment_log2_);
+    return block;
+  }
+  [[gnu::always_inline]] void give_back_plain(Block& block, BlockTable& blocks, SegmentTable& segments) {
+    if (cache_.covers(block.size) || largest_plain_ == 0) [[unlikely]] {
+      return give_back_slowly(block);
+    }
+    blocks.main().drop(block);
+    const Placement placement = block.placement;
+    if (segments.pageable().has_periods()) segments.pageable().note_vacated(placement);
+    policy_->release(placement);
+  }
+
   /// Takes a claimed block's place back. The block has none even if the policy throws.
   void displace(Block& block);
   /// Returns whether there was anything to flush.
@@ -155,6 +173,7 @@ class Pool final : public BlockView {
 
   /// In the cache it would be slow to find.
   void release_foreign(Block& block);
+  void give_back_slowly(Block& block);
   void keep_or_release(Block& block);
   /// Releases the block that was kept before.
   void keep_as_last_freed(Block* block);
@@ -168,6 +187,8 @@ class Pool final : public BlockView {
   Block* last_freed_ = nullptr;
   const Block* last_placed_ = nullptr;  ///< Null once another large one has been freed.
   std::size_t alignment_;
+  std::size_t largest_plain_ = 0;  ///< 0 where blocks are objects.
+  unsigned alignment_log2_ = static_cast<unsigned>(std::countr_zero(alignment_));
   PoolId id_;
   Keeps keeps_ = Keeps::nothing;
   PolicyTraits traits_;

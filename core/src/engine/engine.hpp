@@ -116,6 +116,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void lock_and_note_wait() noexcept;
   void visit_and_note_wait() noexcept;
   // These end the pass that they are given, or the hold on the lock.
+  void tell_and_unlock() noexcept;
   [[nodiscard]] void* allocate_as_favourite(std::size_t bytes, Pass& pass);
   [[nodiscard]] void* allocate_in_heap(std::size_t bytes, ThreadHeap& heap);
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);

@@ -10,9 +10,9 @@ namespace {
 
 /// The guard is left out for a policy that `is_trusted`.
 std::unique_ptr<Policy> make_guarded_policy(const PolicyInfo& info, const Options& options, bool is_trusted,
-                                            SegmentTable& segments) {
+                                            SegmentTable& segments, BlockTable& blocks) {
   if (is_trusted) return info.make(options, segments);
-  return std::make_unique<PlacementGuard>(info, options, segments);
+  return std::make_unique<PlacementGuard>(info, options, segments, blocks);
 }
 
 }  // namespace
@@ -90,7 +90,7 @@ void Engine::start_main_pool(const Recipe& recipe) {
   watchers_.checker().start(options.has("check") ? std::optional(options.flag("check")) : std::nullopt);
   blocks_.set_guard_bytes(watchers_.checker().guard_bytes());
   Pool& pool = pools_.main();
-  pool.start(make_guarded_policy(recipe.policy, options, recipe.is_trusted, segments_));
+  pool.start(make_guarded_policy(recipe.policy, options, recipe.is_trusted, segments_, blocks_));
   blocks_.set_max_blocks(pool.traits().max_blocks);
   if (pool.traits().allows_reuse && !device_.traits().addressable) segments_.keep_objects();
 }
@@ -133,7 +133,7 @@ void Engine::keep_memory_with_streams(const PolicyInfo& policy) {
   if (wants_all_memory || policy.uses_backend_pool) return stream_pools_.turn_on(nullptr);
   stream_pools_.turn_on([this, policy, options = Options(Spec::parse(spec_), policy.options)] {
     const SlowWork slow(lock_);
-    return make_guarded_policy(policy, options, policy.trusted, segments_);
+    return make_guarded_policy(policy, options, policy.trusted, segments_, blocks_);
   });
 }
 

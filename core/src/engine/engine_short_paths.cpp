@@ -77,7 +77,12 @@ namespace berth::detail {
   if (!lock_.is_guest()) heaps_.note_wait();
 }
 
-[[gnu::always_inline]] inline void* Engine::allocate_and_unlock(std::size_t bytes, const AllocateOptions& options) {
+[[gnu::noinline]] void Engine::tell_and_unlock() noexcept {
+  if (lock_.has_chores()) watchers_.tell_what_is_left();
+  lock_.unlock();
+}
+
+[[gnu::noinline]] void* Engine::allocate_and_unlock(std::size_t bytes, const AllocateOptions& options) {
   {
     const std::lock_guard guard(lock_, std::adopt_lock);
     if (const Block* const block = take_at_once(bytes, options)) [[likely]] {
@@ -129,15 +134,16 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
 
 [[gnu::noinline]] void* Engine::allocate_as_favourite(std::size_t bytes, Pass& pass) {
   lock_.hold_by(pass);
-  {
-    const std::lock_guard guard(lock_, std::adopt_lock);
-    if (Block* const block = bytes - 1 < BlockSupply::largest_size ? pools_.main().take_uncached(bytes, 0) : nullptr) [[likely]] {
-      blocks_.count_in(*block, bytes, true);
-      if (lock_.has_chores()) watchers_.tell_what_is_left();
-      return block->address;
-    }
+  AtExit unlock([this] { lock_.unlock(); });
+  Block* const block = pools_.main().take_plain(bytes, blocks_, segments_);
+  unlock.cancel();
+  if (block == nullptr) [[unlikely]] {
+    return allocate_and_unlock(bytes, default_options);
   }
-  return supply_.allocate_slowly(bytes, default_options);
+  blocks_.count_in(*block, bytes, true);
+  void* const address = block->address;
+  if (!lock_.try_unlock_as_favourite(pass)) tell_and_unlock();
+  return address;
 }
 
 [[gnu::noinline]] void* Engine::allocate_in_heap(std::size_t bytes, ThreadHeap& heap) {
@@ -184,13 +190,12 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   lock_.hold_by(pass);
   blocks_.count_out(block);
   try {
-    pools_.main().give_back_uncached(block);
+    pools_.main().give_back_plain(block, blocks_, segments_);
   } catch (...) {
     reporter_.defer_failed_free();
     lock_.add_chore();
   }
-  if (lock_.has_chores()) watchers_.tell_what_is_left();
-  lock_.unlock();
+  if (!lock_.try_unlock_as_favourite(pass)) tell_and_unlock();
   return bytes;
 }
 

@@ -40,6 +40,15 @@ class alignas(64) AllocatorLock {
     assert(spinner_.exchange(std::this_thread::get_id(), std::memory_order_relaxed) == std::thread::id());
     held_by_ = &pass;
   }
+  /// After `hold_by`: unlocks, unless there has been slow work or there are chores.
+  [[nodiscard, gnu::always_inline]] bool try_unlock_as_favourite(Pass& pass) noexcept {
+    if (held_by_ != &pass || has_chores()) [[unlikely]] {
+      return false;
+    }
+    assert(!is_guest() && spinner_.exchange({}, std::memory_order_relaxed) == std::this_thread::get_id());
+    pass.leave();
+    return true;
+  }
 
   [[nodiscard, gnu::always_inline]] bool try_lock() noexcept {
     if (!try_enter()) return false;

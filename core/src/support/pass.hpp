@@ -31,7 +31,12 @@ class Pass {
   void give_to_this_thread() noexcept { thread_.store(this_thread_key(), std::memory_order_relaxed); }
   [[nodiscard]] bool is_valid() const noexcept { return state_.load(std::memory_order_acquire) == State::valid; }
 
-  [[nodiscard, gnu::always_inline]] bool try_enter_if_own() noexcept { return thread() == this_thread_key() && try_enter(); }
+  [[nodiscard, gnu::always_inline]] bool try_enter_if_own() noexcept {
+    if (thread() != this_thread_key()) [[unlikely]] {
+      return false;
+    }
+    return try_enter();
+  }
 
   // Only its thread calls these.
 
