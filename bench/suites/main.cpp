@@ -32,6 +32,7 @@ int run(int argc, char** argv) {
   }
   const std::vector<Peer> peers = load_peers();
   register_trace_suites(traces, peers);
+  register_thread_suites(traces, peers);
   register_handle_suites();
   register_device_suites();
   register_tier_suites();

@@ -39,7 +39,7 @@ void RatioReporter::ReportRuns(const std::vector<Run>& runs) {
     const auto rate = run.counters.find("items_per_second");
     if (run.run_type != Run::RT_Iteration) continue;
     if (const auto figure = run.counters.find(figure_counter); figure != run.counters.end()) {
-      figures_[name] = figure->second.value;
+      figures_[name].push_back(figure->second.value);
       continue;
     }
     if (rate == run.counters.end()) {
@@ -58,7 +58,7 @@ void RatioReporter::Finalize() {
   std::ostream& out = GetOutputStream() << std::fixed;
   for (const auto& [suite, cases] : nanoseconds_) print_suite(out, suite);
   print_ratios(out);
-  for (const auto& [name, figure] : figures_) print_ratio(out, name, {figure});
+  for (const auto& [name, figure] : figures_) print_ratio(out, name, figure);
 }
 
 std::vector<double> RatioReporter::ratios(const Column& numerator, const Column& denominator) const {
@@ -110,9 +110,13 @@ void RatioReporter::print_ratios(std::ostream& out) const {
     print_cost("time guarded over time trusted", "guarded", "raw");
     print_ratio(out, policy + ": throughput over tcmalloc's, 2 threads",
                 ratios({"threads2", "tcmalloc"}, {"threads2", policy}));
+    print_ratio(out, policy + ": throughput over mimalloc's, 2 threads",
+                ratios({"threads2", "mimalloc"}, {"threads2", policy}));
     print_ratio(out, policy + ": throughput with 8 threads over that with 2",
                 ratios({"threads2", policy}, {"threads8", policy}));
   }
+  for (const std::string contender : {"caching", "arena", "compacting", "paged", "guarded-arena", "tcmalloc", "mimalloc"})
+    print_ratio(out, contender + ": throughput with 2 threads over that with 1", ratios({"threads1", contender}, {"threads2", contender}));
   print_ratio(out, "planned: time over arena's", ratios({"raw", "planned"}, {"raw", "arena"}));
   print_ratio(out, "pin and unpin: time over an atomic increment and decrement",
               ratios({"pin", "berth"}, {"pin", "atomic"}));

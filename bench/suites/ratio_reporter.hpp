@@ -33,7 +33,7 @@ class RatioReporter final : public benchmark::BenchmarkReporter {
   using Samples = std::vector<double>;
   std::map<std::string, std::map<std::string, std::map<std::string, Samples>>>
       nanoseconds_;  ///< By suite, case and contender.
-  std::map<std::string, double> figures_;
+  std::map<std::string, std::vector<double>> figures_;
   bool saw_errors_ = false;
 };
 

@@ -23,9 +23,11 @@ struct NamedTrace {
   Trace trace;
 };
 
-/// The suites `raw`, `handle`, `c_raw`, `c_handle`, `plugin`, `guarded`, `guarded_plugin`, `threads2` and
-/// `threads8`. The arguments must outlive the run.
+/// The suites `raw`, `handle`, `c_raw`, `c_handle`, `plugin`, `guarded` and `guarded_plugin`. The arguments must
+/// outlive the run.
 void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);
+/// The suites `threads1`, `threads2`, `threads8`, `least_share` and `handoff`. Call it after that.
+void register_thread_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);
 /// The suites `pin`, `idle_pin`, `copy`, `churn` and `rebalance`.
 void register_handle_suites();
 /// For each of `device_backends` that is here, the suites `NAME_alloc`, `NAME_move`, `NAME_copy` and
