@@ -113,7 +113,7 @@ void measure_handoff(benchmark::State& state, const Client& client, std::size_t 
 template <class Measure>
 void register_contenders(const std::string& folder, const std::vector<Peer>& peers, std::size_t peak_bytes, Measure measure) {
   std::vector<std::string> policies(pooling_policies.begin(), pooling_policies.end());
-  policies.emplace_back("guarded-arena");
+  policies.insert(policies.end(), {"guarded-arena", "paged:peak_slack=1MiB"});
   for (const std::string& policy : policies)
     add_benchmark(folder + "/" + policy, [=](benchmark::State& state) { measure(state, RawClient{make_ample(policy, peak_bytes)}); });
   for (const Peer& peer : peers)

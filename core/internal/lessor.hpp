@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include <berth/policy.hpp>
+#include <berth/registry.hpp>
 
 namespace berth::detail {
 
@@ -23,6 +23,14 @@ class Lessor {
  public:
   /// Null for any other policy, and for one behind a guard.
   [[nodiscard]] static Lessor* of(Policy& policy) noexcept { return dynamic_cast<Lessor*>(&policy); }
+
+  /// The core reads this option of such a policy.
+  [[nodiscard]] static OptionInfo peak_slack_option() {
+    return {.name = "peak_slack",
+            .type = OptionType::size,
+            .default_value = "0",
+            .help = "how far the peak of live bytes may be missed while threads crowd, for their speed"};
+  }
 
   /// It lasts as long as the policy. There may be 255.
   [[nodiscard]] virtual Tenant& add_tenant() = 0;

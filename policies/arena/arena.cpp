@@ -49,7 +49,8 @@ PolicyInfo arena_policy() {
                       {.name = "max_blocks",
                        .type = OptionType::count,
                        .help = "allow this many live blocks, and make no heap call after construction",
-                       .minimum = 1}},
+                       .minimum = 1},
+Lessor::peak_slack_option()},
           .make = make_arena,
           .needs_capacity = true,
           .trusted = true};

@@ -92,7 +92,8 @@ PolicyInfo caching_policy() {
                        .minimum = 1},
                       {.name = "max_cached",
                        .type = OptionType::size,
-                       .help = "the most to keep in idle segments (unset: twice the peak in use)"}},
+                       .help = "the most to keep in idle segments (unset: twice the peak in use)"},
+Lessor::peak_slack_option()},
           .make = make_policy<CachingPolicy>,
           .trusted = true};
 }

@@ -39,7 +39,8 @@ PolicyInfo compacting_policy() {
       .options = {{.name = "auto_rebalance",
                    .type = OptionType::flag,
                    .default_value = "on",
-                   .help = "move blocks when a request finds no hole; off leaves that to rebalance()"}},
+                   .help = "move blocks when a request finds no hole; off leaves that to rebalance()"},
+Lessor::peak_slack_option()},
       .make =
           [](const Options& options, SegmentSource& source) {
             return std::make_unique<CompactingPolicy>(source, options.flag("auto_rebalance"));

@@ -279,7 +279,8 @@ PolicyInfo paged_policy() {
           .options = {{.name = "page",
                        .type = OptionType::size,
                        .help = "the unit of remapping (unset: 2 MiB, or less in a capacity under 4 MiB; on "
-                               "CUDA, more while there is room)"}},
+                               "CUDA, more while there is room)"},
+Lessor::peak_slack_option()},
           .make = make_policy<PagedPolicy>,
           .needs = {Feature::remap},
           .trusted = true};

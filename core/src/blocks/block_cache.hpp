@@ -23,6 +23,7 @@ class BlockCache {
     shift_ = static_cast<unsigned>(std::countr_zero(alignment));
     byte_limit_ = std::min(most_bytes, capacity / capacity_share);
     up_to_ = align_down(std::min({up_to, largest_size, byte_limit_}), alignment);
+    block_charge_ = byte_limit_ / most_blocks;
     large_from_ = capacity / large_share;
     tight_from_ = capacity / 3;
     lists_.resize(up_to_ >> shift_);
@@ -71,6 +72,18 @@ class BlockCache {
     }
   }
 
+  /// Takes a few blocks out of a full cache, from each size in turn, so that sizes which never come again leave.
+  template <class Sink>
+  void evict(Sink sink) {
+    for (std::size_t left = blocks_evicted; left != 0 && !is_empty();) {
+      if (!lists_[hand_].is_empty()) {
+        --left;
+        sink(pop(lists_[hand_]));
+      }
+      hand_ = hand_ + 1 != lists_.size() ? hand_ + 1 : 0;
+    }
+  }
+
   template <class Visitor>
   void for_each(Visitor visit) const {
     for (const BlockStack& list : lists_) list.for_each(visit);
@@ -80,11 +93,11 @@ class BlockCache {
   static constexpr std::size_t most_bytes = 8_MiB;
   static constexpr std::size_t capacity_share = 64;
   static constexpr std::size_t large_share = 256;
-  /// Charged for each block, so that one limit bounds their number too, and with it the time of a flush.
-  static constexpr std::size_t block_charge = 4_KiB;
+  static constexpr std::size_t most_blocks = 2048;
+  static constexpr std::size_t blocks_evicted = 16;
 
-  [[nodiscard]] static std::size_t weight(const Block& block) noexcept {
-    return block.placement.size + block_charge;
+  [[nodiscard]] std::size_t weight(const Block& block) const noexcept {
+    return block.placement.size + block_charge_;
   }
   [[nodiscard]] BlockStack& list_for(std::size_t bytes) noexcept { return lists_[(bytes - 1) >> shift_]; }
 
@@ -100,7 +113,10 @@ class BlockCache {
   unsigned shift_ = 0;
   std::size_t weight_ = 0;
   std::size_t byte_limit_ = 0;
+  /// Charged for each block, so that one limit bounds their number too, and with it the time of a flush.
+  std::size_t block_charge_ = 0;
   std::vector<BlockStack> lists_;
+  std::size_t hand_ = 0;
 };
 
 }  // namespace berth::detail

@@ -61,6 +61,8 @@ struct Ledger {
     live_bytes -= block.size;
   }
 
+  void note_peak() noexcept { peak_live_bytes = std::max<std::size_t>(peak_live_bytes, live_bytes); }
+
   /// For a live block that keeps its place while its memory goes, and comes back.
   void page_out(const Block& block) noexcept {
     placed_bytes -= block.placement.size;

@@ -22,9 +22,9 @@ bool Pool::flush_cache() {
   return true;
 }
 
-[[gnu::noinline]] void Pool::release_and_flush(Block& block) {
+[[gnu::noinline]] void Pool::release_and_evict(Block& block) {
   release(block);
-  flush_cache();
+  cache_.evict([this](Block& cached) { release(cached); });
 }
 
 [[gnu::noinline]] void Pool::give_back_slowly(Block& block) { give_back(block); }

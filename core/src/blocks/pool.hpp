@@ -91,7 +91,7 @@ class Pool final : public BlockView {
       return release_foreign(block);
     }
     if (cache_.has_room_for(block)) return cache_.put(block);
-    if (cache_.covers(block.size)) return release_and_flush(block);
+    if (cache_.covers(block.size)) return release_and_evict(block);
     keeps_ == Keeps::nothing ? release(block) : keep_or_release(block);
   }
   /// As `give_back`, past the cache.
@@ -177,8 +177,8 @@ class Pool final : public BlockView {
   void keep_or_release(Block& block);
   /// Releases the block that was kept before.
   void keep_as_last_freed(Block* block);
-  /// For a block that finds the cache full. What fills it may be sizes that will never come again.
-  void release_and_flush(Block& block);
+  /// For a block that finds the cache full.
+  void release_and_evict(Block& block);
 
   BlockCache cache_;
   SegmentTable& segments_;

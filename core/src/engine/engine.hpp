@@ -133,6 +133,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   void start_moving(Recipe& recipe);
   void start_main_pool(const Recipe& recipe);
   void start_named_pools(const Recipe& recipe);
+  void start_thread_heaps(const Options& options);
   /// Whether the policy wants all memory in one piece, to move blocks in.
   [[nodiscard]] bool compacts() const noexcept {
     return moves_blocks() && PagedPlacer::of(pools_.main().policy()) == nullptr;

@@ -51,7 +51,7 @@ Engine::Engine(Recipe recipe)
     start_moving(recipe);
     start_main_pool(recipe);
     start_named_pools(recipe);
-    if (tiering_ == nullptr && !bound_blocks_.are_pins_supervised()) heaps_.allow(*this, bound_blocks_.holders(), mover_.turn());
+    start_thread_heaps(recipe.options);
     // Last, so that a spec which fails leaves an old file as it is.
     if (recipe.options.has("record")) start_recording(recipe.options.text("record"), {});
     watchers_.update();
@@ -113,6 +113,11 @@ void Engine::start_named_pools(const Recipe& recipe) {
         "the policy holds the whole capacity in one piece, as 'paged' and 'caching' do not");
   pools_.set_own_policy(
       [this, parts] { return parts->make_policy(Spec::parse(spec_), device_.traits(), segments_); });
+}
+
+void Engine::start_thread_heaps(const Options& options) {
+  if (tiering_ != nullptr || bound_blocks_.are_pins_supervised() || Lessor::of(pools_.main().policy()) == nullptr) return;
+  heaps_.allow(*this, bound_blocks_.holders(), mover_.turn(), options.has("peak_slack") ? options.size("peak_slack") : 0);
 }
 
 void Engine::start_recording(const std::string& pattern, std::string_view warning) {

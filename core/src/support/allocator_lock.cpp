@@ -8,6 +8,8 @@ namespace {
 /// The first thread is the favourite at once. After a recall, which can take as long as 2,000 exchanges, a
 /// thread must make this many calls in a row.
 constexpr std::uint64_t calls_to_regain_favour = 1U << 16U;
+/// As long as a recall takes.
+constexpr unsigned eager_looks = 200;
 constexpr std::uint64_t never = UINT64_MAX;
 
 }  // namespace
@@ -51,12 +53,12 @@ void AllocatorLock::leave_for_slow_work() noexcept {
   pass->leave();
 }
 
-void AllocatorLock::beside_heaps(const std::function<void()>& work) noexcept {
-  for (Backoff backoff;; backoff.pause()) {
-    if (!is_free() || !try_spin_lock()) continue;
-    if (workers() == 0) work();
-    return leave();
-  }
+bool AllocatorLock::try_lock_beside_heaps(bool is_eager) noexcept {
+  for (unsigned looks = 0; is_eager && looks < eager_looks && !is_scheduled() && !is_free(); ++looks) relax();
+  for (Backoff backoff; !is_free() || !try_spin_lock();) backoff.pause();
+  if (workers() == 0) return true;
+  leave();
+  return false;
 }
 
 void AllocatorLock::lock_after_failing() noexcept {

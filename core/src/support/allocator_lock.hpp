@@ -74,9 +74,9 @@ class alignas(64) AllocatorLock {
   [[nodiscard, gnu::always_inline]] bool try_lock_or_visit() noexcept { return try_enter(); }
   void visit_after_failing() noexcept;
 
-  /// Runs `work` under the spin lock with no heap recalled, unless there is slow work. It may touch only what
-  /// no `ThreadHeap` does.
-  void beside_heaps(const std::function<void()>& work) noexcept;
+  /// Takes the spin lock with no heap recalled, unless there is slow work. While heaps are at work, the caller
+  /// may touch only what they do not. It ends with `unlock_at_once`. One that `is_eager` does not back off at first.
+  [[nodiscard]] bool try_lock_beside_heaps(bool is_eager) noexcept;
 
   [[gnu::always_inline]] void unlock() noexcept { is_quiet() ? unlock_at_once() : unlock_slowly(); }
   /// For an owner. Any chores are left to the next one.
@@ -99,7 +99,7 @@ class alignas(64) AllocatorLock {
   /// Does an owner's chores now. That may drop the lock, and the caller may then be a guest.
   void catch_up() noexcept;
 
-  /// The next thread to take the lock must recall the heaps. Only `beside_heaps` may call it.
+  /// The next thread to take the lock must recall the heaps. 
   void note_heap_at_work() noexcept { has_heaps_at_work_ = true; }
 
   // For assertions alone: a build without them does not note who holds the spin lock.

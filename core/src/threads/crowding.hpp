@@ -18,9 +18,9 @@ class Crowding {
     return is_busy(calls - std::exchange(calls_at_look_, calls), now - std::exchange(last_look_, now)) &&
            now >= not_before_;
   }
-  void note_division() noexcept {
+  void note_division(std::uint64_t calls) noexcept {
     divided_at_ = last_look_ = Clock::now();
-    others_calls_ = 0;
+    calls_at_look_ = calls;
   }
   /// An allocator that has to be whole again and again is divided ever less often.
   void note_reunion() noexcept {
@@ -29,12 +29,13 @@ class Crowding {
     not_before_ = now + rest_;
   }
 
-  /// While it is divided: the calls of threads other than the one that holds the lock.
-  void note_others_calls(std::uint64_t calls) noexcept { others_calls_ += calls; }
-  [[nodiscard]] bool has_passed() noexcept {
+  // While it is divided.
+  [[nodiscard]] bool is_time_to_look() const noexcept { return Clock::now() - last_look_ >= shortest_look; }
+  /// `busiest` counts the calls of the thread that has made the most since the last look.
+  [[nodiscard]] bool has_passed(std::uint64_t calls, std::uint64_t busiest) noexcept {
     const Clock::time_point now = Clock::now();
-    if (now - last_look_ < shortest_look) return false;
-    return !is_busy(slack * std::exchange(others_calls_, 0), now - std::exchange(last_look_, now));
+    const std::uint64_t others = calls - std::exchange(calls_at_look_, calls) - busiest;
+    return !is_busy(slack * others, now - std::exchange(last_look_, now));
   }
 
  private:
@@ -55,7 +56,6 @@ class Crowding {
 
   std::uint64_t waits_ = 0;
   std::uint64_t calls_at_look_ = 0;
-  std::uint64_t others_calls_ = 0;
   Clock::time_point last_look_;
   Clock::time_point divided_at_;
   Clock::time_point not_before_;

@@ -51,7 +51,7 @@ Block* ThreadHeap::take(std::size_t bytes) noexcept {
 void ThreadHeap::give_back(Block& block) noexcept {
   if (cache_.has_room_for(block)) return cache_.put(block);
   release(block);
-  if (cache_.covers(block.size)) flush_cache();  // What fills it may be sizes that will never come again.
+  if (cache_.covers(block.size)) cache_.evict([this](Block& cached) { release(cached); });
 }
 
 [[gnu::always_inline]] inline void ThreadHeap::release(Block& block) noexcept {

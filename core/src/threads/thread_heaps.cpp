@@ -17,13 +17,14 @@ ThreadHeaps::ThreadHeaps(AllocatorLock& lock, const Device& device, SegmentTable
                          Pool& main, ErrorReporter& reporter) noexcept
     : lock_(lock), device_(device), segments_(segments), blocks_(blocks), main_(main), reporter_(reporter) {}
 
-void ThreadHeaps::allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn) noexcept {
-  const bool suits = Lessor::of(main_.policy()) != nullptr && main_.traits().cache_up_to == unlimited &&
+void ThreadHeaps::allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn, std::size_t peak_slack) noexcept {
+  const bool suits = main_.traits().cache_up_to == unlimited &&
                      blocks_.max_blocks() == unlimited && device_.traits().addressable;
   if (!suits) return;
   engine_ = &engine;
   holders_ = &holders;
   turn_ = &turn;
+  peak_slack_ = std::min<std::size_t>(peak_slack, PTRDIFF_MAX);
 }
 
 std::atomic<ThreadHeap*>& ThreadHeaps::own_slot() const noexcept {
@@ -34,30 +35,51 @@ std::atomic<ThreadHeap*>& ThreadHeaps::own_slot() const noexcept {
   }
 }
 
-ThreadHeap* ThreadHeaps::enter() noexcept {
+template <class Work>
+auto ThreadHeaps::in_own_heap(std::size_t credit, Work work) noexcept {
+  decltype(work(std::declval<ThreadHeap&>())) result{};
   ThreadHeap* const heap = own_slot().load(std::memory_order_acquire);
-  if (heap == nullptr || heap->pass().thread() != this_thread_key()) return nullptr;
-  if (heap->pass().try_enter()) return heap;
-  heap->pass().give_up();
-  lock_.beside_heaps([&] { start_work(*heap); });
-  return heap->pass().try_enter() ? heap : nullptr;
+  if (heap == nullptr || heap->pass().thread() != this_thread_key()) return result;
+  for (Pass& pass = heap->pass(); !pass.try_enter();) {
+    pass.give_up();
+    if (!lock_.try_lock_beside_heaps(!is_locked_.load(std::memory_order_relaxed))) return result;
+    const bool may_work = member_of(*heap).is_open && device_.allows_fast_path() && !is_stopped_.load(std::memory_order_relaxed);
+    const bool has_started = may_work && try_start_work(*heap);
+    if (may_work && !is_any_at_work_) result = at_rest(*heap, credit, work);
+    lock_.unlock_at_once();
+    if (!has_started) return result;
+  }
+  result = work(*heap);
+  heap->pass().leave();
+  if (!result) heap->pass().give_up();  // The lock comes next.
+  return result;
 }
 
-void ThreadHeaps::start_work(ThreadHeap& heap) noexcept {
+template <class Work>
+auto ThreadHeaps::at_rest(ThreadHeap& heap, std::size_t credit, Work work) noexcept {
+  heap.give_credit(credit);
+  const auto result = work(heap);
+  settle(heap);
+  blocks_.ledger().note_peak();
+  member_of(heap).is_recent = true;
+  return result;
+}
+
+bool ThreadHeaps::try_start_work(ThreadHeap& heap) noexcept {
+  if (blocks_.ledger().calls() < locked_until_ || !Pass::is_supported()) return false;
   Member& member = member_of(heap);
-  const bool may_start = member.is_open && device_.allows_fast_path() && Pass::is_supported() &&
-                         !is_stopped_.load(std::memory_order_relaxed) && blocks_.ledger().calls() >= locked_until_;
-  if (!may_start) return;
   member.is_recent = true;
   if (!std::exchange(is_any_at_work_, true)) share_credit();
+  if (is_locked_.load(std::memory_order_relaxed)) is_locked_.store(false, std::memory_order_relaxed);
   member.is_at_work = true;
   heap.give_credit(std::exchange(member.credit, 0));
   heap.pass().renew();
   lock_.note_heap_at_work();
+  return true;
 }
 
 void ThreadHeaps::share_credit() noexcept {
-  std::size_t left = blocks_.ledger().peak_live_bytes - blocks_.ledger().live_bytes;
+  std::size_t left = blocks_.ledger().peak_live_bytes - blocks_.ledger().live_bytes + peak_slack_;
   std::size_t wanted = 0;
   std::size_t sharers = 0;
   for (const Member& member : members_) {
@@ -87,15 +109,18 @@ void ThreadHeaps::recall() noexcept {
     if (member.is_open) calls += settle(*member.heap);
   }
   is_any_at_work_ = false;
-  assert(blocks_.ledger().live_bytes <= blocks_.ledger().peak_live_bytes);
+  assert(blocks_.ledger().live_bytes <= blocks_.ledger().peak_live_bytes + peak_slack_);
+  blocks_.ledger().note_peak();
   locked_calls_ = calls >= calls_worth_a_recall || is_forced_ ? locked_calls_ / 4 : std::min(2 * locked_calls_ + 1, most_locked_calls);
-  locked_until_ = blocks_.ledger().calls() + (locked_calls_ >= least_locked_calls ? locked_calls_ : 0);
+  if (locked_calls_ < least_locked_calls) return;
+  locked_until_ = blocks_.ledger().calls() + locked_calls_;
+  is_locked_.store(true, std::memory_order_relaxed);
 }
 
 std::uint64_t ThreadHeaps::settle(ThreadHeap& heap) noexcept {
   const ThreadHeap::Settlement settlement = heap.settle();
   *holders_ += settlement.added_holders;
-  if (heap.pass().thread() != this_thread_key()) crowding_.note_others_calls(settlement.calls);
+  member_of(heap).calls += settlement.calls;
   for (std::size_t left = settlement.double_frees; left != 0; --left) {
     try {
       reporter_.throw_misuse(ErrorCode::already_free, "two threads freed the same block at once");
@@ -108,20 +133,19 @@ std::uint64_t ThreadHeaps::settle(ThreadHeap& heap) noexcept {
 }
 
 Block* ThreadHeaps::allocate(std::size_t bytes, Use use) {
-  if (ThreadHeap* const heap = enter()) {
-    Block* const block = heap->take(bytes);
-    if (block != nullptr && use == Use::handle) heap->bind(*block, *engine_);
-    heap->pass().leave();
-    if (block != nullptr) return block;
-    heap->pass().give_up();
-  }
+  const auto take = [&](ThreadHeap& heap) {
+    Block* const block = heap.take(bytes);
+    if (block != nullptr && use == Use::handle) heap.bind(*block, *engine_);
+    return block;
+  };
+  if (Block* const block = in_own_heap(bytes, take)) return block;
   const Lock lock(lock_);
   try {
     ThreadHeap* const heap = open_own_heap();
     if (heap == nullptr || bytes > blocks_.available()) return nullptr;
     heap->restock();
-    if (Block* const block = take_under_lock(*heap, bytes, use)) return block;
-    if ((is_forced_ || !crowding_.has_passed()) && leases_.add(*heap, bytes)) return take_under_lock(*heap, bytes, use);
+    if (Block* const block = at_rest(*heap, bytes, take)) return block;
+    if (!has_crowding_passed() && leases_.add(*heap, bytes)) return at_rest(*heap, bytes, take);
   } catch (const std::bad_alloc&) {
     // The main pool may need no heap call.
   }
@@ -129,15 +153,11 @@ Block* ThreadHeaps::allocate(std::size_t bytes, Use use) {
   return nullptr;
 }
 
-Block* ThreadHeaps::take_under_lock(ThreadHeap& heap, std::size_t bytes, Use use) noexcept {
-  heap.give_credit(bytes);
-  Block* const block = heap.take(bytes);
-  if (block != nullptr && use == Use::handle) heap.bind(*block, *engine_);
-  settle(heap);
-  Ledger& ledger = blocks_.ledger();
-  ledger.peak_live_bytes = std::max<std::size_t>(ledger.peak_live_bytes, ledger.live_bytes);
-  member_of(heap).is_recent = true;
-  return block;
+bool ThreadHeaps::has_crowding_passed() noexcept {
+  if (is_forced_ || !crowding_.is_time_to_look()) return false;
+  std::uint64_t busiest = 0;
+  for (Member& member : members_) busiest = std::max(busiest, std::exchange(member.calls, 0));
+  return crowding_.has_passed(blocks_.ledger().calls(), busiest);
 }
 
 ThreadHeap* ThreadHeaps::open_own_heap() {
@@ -161,30 +181,29 @@ ThreadHeap* ThreadHeaps::open_own_heap() {
 }
 
 std::size_t ThreadHeaps::try_free(void* pointer) noexcept {
-  ThreadHeap* const heap = enter();
-  if (heap == nullptr) return 0;
-  std::size_t bytes = 0;
-  if (ThreadHeap* const home = leases_.heap_at(pointer)) {
-    Block* const block = home->shard().index().find_plain_from_outside(pointer);
-    bytes = block != nullptr ? block->racing_size() : 0;
-    if (bytes != 0 && home == heap) heap->free(*block);
-    if (bytes != 0 && home != heap && !home->try_receive(*block)) bytes = 0;
-  }
-  heap->pass().leave();
-  if (bytes == 0) heap->pass().give_up();
-  return bytes;
+  return in_own_heap(0, [&](ThreadHeap& heap) -> std::size_t {
+    ThreadHeap* const home = leases_.heap_at(pointer);
+    Block* const block = home != nullptr ? home->shard().index().find_plain_from_outside(pointer) : nullptr;
+    const std::size_t bytes = block != nullptr ? block->racing_size() : 0;
+    return bytes != 0 && free_in(heap, *home, *block) ? bytes : 0;
+  });
 }
 
 bool ThreadHeaps::try_free(Block& block) noexcept {
-  ThreadHeap* const heap = enter();
-  if (heap == nullptr) return false;
-  ThreadHeap* const home = leases_.heap_at(block.address);
-  if (home == heap) heap->free(block);
-  const bool is_freed = home == heap || (home != nullptr && home->try_receive(block));
-  if (is_freed) heap->drop_holder();
-  heap->pass().leave();
-  if (!is_freed) heap->pass().give_up();
-  return is_freed;
+  return in_own_heap(0, [&](ThreadHeap& heap) {
+    ThreadHeap* const home = leases_.heap_at(block.address);
+    if (home == nullptr || !free_in(heap, *home, block)) return false;
+    heap.drop_holder();
+    return true;
+  });
+}
+
+bool ThreadHeaps::free_in(ThreadHeap& own, ThreadHeap& home, Block& block) noexcept {
+  const bool is_at_work = own.pass().is_in_use();
+  if (&home != &own && is_at_work) return home.try_receive(block);
+  home.free(block);
+  if (&home != &own) settle(home);
+  return true;
 }
 
 bool ThreadHeaps::try_give_back(Block& block) noexcept {
@@ -205,7 +224,8 @@ void ThreadHeaps::divide_for_test() noexcept {
 void ThreadHeaps::divide() noexcept {
   const std::unique_lock turn(*turn_, std::try_to_lock);
   if (!turn || !device_.allows_fast_path() || !Pass::is_supported()) return;
-  crowding_.note_division();
+  crowding_.note_division(blocks_.ledger().calls());
+  for (Member& member : members_) member.calls = 0;
   is_divided_.store(true, std::memory_order_relaxed);
 }
 

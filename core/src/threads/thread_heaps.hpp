@@ -19,9 +19,9 @@ class ThreadHeaps {
   ThreadHeaps(AllocatorLock& lock, const Device& device, SegmentTable& segments, BlockTable& blocks, Pool& main,
               ErrorReporter& reporter) noexcept;
 
-  /// Until this is called, the allocator is never divided. `holders` is the count of `BoundBlocks`, and no
-  /// block moves but in `turn`.
-  void allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn) noexcept;
+  /// Until this is called, which needs a `Lessor`, the allocator is never divided. `holders` is the count of `BoundBlocks`, and no
+  /// block moves but in `turn`. The peak of live bytes may be missed by `peak_slack`.
+  void allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn, std::size_t peak_slack) noexcept;
   /// No heap works with no lock after the next recall, so that the last holder can be told. It needs no lock.
   void stop() noexcept { is_stopped_.store(true, std::memory_order_relaxed); }
 
@@ -70,6 +70,7 @@ class ThreadHeaps {
     bool is_at_work = false;  ///< Its pass has been renewed since the last recall.
     bool is_recent = false;   ///< It has a share of the credit.
     std::size_t credit = 0;   ///< For when it starts work.
+    std::uint64_t calls = 0;  ///< Since `Crowding` last looked.
   };
   /// An open hash table by thread, which is never over half full.
   using Directory = std::array<std::atomic<ThreadHeap*>, 2 * most_shards>;
@@ -79,14 +80,20 @@ class ThreadHeaps {
   }
   /// This thread's, or the empty one that it would get.
   [[nodiscard]] std::atomic<ThreadHeap*>& own_slot() const noexcept;
-  /// As `try_enter`, but it renews the pass if it may.
-  [[nodiscard]] ThreadHeap* enter() noexcept;
-  void start_work(ThreadHeap& heap) noexcept;
+  /// Calls `work(heap)` for this thread's heap, and returns its result. That is inside the pass if that may be
+  /// renewed, or else under the lock with `credit`. If neither can be, the result is null, 0 or false.
+  template <class Work>
+  [[nodiscard]] auto in_own_heap(std::size_t credit, Work work) noexcept;
+  template <class Work>
+  [[nodiscard]] auto at_rest(ThreadHeap& heap, std::size_t credit, Work work) noexcept;
+  [[nodiscard]] bool try_start_work(ThreadHeap& heap) noexcept;
   void share_credit() noexcept;
 
   void divide() noexcept;
   [[nodiscard]] ThreadHeap* open_own_heap();
-  [[nodiscard]] Block* take_under_lock(ThreadHeap& heap, std::size_t bytes, Use use) noexcept;
+  [[nodiscard]] bool has_crowding_passed() noexcept;
+  /// Frees a live block that is on a lease of `home`, unless that must be left to the lock.
+  [[nodiscard]] bool free_in(ThreadHeap& own, ThreadHeap& home, Block& block) noexcept;
   /// Returns its calls.
   std::uint64_t settle(ThreadHeap& heap) noexcept;
   [[nodiscard]] Member& member_of(const ThreadHeap& heap) noexcept { return members_[heap.id() - 1U]; }
@@ -106,6 +113,7 @@ class ThreadHeaps {
   AllocatorInterface* engine_ = nullptr;  ///< Null unless it is allowed to divide.
   std::size_t* holders_ = nullptr;
   FairLock* turn_ = nullptr;
+  std::size_t peak_slack_ = 0;
   std::unique_ptr<Directory> own_directory_;
   std::vector<Member> members_;  ///< By shard, from 1.
   Tenant* spare_tenant_ = nullptr;  ///< For a heap that could not be made.
@@ -113,6 +121,7 @@ class ThreadHeaps {
   Crowding crowding_;
   bool is_any_at_work_ = false;
   /// Where recalls come thick and fast, heaps work under the lock until the ledger has counted this many calls.
+  std::atomic<bool> is_locked_{false};
   std::uint64_t locked_until_ = 0;
   std::uint64_t locked_calls_ = 0;
 };
