@@ -7,6 +7,8 @@ target_sources(
     compacting/compacting.cpp
     compacting/compaction_planner.cpp
     compacting/hole_planner.cpp
+    compacting/sample.cpp
+    compacting/stepped_packer.cpp
     direct/direct.cpp
     paged/page_supply.cpp
     paged/paged.cpp

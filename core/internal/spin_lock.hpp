@@ -43,6 +43,10 @@ class FairLock {
   void lock() noexcept;
   [[nodiscard]] bool try_lock() noexcept;
   void unlock() noexcept { serving_.fetch_add(1, std::memory_order_release); }
+  /// For its holder.
+  [[nodiscard]] bool is_wanted() const noexcept {
+    return next_ticket_.load(std::memory_order_relaxed) - serving_.load(std::memory_order_relaxed) > 1;
+  }
   /// Unlocks in a forked child, where the threads that were queueing do not exist.
   void unlock_and_forget_queue() noexcept { serving_.store(next_ticket_.load()); }
 

@@ -7,9 +7,10 @@ namespace berth::detail {
 CompactingPolicy::CompactingPolicy(SegmentSource& source, bool auto_rebalance)
     : SpacePolicy(source),
       refuge_{source},
-      growth_(source, space()),
+      growth_(source, {&space(), 1}),
       grows_(source.capacity() == unlimited),
-      auto_rebalance_(auto_rebalance) {
+      auto_rebalance_(auto_rebalance),
+ packer_(space(), grows_ ? &source : nullptr) {
   if (grows_) return;
   for (const Segment& segment : acquire_whole_capacity(source)) space().add_segment(segment, source);
 }
@@ -17,16 +18,22 @@ CompactingPolicy::CompactingPolicy(SegmentSource& source, bool auto_rebalance)
 std::optional<Placement> CompactingPolicy::grow(const Request& request) {
   if (!grows_) return std::nullopt;
   growth_.limit_idle_by_peak();
-  return growth_.grow(request);
+  return growth_.grow(space(), request);
 }
 
 MovePlan CompactingPolicy::plan_compaction(const BlockView& blocks) {
   return grows_ ? plan_emptying(space(), blocks, &refuge_) : plan_packing(space(), blocks);
 }
 
+std::optional<PlanStep> CompactingPolicy::plan_step(const BlockView& blocks) {
+  if (space().range_count() > most_ranges_surveyed) return packer_.plan_step(blocks);
+  packer_.forget();
+  return std::nullopt;
+}
+
 MovePlan CompactingPolicy::plan_hole(const Request& request, const BlockView& blocks) {
   if (!auto_rebalance_) return {};
-  MovePlan plan = detail::plan_hole(space(), request, blocks);
+  MovePlan plan = detail::plan_hole(space(), request, blocks, sampler_, Effort::any);
   // A segment that is emptied and released may let the backend give a larger one.
   if (plan.moves.empty() && grows_) plan = plan_emptying(space(), blocks, nullptr);
   return plan;

@@ -1,13 +1,14 @@
 #pragma once
 
 #include "policies/compacting/planners.hpp"
+#include "policies/compacting/stepped_packer.hpp"
 #include "policies/support/growth.hpp"
 #include "policies/support/space_policy.hpp"
 
 namespace berth::detail {
 
 /// With a capacity it takes all of it up front, so that any two holes can be joined. Without one it grows.
-class CompactingPolicy : public SpacePolicy {
+class CompactingPolicy : public SpacePolicy, public StepPlanner {
  public:
   CompactingPolicy(SegmentSource& source, bool auto_rebalance);
 
@@ -17,6 +18,10 @@ class CompactingPolicy : public SpacePolicy {
   }
 
   [[nodiscard]] MovePlan plan_compaction(const BlockView& blocks) final;
+  [[nodiscard]] std::optional<PlanStep> plan_step(const BlockView& blocks) final;
+  [[nodiscard]] MovePlan plan_cheap_hole(const Request& request, const BlockView& blocks) final {
+ return detail::plan_hole(space(), request, blocks, sampler_, Effort::cheap);
+}
   [[nodiscard]] MovePlan plan_hole(const Request& request, const BlockView& blocks) final;
   [[nodiscard]] std::optional<Placement> begin_move(const Move& move) final {
     return space().begin_move(move);
@@ -32,6 +37,8 @@ class CompactingPolicy : public SpacePolicy {
   Growth growth_;
   bool grows_;
   bool auto_rebalance_;
+  Sampler sampler_;
+  SteppedPacker packer_;
 };
 
 }  // namespace berth::detail

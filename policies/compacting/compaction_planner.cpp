@@ -2,7 +2,7 @@
 
 #include "policies/compacting/gaps.hpp"
 #include "policies/compacting/planners.hpp"
-#include "policies/support/growth.hpp"
+#include "policies/compacting/segment_use.hpp"
 
 namespace berth::detail {
 namespace {
@@ -37,21 +37,6 @@ void pack(const Segment& segment, const Range& wall, const BlockView& blocks, Ga
   gaps.add(room);
 }
 
-struct SegmentUse {
-  Segment segment;
-  const Range* wall;
-  std::size_t used = 0;  ///< With the worst padding for alignment, so that a copy of this size always fits.
-  bool can_empty = true;
-
-  [[nodiscard]] double density() const noexcept {
-    return static_cast<double>(used) / static_cast<double>(segment.size);
-  }
-  /// Whether a segment cut to size would save a quarter of this one, if it held `more` bytes too.
-  [[nodiscard]] bool is_wasteful(std::size_t more) const noexcept {
-    return can_empty && align_up(used + more, Growth::granule) <= segment.size - segment.size / 4;
-  }
-};
-
 class Emptier {
  public:
   Emptier(Space& space, const BlockView& blocks, Refuge* refuge)
@@ -76,19 +61,14 @@ class Emptier {
   }
 
  private:
-  /// The segments that must stay come first, and then the fullest.
   [[nodiscard]] std::vector<SegmentUse> survey() const {
     std::vector<SegmentUse> segments;
     space_.for_each_segment([&](const Segment& segment, const Range& wall) {
       SegmentUse use{segment, &wall, 0, refuge_ == nullptr || refuge_->segment != segment.id};
-      for_each_block(wall, [&](const Range& block) {
-        use.used += block.size + blocks_.alignment(block.block) - space_.alignment();
-        use.can_empty = use.can_empty && blocks_.mobility(block.block) == Mobility::movable;
-      });
+      for_each_block(wall, [&](const Range& block) { use.add(block, blocks_, space_.alignment()); });
       if (use.used != 0) segments.push_back(use);
     });
-    std::ranges::stable_sort(segments, {},
-                             [](const SegmentUse& use) { return std::pair(use.can_empty, -use.density()); });
+    SegmentUse::put_in_order(segments);
     return segments;
   }
 

@@ -13,6 +13,8 @@ constexpr int most_widenings = 4;
 /// Where windows span much of a large heap, a few tries must do.
 constexpr std::size_t most_passes_over_heap = 4;
 constexpr std::size_t pieces_always_affordable = 20'000;
+constexpr std::size_t first_sample = 256;
+constexpr std::size_t requests_in_a_cheap_sample = 16;
 
 struct Piece {
   enum class Kind : std::uint8_t { hole, movable, barrier };
@@ -40,33 +42,36 @@ struct Window {
 
 class HolePlanner {
  public:
-  HolePlanner(const Space& space, const Request& request, const BlockView& blocks)
-      : space_(space), request_(request), blocks_(blocks) {
-    space.for_each_segment([&](const Segment& segment, const Range& wall) { survey(segment, wall); });
+  HolePlanner(const Space& space, const Request& request, const BlockView& blocks, const Sample& sample)
+      : space_(space), request_(request), blocks_(blocks), is_whole_(sample.is_whole) {
+    for (const Stretch& stretch : sample.stretches) survey(stretch);
     pieces_.push_back({nullptr, 0, Piece::Kind::barrier});
+    for (const Range* const hole : sample.holes) add_gap(*hole);
   }
 
   MovePlan plan() && {
     // Sliding alone is sure to work, so its best window is the one to beat.
     for (const Window& window : cheapest_windows(0, 1)) try_window(window);
     for (const Window& window : cheapest_windows(outside_.largest(), most_windows_tried)) {
-      if (pieces_packed_ > pieces_always_affordable + most_passes_over_heap * pieces_.size()) break;
+      if (pieces_packed_ > (is_whole_ ? pieces_always_affordable : 0) + most_passes_over_heap * pieces_.size()) break;
       try_window(window);
     }
-    const bool has_long_span = best_cost_ == unlimited && try_whole_spans();
+    const bool has_long_span = best_cost_ == unlimited && is_whole_ && try_whole_spans();
     // A span that is long enough may be cleared once the holes outside it have been joined.
     if (has_long_span && best_cost_ == unlimited) return plan_packing(space_, blocks_);
     return {std::move(best_), {}};
   }
 
  private:
-  void survey(const Segment& segment, const Range& wall) {
-    pieces_.push_back({&wall, 0, Piece::Kind::barrier});
-    for (const Range* range = &wall.after(); range->kind != Range::Kind::wall; range = &range->after()) {
+  void add_gap(const Range& hole) { outside_.add({space_.segment(hole.segment), hole.offset, hole.end(), &hole.before()}); }
+
+  void survey(const Stretch& stretch) {
+    pieces_.push_back({nullptr, 0, Piece::Kind::barrier});
+    for (const Range* range = stretch.first; range != &stretch.last->after(); range = &range->after()) {
       Piece::Kind kind = Piece::Kind::hole;
       const auto gap = static_cast<std::uint32_t>(outside_.count());
       if (range->kind == Range::Kind::hole) {
-        outside_.add({segment, range->offset, range->end(), &range->before()});
+        add_gap(*range);
       } else {
         kind =
             blocks_.mobility(range->block) == Mobility::movable ? Piece::Kind::movable : Piece::Kind::barrier;
@@ -198,7 +203,8 @@ class HolePlanner {
   const Space& space_;
   const Request& request_;
   const BlockView& blocks_;
-  std::vector<Piece> pieces_;  ///< Every range in address order, with a barrier at each end.
+  bool is_whole_;
+  std::vector<Piece> pieces_;  ///< The ranges of each stretch in address order, between barriers.
   Gaps outside_;
   std::vector<Move> best_;
   std::size_t best_cost_ = unlimited;
@@ -207,8 +213,14 @@ class HolePlanner {
 
 }  // namespace
 
-MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks) {
-  return HolePlanner(space, request, blocks).plan();
+MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks, Sampler& sampler, Effort effort) {
+  const std::size_t all = space.range_count();
+  for (std::size_t ranges = first_sample; all > most_ranges_surveyed && ranges < all / 2; ranges *= 2) {
+    MovePlan plan = HolePlanner(space, request, blocks, sampler.take(space, blocks, request.size, ranges)).plan();
+    const bool has_seen_enough = effort == Effort::cheap && ranges * (space.total_bytes() / all) / requests_in_a_cheap_sample > request.size;
+    if (!plan.moves.empty() || has_seen_enough) return plan;
+  }
+  return HolePlanner(space, request, blocks, whole_of(space)).plan();
 }
 
 }  // namespace berth::detail

@@ -4,9 +4,12 @@
 
 #include <berth/placement.hpp>
 
-#include "policies/support/space.hpp"
+#include "policies/compacting/sample.hpp"
 
 namespace berth::detail {
+
+/// Up to this many ranges, a plan looks at all of them, which takes up to 0.2 ms.
+inline constexpr std::size_t most_ranges_surveyed = 4096;
 
 /// Plans packing every movable block towards the start of the first segment. The room in front of a block
 /// that cannot move is filled with later blocks that fit. O(blocks).
@@ -24,11 +27,13 @@ struct Refuge {
 /// add one segment to `space`.
 [[nodiscard]] MovePlan plan_emptying(Space& space, const BlockView& blocks, Refuge* refuge);
 
+enum class Effort : std::uint8_t { cheap, any };
+
 /// Plans the cheapest moves that it can find which open a hole for `request`.
 ///
 /// It picks the window of neighbouring ranges with the fewest live bytes, evacuates its blocks into holes
 /// outside, and slides only the rest. If no window will do, it plans a full packing, to be asked again after.
-/// O(blocks + holes log holes).
-[[nodiscard]] MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks);
+/// In a large space it looks at a sample, and at a larger one only if that has no such window.
+[[nodiscard]] MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks, Sampler& sampler, Effort effort);
 
 }  // namespace berth::detail

@@ -121,12 +121,7 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   }
 
   void verify(std::span<const Placement> held) const override {
-    for (const Space& space : spaces_) {
-      std::vector<Placement> own;
-      std::copy_if(held.begin(), held.end(), std::back_inserter(own),
-                   [&](const Placement& block) { return space.has_segment(block.segment); });
-      space.verify(own);
-    }
+    Space::verify_each(spaces_, held);
     for (const Placement& block : held)
       require_invariant(supply_.backs(block.segment, block.offset, block.size),
                         "a block's page is not mapped");

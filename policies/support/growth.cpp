@@ -12,24 +12,28 @@ namespace {
 constexpr std::size_t growth_share = 8;
 /// The share of a new segment that may be too short for another block of the size that it is made for.
 constexpr std::size_t most_left_over = 4;
+/// This much of a capacity is left to smaller blocks, where a large one needs none of it.
+constexpr std::size_t last_share = 64;
 
 }  // namespace
 
-std::optional<Placement> Growth::grow(const Request& request) {
+std::optional<Placement> Growth::grow(Space& space, const Request& request) {
   if (request.size > source_.room()) return std::nullopt;
   const std::size_t alignment = std::max(request.alignment, source_.segment_alignment());
   const std::size_t room = std::max(request.size, align_down(source_.room(), source_.alignment()));
-  const std::size_t generous = std::min(preferred_size(request.size), room);
+  std::size_t generous = std::min(preferred_size(space, request.size), room);
+  const bool would_take_the_last = source_.capacity() != unlimited && room - generous < source_.capacity() / last_share;
+  if (would_take_the_last && request.size >= granule) generous = request.size;
   std::optional<Segment> segment = source_.acquire(generous, alignment);
   if (!segment && generous != request.size) segment = source_.acquire(request.size, alignment);
   if (!segment) return std::nullopt;
-  space_.add_segment(*segment, source_);
-  return space_.place(request);
+  space.add_segment(*segment, source_);
+  return space.place(request);
 }
 
-std::size_t Growth::preferred_size(std::size_t block_size) const noexcept {
+std::size_t Growth::preferred_size(const Space& space, std::size_t block_size) noexcept {
   // Tensors come in runs of one size, so a whole number of them leaves the least over.
-  const std::size_t shared = std::min(space_.total_bytes() / growth_share, largest_shared);
+  const std::size_t shared = std::min(space.total_bytes() / growth_share, largest_shared);
   std::size_t bytes = std::max<std::size_t>(std::max(shared, granule) / block_size, 1) * block_size;
   // A size just over the granule would leave half of a small segment unusable by its like.
   while (align_up(bytes, granule) - bytes > bytes / most_left_over) bytes += block_size;
@@ -37,21 +41,29 @@ std::size_t Growth::preferred_size(std::size_t block_size) const noexcept {
 }
 
 void Growth::limit_idle(std::size_t bytes) {
-  if (space_.free_bytes() <= bytes) return;
+  std::size_t free = 0;
+  for (const Space& space : spaces_) free += space.free_bytes();
+  if (free <= bytes) return;
   std::vector<Segment> idle = idle_segments();
   std::size_t total = 0;
   for (const Segment& segment : idle) total += segment.size;
   if (total > bytes) release(std::move(idle), total - bytes);
 }
 
-void Growth::limit_idle_by_peak() { limit_idle(2 * align_up(space_.peak_used_bytes(), granule)); }
+void Growth::limit_idle_by_peak() {
+  std::size_t peak = 0;
+  for (const Space& space : spaces_) peak += align_up(space.peak_used_bytes(), granule);
+  limit_idle(2 * peak);
+}
 
 std::vector<Segment> Growth::idle_segments() const {
   std::vector<Segment> idle;
-  space_.for_each_segment([&](const Segment& segment, const Range& wall) {
+  for (const Space& space : spaces_) {
+  space.for_each_segment([&](const Segment& segment, const Range& wall) {
     if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after()))
       idle.push_back(segment);
   });
+ }
   std::ranges::sort(idle, {}, [](const Segment& segment) { return std::pair(segment.size, segment.id); });
   return idle;
 }
@@ -64,7 +76,9 @@ void Growth::release(std::vector<Segment> idle, std::size_t bytes) {
     const Segment segment = *chosen;
     idle.erase(chosen);
     bytes -= std::min(bytes, segment.size);
-    space_.remove_segment(segment.id);
+    for (Space& space : spaces_) {
+      if (space.has_segment(segment.id)) space.remove_segment(segment.id);
+    }
     source_.release(segment.id);
   }
 }

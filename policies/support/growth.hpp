@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include <berth/placement.hpp>
@@ -10,7 +11,7 @@
 
 namespace berth::detail {
 
-/// Adds segments to a space as they are needed, and releases idle ones: those that hold no block.
+/// Adds segments to some spaces as they are needed, and releases idle ones: those that hold no block.
 class Growth {
  public:
   /// Segments come in multiples of this: a huge page on the host, and a page on a CUDA device.
@@ -18,10 +19,10 @@ class Growth {
   /// The largest segment that is made for several blocks. A larger one was made for a single block.
   static constexpr std::size_t largest_shared = 64_MiB;
 
-  Growth(SegmentSource& source, Space& space) noexcept : source_(source), space_(space) {}
+  Growth(SegmentSource& source, std::span<Space> spaces) noexcept : source_(source), spaces_(spaces) {}
 
   /// Places a block in a new segment.
-  [[nodiscard]] std::optional<Placement> grow(const Request& request);
+  [[nodiscard]] std::optional<Placement> grow(Space& space, const Request& request);
 
   /// Releases at least `bytes` if that much is idle, and as little more as it can.
   void release_idle(std::size_t bytes) { release(idle_segments(), bytes); }
@@ -33,13 +34,13 @@ class Growth {
   [[nodiscard]] bool has_idle() const { return !idle_segments().empty(); }
 
  private:
-  [[nodiscard]] std::size_t preferred_size(std::size_t block_size) const noexcept;
+  [[nodiscard]] static std::size_t preferred_size(const Space& space, std::size_t block_size) noexcept;
   /// Smallest first. O(segments).
   [[nodiscard]] std::vector<Segment> idle_segments() const;
   void release(std::vector<Segment> idle, std::size_t bytes);
 
   SegmentSource& source_;
-  Space& space_;
+  std::span<Space> spaces_;
 };
 
 /// Takes all of the capacity, in as few segments as the backend allows. Throws `OutOfMemory`.

@@ -69,7 +69,7 @@ class HoleIndex {
     return nullptr;
   }
 
-  /// Visits holes by falling class. `visit` returns the least size that is still of interest.
+  /// Visits holes by falling class. `visit` returns the least size that is still of interest, or `unlimited` to stop.
   template <class Visitor>
   void from_largest(Visitor visit) const {
     std::size_t least = 0;
@@ -78,7 +78,10 @@ class HoleIndex {
         const std::size_t at = top_bit(words) * 64 + top_bit(bits);
         if (at < class_of(least)) return;
         for (const Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole))
+{
           least = visit(*hole);
+          if (least == unlimited) return;
+        }
       }
     }
   }

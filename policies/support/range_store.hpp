@@ -16,6 +16,7 @@ class RangeStore {
   void set_home(std::uint8_t home) noexcept { home_ = home; }
   [[nodiscard]] bool is_home_of(const Range& range) const noexcept { return range.home == home_; }
 
+  [[nodiscard]] std::size_t in_use() const noexcept { return slab_.size() - spare_count_; }
   /// After this, `count` calls of `take` are safe. Throws `std::bad_alloc`.
   [[gnu::always_inline]] void reserve(std::size_t count) {
     if (spare_count_ < count) [[unlikely]] {

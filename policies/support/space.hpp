@@ -45,6 +45,11 @@ class Space {
   /// The segment must be idle.
   void remove_segment(SegmentId segment) noexcept;
   [[nodiscard]] const Segment& segment(SegmentId id) const noexcept { return segments_[id].segment; }
+  [[nodiscard]] const Range& wall_of(SegmentId id) const noexcept { return *segments_[id].wall; }
+  /// All ranges are in one circle.
+  [[nodiscard]] const Range& any_range() const noexcept { return last_wall_; }
+  /// With those of its tenants.
+  [[nodiscard]] std::size_t range_count() const noexcept;
   [[nodiscard]] bool has_segment(SegmentId id) const noexcept {
     return id < segments_.size() && segments_[id].wall != nullptr;
   }
@@ -120,6 +125,7 @@ class Space {
   [[nodiscard]] std::optional<std::pair<std::size_t, std::size_t>> ends_for(
       const Range& hole, const Request& request) const noexcept;
   [[nodiscard]] HoleIndex& holes() noexcept { return holes_; }
+  [[nodiscard]] const HoleIndex& holes() const noexcept { return holes_; }
 
   /// Returns the hole that the block has become a part of.
   [[gnu::always_inline]] Range& release(Range& block) noexcept {
@@ -150,8 +156,13 @@ class Space {
   /// Of each free stretch only `usable` bytes in a row count. It skips other spaces' blocks.
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks,
                                          const std::function<std::size_t(const Pages&)>& usable) const;
+  [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const {
+    return largest_free(blocks, [](const Pages& stretch) { return stretch.size; });
+  }
   /// Throws `Error` with `policy_failure` unless the ranges are as described here, and the blocks are `held`.
   void verify(std::span<const Placement> held) const;
+  /// The same for spaces that have these blocks between them.
+  static void verify_each(std::span<const Space> spaces, std::span<const Placement> held);
   [[nodiscard]] std::size_t alignment() const noexcept { return alignment_; }
   [[nodiscard]] std::size_t peak_used_bytes() const noexcept { return peak_used_bytes_; }
   [[nodiscard]] std::size_t total_bytes() const noexcept { return total_bytes_; }

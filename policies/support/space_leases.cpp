@@ -10,6 +10,12 @@ void Space::add_tenant(Space& tenant) {
   tenant.ranges_.set_home(static_cast<std::uint8_t>(tenants_.size()));
 }
 
+std::size_t Space::range_count() const noexcept {
+  std::size_t count = ranges_.in_use();
+  for (const Space* const tenant : tenants_) count += tenant->ranges_.in_use();
+  return count;
+}
+
 void Space::add_lease(Range& lease) {
   ranges_.reserve(3);
   Range& opening = link(last_wall_, Range::Kind::wall, lease.segment, lease.offset, 0);

@@ -18,7 +18,7 @@ class SpacePolicy : public Policy, public Lessor {
     return space_.resize(Range::of(placement), size);
   }
   [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const final {
-    return space_.largest_free(blocks, [](const Pages& stretch) { return stretch.size; });
+    return space_.largest_free(blocks);
   }
   void verify(std::span<const Placement> held) const final { space_.verify(held); }
   [[nodiscard]] Tenant& add_tenant() final { return tenants_.add(space_); }

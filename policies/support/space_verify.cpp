@@ -32,4 +32,15 @@ void Space::verify(std::span<const Placement> held) const {
   require_invariant(used == used_bytes_ && total == total_bytes_, "its totals do not match its ranges");
 }
 
+void Space::verify_each(std::span<const Space> spaces, std::span<const Placement> held) {
+  std::size_t count = 0;
+  for (const Space& space : spaces) {
+    std::vector<Placement> own;
+    std::ranges::copy_if(held, std::back_inserter(own), [&](const Placement& block) { return space.has_segment(block.segment); });
+    space.verify(own);
+    count += own.size();
+  }
+  require_invariant(count == held.size(), "the core has a block in a segment that it has not");
+}
+
 }  // namespace berth::detail

@@ -70,11 +70,13 @@ namespace berth::detail {
 }
 
 [[gnu::always_inline]] inline void Engine::visit_and_note_wait() noexcept {
-  if (lock_.try_lock_or_visit()) [[likely]] {
-    return;
+  if (!lock_.try_lock_or_visit()) [[unlikely]] {
+    lock_.visit_after_failing();
+    if (!lock_.is_guest()) heaps_.note_wait();
   }
-  lock_.visit_after_failing();
-  if (!lock_.is_guest()) heaps_.note_wait();
+  if (heaps_.is_divided() && !lock_.is_guest()) [[unlikely]] {
+    heaps_.enrol();
+  }
 }
 
 [[gnu::noinline]] void Engine::tell_and_unlock() noexcept {

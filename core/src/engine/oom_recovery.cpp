@@ -9,6 +9,9 @@ namespace {
 
 /// Other threads may take a hole while it is being opened, or pin what was to move.
 constexpr int most_holes = 256;
+/// Each of these rounds spills about a request more, in place of moving much.
+constexpr int most_thrifty_rounds = 64;
+constexpr int most_shared_rounds = 2;
 /// Where memory goes back in pages or small segments, the amounts grow until this many make up the request.
 constexpr std::size_t rounds_of_release = 16;
 
@@ -266,16 +269,33 @@ Block* OomRecovery::by_moving(const Need& need) {
   for (int holes = 0; holes < most_holes; ++holes) {
     const std::uint64_t ended_holds = brief_holds_.ended();
     if (is_hopeless(request) && (spiller_ == nullptr || request.size > blocks_.limit())) break;
-    bool has_helped = (!is_hopeless(request) && rebalancer_->open_hole(request, need.stream)) ||
-                      reclaimer_.finish_queued_frees();
-    if (!has_helped && spiller_ != nullptr) {
-      reclaimer_.gather_free_space();
-      has_helped = spiller_->make_room(request, need.stream);
-    }
+    const bool has_helped = (spiller_ != nullptr && holes < most_thrifty_rounds && by_thrift(need, holes)) || by_any_means(need);
     if (!has_helped && !brief_holds_.wait_for_one(lock_, ended_holds)) break;
     if (Block* const block = without_moving(need)) return block;
   }
   return nullptr;
+}
+
+bool OomRecovery::by_thrift(const Need& need, int round) {
+  const std::uint64_t moved = blocks_.ledger().moved_bytes;
+  if (!is_hopeless(need.request) && rebalancer_->open_hole(need.request, need.stream, spiller_->bytes_worth_moving())) {
+    spiller_->note_moved(blocks_.ledger().moved_bytes - moved);
+    return true;
+  }
+  if (reclaimer_.finish_queued_frees()) return true;
+  if (!is_hopeless(need.request) && spiller_->bytes_worth_moving() == unlimited) return false;
+  reclaimer_.gather_free_space();
+  // Others may take the room that is made, so they go first only for a while. A fetch has a claim open.
+  const bool shares = need.returning == nullptr && round < most_shared_rounds;
+  return spiller_->make_room(need.request, need.stream, Search::quick, shares ? Spiller::Turn::shared : Spiller::Turn::kept);
+}
+
+bool OomRecovery::by_any_means(const Need& need) {
+  if (!is_hopeless(need.request) && rebalancer_->open_hole(need.request, need.stream)) return true;
+  if (reclaimer_.finish_queued_frees()) return true;
+  if (spiller_ == nullptr) return false;
+  reclaimer_.gather_free_space();
+  return spiller_->make_room(need.request, need.stream, Search::all, Spiller::Turn::kept);
 }
 
 bool OomRecovery::ask_for_relief(const Pressure& pressure) {

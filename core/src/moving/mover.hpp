@@ -29,6 +29,15 @@ class Mover {
   /// One thread at a time moves blocks. The turn is taken before the lock, never under it.
   [[nodiscard]] FairLock& turn() noexcept { return turn_; }
 
+  /// Lets those who wait for the turn go first, and returns whether there were any. No claim may be open.
+  bool let_others_go() noexcept {
+    if (!turn_.is_wanted()) return false;
+    const Unlocked unlocked(lock_);
+    turn_.unlock();
+    turn_.lock();
+    return true;
+  }
+
   /// Throws if `stream` cannot take copies just now.
   void require_open(const KnownStream& stream) { order_.require_open(stream); }
   Claim claim(Block& block) noexcept { return {lock_, block}; }

@@ -9,33 +9,54 @@ namespace {
 constexpr std::size_t most_vain_plans = 8;
 /// A policy may plan one move at a time, but one that moves blocks to and fro must not hang us.
 constexpr std::size_t most_plans_per_block = 8;
+/// A bounded call ends after this many steps that had nothing to move.
+constexpr std::size_t most_empty_steps = 4;
 
 }  // namespace
 
 template <class Plan>
-MovePlan Rebalancer::plan_as_slow_work(Plan plan) {
+auto Rebalancer::plan_as_slow_work(Plan plan) {
   const SlowWork slow(lock_);
   return plan();
 }
 
+PlanStep Rebalancer::next_step(bool may_be_partial) {
+  reclaimer_.gather_free_space();
+  Policy& policy = pool_.policy();
+  StepPlanner* const planner = may_be_partial ? StepPlanner::of(policy) : nullptr;
+  std::optional<PlanStep> step;
+  if (planner != nullptr) step = plan_as_slow_work([&] { return planner->plan_step(pool_); });
+  is_partial_ = step.has_value();
+  if (step) return *std::move(step);
+  policy.trim(unlimited);
+  MovePlan plan = plan_as_slow_work([&] { return policy.plan_compaction(pool_); });
+  const bool is_last = plan.moves.empty();
+  return {std::move(plan), true, is_last};
+}
+
 RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& stream) {
-  Run run{.max_bytes = max_bytes};
+  Run run{.max_bytes = max_bytes, .lets_others_go = ledger_.nonresident_bytes != 0};
+  RebalanceResult& result = run.result;
   reclaimer_.heaps().reunite();
-  if (planned_version_ != ledger_.version()) adopt({});
+  if (planned_version_ != ledger_.version() || is_partial_) adopt({});
   carry_out(stream, run);
   std::size_t plans_left = most_vain_plans + most_plans_per_block * ledger_.live_blocks();
-  for (std::size_t vain = 0;
-       vain < most_vain_plans && plans_left != 0 && !has_moves() && !run.result.complete; --plans_left) {
-    const std::size_t moved_blocks = run.result.moved_blocks;
-    reclaimer_.gather_free_space();
-    Policy& policy = pool_.policy();
-    policy.trim(unlimited);
-    MovePlan plan = plan_as_slow_work([&] { return policy.plan_compaction(pool_); });
-    run.pinned.insert(run.pinned.end(), plan.pinned.begin(), plan.pinned.end());
-    run.result.complete = plan.moves.empty();
-    adopt(std::move(plan));
+  std::size_t empty_steps_left = max_bytes == unlimited ? unlimited : most_empty_steps;
+  std::uint64_t version = ledger_.version();
+  for (std::size_t vain = 0; vain < most_vain_plans && plans_left != 0 && empty_steps_left != 0 && !has_moves() && !result.complete; --plans_left) {
+    const std::size_t moved_blocks = result.moved_blocks;
+    PlanStep step = next_step(max_bytes != 0);
+    run.pinned.insert(run.pinned.end(), step.plan.pinned.begin(), step.plan.pinned.end());
+    result.complete = step.is_last;
+    const bool is_empty = step.plan.moves.empty();
+    adopt(std::move(step.plan));
     carry_out(stream, run);
-    if (run.result.moved_blocks == moved_blocks || planned_version_ != ledger_.version()) ++vain;
+    if (is_partial_ && (!is_empty || step.is_last)) pool_.policy().trim(unlimited);
+    const bool was_overtaken = step.has_ended_pass && std::exchange(version, ledger_.version()) != ledger_.version();
+    vain += (!is_empty && result.moved_blocks == moved_blocks) || was_overtaken ? 1U : 0U;
+    if (!is_empty || step.is_last) continue;
+    --empty_steps_left;
+    const Unlocked let_others_in(lock_);
   }
   if (max_bytes == 0) {
     // The plan was only a question, so a segment that the policy took for it goes back.
@@ -48,10 +69,14 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
   return run.result;
 }
 
-bool Rebalancer::open_hole(const Request& request, const KnownStream& stream) {
+bool Rebalancer::open_hole(const Request& request, const KnownStream& stream, std::size_t max_bytes) {
   reclaimer_.heaps().reunite();
-  adopt(plan_as_slow_work([&] { return pool_.policy().plan_hole(request, pool_); }));
-  if (!has_moves()) return false;
+  StepPlanner* const planner = max_bytes != unlimited ? StepPlanner::of(pool_.policy()) : nullptr;
+  MovePlan plan = plan_as_slow_work([&] { return planner != nullptr ? planner->plan_cheap_hole(request, pool_) : pool_.policy().plan_hole(request, pool_); });
+  std::size_t bytes = 0;
+  for (const Move& move : plan.moves) bytes += move.from.size;
+  if (plan.moves.empty() || bytes > max_bytes) return false;
+  adopt(std::move(plan));
   Run run{.stop_at_failure = true};
   carry_out(stream, run);
   adopt({});
@@ -69,7 +94,10 @@ void Rebalancer::carry_out(const KnownStream& stream, Run& run) try {
   RebalanceResult& result = run.result;
   for (; has_moves(); ++next_) {
     const Move& move = moves_[next_];
-    if (!batch_.has_room_for(move)) batch_.run(stream);
+    if (!batch_.has_room_for(move)) {
+      batch_.run(stream);
+      if (run.lets_others_go && mover_.let_others_go()) return adopt({});
+    }
 
     Block* const block = batch_.subject(move);
     const bool is_first = result.moved_blocks == 0 && run.max_bytes != 0;
@@ -90,6 +118,7 @@ void Rebalancer::carry_out(const KnownStream& stream, Run& run) try {
     }
   }
   batch_.run(stream);
+  if (run.lets_others_go && !has_moves() && mover_.let_others_go()) adopt({});
 } catch (...) {
   adopt({});  // Or the next call would run into the same move.
   throw;

@@ -6,18 +6,18 @@
 namespace berth::detail {
 namespace {
 
-constexpr std::size_t least_lease = 256_KiB;
+constexpr std::size_t least_lease = 512_KiB;
 /// A lease is half of what its heap has already, up to this, so that a heap soon stops asking.
 constexpr std::size_t largest_shared_lease = 256_MiB;
 /// The leases stay within this many times the peak in use, beside a little for each heap's cache.
 constexpr std::size_t most_peaks_leased = 3;
-constexpr std::size_t spare_bytes_for_a_heap = 4_MiB;
+constexpr std::size_t spare_bytes_for_a_heap = 8_MiB;
 /// No block has this number, so the policy takes a lease for one that cannot move.
 constexpr BlockId no_block = UINT32_MAX;
 
 }  // namespace
 
-bool LeaseTable::add(ThreadHeap& heap, std::size_t bytes) {
+void LeaseTable::make_room(ThreadHeap& heap, std::size_t bytes) {
   std::size_t own = 0;
   for (const Lease& lease : leases_) own += lease.heap == &heap ? lease.placement.size : 0;
   const std::size_t least =
@@ -36,10 +36,9 @@ bool LeaseTable::add(ThreadHeap& heap, std::size_t bytes) {
   main_.flush_cache();
   do {
     for (const Source source : {Source::free_space, Source::new_memory}) {
-      if (adds(ample, source) || (least != ample && adds(least, source))) return true;
+      if (adds(ample, source) || (least != ample && adds(least, source))) return;
     }
   } while (end_idle());
-  return false;
 }
 
 bool LeaseTable::try_add(ThreadHeap& heap, std::size_t bytes, Source source) {

@@ -23,11 +23,7 @@ Block* ThreadHeap::take(std::size_t bytes) noexcept {
   if (Block* const block = try_take(bytes)) [[likely]] {
     return block;
   }
-  Block* block = empty_inbox() ? try_take(bytes) : nullptr;
-  if (block == nullptr && bytes <= credit_ && shard_.next_spare() != nullptr && !cache_.is_empty()) {
-    flush_cache();
-    block = try_take(bytes);
-  }
+  Block* const block = empty_inbox() ? try_take(bytes) : nullptr;
   most_live_bytes_ = std::max(most_live_bytes_, live_bytes_ + given_credit_ - credit_ + (block != nullptr ? 0 : bytes));
   return block;
 }
@@ -78,7 +74,6 @@ bool ThreadHeap::empty_inbox() noexcept {
 }
 
 ThreadHeap::Settlement ThreadHeap::settle() noexcept {
-  empty_inbox();
   const std::size_t added_live_bytes = std::exchange(given_credit_, 0) - std::exchange(credit_, 0);
   const std::uint64_t calls = allocations_ + frees_;
   live_bytes_ += added_live_bytes;

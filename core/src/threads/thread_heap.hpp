@@ -55,6 +55,8 @@ class alignas(128) ThreadHeap {
   void drop_holder() noexcept { --added_holders_; }
   /// For another thread, inside its own pass. Returns false if the block has to be freed under the lock.
   [[nodiscard]] bool try_receive(Block& block) noexcept;
+  /// Returns whether there was anything in it.
+  bool empty_inbox() noexcept;
   void flush_cache() noexcept;
 
   // The caller owns the lock for the rest.
@@ -64,7 +66,7 @@ class alignas(128) ThreadHeap {
     std::size_t added_holders;  ///< It wraps if there are fewer.
     std::size_t double_frees;
   };
-  /// Empties the inbox, enters the heap's counts in the ledger, and ends its credit.
+  /// Enters the heap's counts in the ledger, and ends its credit.
   [[nodiscard]] Settlement settle() noexcept;
   void give_credit(std::size_t bytes) noexcept;
   /// How far it is below the most live bytes that it has asked for.
@@ -97,8 +99,6 @@ class alignas(128) ThreadHeap {
   [[nodiscard]] Block* try_take(std::size_t bytes) noexcept;
   void give_back(Block& block) noexcept;
   void release(Block& block) noexcept;
-  /// Returns whether there was anything in it.
-  bool empty_inbox() noexcept;
 
   Pass pass_;
   std::atomic<bool> has_mail_{false};  ///< The inbox is half full.

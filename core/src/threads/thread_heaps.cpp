@@ -27,14 +27,6 @@ void ThreadHeaps::allow(AllocatorInterface& engine, std::size_t& holders, FairLo
   peak_slack_ = std::min<std::size_t>(peak_slack, PTRDIFF_MAX);
 }
 
-std::atomic<ThreadHeap*>& ThreadHeaps::own_slot() const noexcept {
-  Directory& directory = *directory_.load(std::memory_order_acquire);
-  for (std::size_t slot = first_slot();; slot = (slot + 1) % directory.size()) {
-    ThreadHeap* const heap = directory[slot].load(std::memory_order_acquire);
-    if (heap == nullptr || heap->pass().thread() == this_thread_key()) return directory[slot];
-  }
-}
-
 template <class Work>
 auto ThreadHeaps::in_own_heap(std::size_t credit, Work work) noexcept {
   decltype(work(std::declval<ThreadHeap&>())) result{};
@@ -106,7 +98,9 @@ void ThreadHeaps::recall() noexcept {
   std::uint64_t calls = 0;
   for (Member& member : members_) {
     member.is_recent = std::exchange(member.is_at_work, false) || (member.is_recent && count == 1);
-    if (member.is_open) calls += settle(*member.heap);
+    if (!member.is_open) continue;
+    member.heap->empty_inbox();
+    calls += settle(*member.heap);
   }
   is_any_at_work_ = false;
   assert(blocks_.ledger().live_bytes <= blocks_.ledger().peak_live_bytes + peak_slack_);
@@ -145,7 +139,10 @@ Block* ThreadHeaps::allocate(std::size_t bytes, Use use) {
     if (heap == nullptr || bytes > blocks_.available()) return nullptr;
     heap->restock();
     if (Block* const block = at_rest(*heap, bytes, take)) return block;
-    if (!has_crowding_passed() && leases_.add(*heap, bytes)) return at_rest(*heap, bytes, take);
+    if (!has_crowding_passed()) {
+      leases_.make_room(*heap, bytes);
+      if (Block* const block = at_rest(*heap, bytes, take)) return block;
+    }
   } catch (const std::bad_alloc&) {
     // The main pool may need no heap call.
   }
@@ -210,6 +207,14 @@ bool ThreadHeaps::try_give_back(Block& block) noexcept {
   if (!is_on_lease(block)) return false;
   members_[block.shard() - 1U].heap->take_back(block);
   return true;
+}
+
+void ThreadHeaps::enrol() noexcept {
+  try {
+    static_cast<void>(open_own_heap());
+  } catch (const std::bad_alloc&) {
+    return;  // It goes on freeing under the lock.
+  }
 }
 
 void ThreadHeaps::note_wait() noexcept {

@@ -28,10 +28,17 @@ class ThreadHeaps {
   // Call these unlocked.
 
   [[nodiscard]] bool is_divided() const noexcept { return is_divided_.load(std::memory_order_acquire); }
-  /// This thread's heap with its pass entered, or null. It misses some that the members below find.
+  /// This thread's heap with its pass entered, or null.
   [[nodiscard, gnu::always_inline]] ThreadHeap* try_enter() const noexcept {
-    ThreadHeap* const heap = directory_.load(std::memory_order_acquire)->at(first_slot()).load(std::memory_order_acquire);
-    return heap != nullptr && heap->pass().try_enter_if_own() ? heap : nullptr;
+    ThreadHeap* heap = (*directory_.load(std::memory_order_acquire))[first_slot()].load(std::memory_order_acquire);
+    if (heap == nullptr) [[unlikely]] {
+      return nullptr;
+    }
+    if (heap->pass().thread() != this_thread_key()) [[unlikely]] {
+      heap = own_slot().load(std::memory_order_acquire);
+      if (heap == nullptr || heap->pass().thread() != this_thread_key()) return nullptr;
+    }
+    return heap->pass().try_enter() ? heap : nullptr;
   }
   enum class Use : std::uint8_t { raw, handle };
   /// A live block for a simple request, or null if the main pool must serve it.
@@ -45,6 +52,8 @@ class ThreadHeaps {
 
   /// For the lock, which the caller need only hold.
   void recall() noexcept;
+  /// For a thread that may never allocate. It needs a heap too, to free with no lock.
+  void enrol() noexcept;
   /// The caller has had to wait for the lock.
   void note_wait() noexcept;
   /// Does so at once, if it can, and only `reunite` ends that.
@@ -73,13 +82,20 @@ class ThreadHeaps {
     std::uint64_t calls = 0;  ///< Since `Crowding` last looked.
   };
   /// An open hash table by thread, which is never over half full.
-  using Directory = std::array<std::atomic<ThreadHeap*>, 2 * most_shards>;
+  using Directory = std::array<std::atomic<ThreadHeap*>, UINT8_MAX + 1>;
+  static_assert(2 * most_shards <= UINT8_MAX + 1);
 
-  [[nodiscard]] static std::size_t first_slot() noexcept {
-    return (this_thread_key() * 0x9e37'79b9'7f4a'7c15) >> 56U;
+  [[nodiscard]] static std::uint8_t first_slot() noexcept {
+    return static_cast<std::uint8_t>(this_thread_key() * 0x9e37'79b9'7f4a'7c15 >> 56U);
   }
-  /// This thread's, or the empty one that it would get.
-  [[nodiscard]] std::atomic<ThreadHeap*>& own_slot() const noexcept;
+  /// This thread's, or the empty one that it would get. With no lock, another thread may fill that one.
+  [[nodiscard, gnu::always_inline]] std::atomic<ThreadHeap*>& own_slot() const noexcept {
+    Directory& directory = *directory_.load(std::memory_order_acquire);
+    for (std::uint8_t slot = first_slot();; ++slot) {
+      ThreadHeap* const heap = directory[slot].load(std::memory_order_acquire);
+      if (heap == nullptr || heap->pass().thread() == this_thread_key()) return directory[slot];
+    }
+  }
   /// Calls `work(heap)` for this thread's heap, and returns its result. That is inside the pass if that may be
   /// renewed, or else under the lock with `credit`. If neither can be, the result is null, 0 or false.
   template <class Work>

@@ -7,15 +7,23 @@ namespace {
 
 /// After this many blocks that no tier takes, only those that are there already are tried.
 constexpr std::size_t most_refusals = 8;
+/// Each move saves spilling a little more. The room that stays unused in its place is a few percent.
+constexpr std::size_t spilled_bytes_per_move = 2;
 
 }  // namespace
 
-bool Spiller::make_room(const Request& request, const KnownStream& stream) {
-  return carry_out(plan_room_for(segments_, blocks_, pools_, tracked_, request), stream) != 0;
+bool Spiller::make_room(const Request& request, const KnownStream& stream, Search search, Turn turn) {
+  const std::size_t freed = carry_out(plan_room_for(segments_, blocks_, pools_, tracked_, request, search), stream, turn);
+  credit_for_moves_ = std::min(credit_for_moves_ + freed / spilled_bytes_per_move, blocks_.limit());
+  return freed != 0;
+}
+
+std::size_t Spiller::bytes_worth_moving() const noexcept {
+  return blocks_.ledger().nonresident_bytes != 0 ? credit_for_moves_ : unlimited;
 }
 
 std::size_t Spiller::spill_coldest(std::size_t bytes, const KnownStream& stream) {
-  const std::size_t freed = carry_out(plan_spilling(blocks_, pools_, tracked_, bytes), stream);
+  const std::size_t freed = carry_out(plan_spilling(blocks_, pools_, tracked_, bytes), stream, Turn::shared);
   if (refusal_ && freed < bytes) {
     throw OutOfMemory(
         "out of memory: " + format_size(freed) + " was spilled, and no more can be: " + refusal_->what() +
@@ -30,7 +38,7 @@ std::optional<Placement> Spiller::clear_a_place(const Request& request, const Kn
   std::optional<Clearing> plan =
       plan_clearing(segments_, blocks_, pools_, tracked_, request, spares_expected);
   if (!plan) return std::nullopt;
-  static_cast<void>(carry_out({std::move(plan->victims), unlimited}, stream));
+  static_cast<void>(carry_out({std::move(plan->victims), unlimited}, stream, Turn::kept));
   return plan->place;
 }
 
@@ -40,7 +48,7 @@ void Spiller::write_ahead(Block& block, const KnownStream& stream) {
   if (const Claim claim = mover_.claim(block)) static_cast<void>(copy_out(claim, stream, Mover::Way::ahead));
 }
 
-std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream) {
+std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream, Turn turn) {
   const Ledger::Wait wait(blocks_.ledger());
   refusal_.reset();
   if (!plan.victims.empty()) mover_.require_open(stream);
@@ -48,8 +56,9 @@ std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream)
   std::size_t refusals = 0;
   for (const Victim& victim : plan.victims) {
     if (freed >= plan.bytes) break;
+    if (turn == Turn::shared && mover_.let_others_go()) device_.require_usable();
     Block& block = *victim.block;
-    if (!block.is_bound() || block.generation() != victim.generation) continue;
+    if (!block.is_bound() || block.generation() != victim.generation || !block.is_placed() || block.is_asleep()) continue;
     const Tracking& tracking = tracked_.track(block);
     if (tracking.is_kept || (refusals >= most_refusals && tracking.copy == nullptr)) continue;
     const Claim claim = mover_.claim(block);

@@ -25,8 +25,14 @@ class Spiller {
         tracked_(tracked),
         mover_(mover) {}
 
+  /// Whether others who wait for the turn may have it between two blocks.
+  enum class Turn : std::uint8_t { kept, shared };
+
   /// Returns whether any block has gone. Gather the free space first.
-  [[nodiscard]] bool make_room(const Request& request, const KnownStream& stream);
+  [[nodiscard]] bool make_room(const Request& request, const KnownStream& stream, Search search, Turn turn);
+  /// While blocks are spilled, moves are worth no more than this, which is less than has been spilled.
+  [[nodiscard]] std::size_t bytes_worth_moving() const noexcept;
+  void note_moved(std::size_t bytes) noexcept { credit_for_moves_ -= std::min(credit_for_moves_, bytes); }
   /// Returns the bytes that have gone. Throws `OutOfMemory` if the tiers are why those are too few.
   [[nodiscard]] std::size_t spill_coldest(std::size_t bytes, const KnownStream& stream);
   /// Spills the blocks from a place on mapped pages, and returns it; see `plan_clearing`. It drops the lock,
@@ -40,7 +46,7 @@ class Spiller {
   [[nodiscard]] const std::optional<OutOfMemory>& refusal() const noexcept { return refusal_; }
 
  private:
-  [[nodiscard]] std::size_t carry_out(const SpillPlan& plan, const KnownStream& stream);
+  [[nodiscard]] std::size_t carry_out(const SpillPlan& plan, const KnownStream& stream, Turn turn);
   /// Returns false if no tier takes the block.
   [[nodiscard]] bool copy_out(const Claim& claim, const KnownStream& stream,
                               Mover::Way way = Mover::Way::out);
@@ -53,6 +59,7 @@ class Spiller {
   TrackedBlocks& tracked_;
   Mover& mover_;
   std::optional<OutOfMemory> refusal_;
+  std::size_t credit_for_moves_ = 0;
 };
 
 }  // namespace berth::detail

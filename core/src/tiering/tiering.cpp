@@ -15,6 +15,7 @@ void Tiering::finish_pin(Block& block, Access access) {
 void Tiering::hint(Block& block, Hint hint) {
   const Lock lock(lock_);
   Tracking& tracking = tracked_.track(block);
+  if (hint == Hint::cold) tracked_.note_cold(block);
   tracking.is_kept = hint == Hint::keep_resident;
   tracking.outlook.store(hint == Hint::cold ? Tracking::Outlook::cold : Tracking::Outlook::usual,
                          std::memory_order_relaxed);

@@ -43,6 +43,26 @@ bool TrackedBlocks::drop_copies_of_resident_blocks() const noexcept {
   return has_dropped;
 }
 
+void TrackedBlocks::note_cold(const Block& block) {
+  if (of(block).is_listed_cold) return;
+  cold_.push_back(block.id);
+  of(block).is_listed_cold = true;
+}
+
+std::vector<BlockId> TrackedBlocks::take_cold(std::size_t bytes) {
+  std::vector<BlockId> taken;
+  for (std::size_t sum = 0; sum < bytes && !cold_.empty(); cold_.pop_back()) {
+    const Block& block = *blocks_.by_id(cold_.back());
+    if (block.is_tracked() && block.is_placed() && of(block).outlook.load(relaxed) == Tracking::Outlook::cold) {
+      taken.push_back(block.id);
+      sum += block.placement.size;
+    }
+    of(block).is_listed_cold = false;
+  }
+  std::ranges::sort(taken);
+  return taken;
+}
+
 void TrackedBlocks::note_pin(const Block& block) noexcept {
   Tracking& tracking = of(block);
   // No atomic add: a lost tick does no harm, and this is on every pin's path.

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <memory>
 #include <thread>
+#include <vector>
 
 #include "core/internal/tier.hpp"
 #include "core/src/blocks/block_table.hpp"
@@ -22,6 +23,7 @@ struct Tracking {
   std::atomic<bool> has_copy{false};
   bool is_kept = false;          ///< By a hint.
   bool is_gathered = false;      ///< It must stay while others come back beside it.
+  bool is_listed_cold = false;
   bool returns_at_wake = false;  ///< It was spilled by its pool's sleep.
   /// The block's bytes while it is spilled, and afterwards until it is pinned for writing.
   std::unique_ptr<TierCopy> copy;
@@ -46,6 +48,16 @@ class TrackedBlocks {
   /// Makes room in the tiers, at the cost of writing those blocks again. Returns whether there were any.
   bool drop_copies_of_resident_blocks() const noexcept;
 
+  /// For a block that has just been hinted to be cold, which a sample must not miss. Throws `std::bad_alloc`.
+  void note_cold(const Block& block);
+  /// Some of those that still are and have memory, in order, with up to `bytes` and one more.
+  [[nodiscard]] std::vector<BlockId> take_cold(std::size_t bytes);
+  /// Comes to each of `chunks` once before any comes again.
+  [[nodiscard]] std::size_t next_chunk_to_sample(std::size_t chunks) noexcept {
+    constexpr std::size_t prime_above_any_count = 2'654'435'761;
+    return sampled_chunk_ = (sampled_chunk_ + prime_above_any_count) % chunks;
+  }
+
   /// Time passes with each binding, and each pin on a tracked block. These five need no lock.
   [[nodiscard]] std::uint64_t now() const noexcept {
     return blocks_.bindings() + uses_.load(std::memory_order_relaxed);
@@ -61,6 +73,8 @@ class TrackedBlocks {
  private:
   Slab<Tracking> trackings_;  ///< By block id.
   BlockTable& blocks_;
+  std::vector<BlockId> cold_;
+  std::size_t sampled_chunk_ = 0;
   std::atomic<std::uint64_t> uses_{0};
   std::atomic<std::uint64_t> last_shortage_{0};
   std::atomic<std::thread::id> first_pinner_{};

@@ -11,6 +11,11 @@ namespace {
 /// Each search looks at every block, so one that needs little takes small blocks up to this share of the
 /// room.
 constexpr std::size_t batch_share = 256;
+/// Looking at this many takes some tenths of a millisecond.
+constexpr std::size_t most_blocks_surveyed = 4096;
+constexpr std::size_t least_sample = 256;
+/// Of a sample, only this share goes.
+constexpr std::size_t choice = 16;
 
 struct Survey {
   std::vector<Victim> victims;
@@ -18,11 +23,13 @@ struct Survey {
   std::vector<Placement> stayers;   ///< Those that can only be moved.
 };
 
-Survey survey(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked) {
+/// `for_each_block(visit, found)` chooses the blocks to look at.
+template <class ForEach>
+Survey survey(const Pools& pools, TrackedBlocks& tracked, ForEach for_each_block) {
   tracked.note_shortage();
   const std::uint64_t now = tracked.now();
   Survey found;
-  blocks.for_each([&](Block& block) {
+  const auto visit = [&](Block& block) {
     if (block.is_spare() || !block.is_placed() || &pools.placer_of(block) != &pools.main()) return;
     if (!block.is_bound()) return found.barriers.push_back(block.placement);
     const Tracking& tracking = tracked.track(block);
@@ -33,12 +40,39 @@ Survey survey(const BlockTable& blocks, const Pools& pools, TrackedBlocks& track
     std::uint64_t time = outlook == Tracking::Outlook::cold ? UINT64_MAX : 0;
     if (outlook == Tracking::Outlook::usual) time = tracking.history.time_to_next_use(now) + 1;
     found.victims.push_back({&block, block.generation(), time, block.placement});
-  });
+  };
+  for_each_block(visit, std::as_const(found));
   std::sort(found.victims.begin(), found.victims.end(), [](const Victim& one, const Victim& other) {
     return std::tie(other.time_to_next_use, one.generation) <
            std::tie(one.time_to_next_use, other.generation);
   });
   return found;
+}
+
+Survey survey(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked) {
+  return survey(pools, tracked, [&](const auto& visit, const Survey& /*found*/) { blocks.for_each(visit); });
+}
+
+/// Has several times `bytes` to choose from, if there are so many. It looks at whole chunks of records, from all
+/// over the table, and at the blocks that have been hinted to be cold.
+Survey sample(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked, std::size_t bytes) {
+  return survey(pools, tracked, [&](const auto& visit, const Survey& found) {
+    std::size_t counted = 0;
+    std::size_t sum = 0;
+    const auto is_enough = [&] {
+      for (; counted < found.victims.size(); ++counted) sum += found.victims[counted].placement.size;
+      return counted >= least_sample && sum / choice >= bytes;
+    };
+    const std::vector<BlockId> cold = tracked.take_cold(bytes);
+    for (const BlockId id : cold) visit(*blocks.by_id(id));
+    const std::size_t chunks = blocks.slab()->size() / BlockSlab::chunk_size;
+    for (std::size_t left = chunks; left != 0 && !is_enough(); --left) {
+      const auto first = static_cast<BlockId>(tracked.next_chunk_to_sample(chunks) * BlockSlab::chunk_size);
+      for (BlockId id = first; id != first + BlockSlab::chunk_size; ++id) {
+        if (!std::ranges::binary_search(cold, id)) visit(*blocks.by_id(id));
+      }
+    }
+  });
 }
 
 bool lies_in(const Placement& block, const Placement& stretch) noexcept {
@@ -185,16 +219,25 @@ SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlo
 }
 
 SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,
-                        TrackedBlocks& tracked, const Request& request) {
+                        TrackedBlocks& tracked, const Request& request, Search search) {
   if (request.size > segments.traits().max_segment_bytes) return {};
-  Survey found = survey(blocks, pools, tracked);
   std::size_t missing = request.size - std::min(request.size, blocks.available());
+  if (search != Search::all && blocks.ledger().live_blocks() > most_blocks_surveyed) {
+    if (missing == 0) missing = request.size;
+    std::vector<Victim> victims = sample(blocks, pools, tracked, missing).victims;
+    const std::size_t batch = sum_of_small_first(std::span(victims).first(victims.size() / choice), blocks.limit() / batch_share);
+    if (batch < missing && put_needed_first(victims, missing) < missing && request.size > blocks.available()) return {};
+    return {std::move(victims), std::max(batch, missing)};
+  }
+  Survey found = survey(blocks, pools, tracked);
   // With no capacity, segments come and go, so their present layout says nothing.
   const bool is_bounded = segments.capacity() != unlimited;
   if (is_bounded) {
     const Placement stretch = longest_stretch(segments, found.barriers, request.alignment);
     if (stretch.size < request.size) return {};
-    if (missing == 0) {
+    if (missing == 0 && search == Search::quick && stretch.size / 2 >= request.size) {
+      missing = request.size;  // Joining the bytes would take too many moves, until there are more of them.
+    } else if (missing == 0) {
       // The bytes are there, but no move can join them. So those in the way go.
       std::size_t taken = 0;
       for (const Victim& victim : found.victims)

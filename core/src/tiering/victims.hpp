@@ -8,8 +8,7 @@
 #include "core/src/blocks/pools.hpp"
 #include "core/src/tiering/tracked_blocks.hpp"
 
-// Which of the main policy's blocks to spill. Each function is O(n log n) in the resident blocks, and the
-// caller owns the lock.
+// Which of the main policy's blocks to spill. Looking at all of them is O(n log n). The caller owns the lock.
 
 namespace berth::detail {
 
@@ -28,9 +27,13 @@ struct SpillPlan {
 
 [[nodiscard]] SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
                                       std::size_t bytes);
+enum class Search : std::uint8_t {
+  quick,  ///< It takes the coldest. Among many blocks it takes them from a sample, even if that cannot help.
+  all,    ///< It looks at every block, and takes those that are in the way.
+};
 /// It has no victims if spilling cannot help.
 [[nodiscard]] SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks,
-                                      const Pools& pools, TrackedBlocks& tracked, const Request& request);
+                                      const Pools& pools, TrackedBlocks& tracked, const Request& request, Search search);
 
 /// A place on mapped pages, and the blocks that must go from it.
 struct Clearing {

@@ -1,0 +1,187 @@
+#include "policies/compacting/stepped_packer.hpp"
+
+#include <algorithm>
+
+#include "core/internal/at_exit.hpp"
+
+namespace berth::detail {
+namespace {
+
+/// Some tens of microseconds, even if each is a miss of the cache.
+constexpr std::size_t ranges_in_a_step = 256;
+/// The walk finds its place again as long as one of its marks is still there.
+constexpr std::size_t marks_kept = 16;
+constexpr std::size_t blocks_between_marks = 16;
+
+}  // namespace
+
+PlanStep SteppedPacker::plan_step(const BlockView& blocks) {
+  AtExit on_failure([this] { forget(); });
+  if (order_.empty()) start_round();
+  PlanStep step;
+  for (std::size_t ranges_left = ranges_in_a_step; ranges_left != 0 && step.plan.moves.empty();) {
+    if (current_ == order_.size()) {
+      step.has_ended_pass = true;
+      step.is_last = end_pass();
+      if (step.is_last) break;
+    }
+    SegmentUse& use = order_[current_];
+    if (space_.has_segment(use.segment.id) && !walk(use, blocks, ranges_left, step.plan)) continue;
+    ++current_;
+    passed_offset_ = 0;
+    trail_.clear();
+  }
+  has_pass_moved_ = has_pass_moved_ || !step.plan.moves.empty();
+  if (!step.is_last) on_failure.cancel();
+  return step;
+}
+
+void SteppedPacker::forget() noexcept {
+  order_.clear();
+  start_pass(0);
+  has_had_refuge_ = false;
+}
+
+void SteppedPacker::start_round() {
+  order_.clear();
+  space_.for_each_segment([&](const Segment& segment, const Range& wall) { order_.push_back({segment, &wall}); });
+  rank_segments();
+  is_measuring_ = source_ != nullptr;
+  has_round_moved_ = false;
+  start_pass(0);
+}
+
+void SteppedPacker::rank_segments() {
+  rank_.clear();
+  for (std::size_t rank = 0; rank < order_.size(); ++rank) {
+    const SegmentId id = order_[rank].segment.id;
+    rank_.resize(std::max<std::size_t>(rank_.size(), id + 1), unlimited);
+    rank_[id] = rank;
+  }
+}
+
+void SteppedPacker::start_pass(std::size_t first_segment) noexcept {
+  current_ = first_segment;
+  passed_offset_ = 0;
+  trail_.clear();
+  behind_.clear();
+  drawn_.clear();
+  has_pass_moved_ = false;
+}
+
+bool SteppedPacker::end_pass() {
+  if (std::exchange(is_measuring_, false)) {
+    std::erase_if(order_, [](const SegmentUse& use) { return use.used == 0; });
+    SegmentUse::put_in_order(order_);
+    rank_segments();
+    start_pass(0);
+    return order_.empty();
+  }
+  if (has_pass_moved_) {
+    has_round_moved_ = true;
+    start_pass(0);
+    return false;
+  }
+  if (source_ == nullptr) return true;
+  if (!has_round_moved_) return !add_refuge();
+  start_round();
+  return false;
+}
+
+bool SteppedPacker::add_refuge() {
+  const SegmentUse last = order_.back();
+  if (std::exchange(has_had_refuge_, true) || !last.is_wasteful(0) || !space_.has_segment(last.segment.id)) return false;
+  order_.reserve(order_.size() + 1);
+  const std::optional<Segment> segment = source_->acquire(align_up(last.used, Growth::granule));
+  if (!segment) return false;
+  order_.back() = {*segment, &space_.add_segment(*segment, *source_)};
+  order_.push_back(last);
+  rank_segments();
+  start_pass(order_.size() - 2);
+  return true;
+}
+
+const Range& SteppedPacker::resume(const SegmentUse& use) noexcept {
+  for (; !trail_.empty(); trail_.pop_back()) {
+    const auto [range, offset] = trail_.back();
+    if (range->kind == Range::Kind::block && range->segment == use.segment.id && range->offset == offset) return *range;
+  }
+  return space_.wall_of(use.segment.id);
+}
+
+bool SteppedPacker::walk(SegmentUse& use, const BlockView& blocks, std::size_t& ranges_left, MovePlan& plan) {
+  const Segment& segment = space_.segment(use.segment.id);
+  const Range& start = resume(use);
+  Gap room{segment, start.end(), segment.size, &start};
+  Gaps gaps;
+  for (; !drawn_.empty(); drawn_.pop_back()) behind_.push(drawn_.back());
+  for (const Range* range = &start.after(); ranges_left != 0; range = &range->after()) {
+    --ranges_left;
+    const bool is_settled = plan.moves.empty();
+    if (range->kind == Range::Kind::wall) {
+      if (is_settled) pass_hole(range->before());
+      return is_settled;
+    }
+    if (range->kind != Range::Kind::block) continue;
+    const Mobility mobility = blocks.mobility(range->block);
+    const std::size_t alignment = blocks.alignment(range->block);
+    const bool would_slide = segment.aligned(room.begin, alignment) < range->offset;
+    if (is_measuring_) {
+      if (range->offset >= passed_offset_) use.add(*range, blocks, space_.alignment());
+    } else if (mobility == Mobility::movable) {
+      if (const std::optional<Move> move = fill(*range, alignment, gaps)) {
+        plan.moves.push_back(*move);
+        continue;
+      }
+      if (would_slide) {
+        plan.moves.push_back(room.push(*range, alignment));
+        continue;
+      }
+    } else if (mobility == Mobility::pinned && (would_slide || (!behind_.empty() && range->size <= behind_.top().size))) {
+      plan.pinned.push_back(range->block);
+    }
+    // The room in front of it shows as a hole once the moves are made, and later blocks should go there.
+    if (!is_settled && room.begin < range->offset) break;
+    if (is_settled) pass_block(*range);
+    room = {segment, range->end(), segment.size, range};
+  }
+  return false;
+}
+
+void SteppedPacker::pass_block(const Range& block) {
+  if (block.offset >= passed_offset_) pass_hole(block.before());
+  passed_offset_ = std::max(passed_offset_, block.end());
+  if (!trail_.empty() && ++blocks_passed_ % blocks_between_marks != 0) trail_.pop_back();
+  if (trail_.size() == marks_kept) trail_.pop_front();
+  trail_.push_back({&block, block.offset});
+}
+
+void SteppedPacker::pass_hole(const Range& hole) {
+  if (hole.kind == Range::Kind::hole && !is_measuring_) behind_.push({hole.size, blocks_passed_, &hole});
+}
+
+std::optional<Move> SteppedPacker::fill(const Range& block, std::size_t alignment, Gaps& gaps) {
+  std::optional<Move> move = gaps.fill(block, alignment);
+  while (!move && drawn_.size() < ranges_in_a_step && !behind_.empty() && behind_.top().size >= block.size) {
+    PassedHole passed = behind_.top();
+    behind_.pop();
+    const Range& hole = *passed.range;
+    const auto is_same = [&](const PassedHole& other) { return other.range == &hole; };
+    if (hole.kind != Range::Kind::hole || !is_behind(hole) || std::ranges::any_of(drawn_, is_same)) continue;
+    if (std::exchange(passed.size, hole.size) != hole.size) {
+      behind_.push(passed);
+      continue;
+    }
+    drawn_.push_back(passed);
+    gaps.add({space_.segment(hole.segment), hole.offset, hole.end(), &hole.before()});
+    move = gaps.fill(block, alignment);
+  }
+  return move;
+}
+
+bool SteppedPacker::is_behind(const Range& range) const noexcept {
+  const std::size_t rank = range.segment < rank_.size() ? rank_[range.segment] : unlimited;
+  return rank < current_ || (rank == current_ && !trail_.empty() && range.offset < trail_.back().offset);
+}
+
+}  // namespace berth::detail
