@@ -24,6 +24,7 @@ target_sources(
     solver/reordering.cpp
     support/growth.cpp
     support/space.cpp
+    support/space_largest.cpp
     support/space_leases.cpp
     support/space_moves.cpp
     support/space_verify.cpp

@@ -26,7 +26,7 @@ class PagedPlacer : public Policy {
   virtual void forget(const Pages& pages) noexcept = 0;
   /// Maps those of a block's pages that are not, and returns whether it could.
   [[nodiscard]] virtual bool back(const Pages& pages) = 0;
-  /// O(holes).
+  /// O(holes that have idle pages).
   [[nodiscard]] virtual std::size_t idle_bytes() = 0;
   /// As `trim`, but it forgets nothing of the program's steps.
   virtual void release_idle(std::size_t bytes) = 0;

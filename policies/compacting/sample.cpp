@@ -82,7 +82,7 @@ Sample Sampler::take(const Space& space, const BlockView& blocks, std::size_t by
   std::vector<const Range*> largest;
   space.holes().from_largest([&](const Range& hole) {
     largest.push_back(&hole);
-    return largest.size() < ranges / 4 ? 0 : unlimited;
+    return largest.size() < ranges / 4;
   });
   for (auto hole = largest.begin(); hole != largest.end() && collector.size() < ranges / 2; ++hole)
     collector.add_around(**hole, ranges / 4, true);

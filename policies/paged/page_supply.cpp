@@ -15,6 +15,7 @@ constexpr std::size_t largest_shared_piece = 16_MiB;
 constexpr std::size_t shared_pieces_in_the_room = 4096;
 /// What is mapped beyond a block stays a small part of what is held.
 constexpr std::size_t shared_pieces_in_what_is_held = 64;
+constexpr std::size_t most_vain_holes = 512;
 
 }  // namespace
 
@@ -38,12 +39,16 @@ bool PageSupply::extend(Space& space, std::size_t least_bytes, std::size_t prefe
   }
 }
 
-std::size_t PageSupply::longest_backed(const Pages& stretch) const {
-  std::size_t longest = 0;
-  segments_[stretch.segment].mapped.for_each_run(
-      true, stretch.offset, stretch.offset + stretch.size,
-      [&](std::size_t /*offset*/, std::size_t bytes) { longest = std::max(longest, bytes); });
-  return longest;
+std::size_t PageSupply::largest_free(const BlockView& blocks) const {
+  const auto longest_mapped = [this](const Pages& stretch) {
+    std::size_t longest = 0;
+    for_each_mapped(stretch, [&](std::size_t /*offset*/, std::size_t bytes) { longest = std::max(longest, bytes); });
+    return longest;
+  };
+  std::size_t largest = 0;
+  for (const Space& space : spaces_) largest = std::max(largest, space.largest_free(blocks, longest_mapped, most_mapped_if_set_aside_));
+  most_mapped_if_set_aside_ = std::min(most_mapped_if_set_aside_, largest);
+  return largest;
 }
 
 std::size_t PageSupply::missing(SegmentId segment, std::size_t offset, std::size_t bytes) const {
@@ -85,18 +90,24 @@ bool PageSupply::would_use_idle_piece(const Space::Spot& spot, std::size_t bytes
 }
 
 template <class Visitor>
-void PageSupply::for_each_idle(Visitor visit) {
-  bool goes_on = !keeps_idle_pages_;
-  for (Space& space : spaces_) {
-    space.holes().from_largest([&](const Range& hole) {
-      if (!goes_on) return unlimited;
-      const Pages part = untouched_part(hole);
-      segments_[hole.segment].mapped.for_each_run(
-          true, part.offset, part.offset + part.size, [&](std::size_t offset, std::size_t bytes) {
-            goes_on = goes_on && visit(Pages{hole.segment, offset, bytes});
-          });
-      return page_;
+void PageSupply::for_each_idle(Visitor visit, std::size_t most_vain) {
+  using Verdict = HoleIndex::Verdict;
+  const auto look_into = [&](const Range& hole) {
+    const Pages part = untouched_part(hole);
+    bool has_any = false;
+    bool goes_on = true;
+    for_each_mapped(part, [&](std::size_t offset, std::size_t bytes) {
+      has_any = true;
+      goes_on = goes_on && visit(Pages{hole.segment, offset, bytes});
     });
+    if (!goes_on || (!has_any && most_vain-- == 0)) return Verdict::stop;
+    if (has_any) return Verdict::go_on;
+    const std::size_t edge = part.size == 0 ? hole.size : std::max(part.offset - hole.offset, hole.end() - part.offset - part.size);
+    most_mapped_if_set_aside_ = std::max(most_mapped_if_set_aside_, edge);
+    return Verdict::set_aside;
+  };
+  for (Space& space : spaces_) {
+    if (keeps_idle_pages_ || !space.holes().search(page_, look_into)) return;
   }
 }
 
@@ -108,12 +119,9 @@ std::size_t PageSupply::likely_room() {
   return core_source_ != nullptr ? std::min(room(), align_down(core_source_->device_room(), page_)) : room();
 }
 
-std::size_t PageSupply::idle_bytes() {
+std::size_t PageSupply::idle_bytes(std::size_t enough) {
   std::size_t bytes = 0;
-  for_each_idle([&](const Pages& idle) {
-    bytes += idle.size;
-    return true;
-  });
+  for_each_idle([&](const Pages& idle) { return (bytes += idle.size) < enough; });
   return bytes;
 }
 
@@ -127,8 +135,10 @@ bool PageSupply::back(const Range& block, Way way, std::size_t likely_room) {
     const std::size_t left = reach - std::min(reach, mapped_bytes_);
     if (way == Way::new_in_pieces) take_pieces(wanted, block, left);
     if (way == Way::new_first) take_new(wanted, std::min(wanted.size, left), page_);
-    take_idle(wanted);
+    // New pages are quicker than a long search, but that is better than failing.
+    take_idle(wanted, way == Way::idle_first && wanted.size <= left ? most_vain_holes : unlimited);
     take_new(wanted, wanted.size, page_);
+    take_idle(wanted, unlimited);
     return wanted.size == 0;
   };
   bool is_backed = true;
@@ -158,14 +168,17 @@ void PageSupply::take_pieces(Pages& wanted, const Range& block, std::size_t like
                                        source_.reserved_bytes() / shared_pieces_in_what_is_held});
   std::size_t bytes = wanted.size;
   const std::size_t beyond = wanted.offset + bytes;
-  if (const Range& after = block.after(); after.kind == Range::Kind::hole && beyond >= block.end()) {
+  if (Range& after = block.after(); after.kind == Range::Kind::hole && beyond >= block.end()) {
     const std::size_t limit = align_down(std::min(wanted.offset + shared, after.end()), page_);
     if (limit > beyond) bytes = segments_[block.segment].mapped.first(true, beyond, limit) - wanted.offset;
+    for (Space& space : spaces_) {
+      if (space.has_segment(block.segment)) space.holes().bring_back(after);
+    }
   }
   take_new(wanted, bytes, align_down(std::min(largest_piece, likely_room / pieces_in_the_room), page_));
 }
 
-void PageSupply::take_idle(Pages& wanted) {
+void PageSupply::take_idle(Pages& wanted, std::size_t most_vain) {
   if (wanted.size == 0) return;
   release_idle_pieces();
   for_each_idle([&](Pages idle) {
@@ -175,13 +188,14 @@ void PageSupply::take_idle(Pages& wanted) {
     source_.remap({wanted.segment, wanted.offset, idle.size}, idle);
     note_mapped(wanted, idle.size);
     return wanted.size != 0;
-  });
+  }, most_vain);
 }
 
 void PageSupply::note_mapped(Pages& wanted, std::size_t bytes) noexcept {
   segments_[wanted.segment].mapped.assign(wanted.offset, bytes, true);
   mapped_bytes_ += bytes;
   wanted.offset += bytes;
+  segments_[wanted.segment].end = std::max(segments_[wanted.segment].end, wanted.offset);
   wanted.size -= std::min(bytes, wanted.size);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -13,7 +14,7 @@ namespace berth::detail {
 
 /// Knows which pages under some spaces are mapped, and gets memory for those that are not. Pages may be
 /// mapped as *pieces* of several, which come and go whole. A page or a piece is *idle* if it is mapped and
-/// wholly inside a hole. Idle ones are looked for when needed, so a free does nothing here.
+/// wholly inside a hole. Idle ones are looked for when needed, so a free does nothing here. A hole that has none is set aside, and not looked at again until it changes.
 class PageSupply {
  public:
   /// Where a block's missing pages come from.
@@ -33,8 +34,8 @@ class PageSupply {
   [[nodiscard, gnu::always_inline]] bool backs(SegmentId segment, std::size_t offset, std::size_t bytes) const noexcept {
     return segments_[segment].mapped.covers(offset, bytes);
   }
-  /// The most bytes in a row, within a stretch, that are mapped.
-  [[nodiscard]] std::size_t longest_backed(const Pages& stretch) const;
+  /// The most bytes in a row that are free and mapped.
+  [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const;
   /// The bytes of the pages under a block that are not mapped.
   [[nodiscard]] std::size_t missing(SegmentId segment, std::size_t offset, std::size_t bytes) const;
   /// The bytes of the pages that a block at this spot would be alone on, or that lack memory.
@@ -49,8 +50,8 @@ class PageSupply {
   [[nodiscard]] std::size_t room() const noexcept;
   /// Those of them that the backend is likely to give. It may call the backend.
   [[nodiscard]] std::size_t likely_room();
-  /// O(holes).
-  [[nodiscard]] std::size_t idle_bytes();
+  /// It stops counting at `enough`.
+  [[nodiscard]] std::size_t idle_bytes(std::size_t enough);
 
   /// Maps the pages under a block, and returns whether it could.
   [[nodiscard]] bool back(const Range& block, Way way, std::size_t likely_room);
@@ -67,18 +68,25 @@ class PageSupply {
   struct SegmentPages {
     PageSet mapped;
     PageSet joined;  ///< The pages of pieces, but for the first of each.
+    std::size_t end = 0;  ///< No page has ever been mapped from here on.
   };
 
   /// The part of a hole whose pages and pieces no block touches. It may be empty.
   [[nodiscard]] Pages untouched_part(const Range& hole) const noexcept;
-  /// Calls `visit` for each run of idle pages, from the largest hole down, while it returns true.
+  /// Calls `visit` for each run of idle pages, from the largest hole down, while it returns true. It gives up
+  /// after `most_vain` holes that have none.
   template <class Visitor>
-  void for_each_idle(Visitor visit);
+  void for_each_idle(Visitor visit, std::size_t most_vain = unlimited);
+  template <class Visitor>
+  void for_each_mapped(const Pages& part, Visitor visit) const {
+    const SegmentPages& pages = segments_[part.segment];
+    pages.mapped.for_each_run(true, part.offset, std::min(part.offset + part.size, pages.end), visit);
+  }
 
   // These take the pages that they have mapped off the front of `wanted`.
   void take_new(Pages& wanted, std::size_t bytes, std::size_t piece);
   void take_pieces(Pages& wanted, const Range& block, std::size_t likely_room);
-  void take_idle(Pages& wanted);
+  void take_idle(Pages& wanted, std::size_t most_vain);
   void note_mapped(Pages& wanted, std::size_t bytes) noexcept;
 
   void unmap(const Pages& pages);
@@ -89,6 +97,7 @@ class PageSupply {
   std::size_t page_;
   std::vector<SegmentPages> segments_;  ///< By id.
   std::size_t mapped_bytes_ = 0;
+  mutable std::size_t most_mapped_if_set_aside_ = 0;  ///< Bytes in a row, in any one hole.
   bool has_had_pieces_ = false;
   bool keeps_idle_pages_ = false;
 };

@@ -116,8 +116,7 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   }
 
   [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const override {
-    const auto backed = [this](const Pages& stretch) { return supply_.longest_backed(stretch); };
-    return std::max(spaces_[0].largest_free(blocks, backed), spaces_[1].largest_free(blocks, backed));
+    return supply_.largest_free(blocks);
   }
 
   void verify(std::span<const Placement> held) const override {
@@ -153,7 +152,7 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
     return supply_.back(range, Way::idle_first, supply_.room());
   }
 
-  [[nodiscard]] std::size_t idle_bytes() override { return supply_.idle_bytes(); }
+  [[nodiscard]] std::size_t idle_bytes() override { return supply_.idle_bytes(unlimited); }
   [[nodiscard]] std::size_t page() const noexcept override { return page_; }
   [[nodiscard]] std::size_t largest_small() const noexcept override { return largest_small_; }
   void forget(const Pages& pages) noexcept override { supply_.forget(pages); }
@@ -184,7 +183,7 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
     Space& own = spaces_[kind_of(request)];
     const Space::Spot spot = own.find<packing>(request);
     // A block shares a page with a neighbour at each end at most.
-    if (spot.hole != nullptr || request.size > supply_.room() + supply_.idle_bytes() + 2 * page_) return spot;
+    if (spot.hole != nullptr || request.size > supply_.room() + supply_.idle_bytes(request.size) + 2 * page_) return spot;
     return extend_for(request) ? own.find<packing>(request) : spot;
   }
 
@@ -198,7 +197,7 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   /// For a request whose best fit, if it has one, lacks more pages than can be had new.
   [[nodiscard]] std::optional<Placement> grow_without_room(const Space::Spot& best, const Request& request) {
     const std::size_t likely_room = supply_.likely_room();
-    const std::size_t idle = supply_.idle_bytes();
+    const std::size_t idle = supply_.idle_bytes(request.size + 2 * page_);  // No place costs more.
     const std::size_t cost = best.hole != nullptr ? supply_.cost_of(best, request.size) : unlimited;
     const Space::Spot spot = cost <= likely_room + idle ? best : find_within(likely_room + idle, request);
     if (spot.hole != nullptr) {
@@ -248,8 +247,9 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   /// Whether this very block has lacked pages before. Then the program is repeating a step, and to remap
   /// would only take pages back and forth for ever.
   [[nodiscard]] bool note_miss(const Space::Spot& spot, const Request& request) {
-    if (misses_.size() == most_misses_kept) misses_.clear();
-    return !misses_.emplace(spot.hole->segment, spot.offset, request.size).second;
+    const auto [miss, is_new] = misses_.emplace(spot.hole->segment, spot.offset, request.size);
+    if (misses_.size() > most_misses_kept) misses_.erase(std::next(miss) != misses_.end() ? std::next(miss) : misses_.begin());
+    return !is_new;
   }
 
   SegmentSource& source_;

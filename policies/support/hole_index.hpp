@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +14,8 @@ namespace berth::detail {
 
 /// Holes by size: two-level segregated fit, with 32 classes to each power of two and a bitmap of the classes
 /// that are not empty. Looking at a few holes of a class, not just the first, brings it close to best fit.
+///
+/// A search that has found nothing in a hole may *set it aside*, at the back of its class, until it changes.
 /// In a unity build, GCC runs out of its budget for inlining before it comes to these members.
 class HoleIndex {
  public:
@@ -22,15 +25,17 @@ class HoleIndex {
   [[gnu::always_inline]] void insert(Range& hole) noexcept { insert(hole, class_of(hole.size)); }
 
   [[gnu::always_inline]] void erase(const Range& hole) noexcept {
-    const std::size_t size_class = hole.size_class;
-    if (classes_[size_class].remove(hole) && (occupied_[size_class / 64] ^= 1ULL << (size_class % 64)) == 0)
+    const std::size_t size_class = hole.size_class & (set_aside - 1U);
+    if (classes_[size_class].peers.remove(hole) && (occupied_[size_class / 64] ^= 1ULL << (size_class % 64)) == 0)
       occupied_words_ ^= 1ULL << (size_class / 64);
   }
 
   /// All of its holes must be of sizes that this one may have. O(classes).
   void take_all_of(HoleIndex& other) noexcept {
-    for (std::size_t at = other.first_occupied(0); at != none; at = other.first_occupied(at + 1))
-      classes_[at].take_all_of(other.classes_[at]);
+    for (std::size_t at = other.first_occupied(0); at != none; at = other.first_occupied(at + 1)) {
+      classes_[at].ceiling = std::max(classes_[at].bound(), other.classes_[at].bound());
+      classes_[at].peers.take_all_of(other.classes_[at].peers);
+    }
     for (std::size_t word = 0; word < occupied_.size(); ++word) occupied_[word] |= std::exchange(other.occupied_[word], 0);
     occupied_words_ |= std::exchange(other.occupied_words_, 0);
   }
@@ -38,7 +43,10 @@ class HoleIndex {
   [[gnu::always_inline]] void set_size(Range& hole, std::size_t size) noexcept {
     hole.size = size;
     const std::size_t size_class = class_of(size);
-    if (size_class == hole.size_class) return;
+    if (size_class == hole.size_class) {
+      if (hole.next_peer != &hole) classes_[size_class].ceiling = std::max(classes_[size_class].ceiling, size);
+      return;
+    }
     erase(hole);
     insert(hole, size_class);
   }
@@ -51,7 +59,7 @@ class HoleIndex {
     if (first == none) [[unlikely]] {
       return nullptr;
     }
-    Range* const only = classes_[first].first();
+    Range* const only = classes_[first].peers.first();
     if (only->next_peer == only && only->size >= size) [[likely]] {
       return only;
     }
@@ -62,37 +70,68 @@ class HoleIndex {
   template <class Predicate>
   [[nodiscard]] Range* find(std::size_t size, Predicate suits) noexcept {
     for (std::size_t at = first_occupied(class_of(size)); at != none; at = first_occupied(at + 1)) {
-      for (Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole)) {
+      for (Range* hole = classes_[at].peers.first(); hole != nullptr; hole = classes_[at].peers.after(*hole)) {
         if (suits(*hole)) return hole;
       }
     }
     return nullptr;
   }
 
-  /// Visits holes by falling class. `visit` returns the least size that is still of interest, or `unlimited` to stop.
+  /// Visits holes by falling class, while `visit` returns true.
   template <class Visitor>
   void from_largest(Visitor visit) const {
-    std::size_t least = 0;
-    for (std::uint64_t words = occupied_words_; words != 0; words ^= 1ULL << top_bit(words)) {
-      for (std::uint64_t bits = occupied_[top_bit(words)]; bits != 0; bits ^= 1ULL << top_bit(bits)) {
-        const std::size_t at = top_bit(words) * 64 + top_bit(bits);
-        if (at < class_of(least)) return;
-        for (const Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole))
-{
-          least = visit(*hole);
-          if (least == unlimited) return;
-        }
+    for (std::size_t at = last_occupied(classes_.size()); at != none; at = last_occupied(at)) {
+      for (const Range* hole = classes_[at].peers.first(); hole != nullptr; hole = classes_[at].peers.after(*hole)) {
+        if (!visit(*hole)) return;
       }
     }
+  }
+
+  enum class Verdict : std::uint8_t { go_on, set_aside, stop };
+  /// The same for the holes that are not set aside, down to about `least` bytes. Returns false if it was stopped.
+  template <class Visitor>
+  bool search(std::size_t least, Visitor visit) {
+    for (std::size_t at = last_occupied(classes_.size()); at != none && at >= class_of(least); at = last_occupied(at)) {
+      RangePeers& peers = classes_[at].peers;
+      for (Range *hole = peers.first(), *next = nullptr; hole != nullptr && !is_set_aside(*hole); hole = next) {
+        next = peers.after(*hole);
+        const Verdict verdict = visit(std::as_const(*hole));
+        if (verdict == Verdict::stop) return false;
+        if (verdict == Verdict::go_on) continue;
+        hole->size_class |= set_aside;
+        peers.move_to_back(*hole);
+      }
+    }
+    return true;
+  }
+  /// For a hole in which a search may find something again.
+  void bring_back(Range& hole) noexcept { set_size(hole, hole.size); }
+
+  /// The most that `usable` gives for any hole, or `least`. It gives at most the hole's size, and at most
+  /// `most_if_set_aside` for one that is. Among holes of one size, it stops at the first that is all usable.
+  template <class Usable>
+  [[nodiscard]] std::size_t largest(std::size_t least, Usable usable, std::size_t most_if_set_aside) const {
+    for (std::size_t at = last_occupied(classes_.size()); at != none && at >= class_of(least); at = last_occupied(at)) {
+      const SizeClass& own = classes_[at];
+      std::size_t seen = 0;
+      const Range* hole = own.peers.first();
+      for (; hole != nullptr && least < (is_set_aside(*hole) ? std::min(most_if_set_aside, own.bound()) : own.bound());
+           hole = own.peers.after(*hole)) {
+        least = std::max(least, usable(*hole));
+        seen = std::max(seen, hole->size);
+      }
+      if (hole == nullptr) own.ceiling = seen;
+    }
+    return least;
   }
 
   /// The number of holes, or none if one is in the wrong class or a bitmap is wrong.
   [[nodiscard]] std::optional<std::size_t> count_if_sound() const noexcept {
     std::size_t count = 0;
     for (std::size_t at = first_occupied(0); at != none; at = first_occupied(at + 1)) {
-      if (classes_[at].first() == nullptr) return std::nullopt;
-      for (const Range* hole = classes_[at].first(); hole != nullptr; hole = classes_[at].after(*hole)) {
-        if (hole->kind != Range::Kind::hole || hole->size_class != at || class_of(hole->size) != at)
+      if (classes_[at].peers.first() == nullptr) return std::nullopt;
+      for (const Range* hole = classes_[at].peers.first(); hole != nullptr; hole = classes_[at].peers.after(*hole)) {
+        if (hole->kind != Range::Kind::hole || (hole->size_class & (set_aside - 1U)) != at || class_of(hole->size) != at || hole->size > classes_[at].bound())
           return std::nullopt;
         ++count;
       }
@@ -101,6 +140,20 @@ class HoleIndex {
   }
 
  private:
+  struct SizeClass {
+    /// No hole of it is larger.
+    [[nodiscard]] std::size_t bound() const noexcept {
+      const Range* const first = peers.first();
+      if (first == nullptr) return 0;
+      return first->next_peer == first ? first->size : ceiling;
+    }
+
+    RangePeers peers;
+    mutable std::size_t ceiling = 0;  ///< It is kept only while there are several.
+  };
+
+  /// Such a hole seems to change its class whenever it changes, and so comes to the front at no other cost.
+  static constexpr std::uint16_t set_aside = 0x8000;
   static constexpr std::size_t none = unlimited;
   static constexpr std::size_t holes_examined = 4;
 
@@ -120,7 +173,11 @@ class HoleIndex {
 
   [[gnu::always_inline]] void insert(Range& hole, std::size_t size_class) noexcept {
     hole.size_class = static_cast<std::uint16_t>(size_class);
-    if (!classes_[size_class].add(hole)) return;
+    SizeClass& own = classes_[size_class];
+    if (own.peers.first() != nullptr) [[unlikely]] {
+      own.ceiling = std::max(own.bound(), hole.size);
+    }
+    if (!own.peers.add(hole)) return;
     occupied_[size_class / 64] |= 1ULL << (size_class % 64);
     occupied_words_ |= 1ULL << (size_class / 64);
   }
@@ -137,6 +194,15 @@ class HoleIndex {
     return low_bit(later) * 64 + low_bit(occupied_[low_bit(later)]);
   }
 
+  /// The highest below `end`.
+  [[nodiscard]] std::size_t last_occupied(std::size_t end) const noexcept {
+    const std::size_t word = end / 64;
+    if (const std::uint64_t bits = occupied_[word] & ((1ULL << (end % 64)) - 1); bits != 0) return word * 64 + top_bit(bits);
+    const std::uint64_t earlier = occupied_words_ & ((1ULL << word) - 1);
+    return earlier != 0 ? top_bit(earlier) * 64 + top_bit(occupied_[top_bit(earlier)]) : none;
+  }
+  [[nodiscard]] static bool is_set_aside(const Range& hole) noexcept { return (hole.size_class & set_aside) != 0; }
+
   [[nodiscard]] Range* best_of_several(std::size_t size, std::size_t own, std::size_t first) noexcept {
     if (Range* const hole = smallest(first, size, holes_examined)) return hole;
     const std::size_t larger = first_occupied(own + 1);
@@ -145,7 +211,7 @@ class HoleIndex {
 
   [[nodiscard]] Range* smallest(std::size_t size_class, std::size_t size, std::size_t limit) noexcept {
     Range* best = nullptr;
-    for (Range* hole = classes_[size_class].first(); hole != nullptr; hole = classes_[size_class].after(*hole)) {
+    for (Range* hole = classes_[size_class].peers.first(); hole != nullptr; hole = classes_[size_class].peers.after(*hole)) {
       // Ties go to the lowest, so the few odd bytes at the end of a segment change no choice.
       const bool is_better =
           best == nullptr || std::pair(hole->size, hole->offset) < std::pair(best->size, best->offset);
@@ -156,7 +222,7 @@ class HoleIndex {
   }
 
   std::uint64_t occupied_words_ = 0;
-  std::vector<RangePeers> classes_;
+  std::vector<SizeClass> classes_;
   std::array<std::uint64_t, 28> occupied_{};  ///< Enough for 64-bit sizes, and one class more.
 };
 

@@ -44,7 +44,7 @@ struct Range {
   std::size_t offset = 0;
   std::size_t size = 0;
   SegmentId segment = 0;
-  std::uint16_t size_class = 0;  ///< Of a hole.
+  std::uint16_t size_class = 0;  ///< Of a hole, with a mark; see `HoleIndex`.
   Kind kind = Kind::spare;
   std::uint8_t home = 0;  ///< Which space's `RangeStore` the record belongs to.
   // The kind says which of these it has.
@@ -52,7 +52,7 @@ struct Range {
     Range* next_peer = nullptr;  ///< Of a hole, a vacated range or a spare.
     BlockId block;
     Range* opening;  ///< Of a lease, as is `closing`.
-    Range* lease;    ///< Of those two walls.
+    Range* lease;    ///< Of those two walls. Null for any other.
   };
   union {
     /// Of a block, on its space's clock, and 0 for a wall. Read beside another kind, it means very young.
@@ -97,6 +97,12 @@ class RangePeers {
     first_ = first_ == &range ? next : first_;
     return false;
   }
+  void move_to_back(Range& range) noexcept {
+    if (remove(range)) return void(add(range));
+    join(*first_->previous_peer, range);
+    join(range, *first_);
+  }
+  /// They go in front of this one's own.
   void take_all_of(RangePeers& other) noexcept {
     Range* const added = std::exchange(other.first_, nullptr);
     if (first_ == nullptr) first_ = added;
@@ -104,6 +110,7 @@ class RangePeers {
     Range& last = *added->previous_peer;
     join(*first_->previous_peer, *added);
     join(last, *first_);
+    first_ = added;
   }
 
  private:

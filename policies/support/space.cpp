@@ -22,6 +22,7 @@ const Range& Space::add_segment(const Segment& segment, SegmentSource& source) {
   }
   segments_[segment.id] = {segment, &link(last_wall_, Range::Kind::wall, segment.id, 0, 0)};
   segments_[segment.id].wall->birth = 0;
+  segments_[segment.id].wall->lease = nullptr;
   holes_.insert(link(last_wall_, Range::Kind::hole, segment.id, 0, segment.size));
   total_bytes_ += segment.size;
   return *segments_[segment.id].wall;
@@ -80,29 +81,6 @@ std::optional<Placement> Space::resize(Range& block, std::size_t size) {
   peak_used_bytes_ = std::max(peak_used_bytes_, used_bytes_);
   block.size = size;
   return block.placement();
-}
-
-std::size_t Space::largest_free(const BlockView& blocks,
-                                const std::function<std::size_t(const Pages&)>& usable) const {
-  std::size_t largest = 0;
-  holes_.from_largest([&](const Range& hole) {
-    return largest = std::max(largest, usable({hole.segment, hole.offset, hole.size}));
-  });
-  const auto is_cached = [&](const Range& range) {
-    return range.kind == Range::Kind::block && blocks.mobility(range.block) == Mobility::cached;
-  };
-  // Measures a run of holes and cached blocks, when it is given the first of those blocks.
-  const auto measure_from = [&](const Placement& cached) {
-    const Range& block = Range::of(cached);
-    const Range* range = block.before().kind == Range::Kind::hole ? &block.before() : &block;
-    if (!has_segment(block.segment) || is_cached(range->before())) return;
-    Pages run{range->segment, range->offset, 0};
-    for (; range->kind == Range::Kind::hole || is_cached(*range); range = &range->after())
-      run.size += range->size;
-    largest = std::max(largest, usable(run));
-  };
-  blocks.for_each_cached(std::cref(measure_from));  // A std::function holds a reference without the heap.
-  return largest;
 }
 
 }  // namespace berth::detail

@@ -153,12 +153,12 @@ class Space {
   /// Puts the ranges in each of a tenant's leases in the place of that lease.
   void take_over(Space& tenant) noexcept;
 
-  /// Of each free stretch only `usable` bytes in a row count. It skips other spaces' blocks.
-  [[nodiscard]] std::size_t largest_free(const BlockView& blocks,
-                                         const std::function<std::size_t(const Pages&)>& usable) const;
+  /// The longest run of holes and cached blocks, here or in a tenant. It skips other spaces' blocks.
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const {
-    return largest_free(blocks, [](const Pages& stretch) { return stretch.size; });
+    return largest_free(blocks, [](const Pages& stretch) { return stretch.size; }, unlimited);
   }
+  /// The same, where only `usable` bytes in a row of each count; see `HoleIndex::largest`.
+  [[nodiscard]] std::size_t largest_free(const BlockView& blocks, const std::function<std::size_t(const Pages&)>& usable, std::size_t most_if_set_aside) const;
   /// Throws `Error` with `policy_failure` unless the ranges are as described here, and the blocks are `held`.
   void verify(std::span<const Placement> held) const;
   /// The same for spaces that have these blocks between them.

@@ -40,7 +40,7 @@ Engine::Engine(Recipe recipe)
       device_(std::move(recipe.backend), lock_,
               [this] { blocks_.for_each([](Block& block) { block.supervise(); }); }),
       segments_(lock_, device_, recipe.capacity),
-      inspector_(segments_, blocks_, pools_, stream_pools_, tracked_, tiering_, in_place_, sleeper_.tiers(),
+      inspector_(segments_, blocks_, pools_, heaps_, stream_pools_, tracked_, tiering_, in_place_, sleeper_.tiers(),
                  reporter_, recipe.policy.moves_blocks),
       spec_(std::move(recipe.spec)) {
   try {

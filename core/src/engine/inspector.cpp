@@ -31,6 +31,23 @@ bool starts_before(const Block& block, SegmentId segment, std::size_t end) {
   return block.placement.segment == segment && block.placement.offset < end;
 }
 
+/// The main pool's blocks, with those that threads' heaps have cached.
+class WithHeaps final : public BlockView {
+ public:
+  WithHeaps(const Pool& main, const ThreadHeaps& heaps) noexcept : main_(main), heaps_(heaps) {}
+
+  [[nodiscard]] Mobility mobility(BlockId block) const override { return main_.mobility(block); }
+  [[nodiscard]] std::size_t alignment(BlockId block) const override { return main_.alignment(block); }
+  void for_each_cached(const std::function<void(const Placement&)>& visit) const override {
+    main_.for_each_cached(visit);
+    heaps_.for_each_cached([&](const Block& block) { visit(block.placement); });
+  }
+
+ private:
+  const Pool& main_;
+  const ThreadHeaps& heaps_;
+};
+
 /// For a spec.
 std::string spell_at_least(std::size_t bytes) {
   if (bytes < 1_KiB) return std::to_string(bytes);
@@ -45,7 +62,7 @@ std::size_t Inspector::largest_free() const {
     std::optional<std::size_t> known = 0;
     pools_.for_each([&](const Pool& pool) {
       if (!known || (pool.named().is_asleep && pools_.has_pages())) return;
-      const std::optional<std::size_t> own = pool.policy().largest_free(pool);
+      const std::optional<std::size_t> own = &pool == &pools_.main() ? pool.policy().largest_free(WithHeaps(pool, heaps_)) : pool.policy().largest_free(pool);
       known = own ? std::max(known, own) : own;
     });
     if (known) return *known;

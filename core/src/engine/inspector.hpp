@@ -10,6 +10,7 @@
 #include "core/src/in_place/in_place.hpp"
 #include "core/src/sleeping/sleep_tiers.hpp"
 #include "core/src/streams/stream_pools.hpp"
+#include "core/src/threads/thread_heaps.hpp"
 #include "core/src/tiering/tiering.hpp"
 
 namespace berth::detail {
@@ -18,13 +19,14 @@ namespace berth::detail {
 class Inspector {
  public:
   /// `tiering` is null unless the policy spills blocks, and `in_place` unless tensors spill in place.
-  Inspector(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,
+  Inspector(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools, const ThreadHeaps& heaps,
             const StreamPools& stream_pools, const TrackedBlocks& tracked,
             const std::unique_ptr<Tiering>& tiering, const std::unique_ptr<InPlace>& in_place,
             const SleepTiers& sleep_tiers, const ErrorReporter& reporter, bool moves_blocks) noexcept
       : segments_(segments),
         blocks_(blocks),
         pools_(pools),
+ heaps_(heaps),
         stream_pools_(stream_pools),
         tracked_(tracked),
         tiering_(tiering),
@@ -62,6 +64,7 @@ class Inspector {
   const SegmentTable& segments_;
   const BlockTable& blocks_;
   const Pools& pools_;
+  const ThreadHeaps& heaps_;
   const StreamPools& stream_pools_;
   const TrackedBlocks& tracked_;
   const std::unique_ptr<Tiering>& tiering_;
