@@ -15,13 +15,16 @@ target_sources(
     planned/learner.cpp
     planned/planned.cpp
     planned/script.cpp
+    planned/study.cpp
     solver/check_plan.cpp
     solver/exact_search.cpp
     solver/first_fit.cpp
     solver/improver.cpp
     solver/plan.cpp
+    solver/planner.cpp
     solver/problem.cpp
     solver/reordering.cpp
+    solver/sweep.cpp
     support/growth.cpp
     support/space.cpp
     support/space_largest.cpp

@@ -90,6 +90,12 @@ class PlannedPolicy final : public Policy {
     release_segment(*stage_);
   }
 
+  [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const override {
+    std::size_t largest = std::max(pool_->largest_free(blocks).value_or(0), stage_ ? stage_->largest_free() : 0);
+    for (const Stage& old : old_stages_) largest = std::max(largest, old.largest_free());
+    return largest;
+  }
+
   void end_step() override {
     if (heeds_marks_ && is_learning_) learner_.note_end_of_step();
   }
@@ -107,7 +113,7 @@ class PlannedPolicy final : public Policy {
 
  private:
   [[gnu::noinline]] std::optional<Placement> place_slowly(const Request& request) {
-    if (is_learning_ && learner_.is_due()) learn();
+    if (is_learning_ && (learner_.is_due() || learner_.is_studying())) learn();
     const Script::Line* const line = stage_ ? stage_->script.match(request.size) : nullptr;
     if (stage_ && !stage_->segment) {
       if (line == nullptr) may_raise_peak_ = false;  // The step has changed before its arena was taken.
@@ -178,7 +184,7 @@ class PlannedPolicy final : public Policy {
 
   void keep_learning(const Request& request) noexcept {
     try {
-      if (is_learning_) learner_.note_request(request);
+      is_learning_ ? learner_.note_request(request) : learner_.shed();
       if (stage_ && --requests_until_review_ == 0) review();
     } catch (const std::bad_alloc&) {
       learner_.reset();  // The request is served, and it is only the plan that must wait.
@@ -195,13 +201,14 @@ class PlannedPolicy final : public Policy {
   }
 
   void learn() {
-    if (stage_ && counts_.unplanned == std::exchange(unplanned_at_look_, counts_.unplanned)) return;
+    if (learner_.is_due() && stage_ && counts_.unplanned == std::exchange(unplanned_at_look_, counts_.unplanned)) return;
     // Shapes that come and go are not worth a higher peak. The dearer a change of plan, the more of all
     // requests the new step must have made up.
     const std::uint64_t requests = counts_.planned + counts_.unplanned;
     const std::uint64_t settled = std::min(long_run, is_stage_held() ? requests * 3 / 4 : requests * 2 / 5);
     try {
-      std::optional<Lesson> lesson = learner_.learn(is_stage_held() ? settled : 0);
+      if (learner_.is_due()) learner_.start_study(is_stage_held() ? settled : 0);
+      std::optional<Lesson> lesson = learner_.is_studying() ? learner_.study() : std::nullopt;
       if (!lesson || lesson->script.height() > source_.capacity()) return;
       Stage next(std::move(lesson->script));
       retire_stage();

@@ -1,6 +1,8 @@
 #include "policies/planned/script.hpp"
 
 #include <algorithm>
+#include <cassert>
+#include <functional>
 
 namespace berth::detail {
 namespace {
@@ -10,25 +12,42 @@ constexpr std::size_t most_lines_skipped = 3;
 
 }  // namespace
 
-Script::Script(std::vector<Line> lines, std::size_t grain, std::size_t spare_ranks)
-    : lines_(std::move(lines)), next_(lines_.data()), grain_(grain) {
-  for (const Line& line : lines_) {
+Script::Script(std::vector<Line> lines, std::size_t grain) : grain_(grain) {
+  Pace in_one_slice(INT64_MAX);
+  [[maybe_unused]] const bool is_done = build(in_one_slice, std::move(lines), 0).is_done();
+  assert(is_done);
+}
+
+Task Script::build(Pace& pace, std::vector<Line> lines, std::size_t spare_ranks) {
+  lines_ = std::move(lines);
+  next_ = lines_.data();
+  std::vector<std::size_t> offsets;
+  offsets.reserve(lines_.size() + spare_ranks);
+  co_await pace.repeat(lines_.size(), 12, [&](std::size_t number) {
+    const Line& line = lines_[number];
     recent_ = with_size(recent_, line.size);
-    if (line.offset == unlimited) continue;
-    offsets_.push_back(line.offset);
+    if (line.offset == unlimited) return;
+    offsets.push_back(line.offset);
     height_ = std::max(height_, line.offset + line.size);
-  }
-  for (std::size_t spare = 0; spare < spare_ranks; ++spare)
-    offsets_.push_back(align_down(height_ / spare_ranks * spare, grain));
-  std::sort(offsets_.begin(), offsets_.end());
-  offsets_.erase(std::unique(offsets_.begin(), offsets_.end()), offsets_.end());
-  by_recent_.reserve(lines_.size());
-  for (Line& line : lines_) {
+  });
+  co_await pace.sort(offsets, std::identity());
+  offsets_.reserve(offsets.size() + spare_ranks);
+  std::size_t own = 0;
+  std::size_t spare = 0;
+  co_await pace.repeat(offsets.size() + spare_ranks, 12, [&](std::size_t /*number*/) {
+    const std::size_t even = spare < spare_ranks ? align_down(height_ / spare_ranks * spare, grain_) : unlimited;
+    const bool is_own = own < offsets.size() && offsets[own] <= even;
+    const std::size_t offset = is_own ? offsets[own] : even;
+    ++(is_own ? own : spare);
+    if (offsets_.empty() || offsets_.back() != offset) offsets_.push_back(offset);
+  });
+  co_await pace.fill(by_recent_, lines_.size(), 150, [&](std::size_t number) {
+    Line& line = lines_[number];
     recent_ = with_size(recent_, line.size);
-    by_recent_.emplace_back(recent_, by_recent_.size());
     if (line.offset != unlimited) line = line_at(rank_from(line.offset), line.size);
-  }
-  std::sort(by_recent_.begin(), by_recent_.end());
+    return std::pair(recent_, number);
+  });
+  co_await pace.sort(by_recent_, [](const auto& entry) { return entry.first; });
 }
 
 std::size_t Script::rank_from(std::size_t offset) const noexcept {

@@ -7,6 +7,8 @@
 
 #include <berth/size.hpp>
 
+#include "policies/solver/pace.hpp"
+
 namespace berth::detail {
 
 /// The requests that a plan expects, in order and in a circle, and how far the program has come in them.
@@ -21,8 +23,11 @@ class Script {
   };
 
   /// Sizes are multiples of `grain`, and requests are rounded up to it. There must be a line.
-  /// `spare_ranks` more offsets, evenly spaced, let requests outside the plan fill its gaps closely.
-  Script(std::vector<Line> lines, std::size_t grain, std::size_t spare_ranks = 0);
+  Script(std::vector<Line> lines, std::size_t grain);
+  /// The same in slices: one that is made from a grain alone is of use once `build` is done. `spare_ranks` more
+  /// offsets, evenly spaced, let requests outside the plan fill its gaps closely.
+  explicit Script(std::size_t grain) noexcept : grain_(grain) {}
+  Task build(Pace& pace, std::vector<Line> lines, std::size_t spare_ranks);
   Script(Script&&) noexcept = default;
   Script& operator=(Script&&) noexcept = default;
 
@@ -42,6 +47,7 @@ class Script {
 
   [[nodiscard]] std::size_t length() const noexcept { return lines_.size(); }
   [[nodiscard]] std::size_t ranks() const noexcept { return offsets_.size(); }
+  [[nodiscard]] std::size_t offset_of(std::size_t rank) const noexcept { return offsets_[rank]; }
   /// The first rank at or above an offset, or `ranks()`.
   [[nodiscard]] std::size_t rank_from(std::size_t offset) const noexcept;
   /// A place that is in no plan, at the offset of this rank.
@@ -57,7 +63,7 @@ class Script {
   [[nodiscard]] const Line* search(std::size_t size) const noexcept;
 
   std::vector<Line> lines_;
-  const Line* next_;
+  const Line* next_ = nullptr;
   std::size_t grain_;
   std::uint64_t recent_ = 0;
   std::vector<std::pair<std::uint64_t, std::size_t>> by_recent_;  ///< Each line's number, sorted.

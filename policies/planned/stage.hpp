@@ -22,13 +22,38 @@ struct Stage {
   /// Takes the lowest gap that holds the request, though the lines that were meant for it must then go
   /// elsewhere.
   [[nodiscard]] std::optional<Placement> take_gap(const Request& request) noexcept {
-    for (std::size_t rank = 0; segment && rank < script.ranks();) {
-      const Script::Line gap = script.line_at(rank, request.size);
-      if (gap.offset + gap.size > script.height()) break;
-      if (try_take(gap, request)) return placement_of(gap, request);
-      rank = std::max(rank + 1, script.rank_from(occupancy.end_of_last_up_to(gap.last_rank)));
+    std::optional<Placement> taken;
+    std::size_t rank = 0;
+    for_each_stretch([&](std::size_t begin, std::size_t end, std::size_t largest_gap) {
+      if (taken || largest_gap < request.size) return;
+      for (rank = std::max(rank, script.rank_from(begin)); !taken && rank < script.ranks();) {
+        const Script::Line gap = script.line_at(rank, request.size);
+        if (gap.offset + gap.size > end) break;
+        if (try_take(gap, request)) taken = placement_of(gap, request);
+        rank = std::max(rank + 1, script.rank_from(occupancy.end_of_last_up_to(gap.last_rank)));
+      }
+    });
+    return taken;
+  }
+
+  [[nodiscard]] std::size_t largest_free() const noexcept {
+    std::size_t largest = 0;
+    for_each_stretch([&](std::size_t /*begin*/, std::size_t /*end*/, std::size_t gap) { largest = std::max(largest, gap); });
+    return largest;
+  }
+
+  /// Calls `visit(begin, end, largest_gap)` for stretches of the arena, in order. No gap is in two.
+  template <class Visitor>
+  void for_each_stretch(Visitor visit) const {
+    if (!segment) return;
+    std::size_t begin = 0;
+    for (std::size_t number = 0; number < occupancy.groups(); ++number) {
+      const Occupancy::Group group = occupancy.group(number, script);
+      if (group.end == 0) continue;
+      visit(begin, group.end, std::max(group.begin - std::min(begin, group.begin), group.largest_gap));
+      begin = group.end;
     }
-    return std::nullopt;
+    visit(begin, script.height(), script.height() - begin);
   }
 
   /// The cookie is odd, where a pool's is the address of a record. It holds the block and its rank.

@@ -5,14 +5,27 @@
 
 namespace berth::detail {
 
-FirstFit::FirstFit(const PlanProblem& problem)
-    : base_(problem.base), leaves_(std::bit_ceil(problem.loads.size())), nodes_(2 * leaves_) {}
+namespace {
 
-void FirstFit::clear() noexcept {
-  for (Node& node : nodes_) {
+// In the units of a `Pace`.
+constexpr std::uint64_t work_of_a_node = 60;
+constexpr std::uint64_t work_of_a_look = 2;
+constexpr std::uint64_t ranges_shifted_for_a_unit = 4;
+
+}  // namespace
+
+FirstFit::FirstFit(const PlanProblem& problem) : base_(problem.base), leaves_(std::bit_ceil(problem.loads.size())) {}
+
+Task FirstFit::clear(Pace& pace) {
+  return pace.repeat(2 * leaves_, work_of_a_node, [this](std::size_t number) {
+    Node& node = number < nodes_.size() ? nodes_[number] : nodes_.emplace_back();
     node.throughout.clear();
     node.ever.clear();
-  }
+  });
+}
+
+Task FirstFit::finish(Pace& pace) {
+  return pace.repeat(nodes_.size(), 4 * work_of_a_node, [this](std::size_t /*number*/) { nodes_.pop_back(); });
 }
 
 /// Visits the fewest nodes that make up the item's life, and then those above them.
@@ -42,15 +55,19 @@ std::size_t FirstFit::place(const PlanItem& item) {
       [&](const Node& node) { look_at(node.throughout); });
 
   std::size_t offset = item.aligned(base_);
+  std::uint64_t looks = 0;
   for (std::size_t at = 0, unmoved = 0; unmoved < cursors_.size(); ++unmoved) {
     Cursor& cursor = cursors_[at];
+    const Taken* const first = cursor.next;
     for (; cursor.next != cursor.end && cursor.next->begin < offset + item.size; ++cursor.next) {
       if (cursor.next->end <= offset) continue;
       offset = item.aligned(cursor.next->end);
       unmoved = 0;
     }
+    looks += static_cast<std::uint64_t>(cursor.next - first) + 1;
     if (++at == cursors_.size()) at = 0;
   }
+  work_ += looks * work_of_a_look;
   put_at(item, offset);
   return offset;
 }
@@ -71,6 +88,7 @@ void FirstFit::add(Ranges& ranges, Taken taken) {
   auto last = first;
   for (; last != ranges.end() && last->begin <= taken.end; ++last)
     taken = {std::min(taken.begin, last->begin), std::max(taken.end, last->end)};
+  work_ += work_of_a_node + (last - first != 1 ? static_cast<std::uint64_t>(ranges.end() - last) / ranges_shifted_for_a_unit : 0);
   if (first == last) {
     ranges.insert(first, taken);
   } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <deque>
 #include <vector>
 
 #include "policies/solver/problem.hpp"
@@ -15,7 +16,12 @@ class FirstFit {
  public:
   explicit FirstFit(const PlanProblem& problem);
 
-  void clear() noexcept;
+  /// Call it first, too.
+  Task clear(Pace& pace);
+  /// Gives its memory back.
+  Task finish(Pace& pace);
+  /// What it has done since the last call.
+  [[nodiscard]] std::uint64_t take_work() noexcept { return std::exchange(work_, 0); }
   /// Returns its offset.
   std::size_t place(const PlanItem& item);
   void put_at(const PlanItem& item, std::size_t offset);
@@ -39,12 +45,13 @@ class FirstFit {
 
   template <class Inner, class Outer>
   void for_each_node(const PlanItem& item, Inner inside, Outer above);
-  static void add(Ranges& ranges, Taken taken);
+  void add(Ranges& ranges, Taken taken);
 
   std::size_t base_;
   std::size_t leaves_;
-  std::vector<Node> nodes_;
+  std::deque<Node> nodes_;
   std::vector<Cursor> cursors_;
+  std::uint64_t work_ = 0;
 };
 
 }  // namespace berth::detail

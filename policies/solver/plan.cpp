@@ -1,19 +1,19 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <deque>
 #include <string>
 
 #include <berth/error.hpp>
 #include <berth/plan.hpp>
 
 #include "policies/solver/check_plan.hpp"
-#include "policies/solver/improver.hpp"
+#include "policies/solver/planner.hpp"
 
 namespace berth {
 namespace {
 
-using detail::Improver;
+/// The clock and the caller are asked after about this many nanoseconds.
+constexpr std::uint64_t work_between_looks = 10'000'000;
 
 void require_sound_buffers(std::span<const PlanBuffer> buffers) {
   constexpr std::size_t most_bytes = 1ULL << 62U;
@@ -37,76 +37,53 @@ void require_sound_buffers(std::span<const PlanBuffer> buffers) {
   }
 }
 
-class Planner {
+/// Runs the solver on the caller's terms.
+class TimedSearch {
  public:
-  Planner(std::span<const PlanBuffer> buffers, detail::FixedOffsets fixed, const PlanOptions& options)
+  TimedSearch(std::span<const PlanBuffer> buffers, detail::FixedOffsets fixed, const PlanOptions& options)
       : buffers_(buffers),
         options_(options),
-        offsets_(buffers.size()),
-        problems_(detail::split_into_problems(buffers, fixed, offsets_)),
-        peak_(detail::check_plan(buffers, offsets_).peak_live_bytes),
-        least_(peak_),
-        height_(peak_) {
-    for (const detail::PlanProblem& problem : problems_) {
-      tallest_first_.push_back(&improvers_.emplace_back(problem));
-      least_ = std::max(least_, problem.lower_bound);
-    }
-    std::make_heap(tallest_first_.begin(), tallest_first_.end(), is_lower);
-  }
+        planner_(pace_, buffers, fixed) {}
 
   Plan run() && {
-    search();
-    for (const Improver& improver : improvers_) improver.write_offsets(offsets_);
-    const detail::PlanFacts facts = detail::check_plan(buffers_, offsets_);
-    if (facts.misplaced || facts.height < least_)
+    complete(planner_.start());
+    const std::function<bool()> goes_on = [this] { return may_go_on(); };
+    for (const detail::Task search = planner_.search(options_.capacity, goes_on); !search.is_done(); pace_.resume()) {
+      if (!may_go_on()) pace_.set_limit(0);
+    }
+    std::vector<std::size_t> offsets;
+    complete(planner_.finish(offsets));
+    const detail::PlanFacts facts = detail::check_plan(buffers_, offsets);
+    if (facts.misplaced || facts.height < planner_.least_height() || facts.peak_live_bytes != planner_.peak_live_bytes())
       throw Error(ErrorCode::policy_failure,
                   "the solver's plan failed its own check; please report this input");
-    return {std::move(offsets_), facts.height, peak_, outcome_at(facts.height)};
+    return {std::move(offsets), facts.height, facts.peak_live_bytes, outcome_at(facts.height)};
   }
 
  private:
-  static bool is_lower(const Improver* one, const Improver* other) noexcept {
-    return one->height() < other->height();
-  }
-
-  void search() {
-    const std::function<bool()> goes_on = [this] { return may_go_on(); };
-    while (!tallest_first_.empty()) {
-      Improver& tallest = *tallest_first_.front();
-      height_ = std::max(peak_, tallest.height());
-      const std::size_t goal = options_.capacity.value_or(least_);
-      if (height_ <= goal || least_ > goal || tallest.is_spent() || !may_go_on()) return;
-      std::pop_heap(tallest_first_.begin(), tallest_first_.end(), is_lower);
-      tallest.step(goal, !options_.capacity, goes_on);
-      std::push_heap(tallest_first_.begin(), tallest_first_.end(), is_lower);
-      least_ = std::max(least_, tallest.least_height());
-    }
+  void complete(const detail::Task& task) {
+    while (!task.is_done()) pace_.resume();
   }
 
   [[nodiscard]] bool may_go_on() {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     is_ended_ = is_ended_ || !(elapsed < options_.time_limit) ||
-                (options_.progress && !options_.progress({height_, peak_, elapsed}));
+                (options_.progress && !options_.progress({planner_.height(), planner_.peak_live_bytes(), elapsed}));
     return !is_ended_;
   }
 
   [[nodiscard]] PlanOutcome outcome_at(std::size_t height) const noexcept {
     const std::size_t capacity = options_.capacity.value_or(unlimited);
-    if (height > capacity) return least_ > capacity ? PlanOutcome::cannot_fit : PlanOutcome::not_found;
-    if (height == least_) return PlanOutcome::optimal;
+    if (height > capacity) return planner_.least_height() > capacity ? PlanOutcome::cannot_fit : PlanOutcome::not_found;
+    if (height == planner_.least_height()) return PlanOutcome::optimal;
     return options_.capacity ? PlanOutcome::fits : PlanOutcome::best_found;
   }
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::span<const PlanBuffer> buffers_;
   const PlanOptions& options_;
-  std::vector<std::size_t> offsets_;
-  std::vector<detail::PlanProblem> problems_;
-  std::deque<Improver> improvers_;
-  std::vector<Improver*> tallest_first_;  ///< A heap. Only the tallest problem is worth any work.
-  std::size_t peak_;
-  std::size_t least_;  ///< No plan is lower.
-  std::size_t height_;
+  detail::Pace pace_{work_between_looks};
+  detail::Planner planner_;
   bool is_ended_ = false;
 };
 
@@ -127,7 +104,7 @@ Plan detail::make_plan_around(std::span<const PlanBuffer> buffers, FixedOffsets 
   require_sound_buffers(buffers);
   if (std::isnan(options.time_limit.count()))
     throw Error(ErrorCode::invalid_argument, "the time limit is not a number");
-  return Planner(buffers, fixed, options).run();
+  return TimedSearch(buffers, fixed, options).run();
 }
 
 }  // namespace berth

@@ -1,7 +1,7 @@
 #include "policies/solver/problem.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <functional>
 #include <utility>
 
 namespace berth::detail {
@@ -9,40 +9,42 @@ namespace {
 
 /// Each level of splitting takes a pass, and nested lifetimes have as many levels as buffers.
 constexpr std::size_t most_passes = 16;
+constexpr std::uint64_t work_of_a_part = 1000;
 
 /// Numbers the sections of buffers that are in the order of `lower`.
-PlanProblem in_sections(std::span<const PlanBuffer> buffers, std::span<const std::size_t> members,
-                        std::size_t base) {
-  PlanProblem problem{base, std::vector<PlanItem>(members.size()), {}, base};
-  std::vector<std::size_t> by_end(members.size());
-  std::iota(by_end.begin(), by_end.end(), 0);
-  std::ranges::sort(by_end, {}, [&](std::size_t item) { return buffers[members[item]].upper; });
-  std::size_t born = 0;
+Task cut_into_sections(Pace& pace, std::span<const PlanBuffer> buffers, std::span<const std::size_t> members, PlanProblem& problem) {
+  std::vector<std::size_t> by_end;
+  co_await pace.fill(by_end, members.size(), 0, std::identity());
+  co_await pace.sort(by_end, [&](std::size_t item) { return buffers[members[item]].upper; });
+  problem.items.reserve(members.size());
+  problem.loads.reserve(members.size());
+  std::size_t dead = 0;
   std::size_t load = 0;
-  for (const std::size_t dying : by_end) {
-    const std::size_t born_before = born;
-    for (; born < members.size() && buffers[members[born]].lower < buffers[members[dying]].upper; ++born) {
+  bool has_risen = false;
+  co_await pace.repeat(2 * members.size(), 40, [&](std::size_t /*change*/) {
+    const std::size_t born = problem.items.size();
+    if (born < members.size() && buffers[members[born]].lower < buffers[members[by_end[dead]]].upper) {
       const PlanBuffer& buffer = buffers[members[born]];
-      problem.items[born] = {static_cast<std::uint32_t>(problem.loads.size()), 0, buffer.size,
-                             buffer.alignment, members[born]};
+      problem.items.push_back({static_cast<std::uint32_t>(problem.loads.size()), 0, buffer.size, buffer.alignment, members[born]});
       load += buffer.size;
+      has_risen = true;
+      return;
     }
-    if (born != born_before) problem.loads.push_back(load);
-    problem.lower_bound = std::max(problem.lower_bound, base + load);
-    problem.items[dying].end = static_cast<std::uint32_t>(problem.loads.size());
-    load -= problem.items[dying].size;
-  }
-  return problem;
+    if (std::exchange(has_risen, false)) problem.loads.push_back(load);
+    problem.lower_bound = std::max(problem.lower_bound, problem.base + load);
+    PlanItem& dying = problem.items[by_end[dead++]];
+    dying.end = static_cast<std::uint32_t>(problem.loads.size());
+    load -= dying.size;
+  });
 }
 
 /// What a size must be a multiple of, to go below the others and leave each of their offsets aligned. 0 if
 /// none is.
-std::size_t common_alignment(const PlanProblem& problem) noexcept {
+Task find_common_alignment(Pace& pace, const std::vector<PlanItem>& items, std::size_t& common) {
   std::size_t largest = 1;
-  for (const PlanItem& item : problem.items) largest = std::max(largest, item.alignment);
-  const bool divides = std::all_of(problem.items.begin(), problem.items.end(),
-                                   [&](const PlanItem& item) { return largest % item.alignment == 0; });
-  return divides ? largest : 0;
+  co_await pace.repeat(items.size(), 4, [&](std::size_t item) { largest = std::max(largest, items[item].alignment); });
+  common = largest;
+  co_await pace.repeat(items.size(), 6, [&](std::size_t item) { common = largest % items[item].alignment == 0 ? common : 0; });
 }
 
 void note_fixed_items(FixedOffsets fixed, PlanProblem& problem) {
@@ -55,53 +57,63 @@ void note_fixed_items(FixedOffsets fixed, PlanProblem& problem) {
   }
 }
 
+/// Some buffers in a row, of a list that is in the order of `lower`.
 struct Part {
-  std::vector<std::size_t> members;  ///< In the order of `lower`.
+  std::size_t first = 0;
+  std::size_t count = 0;
   std::size_t base = 0;
 };
 
-void add_parts(std::span<const PlanBuffer> buffers, const Part& whole, std::vector<Part>& parts) {
+Task add_parts(Pace& pace, std::span<const PlanBuffer> buffers, std::span<const std::size_t> members, Part whole, std::deque<Part>& parts) {
   std::uint64_t end = 0;
-  for (const std::size_t member : whole.members) {
-    if (buffers[member].lower >= end) parts.push_back({{}, whole.base});
-    parts.back().members.push_back(member);
-    end = std::max(end, buffers[member].upper);
-  }
+  co_await pace.repeat(whole.count, 10, [&](std::size_t number) {
+    const PlanBuffer& buffer = buffers[members[whole.first + number]];
+    if (buffer.lower >= end) parts.push_back({whole.first + number, 0, whole.base});
+    ++parts.back().count;
+    end = std::max(end, buffer.upper);
+  });
 }
 
 }  // namespace
 
-std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers, FixedOffsets fixed,
-                                             std::span<std::size_t> offsets) {
-  std::ranges::transform(fixed, offsets.begin(), [](const auto& offset) { return offset.value_or(0); });
-  Part all;
-  for (std::size_t index = 0; index < buffers.size(); ++index) {
-    if (buffers[index].size != 0 && buffers[index].lower != buffers[index].upper)
-      all.members.push_back(index);
-  }
-  std::ranges::stable_sort(all.members, {}, [&](std::size_t member) { return buffers[member].lower; });
-  std::vector<Part> parts;
-  add_parts(buffers, all, parts);
+Task split_into_problems(Pace& pace, std::span<const PlanBuffer> buffers, FixedOffsets fixed, Split& split) {
+  std::vector<std::size_t> members;
+  members.reserve(buffers.size());
+  co_await pace.fill(split.offsets, buffers.size(), 16, [&](std::size_t index) {
+    if (buffers[index].size != 0 && buffers[index].lower != buffers[index].upper) members.push_back(index);
+    return fixed.empty() ? 0 : fixed[index].value_or(0);
+  });
+  co_await pace.sort(members, [&](std::size_t member) { return buffers[member].lower; });
+  std::deque<Part> parts;
+  co_await add_parts(pace, buffers, members, {0, members.size(), 0}, parts);
 
-  std::vector<PlanProblem> problems;
   for (std::size_t pass = 1; !parts.empty(); ++pass) {
-    for (const Part& part : std::exchange(parts, {})) {
-      PlanProblem problem = in_sections(buffers, part.members, part.base);
+    for (std::size_t left = parts.size(); left != 0; --left, parts.pop_front()) {
+      const Part part = parts.front();
+      PlanProblem problem{part.base, {}, {}, part.base};
+      co_await cut_into_sections(pace, buffers, std::span(members).subspan(part.first, part.count), problem);
+      split.peak_live_bytes = std::max(split.peak_live_bytes, problem.lower_bound);
       note_fixed_items(fixed, problem);
-      const std::size_t alignment =
-          pass < most_passes && problem.fixed.empty() ? common_alignment(problem) : 0;
-      Part rest{{}, part.base};
-      for (const PlanItem& item : problem.items) {
+      std::size_t alignment = 0;
+      if (pass < most_passes && problem.fixed.empty()) co_await find_common_alignment(pace, problem.items, alignment);
+      Part rest{part.first, 0, part.base};
+      co_await pace.repeat(part.count, 10, [&](std::size_t number) {
+        const PlanItem& item = problem.items[number];
         if (alignment != 0 && item.size % alignment == 0 && item.end - item.begin == problem.loads.size()) {
-          offsets[item.buffer] = std::exchange(rest.base, rest.base + item.size);
+          split.offsets[item.buffer] = std::exchange(rest.base, rest.base + item.size);
         } else {
-          rest.members.push_back(item.buffer);
+          members[rest.first + rest.count++] = item.buffer;
         }
+      });
+      split.bottom_height = std::max(split.bottom_height, rest.base);
+      if (rest.base == part.base) {
+        split.problems.push_back(std::move(problem));
+      } else {
+        co_await add_parts(pace, buffers, members, rest, parts);
       }
-      rest.base == part.base ? problems.push_back(std::move(problem)) : add_parts(buffers, rest, parts);
+      co_await pace.spend(work_of_a_part);
     }
   }
-  return problems;
 }
 
 }  // namespace berth::detail

@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "policies/solver/pace.hpp"
 #include "policies/solver/plan_around.hpp"
 
 namespace berth::detail {
@@ -37,11 +39,16 @@ struct PlanProblem {
   std::vector<std::pair<std::uint32_t, std::size_t>> fixed{};
 };
 
+struct Split {
+  std::deque<PlanProblem> problems;
+  std::vector<std::size_t> offsets;  ///< By buffer, for those that are in no problem.
+  std::size_t bottom_height = 0;     ///< Where the highest of those ends.
+  std::size_t peak_live_bytes = 0;
+};
+
 /// Splits the buffers wherever none is live across a time. One that meets all others of its part loses
 /// nothing by going at the bottom, so it gets its offset here, and what is left may split again. A part
 /// with a fixed buffer stays whole.
-[[nodiscard]] std::vector<PlanProblem> split_into_problems(std::span<const PlanBuffer> buffers,
-                                                           FixedOffsets fixed,
-                                                           std::span<std::size_t> offsets);
+Task split_into_problems(Pace& pace, std::span<const PlanBuffer> buffers, FixedOffsets fixed, Split& split);
 
 }  // namespace berth::detail

@@ -5,6 +5,8 @@
 #include <random>
 #include <vector>
 
+#include <berth/size.hpp>
+
 #include "policies/solver/first_fit.hpp"
 
 namespace berth::detail {
@@ -13,10 +15,15 @@ namespace berth::detail {
 /// orders. Each later one starts from a good order, and brings forward the items that ended too high in it.
 class Reordering {
  public:
-  explicit Reordering(const PlanProblem& problem);
+  Reordering(Pace& pace, const PlanProblem& problem);
 
-  /// Returns each item's offset, until the next call. `goal` is the height that would do.
-  [[nodiscard]] const std::vector<std::size_t>& pass(std::size_t goal);
+  /// `goal` is the height that would do. It is cut short if the pace is spent.
+  Task pass(std::size_t goal);
+  /// Of the last pass, by item. The height is `unlimited` if that was cut short.
+  [[nodiscard]] const std::vector<std::size_t>& offsets() const noexcept { return offsets_; }
+  [[nodiscard]] std::size_t height() const noexcept { return height_; }
+  /// Gives its memory back.
+  Task finish();
 
  private:
   using Order = std::vector<std::uint32_t>;
@@ -29,13 +36,15 @@ class Reordering {
     std::size_t passes_since_gain = 0;
   };
 
-  [[nodiscard]] Order usual_order(std::size_t number) const;
-  void bring_forward(Line& line, std::size_t goal);
-  [[nodiscard]] std::size_t place_in(const Order& order);
+  Task put_in_usual_order(std::size_t number, Order& order);
+  Task bring_forward(Line& line, std::size_t goal);
+  Task place_in(const Order& order);
 
+  Pace& pace_;
   const PlanProblem& problem_;
   FirstFit first_fit_;
   std::vector<std::size_t> offsets_;
+  std::size_t height_ = unlimited;
   std::vector<bool> is_fixed_;
   std::vector<Line> lines_;
   std::mt19937_64 random_;
