@@ -82,7 +82,9 @@ void RatioReporter::print_suite(std::ostream& out, const std::string& suite) con
     for (const auto& [contender, samples] : contenders) columns.insert(contender);
   }
   out << '\n' << std::left << std::setw(32) << suite + " (ns per item)" << std::right;
-  const auto width_of = [](const std::string& column) { return std::setw(std::max(12, static_cast<int>(column.size()) + 2)); };
+  const auto width_of = [](const std::string& column) {
+    return std::setw(std::max(12, static_cast<int>(column.size()) + 2));
+  };
   for (const std::string& column : columns) out << width_of(column) << column;
   for (const auto& [name, contenders] : nanoseconds_.at(suite)) {
     out << '\n' << std::left << std::setw(32) << name << std::right << std::setprecision(1);
@@ -116,8 +118,10 @@ void RatioReporter::print_ratios(std::ostream& out) const {
     print_ratio(out, policy + ": throughput with 8 threads over that with 2",
                 ratios({"threads2", policy}, {"threads8", policy}));
   }
-  for (const std::string contender : {"caching", "arena", "compacting", "paged", "paged:peak_slack=1MiB", "guarded-arena", "tcmalloc", "mimalloc"})
-    print_ratio(out, contender + ": throughput with 2 threads over that with 1", ratios({"threads1", contender}, {"threads2", contender}));
+  for (const std::string contender : {"caching", "arena", "compacting", "paged", "paged:peak_slack=1MiB",
+                                      "guarded-arena", "tcmalloc", "mimalloc"})
+    print_ratio(out, contender + ": throughput with 2 threads over that with 1",
+                ratios({"threads1", contender}, {"threads2", contender}));
   print_ratio(out, "planned: time over arena's", ratios({"raw", "planned"}, {"raw", "arena"}));
   print_ratio(out, "pin and unpin: time over an atomic increment and decrement",
               ratios({"pin", "berth"}, {"pin", "atomic"}));

@@ -23,8 +23,8 @@ struct NamedTrace {
   Trace trace;
 };
 
-/// The suites `raw`, `handle`, `c_raw`, `c_handle`, `plugin`, `guarded` and `guarded_plugin`. The arguments must
-/// outlive the run.
+/// The suites `raw`, `handle`, `c_raw`, `c_handle`, `plugin`, `guarded` and `guarded_plugin`. The arguments
+/// must outlive the run.
 void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);
 /// The suites `threads1`, `threads2`, `threads8`, `least_share` and `handoff`. Call it after that.
 void register_thread_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);

@@ -34,7 +34,9 @@ Workload small_blocks(std::uint32_t live) {
   Trace trace;
   trace.slots = live;
   std::mt19937 random(live);
-  const auto add = [&](std::uint32_t slot, Event::Op op) { trace.events.push_back({1 + random() % largest, slot, 0, op}); };
+  const auto add = [&](std::uint32_t slot, Event::Op op) {
+    trace.events.push_back({1 + random() % largest, slot, 0, op});
+  };
   for (std::uint32_t slot = 0; slot < live; ++slot) add(slot, Event::Op::allocate);
   for (std::uint32_t turn = 0; turn < 10'000 + 2 * live; ++turn) {
     const auto slot = static_cast<std::uint32_t>(random() % live);
@@ -44,7 +46,8 @@ Workload small_blocks(std::uint32_t live) {
   return {"small-" + std::to_string(live), closed_loop(trace), live, live * largest};
 }
 
-/// Each thread plays the workload at least once, and again until the round is over. Returns each one's passes.
+/// Each thread plays the workload at least once, and again until the round is over. Returns each one's
+/// passes.
 template <class Client>
 std::vector<std::size_t> play_round(const Client& client, const Workload& workload, std::size_t threads,
                                     std::chrono::milliseconds length) {
@@ -65,13 +68,17 @@ std::vector<std::size_t> play_round(const Client& client, const Workload& worklo
   return passes;
 }
 
-std::size_t sum_of(const std::vector<std::size_t>& counts) { return std::reduce(counts.begin(), counts.end()); }
+std::size_t sum_of(const std::vector<std::size_t>& counts) {
+  return std::reduce(counts.begin(), counts.end());
+}
 
 template <class Client>
-void measure_threads(benchmark::State& state, const Client& client, const Workload& workload, std::size_t threads) {
+void measure_threads(benchmark::State& state, const Client& client, const Workload& workload,
+                     std::size_t threads) {
   play_round(client, workload, threads, usual_round);
   std::size_t passes = 0;
-  for ([[maybe_unused]] auto iteration : state) passes += sum_of(play_round(client, workload, threads, usual_round));
+  for ([[maybe_unused]] auto iteration : state)
+    passes += sum_of(play_round(client, workload, threads, usual_round));
   state.SetItemsProcessed(static_cast<std::int64_t>(passes * workload.events.size()));
 }
 
@@ -80,7 +87,8 @@ template <class Client>
 void measure_share(benchmark::State& state, const Client& client, const Workload& workload) {
   for ([[maybe_unused]] auto iteration : state) {
     const std::vector<std::size_t> passes = play_round(client, workload, crowd, crowded_round);
-    state.counters[figure_counter] = static_cast<double>(std::ranges::min(passes) * crowd) / static_cast<double>(sum_of(passes));
+    state.counters[figure_counter] =
+        static_cast<double>(std::ranges::min(passes) * crowd) / static_cast<double>(sum_of(passes));
   }
 }
 
@@ -111,19 +119,25 @@ void measure_handoff(benchmark::State& state, const Client& client, std::size_t 
 
 /// Registers `measure(state, client)` for each pooling policy, one that is guarded, and each peer.
 template <class Measure>
-void register_contenders(const std::string& folder, const std::vector<Peer>& peers, std::size_t peak_bytes, Measure measure) {
+void register_contenders(const std::string& folder, const std::vector<Peer>& peers, std::size_t peak_bytes,
+                         Measure measure) {
   std::vector<std::string> policies(pooling_policies.begin(), pooling_policies.end());
   policies.insert(policies.end(), {"guarded-arena", "paged:peak_slack=1MiB"});
   for (const std::string& policy : policies)
-    add_benchmark(folder + "/" + policy, [=](benchmark::State& state) { measure(state, RawClient{make_ample(policy, peak_bytes)}); });
+    add_benchmark(folder + "/" + policy, [=](benchmark::State& state) {
+      measure(state, RawClient{make_ample(policy, peak_bytes)});
+    });
   for (const Peer& peer : peers)
-    add_benchmark(folder + "/" + peer.name, [=](benchmark::State& state) { measure(state, PeerClient{peer}); });
+    add_benchmark(folder + "/" + peer.name,
+                  [=](benchmark::State& state) { measure(state, PeerClient{peer}); });
 }
 
 void register_workload(const std::shared_ptr<const Workload>& workload, const std::vector<Peer>& peers) {
   for (const std::size_t threads : {1U, 2U, 8U}) {
-    register_contenders("threads" + std::to_string(threads) + "/" + workload->name, peers, threads * workload->peak_bytes,
-                        [=](benchmark::State& state, const auto& client) { measure_threads(state, client, *workload, threads); });
+    register_contenders("threads" + std::to_string(threads) + "/" + workload->name, peers,
+                        threads * workload->peak_bytes, [=](benchmark::State& state, const auto& client) {
+                          measure_threads(state, client, *workload, threads);
+                        });
   }
 }
 
@@ -131,19 +145,22 @@ void register_workload(const std::shared_ptr<const Workload>& workload, const st
 
 void register_thread_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers) {
   std::vector<std::shared_ptr<const Workload>> workloads;
-  for (const std::uint32_t live : {16U, 1000U, 50'000U}) workloads.push_back(std::make_shared<Workload>(small_blocks(live)));
+  for (const std::uint32_t live : {16U, 1000U, 50'000U})
+    workloads.push_back(std::make_shared<Workload>(small_blocks(live)));
   for (const NamedTrace& named : traces) {
     // A recording of a device is no model for the threads of a host program.
     if (!named.trace.device) workloads.push_back(std::make_shared<Workload>(workload_of(named)));
   }
   for (const auto& workload : workloads) register_workload(workload, peers);
   for (const auto& workload : {workloads[1], workloads.back()}) {
-    register_contenders("least_share/" + workload->name, peers, crowd * workload->peak_bytes,
-                        [=](benchmark::State& state, const auto& client) { measure_share(state, client, *workload); });
+    register_contenders(
+        "least_share/" + workload->name, peers, crowd * workload->peak_bytes,
+        [=](benchmark::State& state, const auto& client) { measure_share(state, client, *workload); });
   }
   for (const std::size_t bytes : {std::size_t{256}, 256_KiB}) {
-    register_contenders("handoff/" + std::to_string(bytes), peers, 2048 * bytes,
-                        [=](benchmark::State& state, const auto& client) { measure_handoff(state, client, bytes); });
+    register_contenders(
+        "handoff/" + std::to_string(bytes), peers, 2048 * bytes,
+        [=](benchmark::State& state, const auto& client) { measure_handoff(state, client, bytes); });
   }
 }
 

@@ -49,8 +49,7 @@ void register_raw_suite(const NamedTrace& named, const std::vector<Peer>& peers)
   const std::string prefix = "raw/" + named.name + "/";
   for (const Peer& peer : peers)
     add_benchmark(prefix + peer.name, measure<PeerClient>, PeerClient{peer}, std::cref(named.trace));
-  add_benchmark(prefix + "pmr",
-                [&](benchmark::State& state) { measure(state, PmrClient{}, named.trace); });
+  add_benchmark(prefix + "pmr", [&](benchmark::State& state) { measure(state, PmrClient{}, named.trace); });
 }
 
 /// The policies again: from a plugin, and with each place checked as an untrusted policy's is.

@@ -53,9 +53,8 @@ class Slab {
   }
 
   /// Null unless its chunk has been made.
-  [[nodiscard, gnu::always_inline]] T* find_made(std::size_t number) const noexcept
-    requires std::is_same_v<T, Wide>
-  {
+  [[nodiscard, gnu::always_inline]] T* find_made(
+      std::size_t number) const noexcept requires std::is_same_v<T, Wide> {
     const auto [shelf, slot] = locate(number);
     T* const chunk = shelves_[shelf].empty() ? nullptr : shelves_[shelf][slot];
     return chunk != nullptr ? chunk + number % chunk_size : nullptr;
@@ -75,7 +74,8 @@ class Slab {
   void for_each(Visitor visit) const {
     for (std::size_t first = 0, end = size(); first < end; first += chunk_size) {
       T* const chunk = &at(first);
-      for (std::size_t at = 0; at < chunk_size; ++at) visit(is_wide_ ? static_cast<Wide*>(chunk)[at] : chunk[at]);
+      for (std::size_t at = 0; at < chunk_size; ++at)
+        visit(is_wide_ ? static_cast<Wide*>(chunk)[at] : chunk[at]);
     }
   }
 
@@ -90,7 +90,8 @@ class Slab {
   template <class Item>
   [[nodiscard]] static Item* make(std::size_t first) {
     Item* const chunk = std::allocator<Item>().allocate(chunk_size);
-    for (std::size_t at = 0; at < chunk_size; ++at) std::construct_at(chunk + at, static_cast<std::uint32_t>(first + at));
+    for (std::size_t at = 0; at < chunk_size; ++at)
+      std::construct_at(chunk + at, static_cast<std::uint32_t>(first + at));
     return chunk;
   }
   template <class Item>

@@ -16,7 +16,9 @@ struct PlanStep {
 class StepPlanner {
  public:
   /// Null for any other policy, and for one behind a guard.
-  [[nodiscard]] static StepPlanner* of(Policy& policy) noexcept { return dynamic_cast<StepPlanner*>(&policy); }
+  [[nodiscard]] static StepPlanner* of(Policy& policy) noexcept {
+    return dynamic_cast<StepPlanner*>(&policy);
+  }
 
   /// Returns none if there are so few blocks that `plan_compaction` is quick.
   [[nodiscard]] virtual std::optional<PlanStep> plan_step(const BlockView& blocks) = 0;

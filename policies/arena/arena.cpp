@@ -50,7 +50,7 @@ PolicyInfo arena_policy() {
                        .type = OptionType::count,
                        .help = "allow this many live blocks, and make no heap call after construction",
                        .minimum = 1},
-Lessor::peak_slack_option()},
+                      Lessor::peak_slack_option()},
           .make = make_arena,
           .needs_capacity = true,
           .trusted = true};

@@ -14,7 +14,8 @@ constexpr std::size_t least_share_of_large_segment = 8;
 
 /// As under PyTorch.
 constexpr std::size_t largest_small = 1_MiB;
-/// Small blocks may hold this share of the pool, in segments that are otherwise idle, or else one of this size.
+/// Small blocks may hold this share of the pool, in segments that are otherwise idle, or else one of this
+/// size.
 constexpr std::size_t tolerated_share = 8;
 constexpr std::size_t tolerated_segment = 8_MiB;
 
@@ -23,7 +24,8 @@ bool is_held_by_small_blocks(const Range& wall) noexcept {
   constexpr int most_ranges = 16;
   std::size_t used = 0;
   const Range* range = &wall.after();
-  for (int count = 0; count < most_ranges && range->kind != Range::Kind::wall; ++count, range = &range->after())
+  for (int count = 0; count < most_ranges && range->kind != Range::Kind::wall;
+       ++count, range = &range->after())
     used += range->kind == Range::Kind::hole ? 0 : range->size;
   return range->kind == Range::Kind::wall && used != 0 && used <= largest_small;
 }
@@ -89,7 +91,9 @@ class CachingPolicy final : public Policy, public Lessor {
   [[nodiscard]] std::size_t least_lease() const noexcept override { return 2 * largest_small; }
 
  private:
-  [[nodiscard]] Space& space_for(const Request& request) noexcept { return spaces_[request.size <= largest_apart_ ? 1 : 0]; }
+  [[nodiscard]] Space& space_for(const Request& request) noexcept {
+    return spaces_[request.size <= largest_apart_ ? 1 : 0];
+  }
   [[nodiscard]] Space& space_of(const Placement& placement) noexcept {
     return spaces_[spaces_[1].has_segment(placement.segment) ? 1 : 0];
   }
@@ -144,7 +148,7 @@ PolicyInfo caching_policy() {
                       {.name = "max_cached",
                        .type = OptionType::size,
                        .help = "the most to keep in idle segments (unset: twice the peak in use)"},
-Lessor::peak_slack_option()},
+                      Lessor::peak_slack_option()},
           .make = make_policy<CachingPolicy>,
           .trusted = true};
 }

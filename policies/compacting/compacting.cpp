@@ -10,7 +10,7 @@ CompactingPolicy::CompactingPolicy(SegmentSource& source, bool auto_rebalance)
       growth_(source, {&space(), 1}),
       grows_(source.capacity() == unlimited),
       auto_rebalance_(auto_rebalance),
- packer_(space(), grows_ ? &source : nullptr) {
+      packer_(space(), grows_ ? &source : nullptr) {
   if (grows_) return;
   for (const Segment& segment : acquire_whole_capacity(source)) space().add_segment(segment, source);
 }
@@ -47,7 +47,7 @@ PolicyInfo compacting_policy() {
                    .type = OptionType::flag,
                    .default_value = "on",
                    .help = "move blocks when a request finds no hole; off leaves that to rebalance()"},
-Lessor::peak_slack_option()},
+                  Lessor::peak_slack_option()},
       .make =
           [](const Options& options, SegmentSource& source) {
             return std::make_unique<CompactingPolicy>(source, options.flag("auto_rebalance"));

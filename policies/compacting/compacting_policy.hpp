@@ -20,8 +20,8 @@ class CompactingPolicy : public SpacePolicy, public StepPlanner {
   [[nodiscard]] MovePlan plan_compaction(const BlockView& blocks) final;
   [[nodiscard]] std::optional<PlanStep> plan_step(const BlockView& blocks) final;
   [[nodiscard]] MovePlan plan_cheap_hole(const Request& request, const BlockView& blocks) final {
- return detail::plan_hole(space(), request, blocks, sampler_, Effort::cheap);
-}
+    return detail::plan_hole(space(), request, blocks, sampler_, Effort::cheap);
+  }
   [[nodiscard]] MovePlan plan_hole(const Request& request, const BlockView& blocks) final;
   [[nodiscard]] std::optional<Placement> begin_move(const Move& move) final {
     return space().begin_move(move);

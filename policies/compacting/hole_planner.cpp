@@ -53,7 +53,9 @@ class HolePlanner {
     // Sliding alone is sure to work, so its best window is the one to beat.
     for (const Window& window : cheapest_windows(0, 1)) try_window(window);
     for (const Window& window : cheapest_windows(outside_.largest(), most_windows_tried)) {
-      if (pieces_packed_ > (is_whole_ ? pieces_always_affordable : 0) + most_passes_over_heap * pieces_.size()) break;
+      if (pieces_packed_ >
+          (is_whole_ ? pieces_always_affordable : 0) + most_passes_over_heap * pieces_.size())
+        break;
       try_window(window);
     }
     const bool has_long_span = best_cost_ == unlimited && is_whole_ && try_whole_spans();
@@ -63,7 +65,9 @@ class HolePlanner {
   }
 
  private:
-  void add_gap(const Range& hole) { outside_.add({space_.segment(hole.segment), hole.offset, hole.end(), &hole.before()}); }
+  void add_gap(const Range& hole) {
+    outside_.add({space_.segment(hole.segment), hole.offset, hole.end(), &hole.before()});
+  }
 
   void survey(const Stretch& stretch) {
     pieces_.push_back({nullptr, 0, Piece::Kind::barrier});
@@ -213,11 +217,15 @@ class HolePlanner {
 
 }  // namespace
 
-MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks, Sampler& sampler, Effort effort) {
+MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks, Sampler& sampler,
+                   Effort effort) {
   const std::size_t all = space.range_count();
   for (std::size_t ranges = first_sample; all > most_ranges_surveyed && ranges < all / 2; ranges *= 2) {
-    MovePlan plan = HolePlanner(space, request, blocks, sampler.take(space, blocks, request.size, ranges)).plan();
-    const bool has_seen_enough = effort == Effort::cheap && ranges * (space.total_bytes() / all) / requests_in_a_cheap_sample > request.size;
+    MovePlan plan =
+        HolePlanner(space, request, blocks, sampler.take(space, blocks, request.size, ranges)).plan();
+    const bool has_seen_enough =
+        effort == Effort::cheap &&
+        ranges * (space.total_bytes() / all) / requests_in_a_cheap_sample > request.size;
     if (!plan.moves.empty() || has_seen_enough) return plan;
   }
   return HolePlanner(space, request, blocks, whole_of(space)).plan();

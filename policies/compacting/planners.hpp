@@ -34,6 +34,7 @@ enum class Effort : std::uint8_t { cheap, any };
 /// It picks the window of neighbouring ranges with the fewest live bytes, evacuates its blocks into holes
 /// outside, and slides only the rest. If no window will do, it plans a full packing, to be asked again after.
 /// In a large space it looks at a sample, and at a larger one only if that has no such window.
-[[nodiscard]] MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks, Sampler& sampler, Effort effort);
+[[nodiscard]] MovePlan plan_hole(const Space& space, const Request& request, const BlockView& blocks,
+                                 Sampler& sampler, Effort effort);
 
 }  // namespace berth::detail

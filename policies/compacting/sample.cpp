@@ -24,8 +24,8 @@ class Collector {
     Stretch stretch{&seed, &seed};
     std::size_t free = free_in(seed);
     bool goes_on = true;
-    for (std::size_t length = 1;
-         (goes_on || goes_back) && length < longest && (length < shortest_stretch || free / choice < bytes_);) {
+    for (std::size_t length = 1; (goes_on || goes_back) && length < longest &&
+                                 (length < shortest_stretch || free / choice < bytes_);) {
       const bool is_back = goes_back && (!goes_on || length % 2 == 0);
       const Range& next = is_back ? stretch.first->before() : stretch.last->after();
       if (takes(next)) {
@@ -53,8 +53,9 @@ class Collector {
     return range.kind == Range::Kind::hole ? range.size : 0;
   }
   [[nodiscard]] bool takes(const Range& range) {
-    const bool suits = range.kind == Range::Kind::hole ||
-                       (range.kind == Range::Kind::block && blocks_.mobility(range.block) == Mobility::movable);
+    const bool suits =
+        range.kind == Range::Kind::hole ||
+        (range.kind == Range::Kind::block && blocks_.mobility(range.block) == Mobility::movable);
     return suits && seen_.insert(&range).second;
   }
 
@@ -87,7 +88,8 @@ Sample Sampler::take(const Space& space, const BlockView& blocks, std::size_t by
   for (auto hole = largest.begin(); hole != largest.end() && collector.size() < ranges / 2; ++hole)
     collector.add_around(**hole, ranges / 4, true);
 
-  if (rover_ == nullptr || rover_->kind == Range::Kind::spare) rover_ = largest.empty() ? &space.any_range() : largest.back();
+  if (rover_ == nullptr || rover_->kind == Range::Kind::spare)
+    rover_ = largest.empty() ? &space.any_range() : largest.back();
   for (std::size_t skipped = 0; collector.size() + skipped < ranges * 3 / 4; ++skipped)
     rover_ = &collector.add_around(*rover_, ranges / 4, false).after();
 

@@ -27,7 +27,8 @@ struct Sample {
 class Sampler {
  public:
   /// About this many ranges, in stretches that are long enough for a hole of `bytes` if they can be.
-  [[nodiscard]] Sample take(const Space& space, const BlockView& blocks, std::size_t bytes, std::size_t ranges);
+  [[nodiscard]] Sample take(const Space& space, const BlockView& blocks, std::size_t bytes,
+                            std::size_t ranges);
 
  private:
   const Range* rover_ = nullptr;  ///< Its record may have been reused.

@@ -20,7 +20,8 @@ struct SegmentUse {
   }
   /// The segments that must stay come first, and then the fullest.
   static void put_in_order(std::vector<SegmentUse>& segments) {
-    std::ranges::stable_sort(segments, {}, [](const SegmentUse& use) { return std::pair(use.can_empty, -use.density()); });
+    std::ranges::stable_sort(segments, {},
+                             [](const SegmentUse& use) { return std::pair(use.can_empty, -use.density()); });
   }
   [[nodiscard]] double density() const noexcept {
     return static_cast<double>(used) / static_cast<double>(segment.size);

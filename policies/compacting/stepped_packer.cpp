@@ -44,7 +44,9 @@ void SteppedPacker::forget() noexcept {
 
 void SteppedPacker::start_round() {
   order_.clear();
-  space_.for_each_segment([&](const Segment& segment, const Range& wall) { order_.push_back({segment, &wall}); });
+  space_.for_each_segment([&](const Segment& segment, const Range& wall) {
+    order_.push_back({segment, &wall});
+  });
   rank_segments();
   is_measuring_ = source_ != nullptr;
   has_round_moved_ = false;
@@ -90,7 +92,8 @@ bool SteppedPacker::end_pass() {
 
 bool SteppedPacker::add_refuge() {
   const SegmentUse last = order_.back();
-  if (std::exchange(has_had_refuge_, true) || !last.is_wasteful(0) || !space_.has_segment(last.segment.id)) return false;
+  if (std::exchange(has_had_refuge_, true) || !last.is_wasteful(0) || !space_.has_segment(last.segment.id))
+    return false;
   order_.reserve(order_.size() + 1);
   const std::optional<Segment> segment = source_->acquire(align_up(last.used, Growth::granule));
   if (!segment) return false;
@@ -104,7 +107,8 @@ bool SteppedPacker::add_refuge() {
 const Range& SteppedPacker::resume(const SegmentUse& use) noexcept {
   for (; !trail_.empty(); trail_.pop_back()) {
     const auto [range, offset] = trail_.back();
-    if (range->kind == Range::Kind::block && range->segment == use.segment.id && range->offset == offset) return *range;
+    if (range->kind == Range::Kind::block && range->segment == use.segment.id && range->offset == offset)
+      return *range;
   }
   return space_.wall_of(use.segment.id);
 }
@@ -137,7 +141,8 @@ bool SteppedPacker::walk(SegmentUse& use, const BlockView& blocks, std::size_t& 
         plan.moves.push_back(room.push(*range, alignment));
         continue;
       }
-    } else if (mobility == Mobility::pinned && (would_slide || (!behind_.empty() && range->size <= behind_.top().size))) {
+    } else if (mobility == Mobility::pinned &&
+               (would_slide || (!behind_.empty() && range->size <= behind_.top().size))) {
       plan.pinned.push_back(range->block);
     }
     // The room in front of it shows as a hole once the moves are made, and later blocks should go there.

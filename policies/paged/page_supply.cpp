@@ -42,11 +42,13 @@ bool PageSupply::extend(Space& space, std::size_t least_bytes, std::size_t prefe
 std::size_t PageSupply::largest_free(const BlockView& blocks) const {
   const auto longest_mapped = [this](const Pages& stretch) {
     std::size_t longest = 0;
-    for_each_mapped(stretch, [&](std::size_t /*offset*/, std::size_t bytes) { longest = std::max(longest, bytes); });
+    for_each_mapped(stretch,
+                    [&](std::size_t /*offset*/, std::size_t bytes) { longest = std::max(longest, bytes); });
     return longest;
   };
   std::size_t largest = 0;
-  for (const Space& space : spaces_) largest = std::max(largest, space.largest_free(blocks, longest_mapped, most_mapped_if_set_aside_));
+  for (const Space& space : spaces_)
+    largest = std::max(largest, space.largest_free(blocks, longest_mapped, most_mapped_if_set_aside_));
   most_mapped_if_set_aside_ = std::min(most_mapped_if_set_aside_, largest);
   return largest;
 }
@@ -102,7 +104,9 @@ void PageSupply::for_each_idle(Visitor visit, std::size_t most_vain) {
     });
     if (!goes_on || (!has_any && most_vain-- == 0)) return Verdict::stop;
     if (has_any) return Verdict::go_on;
-    const std::size_t edge = part.size == 0 ? hole.size : std::max(part.offset - hole.offset, hole.end() - part.offset - part.size);
+    const std::size_t edge = part.size == 0
+                                 ? hole.size
+                                 : std::max(part.offset - hole.offset, hole.end() - part.offset - part.size);
     most_mapped_if_set_aside_ = std::max(most_mapped_if_set_aside_, edge);
     return Verdict::set_aside;
   };
@@ -181,14 +185,16 @@ void PageSupply::take_pieces(Pages& wanted, const Range& block, std::size_t like
 void PageSupply::take_idle(Pages& wanted, std::size_t most_vain) {
   if (wanted.size == 0) return;
   release_idle_pieces();
-  for_each_idle([&](Pages idle) {
-    idle.size = std::min(idle.size, wanted.size);
-    segments_[idle.segment].mapped.assign(idle.offset, idle.size, false);
-    mapped_bytes_ -= idle.size;
-    source_.remap({wanted.segment, wanted.offset, idle.size}, idle);
-    note_mapped(wanted, idle.size);
-    return wanted.size != 0;
-  }, most_vain);
+  for_each_idle(
+      [&](Pages idle) {
+        idle.size = std::min(idle.size, wanted.size);
+        segments_[idle.segment].mapped.assign(idle.offset, idle.size, false);
+        mapped_bytes_ -= idle.size;
+        source_.remap({wanted.segment, wanted.offset, idle.size}, idle);
+        note_mapped(wanted, idle.size);
+        return wanted.size != 0;
+      },
+      most_vain);
 }
 
 void PageSupply::note_mapped(Pages& wanted, std::size_t bytes) noexcept {

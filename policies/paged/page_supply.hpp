@@ -14,7 +14,8 @@ namespace berth::detail {
 
 /// Knows which pages under some spaces are mapped, and gets memory for those that are not. Pages may be
 /// mapped as *pieces* of several, which come and go whole. A page or a piece is *idle* if it is mapped and
-/// wholly inside a hole. Idle ones are looked for when needed, so a free does nothing here. A hole that has none is set aside, and not looked at again until it changes.
+/// wholly inside a hole. Idle ones are looked for when needed, so a free does nothing here. A hole that has
+/// none is set aside, and not looked at again until it changes.
 class PageSupply {
  public:
   /// Where a block's missing pages come from.
@@ -31,7 +32,8 @@ class PageSupply {
   /// Gives a space more addresses, of which `least_bytes` in a row will do. Returns false if there are none.
   [[nodiscard]] bool extend(Space& space, std::size_t least_bytes, std::size_t preferred_bytes);
 
-  [[nodiscard, gnu::always_inline]] bool backs(SegmentId segment, std::size_t offset, std::size_t bytes) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool backs(SegmentId segment, std::size_t offset,
+                                               std::size_t bytes) const noexcept {
     return segments_[segment].mapped.covers(offset, bytes);
   }
   /// The most bytes in a row that are free and mapped.
@@ -67,7 +69,7 @@ class PageSupply {
  private:
   struct SegmentPages {
     PageSet mapped;
-    PageSet joined;  ///< The pages of pieces, but for the first of each.
+    PageSet joined;       ///< The pages of pieces, but for the first of each.
     std::size_t end = 0;  ///< No page has ever been mapped from here on.
   };
 

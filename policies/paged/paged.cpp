@@ -183,7 +183,8 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
     Space& own = spaces_[kind_of(request)];
     const Space::Spot spot = own.find<packing>(request);
     // A block shares a page with a neighbour at each end at most.
-    if (spot.hole != nullptr || request.size > supply_.room() + supply_.idle_bytes(request.size) + 2 * page_) return spot;
+    if (spot.hole != nullptr || request.size > supply_.room() + supply_.idle_bytes(request.size) + 2 * page_)
+      return spot;
     return extend_for(request) ? own.find<packing>(request) : spot;
   }
 
@@ -248,7 +249,8 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   /// would only take pages back and forth for ever.
   [[nodiscard]] bool note_miss(const Space::Spot& spot, const Request& request) {
     const auto [miss, is_new] = misses_.emplace(spot.hole->segment, spot.offset, request.size);
-    if (misses_.size() > most_misses_kept) misses_.erase(std::next(miss) != misses_.end() ? std::next(miss) : misses_.begin());
+    if (misses_.size() > most_misses_kept)
+      misses_.erase(std::next(miss) != misses_.end() ? std::next(miss) : misses_.begin());
     return !is_new;
   }
 
@@ -275,7 +277,7 @@ PolicyInfo paged_policy() {
                        .type = OptionType::size,
                        .help = "the unit of remapping (unset: 2 MiB, or less in a capacity under 4 MiB; on "
                                "CUDA, more while there is room)"},
-Lessor::peak_slack_option()},
+                      Lessor::peak_slack_option()},
           .make = make_policy<PagedPolicy>,
           .needs = {Feature::remap},
           .trusted = true};

@@ -13,7 +13,9 @@ template <class T>
 class ChunkedList {
  public:
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] T& operator[](std::size_t at) const noexcept { return (*chunks_[at / chunk_size])[at % chunk_size]; }
+  [[nodiscard]] T& operator[](std::size_t at) const noexcept {
+    return (*chunks_[at / chunk_size])[at % chunk_size];
+  }
   void push_back(const T& item) {
     if (size_ == chunks_.size() * chunk_size) chunks_.push_back(std::make_unique<Chunk>());
     (*this)[size_++] = item;

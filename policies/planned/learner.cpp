@@ -22,7 +22,8 @@ constexpr std::size_t most_numbers_added = 4096;
 void Learner::note_request(const Request& request) {
   if (requests_.size() >= (study_ != nullptr ? longest_history_in_a_study : longest_history)) reset();
   requests_.push_back({align_up(request.size, alignment_), request.alignment});
-  for (std::size_t left = most_numbers_added; left != 0 && numbers_.size() <= request.block; --left) numbers_.push_back(0);
+  for (std::size_t left = most_numbers_added; left != 0 && numbers_.size() <= request.block; --left)
+    numbers_.push_back(0);
   // Until the list reaches a block, that seems to live for good.
   if (request.block < numbers_.size()) numbers_[request.block] = static_cast<std::uint32_t>(requests_.size());
 }
@@ -37,7 +38,8 @@ void Learner::note_end_of_step() noexcept {
   if (length == 0) return;
   bool repeats = 2 * length <= requests_.size();
   // Of a long step, a sample will do: no plan is believed.
-  for (std::size_t at = requests_.size() - length; repeats && at < requests_.size(); at += length / most_sizes_compared + 1)
+  for (std::size_t at = requests_.size() - length; repeats && at < requests_.size();
+       at += length / most_sizes_compared + 1)
     repeats = requests_[at].size() == requests_[at - length].size();
   marked_ = repeats ? Repeat{length, std::max(marked_.run, length) + length} : Repeat{};
   if (repeats)
@@ -79,7 +81,8 @@ std::optional<Lesson> Learner::study() {
 }
 
 bool Learner::still_repeats() noexcept {
-  for (const std::size_t end = std::min(requests_.size(), checked_ + most_sizes_compared); checked_ != end; ++checked_) {
+  for (const std::size_t end = std::min(requests_.size(), checked_ + most_sizes_compared); checked_ != end;
+       ++checked_) {
     if (requests_[checked_].size() != requests_[checked_ - study_->repeat().period].size()) return false;
   }
   return true;

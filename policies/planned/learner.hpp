@@ -17,11 +17,12 @@ struct Lesson {
   std::size_t run;  ///< For how many requests its step has repeated without a break.
 };
 
-/// Notes a program's requests, and makes a plan once they have repeated. It does a slice of that work for each
-/// request. A member that throws `std::bad_alloc` leaves it fit only to be reset.
+/// Notes a program's requests, and makes a plan once they have repeated. It does a slice of that work for
+/// each request. A member that throws `std::bad_alloc` leaves it fit only to be reset.
 class Learner {
  public:
-  explicit Learner(SegmentSource& source) noexcept : core_(CoreSource::of(source)), alignment_(source.alignment()) {}
+  explicit Learner(SegmentSource& source) noexcept
+      : core_(CoreSource::of(source)), alignment_(source.alignment()) {}
 
   void note_request(const Request& request);
   void note_free(BlockId block) noexcept;
@@ -43,7 +44,9 @@ class Learner {
 
  private:
   /// Runs work off the allocator's spin lock.
-  void as_slow_work(const std::function<void()>& work) const { core_ != nullptr ? core_->run_slow_work(work) : work(); }
+  void as_slow_work(const std::function<void()>& work) const {
+    core_ != nullptr ? core_->run_slow_work(work) : work();
+  }
   /// Whether the step has gone on repeating since the study began, as far as it has looked.
   [[nodiscard]] bool still_repeats() noexcept;
 

@@ -28,7 +28,11 @@ class Occupancy {
   };
 
   explicit Occupancy(std::size_t ranks)
-      : ends_(std::make_unique_for_overwrite<Ends>(ranks)), ranks_(ranks), starts_(ranks / 64 + 1), busy_words_(ranks / 4096 + 1), groups_(ranks / Group::ranks + 1) {}
+      : ends_(std::make_unique_for_overwrite<Ends>(ranks)),
+        ranks_(ranks),
+        starts_(ranks / 64 + 1),
+        busy_words_(ranks / 4096 + 1),
+        groups_(ranks / Group::ranks + 1) {}
 
   /// Returns false if the line's place is not free.
   [[nodiscard]] bool try_take(const Script::Line& line) noexcept {
@@ -46,9 +50,7 @@ class Occupancy {
     groups_[rank / Group::ranks].is_known = false;
   }
 
-  [[nodiscard]] bool is_empty() const noexcept {
-    return ranks_ == 0 || end_of_last_up_to(ranks_ - 1) == 0;
-  }
+  [[nodiscard]] bool is_empty() const noexcept { return ranks_ == 0 || end_of_last_up_to(ranks_ - 1) == 0; }
   [[nodiscard]] std::size_t count() const noexcept {
     std::size_t blocks = 0;
     for (const std::uint64_t word : starts_) blocks += static_cast<std::size_t>(std::popcount(word));
@@ -77,11 +79,13 @@ class Occupancy {
     if (group.is_known) return group;
     group = {};
     const std::size_t first_word = number * Group::ranks / 64;
-    for (std::size_t word = first_word; word < std::min(first_word + Group::ranks / 64, starts_.size()); ++word) {
+    for (std::size_t word = first_word; word < std::min(first_word + Group::ranks / 64, starts_.size());
+         ++word) {
       for (std::uint64_t starts = starts_[word]; starts != 0; starts &= starts - 1) {
         const std::size_t rank = 64 * word + static_cast<std::size_t>(std::countr_zero(starts));
         const std::size_t begin = script.offset_of(rank);
-        group.end == 0 ? group.begin = begin : group.largest_gap = std::max(group.largest_gap, begin - group.end);
+        group.end == 0 ? group.begin = begin
+                       : group.largest_gap = std::max(group.largest_gap, begin - group.end);
         group.end = ends_[rank];
       }
     }

@@ -91,7 +91,8 @@ class PlannedPolicy final : public Policy {
   }
 
   [[nodiscard]] std::optional<std::size_t> largest_free(const BlockView& blocks) const override {
-    std::size_t largest = std::max(pool_->largest_free(blocks).value_or(0), stage_ ? stage_->largest_free() : 0);
+    std::size_t largest =
+        std::max(pool_->largest_free(blocks).value_or(0), stage_ ? stage_->largest_free() : 0);
     for (const Stage& old : old_stages_) largest = std::max(largest, old.largest_free());
     return largest;
   }
@@ -201,7 +202,9 @@ class PlannedPolicy final : public Policy {
   }
 
   void learn() {
-    if (learner_.is_due() && stage_ && counts_.unplanned == std::exchange(unplanned_at_look_, counts_.unplanned)) return;
+    if (learner_.is_due() && stage_ &&
+        counts_.unplanned == std::exchange(unplanned_at_look_, counts_.unplanned))
+      return;
     // Shapes that come and go are not worth a higher peak. The dearer a change of plan, the more of all
     // requests the new step must have made up.
     const std::uint64_t requests = counts_.planned + counts_.unplanned;

@@ -35,7 +35,8 @@ Task Script::build(Pace& pace, std::vector<Line> lines, std::size_t spare_ranks)
   std::size_t own = 0;
   std::size_t spare = 0;
   co_await pace.repeat(offsets.size() + spare_ranks, 12, [&](std::size_t /*number*/) {
-    const std::size_t even = spare < spare_ranks ? align_down(height_ / spare_ranks * spare, grain_) : unlimited;
+    const std::size_t even =
+        spare < spare_ranks ? align_down(height_ / spare_ranks * spare, grain_) : unlimited;
     const bool is_own = own < offsets.size() && offsets[own] <= even;
     const std::size_t offset = is_own ? offsets[own] : even;
     ++(is_own ? own : spare);

@@ -24,8 +24,8 @@ class Script {
 
   /// Sizes are multiples of `grain`, and requests are rounded up to it. There must be a line.
   Script(std::vector<Line> lines, std::size_t grain);
-  /// The same in slices: one that is made from a grain alone is of use once `build` is done. `spare_ranks` more
-  /// offsets, evenly spaced, let requests outside the plan fill its gaps closely.
+  /// The same in slices: one that is made from a grain alone is of use once `build` is done. `spare_ranks`
+  /// more offsets, evenly spaced, let requests outside the plan fill its gaps closely.
   explicit Script(std::size_t grain) noexcept : grain_(grain) {}
   Task build(Pace& pace, std::vector<Line> lines, std::size_t spare_ranks);
   Script(Script&&) noexcept = default;

@@ -38,7 +38,9 @@ struct Stage {
 
   [[nodiscard]] std::size_t largest_free() const noexcept {
     std::size_t largest = 0;
-    for_each_stretch([&](std::size_t /*begin*/, std::size_t /*end*/, std::size_t gap) { largest = std::max(largest, gap); });
+    for_each_stretch([&](std::size_t /*begin*/, std::size_t /*end*/, std::size_t gap) {
+      largest = std::max(largest, gap);
+    });
     return largest;
   }
 

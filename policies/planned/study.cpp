@@ -13,7 +13,8 @@ constexpr std::uint64_t work_in_a_slice = 200'000;
 /// A pool serves a shorter loop as well as a plan would.
 constexpr std::size_t shortest_found_period = 8;
 constexpr std::size_t shortest_found_repeat = 64;
-/// The search ends after a count of its turns or of its work, not a time, so that each run learns the same plan.
+/// The search ends after a count of its turns or of its work, not a time, so that each run learns the same
+/// plan.
 constexpr int most_search_turns = 7;
 constexpr std::uint64_t most_work_for_a_request = 50'000;
 /// Evenly spaced offsets at which a request outside the plan may start.
@@ -58,7 +59,8 @@ Task Study::find_repeat() {
     for (std::size_t left = batch; left != 0; --left) {
       const std::size_t shift = agreed.size();
       if (shift > count_ / 2) return true;
-      if (shift + length < count_ && history_[count_ - 1 - length].size() == history_[count_ - 1 - shift - length].size()) {
+      if (shift + length < count_ &&
+          history_[count_ - 1 - length].size() == history_[count_ - 1 - shift - length].size()) {
         ++length;
         continue;
       }
@@ -117,7 +119,8 @@ Task Study::plan(std::size_t cut) {
   co_await pace_.repeat(period, 40, [&](std::size_t index) {
     const std::size_t born = (index + period - cut) % period;
     const bool lives_on = lifetimes_[index] == 0 || born + lifetimes_[index] > period;
-    buffers.push_back({lives_on ? 0 : born, lives_on ? period : born + lifetimes_[index], in_step(index).size(), in_step(index).alignment()});
+    buffers.push_back({lives_on ? 0 : born, lives_on ? period : born + lifetimes_[index],
+                       in_step(index).size(), in_step(index).alignment()});
   });
   co_await pace_.repeat(period, 20, [&](std::size_t index) {
     if (lifetimes_[index] == 0) buffers.push_back(buffers[index]);
@@ -136,7 +139,8 @@ Task Study::plan(std::size_t cut) {
   std::size_t second = period;
   co_await pace_.fill(lines, lasting_ != 0 ? 2 * period : period, 8, [&](std::size_t line) {
     const std::size_t index = line % period;
-    return Script::Line{buffers[index].size, offsets[line >= period && lifetimes_[index] == 0 ? second++ : index]};
+    return Script::Line{buffers[index].size,
+                        offsets[line >= period && lifetimes_[index] == 0 ? second++ : index]};
   });
   Script script(alignment_);
   co_await script.build(pace_, std::move(lines), gap_starts);

@@ -25,7 +25,10 @@ class Study {
   [[nodiscard]] bool is_done() const { return task_.is_done(); }
   void go_on() { pace_.resume(); }
   /// It then ends soon, with no plan.
-  void give_up() noexcept { pace_.set_limit(0); is_given_up_ = true; }
+  void give_up() noexcept {
+    pace_.set_limit(0);
+    is_given_up_ = true;
+  }
 
   /// How long the history was as it began.
   [[nodiscard]] std::size_t start() const noexcept { return count_; }
@@ -41,7 +44,9 @@ class Study {
   /// Finds where the fewest bytes live on from one request to the next. There is none if this is a bad time.
   Task find_cut(std::optional<std::size_t>& cut);
   Task plan(std::size_t cut);
-  [[nodiscard]] const Noted& in_step(std::size_t index) const noexcept { return history_[count_ - repeat_.period + index]; }
+  [[nodiscard]] const Noted& in_step(std::size_t index) const noexcept {
+    return history_[count_ - repeat_.period + index];
+  }
 
   const History& history_;
   std::size_t count_;

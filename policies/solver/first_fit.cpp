@@ -14,7 +14,8 @@ constexpr std::uint64_t ranges_shifted_for_a_unit = 4;
 
 }  // namespace
 
-FirstFit::FirstFit(const PlanProblem& problem) : base_(problem.base), leaves_(std::bit_ceil(problem.loads.size())) {}
+FirstFit::FirstFit(const PlanProblem& problem)
+    : base_(problem.base), leaves_(std::bit_ceil(problem.loads.size())) {}
 
 Task FirstFit::clear(Pace& pace) {
   return pace.repeat(2 * leaves_, work_of_a_node, [this](std::size_t number) {
@@ -25,7 +26,8 @@ Task FirstFit::clear(Pace& pace) {
 }
 
 Task FirstFit::finish(Pace& pace) {
-  return pace.repeat(nodes_.size(), 4 * work_of_a_node, [this](std::size_t /*number*/) { nodes_.pop_back(); });
+  return pace.repeat(nodes_.size(), 4 * work_of_a_node,
+                     [this](std::size_t /*number*/) { nodes_.pop_back(); });
 }
 
 /// Visits the fewest nodes that make up the item's life, and then those above them.
@@ -88,7 +90,9 @@ void FirstFit::add(Ranges& ranges, Taken taken) {
   auto last = first;
   for (; last != ranges.end() && last->begin <= taken.end; ++last)
     taken = {std::min(taken.begin, last->begin), std::max(taken.end, last->end)};
-  work_ += work_of_a_node + (last - first != 1 ? static_cast<std::uint64_t>(ranges.end() - last) / ranges_shifted_for_a_unit : 0);
+  work_ +=
+      work_of_a_node +
+      (last - first != 1 ? static_cast<std::uint64_t>(ranges.end() - last) / ranges_shifted_for_a_unit : 0);
   if (first == last) {
     ranges.insert(first, taken);
   } else {

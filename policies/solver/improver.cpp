@@ -81,7 +81,9 @@ Task Improver::search_exactly(Attempt& attempt, std::size_t capacity, const std:
 
 Task Improver::offer(const std::vector<std::size_t>& offsets) {
   std::size_t height = 0;
-  co_await pace_.repeat(offsets.size(), 4, [&](std::size_t item) { height = std::max(height, offsets[item] + problem_.items[item].size); });
+  co_await pace_.repeat(offsets.size(), 4, [&](std::size_t item) {
+    height = std::max(height, offsets[item] + problem_.items[item].size);
+  });
   if (height >= height_) co_return;
   offsets_.clear();
   co_await pace_.fill(offsets_, offsets.size(), 0, [&](std::size_t item) { return offsets[item]; });
@@ -89,7 +91,8 @@ Task Improver::offer(const std::vector<std::size_t>& offsets) {
 }
 
 Task Improver::finish(std::span<std::size_t> offsets) {
-  co_await pace_.repeat(offsets_.size(), 8, [&](std::size_t item) { offsets[problem_.items[item].buffer] = offsets_[item]; });
+  co_await pace_.repeat(offsets_.size(), 8,
+                        [&](std::size_t item) { offsets[problem_.items[item].buffer] = offsets_[item]; });
   co_await reordering_.finish();
 }
 

@@ -16,15 +16,19 @@ namespace berth::detail {
 /// A coroutine that starts at once, and runs until its `Pace` pauses it. Another may await it.
 class [[nodiscard]] Task {
  public:
-  // NOLINTBEGIN(readability-identifier-naming,readability-convert-member-functions-to-static): the language's.
+  // NOLINTBEGIN(readability-identifier-naming,readability-convert-member-functions-to-static): the
+  // language's.
   struct promise_type {
     struct End : std::suspend_always {
-      [[nodiscard]] std::coroutine_handle<> await_suspend(std::coroutine_handle<promise_type> own) const noexcept {
+      [[nodiscard]] std::coroutine_handle<> await_suspend(
+          std::coroutine_handle<promise_type> own) const noexcept {
         return own.promise().waiter;
       }
     };
 
-    Task get_return_object() noexcept { return Task(std::coroutine_handle<promise_type>::from_promise(*this)); }
+    Task get_return_object() noexcept {
+      return Task(std::coroutine_handle<promise_type>::from_promise(*this));
+    }
     [[nodiscard]] std::suspend_never initial_suspend() const noexcept { return {}; }
     [[nodiscard]] End final_suspend() const noexcept { return {}; }
     void return_void() const noexcept {}
@@ -114,7 +118,9 @@ class Pace {
   Task sort(std::vector<T>& items, Key key) {
     constexpr std::size_t run = 256;
     const std::size_t count = items.size();
-    const auto at = [&](std::size_t number) { return items.begin() + static_cast<std::ptrdiff_t>(std::min(number, count)); };
+    const auto at = [&](std::size_t number) {
+      return items.begin() + static_cast<std::ptrdiff_t>(std::min(number, count));
+    };
     co_await repeat((count + run - 1) / run, 60 * std::min(run, count) + 1, [&](std::size_t number) {
       std::ranges::stable_sort(at(number * run), at((number + 1) * run), {}, key);
     });
@@ -130,7 +136,8 @@ class Pace {
           right = middle = std::min(count, number + width);
           end = std::min(count, middle + width);
         }
-        return items[left == middle || (right != end && key(items[right]) < key(items[left])) ? right++ : left++];
+        return items[left == middle || (right != end && key(items[right]) < key(items[left])) ? right++
+                                                                                              : left++];
       });
     }
   }

@@ -41,20 +41,20 @@ void require_sound_buffers(std::span<const PlanBuffer> buffers) {
 class TimedSearch {
  public:
   TimedSearch(std::span<const PlanBuffer> buffers, detail::FixedOffsets fixed, const PlanOptions& options)
-      : buffers_(buffers),
-        options_(options),
-        planner_(pace_, buffers, fixed) {}
+      : buffers_(buffers), options_(options), planner_(pace_, buffers, fixed) {}
 
   Plan run() && {
     complete(planner_.start());
     const std::function<bool()> goes_on = [this] { return may_go_on(); };
-    for (const detail::Task search = planner_.search(options_.capacity, goes_on); !search.is_done(); pace_.resume()) {
+    for (const detail::Task search = planner_.search(options_.capacity, goes_on); !search.is_done();
+         pace_.resume()) {
       if (!may_go_on()) pace_.set_limit(0);
     }
     std::vector<std::size_t> offsets;
     complete(planner_.finish(offsets));
     const detail::PlanFacts facts = detail::check_plan(buffers_, offsets);
-    if (facts.misplaced || facts.height < planner_.least_height() || facts.peak_live_bytes != planner_.peak_live_bytes())
+    if (facts.misplaced || facts.height < planner_.least_height() ||
+        facts.peak_live_bytes != planner_.peak_live_bytes())
       throw Error(ErrorCode::policy_failure,
                   "the solver's plan failed its own check; please report this input");
     return {std::move(offsets), facts.height, facts.peak_live_bytes, outcome_at(facts.height)};
@@ -67,14 +67,16 @@ class TimedSearch {
 
   [[nodiscard]] bool may_go_on() {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
-    is_ended_ = is_ended_ || !(elapsed < options_.time_limit) ||
-                (options_.progress && !options_.progress({planner_.height(), planner_.peak_live_bytes(), elapsed}));
+    is_ended_ =
+        is_ended_ || !(elapsed < options_.time_limit) ||
+        (options_.progress && !options_.progress({planner_.height(), planner_.peak_live_bytes(), elapsed}));
     return !is_ended_;
   }
 
   [[nodiscard]] PlanOutcome outcome_at(std::size_t height) const noexcept {
     const std::size_t capacity = options_.capacity.value_or(unlimited);
-    if (height > capacity) return planner_.least_height() > capacity ? PlanOutcome::cannot_fit : PlanOutcome::not_found;
+    if (height > capacity)
+      return planner_.least_height() > capacity ? PlanOutcome::cannot_fit : PlanOutcome::not_found;
     if (height == planner_.least_height()) return PlanOutcome::optimal;
     return options_.capacity ? PlanOutcome::fits : PlanOutcome::best_found;
   }

@@ -18,8 +18,8 @@ class Planner {
 
   /// Makes a first plan, with work in proportion to the buffers.
   Task start();
-  /// Betters the plan until it is within `capacity` or cannot be, the pace is spent, or `goes_on` says no. That is
-  /// asked before each turn, and within the long ones of the exact search.
+  /// Betters the plan until it is within `capacity` or cannot be, the pace is spent, or `goes_on` says no.
+  /// That is asked before each turn, and within the long ones of the exact search.
   Task search(std::optional<std::size_t> capacity, const std::function<bool()>& goes_on);
   /// Gives up the plan, by buffer, and all its memory.
   Task finish(std::vector<std::size_t>& offsets);

@@ -12,7 +12,8 @@ constexpr std::size_t most_passes = 16;
 constexpr std::uint64_t work_of_a_part = 1000;
 
 /// Numbers the sections of buffers that are in the order of `lower`.
-Task cut_into_sections(Pace& pace, std::span<const PlanBuffer> buffers, std::span<const std::size_t> members, PlanProblem& problem) {
+Task cut_into_sections(Pace& pace, std::span<const PlanBuffer> buffers, std::span<const std::size_t> members,
+                       PlanProblem& problem) {
   std::vector<std::size_t> by_end;
   co_await pace.fill(by_end, members.size(), 0, std::identity());
   co_await pace.sort(by_end, [&](std::size_t item) { return buffers[members[item]].upper; });
@@ -25,7 +26,8 @@ Task cut_into_sections(Pace& pace, std::span<const PlanBuffer> buffers, std::spa
     const std::size_t born = problem.items.size();
     if (born < members.size() && buffers[members[born]].lower < buffers[members[by_end[dead]]].upper) {
       const PlanBuffer& buffer = buffers[members[born]];
-      problem.items.push_back({static_cast<std::uint32_t>(problem.loads.size()), 0, buffer.size, buffer.alignment, members[born]});
+      problem.items.push_back({static_cast<std::uint32_t>(problem.loads.size()), 0, buffer.size,
+                               buffer.alignment, members[born]});
       load += buffer.size;
       has_risen = true;
       return;
@@ -42,9 +44,11 @@ Task cut_into_sections(Pace& pace, std::span<const PlanBuffer> buffers, std::spa
 /// none is.
 Task find_common_alignment(Pace& pace, const std::vector<PlanItem>& items, std::size_t& common) {
   std::size_t largest = 1;
-  co_await pace.repeat(items.size(), 4, [&](std::size_t item) { largest = std::max(largest, items[item].alignment); });
+  co_await pace.repeat(items.size(), 4,
+                       [&](std::size_t item) { largest = std::max(largest, items[item].alignment); });
   common = largest;
-  co_await pace.repeat(items.size(), 6, [&](std::size_t item) { common = largest % items[item].alignment == 0 ? common : 0; });
+  co_await pace.repeat(items.size(), 6,
+                       [&](std::size_t item) { common = largest % items[item].alignment == 0 ? common : 0; });
 }
 
 void note_fixed_items(FixedOffsets fixed, PlanProblem& problem) {
@@ -64,7 +68,8 @@ struct Part {
   std::size_t base = 0;
 };
 
-Task add_parts(Pace& pace, std::span<const PlanBuffer> buffers, std::span<const std::size_t> members, Part whole, std::deque<Part>& parts) {
+Task add_parts(Pace& pace, std::span<const PlanBuffer> buffers, std::span<const std::size_t> members,
+               Part whole, std::deque<Part>& parts) {
   std::uint64_t end = 0;
   co_await pace.repeat(whole.count, 10, [&](std::size_t number) {
     const PlanBuffer& buffer = buffers[members[whole.first + number]];
@@ -95,7 +100,8 @@ Task split_into_problems(Pace& pace, std::span<const PlanBuffer> buffers, FixedO
       split.peak_live_bytes = std::max(split.peak_live_bytes, problem.lower_bound);
       note_fixed_items(fixed, problem);
       std::size_t alignment = 0;
-      if (pass < most_passes && problem.fixed.empty()) co_await find_common_alignment(pace, problem.items, alignment);
+      if (pass < most_passes && problem.fixed.empty())
+        co_await find_common_alignment(pace, problem.items, alignment);
       Part rest{part.first, 0, part.base};
       co_await pace.repeat(part.count, 10, [&](std::size_t number) {
         const PlanItem& item = problem.items[number];

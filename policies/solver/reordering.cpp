@@ -13,7 +13,8 @@ class BusiestLoads {
  public:
   Task build(Pace& pace, const std::vector<std::size_t>& loads) {
     leaves_ = loads.size();
-    co_await pace.fill(tree_, 2 * leaves_, 0, [&](std::size_t node) { return node < leaves_ ? 0 : loads[node - leaves_]; });
+    co_await pace.fill(tree_, 2 * leaves_, 0,
+                       [&](std::size_t node) { return node < leaves_ ? 0 : loads[node - leaves_]; });
     co_await pace.repeat(leaves_ - 1, 2, [&](std::size_t number) {
       const std::size_t node = leaves_ - 1 - number;
       tree_[node] = std::max(tree_[2 * node], tree_[2 * node + 1]);
@@ -22,7 +23,8 @@ class BusiestLoads {
 
   [[nodiscard]] std::size_t in_life_of(const PlanItem& item) const noexcept {
     std::size_t most = 0;
-    for (std::size_t left = leaves_ + item.begin, right = leaves_ + item.end; left < right; left /= 2, right /= 2) {
+    for (std::size_t left = leaves_ + item.begin, right = leaves_ + item.end; left < right;
+         left /= 2, right /= 2) {
       if (left % 2 == 1) most = std::max(most, tree_[left++]);
       if (right % 2 == 1) most = std::max(most, tree_[--right]);
     }
@@ -37,7 +39,11 @@ class BusiestLoads {
 }  // namespace
 
 Reordering::Reordering(Pace& pace, const PlanProblem& problem)
-    : pace_(pace), problem_(problem), first_fit_(problem), is_fixed_(problem.items.size()), random_(problem.items.size()) {
+    : pace_(pace),
+      problem_(problem),
+      first_fit_(problem),
+      is_fixed_(problem.items.size()),
+      random_(problem.items.size()) {
   for (const auto& [item, offset] : problem.fixed) is_fixed_[item] = true;
 }
 
@@ -91,14 +97,16 @@ Task Reordering::put_in_usual_order(std::size_t number, Order& order) {
                                                                        {-1.0 * item.begin, length}}};
     return std::pair(-choices.at(number).first, -choices.at(number).second);
   });
-  co_await pace_.fill(order, keys.size(), 0, [](std::size_t item) { return static_cast<std::uint32_t>(item); });
+  co_await pace_.fill(order, keys.size(), 0,
+                      [](std::size_t item) { return static_cast<std::uint32_t>(item); });
   co_await pace_.sort(order, [&](std::uint32_t item) { return keys[item]; });
 }
 
 Task Reordering::bring_forward(Line& line, std::size_t goal) {
   const auto top_of = [&](std::size_t item) { return line.offsets[item] + problem_.items[item].size; };
   std::size_t height = goal;
-  co_await pace_.repeat(line.order.size(), 4, [&](std::size_t item) { height = std::max(height, top_of(item)); });
+  co_await pace_.repeat(line.order.size(), 4,
+                        [&](std::size_t item) { height = std::max(height, top_of(item)); });
   const std::size_t too_high = height - random_() % std::max<std::size_t>(height - goal, 1);
   // By turns they go to the very front, all by one share of the way, or each by its own.
   constexpr std::size_t whole_way = 1024;
@@ -108,11 +116,13 @@ Task Reordering::bring_forward(Line& line, std::size_t goal) {
   co_await pace_.fill(places, line.order.size(), 20, [&](std::size_t place) {
     const std::uint32_t item = line.order[place];
     std::size_t share = whole_way;
-    if (top_of(item) >= too_high) share = manner == 2 ? (whole_way + random_() % whole_way) / 2 : common_share;
+    if (top_of(item) >= too_high)
+      share = manner == 2 ? (whole_way + random_() % whole_way) / 2 : common_share;
     return std::pair(place * share, item);
   });
   co_await pace_.sort(places, [](const auto& place) { return place.first; });
-  co_await pace_.repeat(places.size(), 2, [&](std::size_t place) { line.order[place] = places[place].second; });
+  co_await pace_.repeat(places.size(), 2,
+                        [&](std::size_t place) { line.order[place] = places[place].second; });
 }
 
 Task Reordering::place_in(const Order& order) {

@@ -84,7 +84,8 @@ Task plan_by_sweep(Pace& pace, const PlanProblem& problem, std::vector<std::size
     const bool is_birth = born < items.size() && items[born].begin < items[by_end[dead]].end;
     const std::size_t item = is_birth ? born++ : by_end[dead++];
     if (is_fixed[item]) return;
-    is_birth ? void(offsets[item] = holes.take(items[item])) : holes.release(offsets[item], offsets[item] + items[item].size);
+    is_birth ? void(offsets[item] = holes.take(items[item]))
+             : holes.release(offsets[item], offsets[item] + items[item].size);
   });
 }
 

@@ -22,7 +22,8 @@ std::optional<Placement> Growth::grow(Space& space, const Request& request) {
   const std::size_t alignment = std::max(request.alignment, source_.segment_alignment());
   const std::size_t room = std::max(request.size, align_down(source_.room(), source_.alignment()));
   std::size_t generous = std::min(preferred_size(space, request.size), room);
-  const bool would_take_the_last = source_.capacity() != unlimited && room - generous < source_.capacity() / last_share;
+  const bool would_take_the_last =
+      source_.capacity() != unlimited && room - generous < source_.capacity() / last_share;
   if (would_take_the_last && request.size >= granule) generous = request.size;
   std::optional<Segment> segment = source_.acquire(generous, alignment);
   if (!segment && generous != request.size) segment = source_.acquire(request.size, alignment);
@@ -59,11 +60,11 @@ void Growth::limit_idle_by_peak() {
 std::vector<Segment> Growth::idle_segments() const {
   std::vector<Segment> idle;
   for (const Space& space : spaces_) {
-  space.for_each_segment([&](const Segment& segment, const Range& wall) {
-    if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after()))
-      idle.push_back(segment);
-  });
- }
+    space.for_each_segment([&](const Segment& segment, const Range& wall) {
+      if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after()))
+        idle.push_back(segment);
+    });
+  }
   std::ranges::sort(idle, {}, [](const Segment& segment) { return std::pair(segment.size, segment.id); });
   return idle;
 }

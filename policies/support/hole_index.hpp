@@ -26,7 +26,8 @@ class HoleIndex {
 
   [[gnu::always_inline]] void erase(const Range& hole) noexcept {
     const std::size_t size_class = hole.size_class & (set_aside - 1U);
-    if (classes_[size_class].peers.remove(hole) && (occupied_[size_class / 64] ^= 1ULL << (size_class % 64)) == 0)
+    if (classes_[size_class].peers.remove(hole) &&
+        (occupied_[size_class / 64] ^= 1ULL << (size_class % 64)) == 0)
       occupied_words_ ^= 1ULL << (size_class / 64);
   }
 
@@ -36,7 +37,8 @@ class HoleIndex {
       classes_[at].ceiling = std::max(classes_[at].bound(), other.classes_[at].bound());
       classes_[at].peers.take_all_of(other.classes_[at].peers);
     }
-    for (std::size_t word = 0; word < occupied_.size(); ++word) occupied_[word] |= std::exchange(other.occupied_[word], 0);
+    for (std::size_t word = 0; word < occupied_.size(); ++word)
+      occupied_[word] |= std::exchange(other.occupied_[word], 0);
     occupied_words_ |= std::exchange(other.occupied_words_, 0);
   }
 
@@ -44,7 +46,8 @@ class HoleIndex {
     hole.size = size;
     const std::size_t size_class = class_of(size);
     if (size_class == hole.size_class) {
-      if (hole.next_peer != &hole) classes_[size_class].ceiling = std::max(classes_[size_class].ceiling, size);
+      if (hole.next_peer != &hole)
+        classes_[size_class].ceiling = std::max(classes_[size_class].ceiling, size);
       return;
     }
     erase(hole);
@@ -70,7 +73,8 @@ class HoleIndex {
   template <class Predicate>
   [[nodiscard]] Range* find(std::size_t size, Predicate suits) noexcept {
     for (std::size_t at = first_occupied(class_of(size)); at != none; at = first_occupied(at + 1)) {
-      for (Range* hole = classes_[at].peers.first(); hole != nullptr; hole = classes_[at].peers.after(*hole)) {
+      for (Range* hole = classes_[at].peers.first(); hole != nullptr;
+           hole = classes_[at].peers.after(*hole)) {
         if (suits(*hole)) return hole;
       }
     }
@@ -81,19 +85,23 @@ class HoleIndex {
   template <class Visitor>
   void from_largest(Visitor visit) const {
     for (std::size_t at = last_occupied(classes_.size()); at != none; at = last_occupied(at)) {
-      for (const Range* hole = classes_[at].peers.first(); hole != nullptr; hole = classes_[at].peers.after(*hole)) {
+      for (const Range* hole = classes_[at].peers.first(); hole != nullptr;
+           hole = classes_[at].peers.after(*hole)) {
         if (!visit(*hole)) return;
       }
     }
   }
 
   enum class Verdict : std::uint8_t { go_on, set_aside, stop };
-  /// The same for the holes that are not set aside, down to about `least` bytes. Returns false if it was stopped.
+  /// The same for the holes that are not set aside, down to about `least` bytes. Returns false if it was
+  /// stopped.
   template <class Visitor>
   bool search(std::size_t least, Visitor visit) {
-    for (std::size_t at = last_occupied(classes_.size()); at != none && at >= class_of(least); at = last_occupied(at)) {
+    for (std::size_t at = last_occupied(classes_.size()); at != none && at >= class_of(least);
+         at = last_occupied(at)) {
       RangePeers& peers = classes_[at].peers;
-      for (Range *hole = peers.first(), *next = nullptr; hole != nullptr && !is_set_aside(*hole); hole = next) {
+      for (Range *hole = peers.first(), *next = nullptr; hole != nullptr && !is_set_aside(*hole);
+           hole = next) {
         next = peers.after(*hole);
         const Verdict verdict = visit(std::as_const(*hole));
         if (verdict == Verdict::stop) return false;
@@ -111,11 +119,13 @@ class HoleIndex {
   /// `most_if_set_aside` for one that is. Among holes of one size, it stops at the first that is all usable.
   template <class Usable>
   [[nodiscard]] std::size_t largest(std::size_t least, Usable usable, std::size_t most_if_set_aside) const {
-    for (std::size_t at = last_occupied(classes_.size()); at != none && at >= class_of(least); at = last_occupied(at)) {
+    for (std::size_t at = last_occupied(classes_.size()); at != none && at >= class_of(least);
+         at = last_occupied(at)) {
       const SizeClass& own = classes_[at];
       std::size_t seen = 0;
       const Range* hole = own.peers.first();
-      for (; hole != nullptr && least < (is_set_aside(*hole) ? std::min(most_if_set_aside, own.bound()) : own.bound());
+      for (; hole != nullptr &&
+             least < (is_set_aside(*hole) ? std::min(most_if_set_aside, own.bound()) : own.bound());
            hole = own.peers.after(*hole)) {
         least = std::max(least, usable(*hole));
         seen = std::max(seen, hole->size);
@@ -130,8 +140,10 @@ class HoleIndex {
     std::size_t count = 0;
     for (std::size_t at = first_occupied(0); at != none; at = first_occupied(at + 1)) {
       if (classes_[at].peers.first() == nullptr) return std::nullopt;
-      for (const Range* hole = classes_[at].peers.first(); hole != nullptr; hole = classes_[at].peers.after(*hole)) {
-        if (hole->kind != Range::Kind::hole || (hole->size_class & (set_aside - 1U)) != at || class_of(hole->size) != at || hole->size > classes_[at].bound())
+      for (const Range* hole = classes_[at].peers.first(); hole != nullptr;
+           hole = classes_[at].peers.after(*hole)) {
+        if (hole->kind != Range::Kind::hole || (hole->size_class & (set_aside - 1U)) != at ||
+            class_of(hole->size) != at || hole->size > classes_[at].bound())
           return std::nullopt;
         ++count;
       }
@@ -185,23 +197,26 @@ class HoleIndex {
   [[nodiscard, gnu::always_inline]] std::size_t first_occupied(std::size_t from) const noexcept {
     const std::size_t word = from / 64;
     if (const std::uint64_t bits = occupied_[word] >> (from % 64); bits != 0) [[likely]] {
- return from + low_bit(bits);
-}
+      return from + low_bit(bits);
+    }
     const std::uint64_t later = occupied_words_ & (~1ULL << word);
     if (later == 0) [[unlikely]] {
- return none;
-}
+      return none;
+    }
     return low_bit(later) * 64 + low_bit(occupied_[low_bit(later)]);
   }
 
   /// The highest below `end`.
   [[nodiscard]] std::size_t last_occupied(std::size_t end) const noexcept {
     const std::size_t word = end / 64;
-    if (const std::uint64_t bits = occupied_[word] & ((1ULL << (end % 64)) - 1); bits != 0) return word * 64 + top_bit(bits);
+    if (const std::uint64_t bits = occupied_[word] & ((1ULL << (end % 64)) - 1); bits != 0)
+      return word * 64 + top_bit(bits);
     const std::uint64_t earlier = occupied_words_ & ((1ULL << word) - 1);
     return earlier != 0 ? top_bit(earlier) * 64 + top_bit(occupied_[top_bit(earlier)]) : none;
   }
-  [[nodiscard]] static bool is_set_aside(const Range& hole) noexcept { return (hole.size_class & set_aside) != 0; }
+  [[nodiscard]] static bool is_set_aside(const Range& hole) noexcept {
+    return (hole.size_class & set_aside) != 0;
+  }
 
   [[nodiscard]] Range* best_of_several(std::size_t size, std::size_t own, std::size_t first) noexcept {
     if (Range* const hole = smallest(first, size, holes_examined)) return hole;
@@ -211,7 +226,8 @@ class HoleIndex {
 
   [[nodiscard]] Range* smallest(std::size_t size_class, std::size_t size, std::size_t limit) noexcept {
     Range* best = nullptr;
-    for (Range* hole = classes_[size_class].peers.first(); hole != nullptr; hole = classes_[size_class].peers.after(*hole)) {
+    for (Range* hole = classes_[size_class].peers.first(); hole != nullptr;
+         hole = classes_[size_class].peers.after(*hole)) {
       // Ties go to the lowest, so the few odd bytes at the end of a segment change no choice.
       const bool is_better =
           best == nullptr || std::pair(hole->size, hole->offset) < std::pair(best->size, best->offset);

@@ -73,7 +73,9 @@ class RangePeers {
  public:
   [[nodiscard]] Range* first() const noexcept { return first_; }
   /// Null after the last.
-  [[nodiscard]] Range* after(const Range& range) const noexcept { return range.next_peer != first_ ? range.next_peer : nullptr; }
+  [[nodiscard]] Range* after(const Range& range) const noexcept {
+    return range.next_peer != first_ ? range.next_peer : nullptr;
+  }
 
   /// Returns whether it was empty.
   [[gnu::always_inline]] bool add(Range& range) noexcept {

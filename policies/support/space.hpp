@@ -71,7 +71,8 @@ class Space {
 
   /// Returns none also if the best-fitting hole `is_spared`.
   template <class Predicate>
-  [[nodiscard, gnu::always_inline]] std::optional<Placement> place(const Request& request, Predicate is_spared) {
+  [[nodiscard, gnu::always_inline]] std::optional<Placement> place(const Request& request,
+                                                                   Predicate is_spared) {
     const Spot spot = find<End::older>(request);
     if (spot.hole == nullptr || (is_spared(*spot.hole) && request.alignment == alignment_))
       return std::nullopt;
@@ -155,10 +156,13 @@ class Space {
 
   /// The longest run of holes and cached blocks, here or in a tenant. It skips other spaces' blocks.
   [[nodiscard]] std::size_t largest_free(const BlockView& blocks) const {
-    return largest_free(blocks, [](const Pages& stretch) { return stretch.size; }, unlimited);
+    return largest_free(
+        blocks, [](const Pages& stretch) { return stretch.size; }, unlimited);
   }
   /// The same, where only `usable` bytes in a row of each count; see `HoleIndex::largest`.
-  [[nodiscard]] std::size_t largest_free(const BlockView& blocks, const std::function<std::size_t(const Pages&)>& usable, std::size_t most_if_set_aside) const;
+  [[nodiscard]] std::size_t largest_free(const BlockView& blocks,
+                                         const std::function<std::size_t(const Pages&)>& usable,
+                                         std::size_t most_if_set_aside) const;
   /// Throws `Error` with `policy_failure` unless the ranges are as described here, and the blocks are `held`.
   void verify(std::span<const Placement> held) const;
   /// The same for spaces that have these blocks between them.
@@ -183,7 +187,7 @@ class Space {
 
   /// Links a new range in front of `next`.
   [[gnu::always_inline]] Range& link(Range& next, Range::Kind kind, SegmentId segment, std::size_t offset,
-              std::size_t size) noexcept {
+                                     std::size_t size) noexcept {
     Range& range = ranges_.take();
     range.offset = offset;
     range.size = size;

@@ -23,7 +23,8 @@ const Range& beside(const Range& range, Way way) noexcept {
 
 }  // namespace
 
-std::size_t Space::largest_free(const BlockView& blocks, const std::function<std::size_t(const Pages&)>& usable,
+std::size_t Space::largest_free(const BlockView& blocks,
+                                const std::function<std::size_t(const Pages&)>& usable,
                                 std::size_t most_if_set_aside) const {
   std::size_t largest = 0;
   const auto is_cached = [&](const Range& range) {
@@ -35,7 +36,8 @@ std::size_t Space::largest_free(const BlockView& blocks, const std::function<std
     while (beside(*first, Way::down).kind == Range::Kind::hole) first = &beside(*first, Way::down);
     if (is_cached(beside(*first, Way::down))) return;
     Pages run{first->segment, first->offset, 0};
-    for (const Range* range = first; range->kind == Range::Kind::hole || is_cached(*range); range = &beside(*range, Way::up))
+    for (const Range* range = first; range->kind == Range::Kind::hole || is_cached(*range);
+         range = &beside(*range, Way::up))
       run.size += range->size;
     if (run.size > largest) largest = std::max(largest, usable(run));
   };
@@ -44,9 +46,11 @@ std::size_t Space::largest_free(const BlockView& blocks, const std::function<std
   largest = holes_.largest(largest, usable_in, most_if_set_aside);
   for (const Space* const tenant : tenants_) {
     largest = tenant->holes_.largest(largest, usable_in, unlimited);
-    for (const Range* wall = &tenant->last_wall_.after(); wall != &tenant->last_wall_; wall = &wall->lease->closing->after()) {
+    for (const Range* wall = &tenant->last_wall_.after(); wall != &tenant->last_wall_;
+         wall = &wall->lease->closing->after()) {
       measure_around(wall->after());
-      if (const Range& next = beside(*wall->lease, Way::up); next.kind == Range::Kind::hole) measure_around(next);
+      if (const Range& next = beside(*wall->lease, Way::up); next.kind == Range::Kind::hole)
+        measure_around(next);
     }
   }
   const auto measure_cached = [&](const Placement& cached) {

@@ -11,9 +11,13 @@ namespace berth::detail {
 /// A space of its own, inside blocks of another. It has its cache lines to itself.
 class alignas(128) SpaceTenant final : public Tenant {
  public:
-  explicit SpaceTenant(Space& whole) : whole_(whole), space_(whole.alignment(), unlimited) { whole.add_tenant(space_); }
+  explicit SpaceTenant(Space& whole) : whole_(whole), space_(whole.alignment(), unlimited) {
+    whole.add_tenant(space_);
+  }
 
-  [[nodiscard]] std::optional<Placement> place(const Request& request) override { return space_.place(request); }
+  [[nodiscard]] std::optional<Placement> place(const Request& request) override {
+    return space_.place(request);
+  }
   void release(const Placement& placement) override { space_.release(Range::of(placement)); }
 
   [[nodiscard]] bool add_lease(const Placement& lease) override {

@@ -36,7 +36,8 @@ void Space::verify_each(std::span<const Space> spaces, std::span<const Placement
   std::size_t count = 0;
   for (const Space& space : spaces) {
     std::vector<Placement> own;
-    std::ranges::copy_if(held, std::back_inserter(own), [&](const Placement& block) { return space.has_segment(block.segment); });
+    std::ranges::copy_if(held, std::back_inserter(own),
+                         [&](const Placement& block) { return space.has_segment(block.segment); });
     space.verify(own);
     count += own.size();
   }

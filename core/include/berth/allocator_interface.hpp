@@ -42,7 +42,8 @@ namespace detail {
 inline constexpr AllocateOptions default_options{};
 
 [[nodiscard]] inline const AllocateOptions& by_address(const AllocateOptions& options) noexcept {
-  const bool are_default = options.alignment == 0 && !options.stream && !options.zeroed && !options.pool && options.reserve == 0;
+  const bool are_default =
+      options.alignment == 0 && !options.stream && !options.zeroed && !options.pool && options.reserve == 0;
   return are_default ? default_options : options;
 }
 }  // namespace detail

@@ -270,7 +270,9 @@ class Block : public Binding {
   void set_alignment_log2(unsigned log2) noexcept { alignment_log2_ = log2 & 31U; }
 
   /// While it is bound: the outermost wrapper that it was bound through, or else its engine.
-  [[nodiscard]] AllocatorInterface& allocator() const noexcept { return *static_cast<AllocatorInterface*>(link_); }
+  [[nodiscard]] AllocatorInterface& allocator() const noexcept {
+    return *static_cast<AllocatorInterface*>(link_);
+  }
   [[nodiscard]] Engine& engine() const noexcept { return HandleAccess::engine(allocator()); }
   void set_wrapper(AllocatorInterface& wrapper) noexcept {
     assert(is_bound());
@@ -291,7 +293,9 @@ class Block : public Binding {
   /// Only if it is.
   [[nodiscard]] StreamUses& streams() const noexcept;
   /// Null if it has none.
-  [[nodiscard]] FencedUses* fenced() const noexcept { return has_streams() ? streams().fenced.get() : nullptr; }
+  [[nodiscard]] FencedUses* fenced() const noexcept {
+    return has_streams() ? streams().fenced.get() : nullptr;
+  }
   void drop_fenced() const noexcept {
     if (has_streams()) streams().fenced.reset();
   }
@@ -335,7 +339,8 @@ class Block : public Binding {
   static_assert(((claimed | supervised | tracked | asleep) & ~slow_pins) == 0);
 
   [[nodiscard]] bool is(State state) const noexcept { return state_.load(relaxed) == state; }
-  void change([[maybe_unused]] std::initializer_list<State> from, State to, std::memory_order order = relaxed) noexcept {
+  void change([[maybe_unused]] std::initializer_list<State> from, State to,
+              std::memory_order order = relaxed) noexcept {
     assert(std::find(from.begin(), from.end(), state_.load()) != from.end());
     state_.store(to, order);
   }
@@ -371,7 +376,9 @@ class Block : public Binding {
 
 /// What all blocks of an asynchronous backend are.
 struct StreamBlock : Block {
-  explicit StreamBlock(BlockId index) noexcept : Block(index) { origin.store(default_lane, std::memory_order_relaxed); }
+  explicit StreamBlock(BlockId index) noexcept : Block(index) {
+    origin.store(default_lane, std::memory_order_relaxed);
+  }
 
   mutable StreamUses uses;
 };

@@ -72,7 +72,8 @@ class BlockCache {
     }
   }
 
-  /// Takes a few blocks out of a full cache, from each size in turn, so that sizes which never come again leave.
+  /// Takes a few blocks out of a full cache, from each size in turn, so that sizes which never come again
+  /// leave.
   template <class Sink>
   void evict(Sink sink) {
     for (std::size_t left = blocks_evicted; left != 0 && !is_empty();) {

@@ -14,9 +14,9 @@ namespace berth::detail {
 
 /// Finds a block by the pointer that users hold: a chained hash.
 ///
-/// A small index is one flat table, which is the quickest to look into. A large one grows by a page of buckets
-/// at a time. The hash's top bits then choose the bucket within a page, and the next ones choose the page.
-/// Until a page has been split, it stands twice in the list of pages.
+/// A small index is one flat table, which is the quickest to look into. A large one grows by a page of
+/// buckets at a time. The hash's top bits then choose the bucket within a page, and the next ones choose the
+/// page. Until a page has been split, it stands twice in the list of pages.
 class BlockIndex {
  public:
   BlockIndex();

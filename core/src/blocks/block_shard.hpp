@@ -11,7 +11,9 @@ namespace berth::detail {
 /// `ThreadHeap` has another. A record stays in its shard for good, so two threads never share a cache line.
 class BlockShard {
  public:
-  [[nodiscard, gnu::always_inline]] Block* find(const void* address) const noexcept { return index_.find(address); }
+  [[nodiscard, gnu::always_inline]] Block* find(const void* address) const noexcept {
+    return index_.find(address);
+  }
   [[nodiscard]] BlockIndex& index() noexcept { return index_; }
   /// The first record of each.
   [[nodiscard]] const std::vector<BlockId>& chunks() const noexcept { return chunks_; }

@@ -15,7 +15,10 @@ namespace berth::detail {
 class BlockTable {
  public:
   BlockTable(SegmentTable& segments, ErrorReporter& reporter)
-      : alignment_(segments.alignment()), slab_(std::make_shared<BlockSlab>(segments.traits().asynchronous)), segments_(segments), reporter_(reporter) {}
+      : alignment_(segments.alignment()),
+        slab_(std::make_shared<BlockSlab>(segments.traits().asynchronous)),
+        segments_(segments),
+        reporter_(reporter) {}
 
   /// Makes this many blocks up front, and refuses more.
   void set_max_blocks(std::size_t count);
@@ -26,7 +29,7 @@ class BlockTable {
   [[nodiscard]] std::size_t default_alignment() const noexcept { return alignment_; }
 
   /// The block at `address`, live or not, or null.
-  [[nodiscard]] Block* find(const void* address) const noexcept { 
+  [[nodiscard]] Block* find(const void* address) const noexcept {
     Block* const block = main_.find(address);
     return block != nullptr || others_.empty() ? block : find_in_others(address);
   }
@@ -82,7 +85,9 @@ class BlockTable {
   /// How many there have been. It needs no lock.
   [[nodiscard]] std::uint64_t bindings() const noexcept { return bindings_.load(std::memory_order_relaxed); }
   /// For a `ThreadHeap`, which has numbered some up to this.
-  void note_bindings(std::uint64_t last) noexcept { bindings_.store(std::max(bindings(), last), std::memory_order_relaxed); }
+  void note_bindings(std::uint64_t last) noexcept {
+    bindings_.store(std::max(bindings(), last), std::memory_order_relaxed);
+  }
   /// Begins the free of a live block.
   void count_out(Block& block) noexcept {
     block.free();

@@ -14,7 +14,7 @@ namespace berth::detail {
 /// The number of the default stream (0) or of an attached one.
 using Lane = std::uint8_t;
 inline constexpr Lane default_lane = 0;
-inline constexpr Lane no_streams = 0xfd;  ///< For a block of a synchronous backend.
+inline constexpr Lane no_streams = 0xfd;    ///< For a block of a synchronous backend.
 inline constexpr Lane runtime_lane = 0xfe;  ///< For a block of `StreamPools`, which its runtime orders.
 inline constexpr Lane no_lane = 0xff;
 

@@ -38,7 +38,8 @@ template <class Call>
   }
 }
 
-PlacementGuard::PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments, BlockTable& blocks)
+PlacementGuard::PlacementGuard(const PolicyInfo& info, const Options& options, SegmentTable& segments,
+                               BlockTable& blocks)
     : name_(info.name), segments_(segments), blocks_(blocks.main()) {
   policy_ = ask([&] { return info.make(options, static_cast<SegmentSource&>(*this)); });
   if (policy_ == nullptr) refuse("has a factory that returned null");
@@ -55,7 +56,8 @@ PolicyTraits PlacementGuard::traits() const {
 }
 
 template <class Call>
-[[gnu::always_inline]] inline std::optional<Placement> PlacementGuard::accept(const Request& request, Call call) {
+[[gnu::always_inline]] inline std::optional<Placement> PlacementGuard::accept(const Request& request,
+                                                                              Call call) {
   TakenMap::Place& record = taken_.record_for(request.block);
   std::optional<Placement> placement = ask(call);
   if (!placement) return placement;
@@ -163,16 +165,19 @@ std::optional<Segment> PlacementGuard::note(const std::optional<Segment>& segmen
 }
 
 void PlacementGuard::unmap(const Pages& pages) {
-  if (taken_.has_segment(pages.segment) && !is_ending_) check_free({pages.size, pages.offset, pages.segment}, nullptr, false, "unmap");
+  if (taken_.has_segment(pages.segment) && !is_ending_)
+    check_free({pages.size, pages.offset, pages.segment}, nullptr, false, "unmap");
   segments_.unmap(pages);
 }
 
 void PlacementGuard::remap(const Pages& to, const Pages& from) {
-  if (taken_.has_segment(from.segment) && !is_ending_) check_free({from.size, from.offset, from.segment}, nullptr, false, "remap");
+  if (taken_.has_segment(from.segment) && !is_ending_)
+    check_free({from.size, from.offset, from.segment}, nullptr, false, "remap");
   segments_.remap(to, from);
 }
 
-[[gnu::noinline]] TakenMap::Place& PlacementGuard::check_new(const Placement& placement, const Request& request) {
+[[gnu::noinline]] TakenMap::Place& PlacementGuard::check_new(const Placement& placement,
+                                                             const Request& request) {
   check_bounds(placement, request.size, request.alignment);
   return check_free(placement, nullptr, false);
 }
@@ -194,7 +199,8 @@ void PlacementGuard::check_bounds(const Placement& placement, std::size_t size, 
     refuse(placement, "is not aligned to " + std::to_string(alignment));
 }
 
-TakenMap::Place& PlacementGuard::check_free(const Placement& placement, const Placement* replaced, bool is_move, const char* page_call) {
+TakenMap::Place& PlacementGuard::check_free(const Placement& placement, const Placement* replaced,
+                                            bool is_move, const char* page_call) {
   const auto refuse_for = [&](const std::string& held) {
     if (page_call == nullptr) refuse(placement, "overlaps " + held);
     refuse(std::string("asked to ") + page_call + " " + describe(placement) + ", which hold " + held);

@@ -54,8 +54,8 @@ class Pool final : public BlockView {
   /// tier.
   [[nodiscard, gnu::always_inline]] Block* place(const Request& request, Block* returning = nullptr) {
     if (last_freed_ != nullptr) [[unlikely]] {
- keep_as_last_freed(nullptr);
-}
+      keep_as_last_freed(nullptr);
+    }
     return returning != nullptr ? readmit(request, *returning, &Policy::place)
                                 : admit<&Policy::place>(request);
   }
@@ -101,11 +101,12 @@ class Pool final : public BlockView {
     policy_->release(block.placement);
   }
 
-  // For the shortest paths: `take` and `give_back` on the main pool, where the cache has been tried. The caller
-  // names the tables, which spares loading them.
+  // For the shortest paths: `take` and `give_back` on the main pool, where the cache has been tried. The
+  // caller names the tables, which spares loading them.
 
   /// It also returns null wherever `take` would do more than ask the policy.
-  [[nodiscard, gnu::always_inline]] Block* take_plain(std::size_t bytes, BlockTable& blocks, SegmentTable& segments) {
+  [[nodiscard, gnu::always_inline]] Block* take_plain(std::size_t bytes, BlockTable& blocks,
+                                                      SegmentTable& segments) {
     Block* const block = blocks.main().next_spare();
     if (block == nullptr || bytes - 1 >= largest_plain_) [[unlikely]] {
       return nullptr;
@@ -113,7 +114,8 @@ class Pool final : public BlockView {
     if (cache_.obstructs(bytes, blocks.ledger().live_bytes) && !cache_.is_empty()) [[unlikely]] {
       return nullptr;
     }
-    const std::optional<Placement> placement = policy_->place({align_up(bytes, alignment_), alignment_, 0, block->id});
+    const std::optional<Placement> placement =
+        policy_->place({align_up(bytes, alignment_), alignment_, 0, block->id});
     if (!placement) [[unlikely]] {
       return nullptr;
     }
@@ -165,9 +167,9 @@ class Pool final : public BlockView {
 
   [[nodiscard, gnu::always_inline]] void* open(const Placement& placement) {
     if (segments_.is_open(placement)) [[likely]] {
- return segments_.address_of(placement);
- }
- return open_or_release(placement);
+      return segments_.address_of(placement);
+    }
+    return open_or_release(placement);
   }
   [[nodiscard]] void* open_or_release(const Placement& placement);
 

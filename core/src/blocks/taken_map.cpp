@@ -13,7 +13,8 @@ void TakenMap::add_segment(const Segment& segment) {
 
 TakenMap::Place& TakenMap::last_below(SegmentId segment, std::size_t offset) noexcept {
   Place* place = borders_[segment].get();
-  if (const auto after = posts_.lower_bound({segment, offset}); after != posts_.begin() && std::prev(after)->first.first == segment)
+  if (const auto after = posts_.lower_bound({segment, offset});
+      after != posts_.begin() && std::prev(after)->first.first == segment)
     place = std::prev(after)->second;
   for (std::size_t steps = 1; !place->next->is_border() && place->next->begin < offset; ++steps) {
     place = place->next;

@@ -17,9 +17,9 @@ namespace berth::detail {
 /// The places that a policy has given, in address order, so that a new one is checked against its two
 /// neighbours alone.
 ///
-/// A policy nearly always puts a block at one end of a gap, and a table of hints leads from there to the place
-/// before that gap. Failing that, a search starts from the nearest *post*: one place in some sixteen is in a
-/// tree too.
+/// A policy nearly always puts a block at one end of a gap, and a table of hints leads from there to the
+/// place before that gap. Failing that, a search starts from the nearest *post*: one place in some sixteen is
+/// in a tree too.
 class TakenMap {
  public:
   struct Place {
@@ -46,27 +46,33 @@ class TakenMap {
   [[nodiscard]] bool has_segment(SegmentId segment) const noexcept {
     return segment < borders_.size() && borders_[segment] != nullptr && borders_[segment]->segment == segment;
   }
-  [[nodiscard]] bool has_places_in(SegmentId segment) const noexcept { return !borders_[segment]->next->is_border(); }
+  [[nodiscard]] bool has_places_in(SegmentId segment) const noexcept {
+    return !borders_[segment]->next->is_border();
+  }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
   /// The place before a gap that holds `wanted`, if a hint leads there. Otherwise null.
   [[nodiscard, gnu::always_inline]] Place* guess_place_before(const Placement& wanted) const noexcept {
     const std::size_t end = wanted.offset + wanted.size;
     const auto opens_its_gap = [&](const Place& place) {
-      return static_cast<unsigned>(place.segment == wanted.segment) & static_cast<unsigned>(place.end <= wanted.offset) &
+      return static_cast<unsigned>(place.segment == wanted.segment) &
+             static_cast<unsigned>(place.end <= wanted.offset) &
              static_cast<unsigned>(end <= place.next->begin);
     };
     // No branch, since either end is as likely.
-    const std::array<Place*, 2> guesses{hints_[slot(wanted.segment, end)], hints_[slot(wanted.segment, wanted.offset)]};
+    const std::array<Place*, 2> guesses{hints_[slot(wanted.segment, end)],
+                                        hints_[slot(wanted.segment, wanted.offset)]};
     Place* const guess = guesses[opens_its_gap(*guesses[1])];
-    return opens_its_gap(*guess) != 0 && wanted.offset < end && wanted.segment != no_segment ? guess : nullptr;
+    return opens_its_gap(*guess) != 0 && wanted.offset < end && wanted.segment != no_segment ? guess
+                                                                                             : nullptr;
   }
   /// The last place that begins below `offset`, or else the border. It has the segment.
   [[nodiscard]] Place& last_below(SegmentId segment, std::size_t offset) noexcept;
   /// The place of a block, which is most likely `likely`'s.
   [[nodiscard, gnu::always_inline]] Place& at(const Placement& placement, BlockId likely) noexcept {
     Place* const place = places_.find_made(likely);
-    if (place != nullptr && place->segment == placement.segment && place->begin == placement.offset) [[likely]] {
+    if (place != nullptr && place->segment == placement.segment && place->begin == placement.offset)
+        [[likely]] {
       return *place;
     }
     return last_below(placement.segment, placement.offset + 1);

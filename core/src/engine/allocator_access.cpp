@@ -48,7 +48,9 @@ bool divide_among_threads(const AllocatorInterface& allocator) noexcept {
   return engine.heaps().is_divided();
 }
 
-bool is_divided(const AllocatorInterface& allocator) noexcept { return HandleAccess::engine(allocator).heaps().is_divided(); }
+bool is_divided(const AllocatorInterface& allocator) noexcept {
+  return HandleAccess::engine(allocator).heaps().is_divided();
+}
 
 void flush_cache(const AllocatorInterface& allocator) { HandleAccess::engine(allocator).flush_cache(); }
 

@@ -117,7 +117,9 @@ std::size_t AllocatorInterface::live_bytes() const noexcept {
   return engine_.blocks().ledger().live_bytes;
 }
 
-std::size_t AllocatorInterface::reserved_bytes() const noexcept { return engine_.segments().reserved_bytes(); }
+std::size_t AllocatorInterface::reserved_bytes() const noexcept {
+  return engine_.segments().reserved_bytes();
+}
 
 PoolStats AllocatorInterface::pool_stats(std::string_view name) const {
   const Lock lock(engine_.lock());

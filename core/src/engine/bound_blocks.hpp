@@ -13,8 +13,7 @@ class BoundBlocks {
  public:
   BoundBlocks(AllocatorInterface& engine, AllocatorLock& lock, const Device& device, BlockTable& blocks,
               const Pools& pools, const StreamPools& stream_pools, BlockUses& uses, Watchers& watchers,
-              Reclaimer& reclaimer, BlockSupply& supply, BriefHolds& brief_holds,
-              ErrorReporter& reporter)
+              Reclaimer& reclaimer, BlockSupply& supply, BriefHolds& brief_holds, ErrorReporter& reporter)
       : engine_(engine),
         lock_(lock),
         blocks_(blocks),

@@ -112,7 +112,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] Block* take_at_once(std::size_t bytes, const AllocateOptions& options);
   void free_live(Block& block) noexcept;
   [[nodiscard]] bool suits_a_heap(const AllocateOptions& options) const noexcept;
-  [[nodiscard]] Block* take_from_heaps(std::size_t bytes, const AllocateOptions& options, ThreadHeaps::Use use);
+  [[nodiscard]] Block* take_from_heaps(std::size_t bytes, const AllocateOptions& options,
+                                       ThreadHeaps::Use use);
   void lock_and_note_wait() noexcept;
   void visit_and_note_wait() noexcept;
   // These end the pass that they are given, or the hold on the lock.
@@ -160,7 +161,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   Captures captures_{lock_, segments_, pools_};
   RunningCopies running_copies_;
   Watchers watchers_{lock_, device_, segments_, blocks_, pools_, order_.uses(), reporter_};
-  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,   pools_, heaps_,
+  Reclaimer reclaimer_{lock_,  device_,       segments_, blocks_,   pools_,   heaps_,
                        order_, stream_pools_, captures_, watchers_, reporter_};
   FreePages free_pages_{lock_, device_, segments_, blocks_, heaps_};
   BriefHolds brief_holds_;
@@ -181,7 +182,8 @@ class Engine final : public AllocatorInterface, private ForkListener {
                       stream_pools_, captures_, watchers_, reclaimer_, recovery_, inspector_, reporter_};
   RawBlocks raw_blocks_{lock_,  device_,       segments_, blocks_,  pools_,
                         order_, stream_pools_, captures_, reporter_};
-  Resizer resizer_{lock_, device_, segments_, blocks_, pools_, heaps_, order_, stream_pools_, watchers_, recovery_};
+  Resizer resizer_{lock_,  device_, segments_,     blocks_,   pools_,
+                   heaps_, order_,  stream_pools_, watchers_, recovery_};
   BoundBlocks bound_blocks_{*this,         lock_,     device_,    blocks_, pools_,       stream_pools_,
                             order_.uses(), watchers_, reclaimer_, supply_, brief_holds_, reporter_};
   Pins pins_{lock_,     device_,   blocks_.ledger(), pools_,       order_,

@@ -40,8 +40,8 @@ Engine::Engine(Recipe recipe)
       device_(std::move(recipe.backend), lock_,
               [this] { blocks_.for_each([](Block& block) { block.supervise(); }); }),
       segments_(lock_, device_, recipe.capacity),
-      inspector_(segments_, blocks_, pools_, heaps_, stream_pools_, tracked_, tiering_, in_place_, sleeper_.tiers(),
-                 reporter_, recipe.policy.moves_blocks),
+      inspector_(segments_, blocks_, pools_, heaps_, stream_pools_, tracked_, tiering_, in_place_,
+                 sleeper_.tiers(), reporter_, recipe.policy.moves_blocks),
       spec_(std::move(recipe.spec)) {
   try {
     const Lock lock(lock_);
@@ -116,8 +116,11 @@ void Engine::start_named_pools(const Recipe& recipe) {
 }
 
 void Engine::start_thread_heaps(const Options& options) {
-  if (tiering_ != nullptr || bound_blocks_.are_pins_supervised() || Lessor::of(pools_.main().policy()) == nullptr) return;
-  heaps_.allow(*this, bound_blocks_.holders(), mover_.turn(), options.has("peak_slack") ? options.size("peak_slack") : 0);
+  if (tiering_ != nullptr || bound_blocks_.are_pins_supervised() ||
+      Lessor::of(pools_.main().policy()) == nullptr)
+    return;
+  heaps_.allow(*this, bound_blocks_.holders(), mover_.turn(),
+               options.has("peak_slack") ? options.size("peak_slack") : 0);
 }
 
 void Engine::start_recording(const std::string& pattern, std::string_view warning) {

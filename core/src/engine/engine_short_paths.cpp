@@ -1,8 +1,8 @@
 #include "core/src/engine/engine.hpp"
 
 // Allocating and freeing, as far as no other part has a say. Each call goes one of three ways: as the lock's
-// favourite, in the thread's own heap, or under the lock. A cache hit on the first two is a leaf: all else is a
-// tail call, so that it saves no registers and needs no stack.
+// favourite, in the thread's own heap, or under the lock. A cache hit on the first two is a leaf: all else is
+// a tail call, so that it saves no registers and needs no stack.
 
 namespace berth::detail {
 
@@ -56,7 +56,9 @@ namespace berth::detail {
   return BlockSupply::is_simple(options, blocks_.default_alignment()) && device_.allows_fast_path();
 }
 
-[[gnu::always_inline]] inline Block* Engine::take_from_heaps(std::size_t bytes, const AllocateOptions& options, ThreadHeaps::Use use) {
+[[gnu::always_inline]] inline Block* Engine::take_from_heaps(std::size_t bytes,
+                                                             const AllocateOptions& options,
+                                                             ThreadHeaps::Use use) {
   const bool suits = heaps_.is_divided() && bytes - 1 < BlockSupply::largest_size && suits_a_heap(options);
   return suits ? heaps_.allocate(bytes, use) : nullptr;
 }
@@ -131,7 +133,8 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
 }
 
 [[gnu::noinline]] void* Engine::allocate_with_options(std::size_t bytes, const AllocateOptions& options) {
-  return suits_a_heap(options) && !options.stream ? Engine::do_allocate(bytes, default_options) : allocate_with_no_pass(bytes, options);
+  return suits_a_heap(options) && !options.stream ? Engine::do_allocate(bytes, default_options)
+                                                  : allocate_with_no_pass(bytes, options);
 }
 
 [[gnu::noinline]] void* Engine::allocate_as_favourite(std::size_t bytes, Pass& pass) {
@@ -155,7 +158,8 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
 }
 
 [[gnu::noinline]] void* Engine::allocate_with_no_pass(std::size_t bytes, const AllocateOptions& options) {
-  if (const Block* const block = take_from_heaps(bytes, options, ThreadHeaps::Use::raw)) return block->address;
+  if (const Block* const block = take_from_heaps(bytes, options, ThreadHeaps::Use::raw))
+    return block->address;
   lock_and_note_wait();
   return allocate_and_unlock(bytes, options);
 }
@@ -244,7 +248,8 @@ Handle Engine::do_make_handle(std::size_t bytes, const AllocateOptions& options)
 }
 
 [[gnu::noinline]] Handle Engine::make_handle_with_no_pass(std::size_t bytes, const AllocateOptions& options) {
-  if (Block* const block = take_from_heaps(bytes, options, ThreadHeaps::Use::handle)) return HandleAccess::adopt(block);
+  if (Block* const block = take_from_heaps(bytes, options, ThreadHeaps::Use::handle))
+    return HandleAccess::adopt(block);
   lock_and_note_wait();
   return make_handle_and_unlock(bytes, options);
 }

@@ -13,7 +13,8 @@ namespace {
 using detail::Block;
 
 [[noreturn]] void throw_pinned(const Block& block) {
-  block.engine().reporter().throw_misuse(ErrorCode::block_pinned, "a block cannot migrate while it has a pin");
+  block.engine().reporter().throw_misuse(ErrorCode::block_pinned,
+                                         "a block cannot migrate while it has a pin");
 }
 
 }  // namespace
@@ -73,7 +74,7 @@ Handle Handle::deep_copy(Stream stream) const {
   const detail::BriefHolds::Scope hold(block->engine().brief_holds());
   const std::vector<Pin> pins = pin_all({copy, {*this, Access::read}}, stream);
   block->engine().raw_blocks().copy(pins[0].get(), pins[1].get(), size(), stream,
-                                   detail::RawBlocks::Purpose::deep_copy);
+                                    detail::RawBlocks::Purpose::deep_copy);
   return copy;
 }
 

@@ -62,7 +62,9 @@ std::size_t Inspector::largest_free() const {
     std::optional<std::size_t> known = 0;
     pools_.for_each([&](const Pool& pool) {
       if (!known || (pool.named().is_asleep && pools_.has_pages())) return;
-      const std::optional<std::size_t> own = &pool == &pools_.main() ? pool.policy().largest_free(WithHeaps(pool, heaps_)) : pool.policy().largest_free(pool);
+      const std::optional<std::size_t> own = &pool == &pools_.main()
+                                                 ? pool.policy().largest_free(WithHeaps(pool, heaps_))
+                                                 : pool.policy().largest_free(pool);
       known = own ? std::max(known, own) : own;
     });
     if (known) return *known;

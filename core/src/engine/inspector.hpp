@@ -19,14 +19,14 @@ namespace berth::detail {
 class Inspector {
  public:
   /// `tiering` is null unless the policy spills blocks, and `in_place` unless tensors spill in place.
-  Inspector(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools, const ThreadHeaps& heaps,
-            const StreamPools& stream_pools, const TrackedBlocks& tracked,
+  Inspector(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,
+            const ThreadHeaps& heaps, const StreamPools& stream_pools, const TrackedBlocks& tracked,
             const std::unique_ptr<Tiering>& tiering, const std::unique_ptr<InPlace>& in_place,
             const SleepTiers& sleep_tiers, const ErrorReporter& reporter, bool moves_blocks) noexcept
       : segments_(segments),
         blocks_(blocks),
         pools_(pools),
- heaps_(heaps),
+        heaps_(heaps),
         stream_pools_(stream_pools),
         tracked_(tracked),
         tiering_(tiering),

@@ -269,7 +269,8 @@ Block* OomRecovery::by_moving(const Need& need) {
   for (int holes = 0; holes < most_holes; ++holes) {
     const std::uint64_t ended_holds = brief_holds_.ended();
     if (is_hopeless(request) && (spiller_ == nullptr || request.size > blocks_.limit())) break;
-    const bool has_helped = (spiller_ != nullptr && holes < most_thrifty_rounds && by_thrift(need, holes)) || by_any_means(need);
+    const bool has_helped =
+        (spiller_ != nullptr && holes < most_thrifty_rounds && by_thrift(need, holes)) || by_any_means(need);
     if (!has_helped && !brief_holds_.wait_for_one(lock_, ended_holds)) break;
     if (Block* const block = without_moving(need)) return block;
   }
@@ -278,7 +279,8 @@ Block* OomRecovery::by_moving(const Need& need) {
 
 bool OomRecovery::by_thrift(const Need& need, int round) {
   const std::uint64_t moved = blocks_.ledger().moved_bytes;
-  if (!is_hopeless(need.request) && rebalancer_->open_hole(need.request, need.stream, spiller_->bytes_worth_moving())) {
+  if (!is_hopeless(need.request) &&
+      rebalancer_->open_hole(need.request, need.stream, spiller_->bytes_worth_moving())) {
     spiller_->note_moved(blocks_.ledger().moved_bytes - moved);
     return true;
   }
@@ -287,7 +289,8 @@ bool OomRecovery::by_thrift(const Need& need, int round) {
   reclaimer_.gather_free_space();
   // Others may take the room that is made, so they go first only for a while. A fetch has a claim open.
   const bool shares = need.returning == nullptr && round < most_shared_rounds;
-  return spiller_->make_room(need.request, need.stream, Search::quick, shares ? Spiller::Turn::shared : Spiller::Turn::kept);
+  return spiller_->make_room(need.request, need.stream, Search::quick,
+                             shares ? Spiller::Turn::shared : Spiller::Turn::kept);
 }
 
 bool OomRecovery::by_any_means(const Need& need) {

@@ -89,8 +89,8 @@ class OomRecovery {
   [[nodiscard]] Block* by_spilling_with_no_wait(const Need& need);
   [[nodiscard]] Block* by_moving_in_turn(const Need& need);
   [[nodiscard]] Block* by_moving(const Need& need);
-  /// One round of that, which returns whether it has done anything. The first is for a policy that spills, and
-  /// spills more rather than move much.
+  /// One round of that, which returns whether it has done anything. The first is for a policy that spills,
+  /// and spills more rather than move much.
   [[nodiscard]] bool by_thrift(const Need& need, int round);
   [[nodiscard]] bool by_any_means(const Need& need);
   /// Releases idle memory and calls `grow`, in turns, for as long as that gains anything.

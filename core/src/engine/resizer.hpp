@@ -11,15 +11,15 @@ namespace berth::detail {
 /// Each member takes the lock, and throws the misuse if there is no such block or its pool is asleep.
 class Resizer {
  public:
-  Resizer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools, ThreadHeaps& heaps,
-          StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers,
+  Resizer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
+          ThreadHeaps& heaps, StreamOrder& order, const StreamPools& stream_pools, Watchers& watchers,
           OomRecovery& recovery) noexcept
       : lock_(lock),
         device_(device),
         segments_(segments),
         blocks_(blocks),
         pools_(pools),
- heaps_(heaps),
+        heaps_(heaps),
         order_(order),
         stream_pools_(stream_pools),
         watchers_(watchers),

@@ -41,8 +41,9 @@ class Wrappers {
   };
 
   [[nodiscard]] std::vector<Hold>::iterator find(const AllocatorInterface& wrapper) noexcept {
-    return std::ranges::lower_bound(holds_, &wrapper, {},
-                                    [](const Hold& hold) -> const AllocatorInterface* { return hold.wrapper.get(); });
+    return std::ranges::lower_bound(holds_, &wrapper, {}, [](const Hold& hold) -> const AllocatorInterface* {
+      return hold.wrapper.get();
+    });
   }
 
   std::vector<Hold> holds_;  ///< By address.

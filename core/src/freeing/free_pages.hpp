@@ -13,9 +13,14 @@ namespace berth::detail {
 /// been idle for a time. It does nothing unless the segments are pageable. The caller owns the lock.
 class FreePages {
  public:
-  FreePages(AllocatorLock& lock, const Device& device, SegmentTable& segments,
-            const BlockTable& blocks, ThreadHeaps& heaps) noexcept
-      : lock_(lock), device_(device), segments_(segments), granules_(segments.pageable()), blocks_(blocks), heaps_(heaps) {}
+  FreePages(AllocatorLock& lock, const Device& device, SegmentTable& segments, const BlockTable& blocks,
+            ThreadHeaps& heaps) noexcept
+      : lock_(lock),
+        device_(device),
+        segments_(segments),
+        granules_(segments.pageable()),
+        blocks_(blocks),
+        heaps_(heaps) {}
 
   /// Sets what tells of the moves that have begun, whose destinations have no block yet.
   void set_moves(std::function<std::span<const Move>()> moves) noexcept { moves_ = std::move(moves); }

@@ -16,14 +16,14 @@ namespace berth::detail {
 /// `free`.
 class Reclaimer {
  public:
-  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools, ThreadHeaps& heaps,
-            StreamOrder& order, StreamPools& stream_pools, const Captures& captures, Watchers& watchers,
-            ErrorReporter& reporter) noexcept
+  Reclaimer(AllocatorLock& lock, Device& device, SegmentTable& segments, BlockTable& blocks, Pools& pools,
+            ThreadHeaps& heaps, StreamOrder& order, StreamPools& stream_pools, const Captures& captures,
+            Watchers& watchers, ErrorReporter& reporter) noexcept
       : lock_(lock),
         device_(device),
         blocks_(blocks),
         pools_(pools),
- heaps_(heaps),
+        heaps_(heaps),
         segments_(segments),
         order_(order),
         stream_pools_(stream_pools),
@@ -44,7 +44,8 @@ class Reclaimer {
   bool finish_queued_frees() noexcept;
   /// Whether any freed block has not reached its pool yet.
   [[nodiscard]] bool has_waiting() const noexcept {
-    return !queue_.is_empty() || !after_capture_.is_empty() || order_.has_held() || stream_pools_.has_waiting();
+    return !queue_.is_empty() || !after_capture_.is_empty() || order_.has_held() ||
+           stream_pools_.has_waiting();
   }
   /// Takes back a block that was never handed out.
   void take_back(Block& block, std::size_t bytes);

@@ -43,7 +43,9 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
   std::size_t plans_left = most_vain_plans + most_plans_per_block * ledger_.live_blocks();
   std::size_t empty_steps_left = max_bytes == unlimited ? unlimited : most_empty_steps;
   std::uint64_t version = ledger_.version();
-  for (std::size_t vain = 0; vain < most_vain_plans && plans_left != 0 && empty_steps_left != 0 && !has_moves() && !result.complete; --plans_left) {
+  for (std::size_t vain = 0;
+       vain < most_vain_plans && plans_left != 0 && empty_steps_left != 0 && !has_moves() && !result.complete;
+       --plans_left) {
     const std::size_t moved_blocks = result.moved_blocks;
     PlanStep step = next_step(max_bytes != 0);
     run.pinned.insert(run.pinned.end(), step.plan.pinned.begin(), step.plan.pinned.end());
@@ -52,7 +54,8 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
     adopt(std::move(step.plan));
     carry_out(stream, run);
     if (is_partial_ && (!is_empty || step.is_last)) pool_.policy().trim(unlimited);
-    const bool was_overtaken = step.has_ended_pass && std::exchange(version, ledger_.version()) != ledger_.version();
+    const bool was_overtaken =
+        step.has_ended_pass && std::exchange(version, ledger_.version()) != ledger_.version();
     vain += (!is_empty && result.moved_blocks == moved_blocks) || was_overtaken ? 1U : 0U;
     if (!is_empty || step.is_last) continue;
     --empty_steps_left;
@@ -72,7 +75,10 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
 bool Rebalancer::open_hole(const Request& request, const KnownStream& stream, std::size_t max_bytes) {
   reclaimer_.heaps().reunite();
   StepPlanner* const planner = max_bytes != unlimited ? StepPlanner::of(pool_.policy()) : nullptr;
-  MovePlan plan = plan_as_slow_work([&] { return planner != nullptr ? planner->plan_cheap_hole(request, pool_) : pool_.policy().plan_hole(request, pool_); });
+  MovePlan plan = plan_as_slow_work([&] {
+    return planner != nullptr ? planner->plan_cheap_hole(request, pool_)
+                              : pool_.policy().plan_hole(request, pool_);
+  });
   std::size_t bytes = 0;
   for (const Move& move : plan.moves) bytes += move.from.size;
   if (plan.moves.empty() || bytes > max_bytes) return false;

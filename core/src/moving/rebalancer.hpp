@@ -27,7 +27,8 @@ class Rebalancer {
 
   /// Makes the moves that the policy plans for `request`, up to the first that fails.
   /// Returns false if it has no plan that moves at most `max_bytes`.
-  [[nodiscard]] bool open_hole(const Request& request, const KnownStream& stream, std::size_t max_bytes = unlimited);
+  [[nodiscard]] bool open_hole(const Request& request, const KnownStream& stream,
+                               std::size_t max_bytes = unlimited);
 
   /// Those whose bytes are being copied just now. This needs no turn.
   [[nodiscard]] std::span<const Move> begun_moves() const noexcept { return batch_.moves(); }

@@ -36,7 +36,8 @@ class PageTable {
   [[nodiscard]] std::size_t page() const noexcept { return mapped_.page(); }
 
   /// Whether every page that these bytes touch has the state.
-  [[nodiscard, gnu::always_inline]] bool are_all(PageState state, std::size_t offset, std::size_t bytes) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool are_all(PageState state, std::size_t offset,
+                                                 std::size_t bytes) const noexcept {
     return state == PageState::absent ? !mapped_.meets(offset, bytes) : set_for(state).covers(offset, bytes);
   }
   [[nodiscard]] bool has_resident(const Pages& pages) const noexcept {

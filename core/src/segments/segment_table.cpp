@@ -226,7 +226,8 @@ const SegmentTable::Entry* SegmentTable::find(SegmentId segment) const noexcept 
 bool SegmentTable::admits(const Placement& placement, std::size_t alignment) const noexcept {
   const Entry* const entry = find(placement.segment);
   return entry != nullptr && placement.size != 0 && placement.offset <= entry->segment.size &&
-         placement.size <= entry->segment.size - placement.offset && is_aligned_and_mapped(placement, alignment);
+         placement.size <= entry->segment.size - placement.offset &&
+         is_aligned_and_mapped(placement, alignment);
 }
 
 void SegmentTable::remember_freed(const void* begin, std::size_t bytes) noexcept {

@@ -176,7 +176,8 @@ class SegmentTable final : public CoreSource {
   /// Whether `placement` is on memory inside a segment, with `alignment`.
   [[nodiscard]] bool admits(const Placement& placement, std::size_t alignment) const noexcept;
   /// The same for one that is known to be inside a segment, and is not empty.
-  [[nodiscard, gnu::always_inline]] bool is_aligned_and_mapped(const Placement& placement, std::size_t alignment) const noexcept {
+  [[nodiscard, gnu::always_inline]] bool is_aligned_and_mapped(const Placement& placement,
+                                                               std::size_t alignment) const noexcept {
     const PageTable* const pages = pages_of(placement.segment);
     return ((placement.offset + entries_[placement.segment].segment.skew) & (alignment - 1)) == 0 &&
            (pages == nullptr || pages->are_all(PageState::resident, placement.offset, placement.size));

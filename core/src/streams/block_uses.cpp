@@ -217,7 +217,7 @@ std::vector<std::shared_ptr<Fence>> BlockUses::fences_after(std::span<Block* con
 
 bool BlockUses::fences_are_reached(const Block& block) {
   return block.fenced() == nullptr || std::all_of(block.fenced()->uses.begin(), block.fenced()->uses.end(),
-                                                [&](const FencedUse& use) { return is_reached(use); });
+                                                  [&](const FencedUse& use) { return is_reached(use); });
 }
 
 void BlockUses::fence_lane(Block& block, Lane lane, const std::shared_ptr<Fence>& fence) {
@@ -246,7 +246,8 @@ void BlockUses::forget(Block& block, const KnownStream& stream) noexcept {
   if (!arrived_there) return;
   block.origin = default_lane;
   const bool is_raw = block.is_unbound();
-  block.streams().users.fetch_or(settled_bit | (is_raw ? Lanes::bit(default_lane) : 0), std::memory_order_release);
+  block.streams().users.fetch_or(settled_bit | (is_raw ? Lanes::bit(default_lane) : 0),
+                                 std::memory_order_release);
 }
 
 std::shared_ptr<Fence> BlockUses::fence_on(Stream stream) {

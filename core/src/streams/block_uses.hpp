@@ -32,9 +32,7 @@ class BlockUses {
     if (block.has_streams()) block.streams().users.store(0, std::memory_order_relaxed);
   }
   /// The same for a new raw block, which `stream` is using.
-  static void arrive_raw(Block& block, Lane lane) noexcept {
-    arrive(block, lane, Lanes::bit(lane));
-  }
+  static void arrive_raw(Block& block, Lane lane) noexcept { arrive(block, lane, Lanes::bit(lane)); }
   static void arrive_raw(Block& block, const KnownStream& stream);
   /// The two halves of that. Only the first can fail.
   [[nodiscard]] static std::unique_ptr<FencedUses> prepare_arrival(const KnownStream& stream);

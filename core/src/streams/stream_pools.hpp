@@ -101,7 +101,9 @@ class StreamPools {
   /// Takes a freed block.
   void retire(Block& block) {
     ++frees_;
-    const bool has_other_users = block.has_streams() && (block.streams().users.load(std::memory_order_relaxed) != 0 || block.fenced() != nullptr);
+    const bool has_other_users =
+        block.has_streams() &&
+        (block.streams().users.load(std::memory_order_relaxed) != 0 || block.fenced() != nullptr);
     has_other_users ? retire_behind_fences(block) : put_back(block);
   }
 

@@ -31,8 +31,9 @@ void AllocatorLock::recall_favour() noexcept {
 void AllocatorLock::recall_heaps_or_grant_favour() noexcept {
   if (std::exchange(has_heaps_at_work_, false)) return recall_heaps_();
   if (workers() != 0) return;
-  auto* const pass = std::find_if(
-      passes_.begin() + 1, passes_.end(), [](const Pass& any) { return any.thread() == this_thread_key() || any.thread() == 0; });
+  auto* const pass = std::find_if(passes_.begin() + 1, passes_.end(), [](const Pass& any) {
+    return any.thread() == this_thread_key() || any.thread() == 0;
+  });
   if (pass == passes_.end()) {
     calls_in_a_row_ = 0;
     return;

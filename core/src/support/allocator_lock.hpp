@@ -24,9 +24,9 @@ namespace berth::detail {
 /// a *guest*. A guest may look blocks up, mark one as freed, count it and tell the watchers. It leaves the
 /// rest as *chores*, which the owner does as it unlocks.
 ///
-/// A thread that has the lock to itself becomes its *favourite*. It holds the spin lock by a `Pass`, which the
-/// next other thread recalls. Threads that work in heaps of their own have passes too, and whoever takes the
-/// lock recalls those, so no other code need know of them.
+/// A thread that has the lock to itself becomes its *favourite*. It holds the spin lock by a `Pass`, which
+/// the next other thread recalls. Threads that work in heaps of their own have passes too, and whoever takes
+/// the lock recalls those, so no other code need know of them.
 class alignas(64) AllocatorLock {
  public:
   /// `do_chores` is called by an owner, must not throw, and may return as a guest. `recall_heaps` is called
@@ -74,8 +74,9 @@ class alignas(64) AllocatorLock {
   [[nodiscard, gnu::always_inline]] bool try_lock_or_visit() noexcept { return try_enter(); }
   void visit_after_failing() noexcept;
 
-  /// Takes the spin lock with no heap recalled, unless there is slow work. While heaps are at work, the caller
-  /// may touch only what they do not. It ends with `unlock_at_once`. One that `is_eager` does not back off at first.
+  /// Takes the spin lock with no heap recalled, unless there is slow work. While heaps are at work, the
+  /// caller may touch only what they do not. It ends with `unlock_at_once`. One that `is_eager` does not back
+  /// off at first.
   [[nodiscard]] bool try_lock_beside_heaps(bool is_eager) noexcept;
 
   [[gnu::always_inline]] void unlock() noexcept { is_quiet() ? unlock_at_once() : unlock_slowly(); }
@@ -99,7 +100,7 @@ class alignas(64) AllocatorLock {
   /// Does an owner's chores now. That may drop the lock, and the caller may then be a guest.
   void catch_up() noexcept;
 
-  /// The next thread to take the lock must recall the heaps. 
+  /// The next thread to take the lock must recall the heaps.
   void note_heap_at_work() noexcept { has_heaps_at_work_ = true; }
 
   // For assertions alone: a build without them does not note who holds the spin lock.

@@ -45,7 +45,8 @@ void Pass::recall(std::span<Pass* const> passes) noexcept {
     pass->state_.compare_exchange_strong(valid, State::recalled, std::memory_order_acq_rel);
   }
   const auto are_all_back = [&] { return std::ranges::all_of(passes, &Pass::is_given_up); };
-  for (unsigned looks = 0; looks < looks_before_a_fence && !is_scheduled() && !are_all_back(); ++looks) relax();
+  for (unsigned looks = 0; looks < looks_before_a_fence && !is_scheduled() && !are_all_back(); ++looks)
+    relax();
   if (are_all_back()) return;
   fence_all_threads();
   for (Pass* const pass : passes) {

@@ -29,7 +29,9 @@ class Pass {
   /// 0 until it has been given to a thread, which then keeps it.
   [[nodiscard]] ThreadKey thread() const noexcept { return thread_.load(std::memory_order_relaxed); }
   void give_to_this_thread() noexcept { thread_.store(this_thread_key(), std::memory_order_relaxed); }
-  [[nodiscard]] bool is_valid() const noexcept { return state_.load(std::memory_order_acquire) == State::valid; }
+  [[nodiscard]] bool is_valid() const noexcept {
+    return state_.load(std::memory_order_acquire) == State::valid;
+  }
 
   [[nodiscard, gnu::always_inline]] bool try_enter_if_own() noexcept {
     if (thread() != this_thread_key()) [[unlikely]] {
@@ -66,7 +68,9 @@ class Pass {
  private:
   enum class State : std::uint8_t { given_up, valid, recalled };
 
-  [[nodiscard]] bool is_given_up() const noexcept { return state_.load(std::memory_order_acquire) == State::given_up; }
+  [[nodiscard]] bool is_given_up() const noexcept {
+    return state_.load(std::memory_order_acquire) == State::given_up;
+  }
 
   std::atomic<ThreadKey> thread_{0};
   Atomic<State> state_{State::given_up};

@@ -20,8 +20,8 @@ constexpr BlockId no_block = UINT32_MAX;
 void LeaseTable::make_room(ThreadHeap& heap, std::size_t bytes) {
   std::size_t own = 0;
   for (const Lease& lease : leases_) own += lease.heap == &heap ? lease.placement.size : 0;
-  const std::size_t least =
-      align_up(std::max({bytes, least_lease, Lessor::of(main_.policy())->least_lease()}), blocks_.default_alignment());
+  const std::size_t least = align_up(
+      std::max({bytes, least_lease, Lessor::of(main_.policy())->least_lease()}), blocks_.default_alignment());
   const std::size_t ample = std::max(least, std::min(own / 2, largest_shared_lease) / least * least);
   const auto is_affordable = [&](std::size_t size) {
     std::bitset<most_shards> heaps;
@@ -29,10 +29,13 @@ void LeaseTable::make_room(ThreadHeap& heap, std::size_t bytes) {
       size += lease.placement.size;
       heaps.set(lease.heap->id());
     }
-    return size <= most_peaks_leased * std::max<std::size_t>(blocks_.ledger().peak_live_bytes, blocks_.ledger().live_bytes + bytes) +
+    return size <= most_peaks_leased * std::max<std::size_t>(blocks_.ledger().peak_live_bytes,
+                                                             blocks_.ledger().live_bytes + bytes) +
                        (heaps.count() + 1) * spare_bytes_for_a_heap;
   };
-  const auto adds = [&](std::size_t size, Source source) { return is_affordable(size) && try_add(heap, size, source); };
+  const auto adds = [&](std::size_t size, Source source) {
+    return is_affordable(size) && try_add(heap, size, source);
+  };
   main_.flush_cache();
   do {
     for (const Source source : {Source::free_space, Source::new_memory}) {
@@ -46,7 +49,8 @@ bool LeaseTable::try_add(ThreadHeap& heap, std::size_t bytes, Source source) {
   if (leases_.size() == leases_.capacity()) leases_.reserve(2 * leases_.size() + 1);
   Policy& policy = main_.policy();
   const Request request{bytes, blocks_.default_alignment(), 0, no_block};
-  const std::optional<Placement> placement = source == Source::free_space ? policy.place(request) : policy.grow(request);
+  const std::optional<Placement> placement =
+      source == Source::free_space ? policy.place(request) : policy.grow(request);
   if (!placement) return false;
   AtExit give_back([&] { policy.release(*placement); });
   void* const address = segments_.open(*placement);

@@ -14,8 +14,9 @@ class LeaseTable {
   LeaseTable(SegmentTable& segments, const BlockTable& blocks, Pool& main) noexcept
       : segments_(segments), blocks_(blocks), main_(main) {}
 
-  /// Gives a heap a lease for a block of `bytes`, or at least empties its cache. There is no lease if that would
-  /// take more than growing, or if the heaps hold far more than they have ever used. It may do slow work.
+  /// Gives a heap a lease for a block of `bytes`, or at least empties its cache. There is no lease if that
+  /// would take more than growing, or if the heaps hold far more than they have ever used. It may do slow
+  /// work.
   void make_room(ThreadHeap& heap, std::size_t bytes);
   /// Ends the leases that hold no live block, and returns whether there were any.
   bool end_idle();

@@ -24,7 +24,8 @@ Block* ThreadHeap::take(std::size_t bytes) noexcept {
     return block;
   }
   Block* const block = empty_inbox() ? try_take(bytes) : nullptr;
-  most_live_bytes_ = std::max(most_live_bytes_, live_bytes_ + given_credit_ - credit_ + (block != nullptr ? 0 : bytes));
+  most_live_bytes_ =
+      std::max(most_live_bytes_, live_bytes_ + given_credit_ - credit_ + (block != nullptr ? 0 : bytes));
   return block;
 }
 
@@ -32,7 +33,8 @@ Block* ThreadHeap::take(std::size_t bytes) noexcept {
   if (Block* const cached = take_cached(bytes)) return cached;
   Block* const block = shard_.next_spare();
   if (block == nullptr || bytes > credit_) return nullptr;
-  const std::optional<Placement> placement = tenant_.place({align_up(bytes, alignment_), alignment_, 0, block->id});
+  const std::optional<Placement> placement =
+      tenant_.place({align_up(bytes, alignment_), alignment_, 0, block->id});
   if (!placement) return nullptr;
   shard_.enter(*block, *placement, segments_.address_of(*placement));
   block->set_pool(main_pool);
@@ -108,7 +110,8 @@ void ThreadHeap::hand_over() noexcept {
 bool ThreadHeap::sweep() noexcept {
   for (std::size_t left = std::min(chunks_to_sweep_, most_chunks_swept); left != 0; --left) {
     const BlockId first = shard_.chunks()[--chunks_to_sweep_];
-    for (BlockId id = first; id != first + BlockSlab::chunk_size; ++id) blocks_.by_id(id)->set_on_lease(false);
+    for (BlockId id = first; id != first + BlockSlab::chunk_size; ++id)
+      blocks_.by_id(id)->set_on_lease(false);
   }
   return chunks_to_sweep_ == 0;
 }

@@ -39,7 +39,8 @@ class alignas(128) ThreadHeap {
     block.bind(engine, ++bindings_, false);
   }
 
-  /// These free a live block that is on one of its leases. The first takes a plain one, if the cache has room.
+  /// These free a live block that is on one of its leases. The first takes a plain one, if the cache has
+  /// room.
   [[nodiscard, gnu::always_inline]] bool try_cache(Block& block) noexcept {
     if (!cache_.has_room_for(block)) return false;
     count_out(block);
@@ -70,7 +71,9 @@ class alignas(128) ThreadHeap {
   [[nodiscard]] Settlement settle() noexcept;
   void give_credit(std::size_t bytes) noexcept;
   /// How far it is below the most live bytes that it has asked for.
-  [[nodiscard]] std::size_t credit_wanted() const noexcept { return most_live_bytes_ - std::min(most_live_bytes_, live_bytes_); }
+  [[nodiscard]] std::size_t credit_wanted() const noexcept {
+    return most_live_bytes_ - std::min(most_live_bytes_, live_bytes_);
+  }
   /// For a block that the ledger has counted out.
   void take_back(Block& block) noexcept {
     live_bytes_ -= block.size;

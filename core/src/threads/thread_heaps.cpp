@@ -13,13 +13,14 @@ constexpr std::uint64_t least_locked_calls = 64;
 
 constinit ThreadHeaps::Directory ThreadHeaps::no_heaps{};
 
-ThreadHeaps::ThreadHeaps(AllocatorLock& lock, const Device& device, SegmentTable& segments, BlockTable& blocks,
-                         Pool& main, ErrorReporter& reporter) noexcept
+ThreadHeaps::ThreadHeaps(AllocatorLock& lock, const Device& device, SegmentTable& segments,
+                         BlockTable& blocks, Pool& main, ErrorReporter& reporter) noexcept
     : lock_(lock), device_(device), segments_(segments), blocks_(blocks), main_(main), reporter_(reporter) {}
 
-void ThreadHeaps::allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn, std::size_t peak_slack) noexcept {
-  const bool suits = main_.traits().cache_up_to == unlimited &&
-                     blocks_.max_blocks() == unlimited && device_.traits().addressable;
+void ThreadHeaps::allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn,
+                        std::size_t peak_slack) noexcept {
+  const bool suits = main_.traits().cache_up_to == unlimited && blocks_.max_blocks() == unlimited &&
+                     device_.traits().addressable;
   if (!suits) return;
   engine_ = &engine;
   holders_ = &holders;
@@ -35,7 +36,8 @@ auto ThreadHeaps::in_own_heap(std::size_t credit, Work work) noexcept {
   for (Pass& pass = heap->pass(); !pass.try_enter();) {
     pass.give_up();
     if (!lock_.try_lock_beside_heaps(!is_locked_.load(std::memory_order_relaxed))) return result;
-    const bool may_work = member_of(*heap).is_open && device_.allows_fast_path() && !is_stopped_.load(std::memory_order_relaxed);
+    const bool may_work = member_of(*heap).is_open && device_.allows_fast_path() &&
+                          !is_stopped_.load(std::memory_order_relaxed);
     const bool has_started = may_work && try_start_work(*heap);
     if (may_work && !is_any_at_work_) result = at_rest(*heap, credit, work);
     lock_.unlock_at_once();
@@ -105,7 +107,9 @@ void ThreadHeaps::recall() noexcept {
   is_any_at_work_ = false;
   assert(blocks_.ledger().live_bytes <= blocks_.ledger().peak_live_bytes + peak_slack_);
   blocks_.ledger().note_peak();
-  locked_calls_ = calls >= calls_worth_a_recall || is_forced_ ? locked_calls_ / 4 : std::min(2 * locked_calls_ + 1, most_locked_calls);
+  locked_calls_ = calls >= calls_worth_a_recall || is_forced_
+                      ? locked_calls_ / 4
+                      : std::min(2 * locked_calls_ + 1, most_locked_calls);
   if (locked_calls_ < least_locked_calls) return;
   locked_until_ = blocks_.ledger().calls() + locked_calls_;
   is_locked_.store(true, std::memory_order_relaxed);

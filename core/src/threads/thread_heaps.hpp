@@ -16,12 +16,13 @@ namespace berth::detail {
 /// needs all the free space, or changes a block's place, first makes the allocator whole with `reunite`.
 class ThreadHeaps {
  public:
-  ThreadHeaps(AllocatorLock& lock, const Device& device, SegmentTable& segments, BlockTable& blocks, Pool& main,
-              ErrorReporter& reporter) noexcept;
+  ThreadHeaps(AllocatorLock& lock, const Device& device, SegmentTable& segments, BlockTable& blocks,
+              Pool& main, ErrorReporter& reporter) noexcept;
 
-  /// Until this is called, which needs a `Lessor`, the allocator is never divided. `holders` is the count of `BoundBlocks`, and no
-  /// block moves but in `turn`. The peak of live bytes may be missed by `peak_slack`.
-  void allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn, std::size_t peak_slack) noexcept;
+  /// Until this is called, which needs a `Lessor`, the allocator is never divided. `holders` is the count of
+  /// `BoundBlocks`, and no block moves but in `turn`. The peak of live bytes may be missed by `peak_slack`.
+  void allow(AllocatorInterface& engine, std::size_t& holders, FairLock& turn,
+             std::size_t peak_slack) noexcept;
   /// No heap works with no lock after the next recall, so that the last holder can be told. It needs no lock.
   void stop() noexcept { is_stopped_.store(true, std::memory_order_relaxed); }
 
@@ -30,7 +31,8 @@ class ThreadHeaps {
   [[nodiscard]] bool is_divided() const noexcept { return is_divided_.load(std::memory_order_acquire); }
   /// This thread's heap with its pass entered, or null.
   [[nodiscard, gnu::always_inline]] ThreadHeap* try_enter() const noexcept {
-    ThreadHeap* heap = (*directory_.load(std::memory_order_acquire))[first_slot()].load(std::memory_order_acquire);
+    ThreadHeap* heap =
+        (*directory_.load(std::memory_order_acquire))[first_slot()].load(std::memory_order_acquire);
     if (heap == nullptr) [[unlikely]] {
       return nullptr;
     }
@@ -96,8 +98,8 @@ class ThreadHeaps {
       if (heap == nullptr || heap->pass().thread() == this_thread_key()) return directory[slot];
     }
   }
-  /// Calls `work(heap)` for this thread's heap, and returns its result. That is inside the pass if that may be
-  /// renewed, or else under the lock with `credit`. If neither can be, the result is null, 0 or false.
+  /// Calls `work(heap)` for this thread's heap, and returns its result. That is inside the pass if that may
+  /// be renewed, or else under the lock with `credit`. If neither can be, the result is null, 0 or false.
   template <class Work>
   [[nodiscard]] auto in_own_heap(std::size_t credit, Work work) noexcept;
   template <class Work>
@@ -131,12 +133,13 @@ class ThreadHeaps {
   FairLock* turn_ = nullptr;
   std::size_t peak_slack_ = 0;
   std::unique_ptr<Directory> own_directory_;
-  std::vector<Member> members_;  ///< By shard, from 1.
+  std::vector<Member> members_;     ///< By shard, from 1.
   Tenant* spare_tenant_ = nullptr;  ///< For a heap that could not be made.
   LeaseTable leases_{segments_, blocks_, main_};
   Crowding crowding_;
   bool is_any_at_work_ = false;
-  /// Where recalls come thick and fast, heaps work under the lock until the ledger has counted this many calls.
+  /// Where recalls come thick and fast, heaps work under the lock until the ledger has counted this many
+  /// calls.
   std::atomic<bool> is_locked_{false};
   std::uint64_t locked_until_ = 0;
   std::uint64_t locked_calls_ = 0;

@@ -13,7 +13,8 @@ constexpr std::size_t spilled_bytes_per_move = 2;
 }  // namespace
 
 bool Spiller::make_room(const Request& request, const KnownStream& stream, Search search, Turn turn) {
-  const std::size_t freed = carry_out(plan_room_for(segments_, blocks_, pools_, tracked_, request, search), stream, turn);
+  const std::size_t freed =
+      carry_out(plan_room_for(segments_, blocks_, pools_, tracked_, request, search), stream, turn);
   credit_for_moves_ = std::min(credit_for_moves_ + freed / spilled_bytes_per_move, blocks_.limit());
   return freed != 0;
 }
@@ -58,7 +59,9 @@ std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream,
     if (freed >= plan.bytes) break;
     if (turn == Turn::shared && mover_.let_others_go()) device_.require_usable();
     Block& block = *victim.block;
-    if (!block.is_bound() || block.generation() != victim.generation || !block.is_placed() || block.is_asleep()) continue;
+    if (!block.is_bound() || block.generation() != victim.generation || !block.is_placed() ||
+        block.is_asleep())
+      continue;
     const Tracking& tracking = tracked_.track(block);
     if (tracking.is_kept || (refusals >= most_refusals && tracking.copy == nullptr)) continue;
     const Claim claim = mover_.claim(block);

@@ -53,7 +53,8 @@ std::vector<BlockId> TrackedBlocks::take_cold(std::size_t bytes) {
   std::vector<BlockId> taken;
   for (std::size_t sum = 0; sum < bytes && !cold_.empty(); cold_.pop_back()) {
     const Block& block = *blocks_.by_id(cold_.back());
-    if (block.is_tracked() && block.is_placed() && of(block).outlook.load(relaxed) == Tracking::Outlook::cold) {
+    if (block.is_tracked() && block.is_placed() &&
+        of(block).outlook.load(relaxed) == Tracking::Outlook::cold) {
       taken.push_back(block.id);
       sum += block.placement.size;
     }

@@ -21,8 +21,8 @@ struct Tracking {
   std::atomic<std::thread::id> pinner{};         ///< None if it is not known, or there are several.
   std::atomic<Outlook> outlook{Outlook::usual};  ///< Until its next pin.
   std::atomic<bool> has_copy{false};
-  bool is_kept = false;          ///< By a hint.
-  bool is_gathered = false;      ///< It must stay while others come back beside it.
+  bool is_kept = false;      ///< By a hint.
+  bool is_gathered = false;  ///< It must stay while others come back beside it.
   bool is_listed_cold = false;
   bool returns_at_wake = false;  ///< It was spilled by its pool's sleep.
   /// The block's bytes while it is spilled, and afterwards until it is pinned for writing.

@@ -53,8 +53,8 @@ Survey survey(const BlockTable& blocks, const Pools& pools, TrackedBlocks& track
   return survey(pools, tracked, [&](const auto& visit, const Survey& /*found*/) { blocks.for_each(visit); });
 }
 
-/// Has several times `bytes` to choose from, if there are so many. It looks at whole chunks of records, from all
-/// over the table, and at the blocks that have been hinted to be cold.
+/// Has several times `bytes` to choose from, if there are so many. It looks at whole chunks of records, from
+/// all over the table, and at the blocks that have been hinted to be cold.
 Survey sample(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked, std::size_t bytes) {
   return survey(pools, tracked, [&](const auto& visit, const Survey& found) {
     std::size_t counted = 0;
@@ -225,8 +225,10 @@ SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, 
   if (search != Search::all && blocks.ledger().live_blocks() > most_blocks_surveyed) {
     if (missing == 0) missing = request.size;
     std::vector<Victim> victims = sample(blocks, pools, tracked, missing).victims;
-    const std::size_t batch = sum_of_small_first(std::span(victims).first(victims.size() / choice), blocks.limit() / batch_share);
-    if (batch < missing && put_needed_first(victims, missing) < missing && request.size > blocks.available()) return {};
+    const std::size_t batch =
+        sum_of_small_first(std::span(victims).first(victims.size() / choice), blocks.limit() / batch_share);
+    if (batch < missing && put_needed_first(victims, missing) < missing && request.size > blocks.available())
+      return {};
     return {std::move(victims), std::max(batch, missing)};
   }
   Survey found = survey(blocks, pools, tracked);

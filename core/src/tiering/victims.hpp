@@ -33,7 +33,8 @@ enum class Search : std::uint8_t {
 };
 /// It has no victims if spilling cannot help.
 [[nodiscard]] SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks,
-                                      const Pools& pools, TrackedBlocks& tracked, const Request& request, Search search);
+                                      const Pools& pools, TrackedBlocks& tracked, const Request& request,
+                                      Search search);
 
 /// A place on mapped pages, and the blocks that must go from it.
 struct Clearing {
