@@ -10,6 +10,8 @@ function(berth_target_defaults target)
     # GCC 12 reports overlaps in std::string's operator+ that cannot happen.
     target_compile_options(${target} PRIVATE -Wno-restrict)
   endif()
+  # In a unity build, GCC takes a coroutine's frame that holds a lambda for a type of a header.
+  target_compile_options(${target} PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
   if(BERTH_SANITIZE)
     target_compile_options(${target} PRIVATE -fsanitize=${BERTH_SANITIZE} -fno-sanitize-recover=all
                                              -fno-omit-frame-pointer)

@@ -27,6 +27,14 @@ berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stat
   });
 }
 
+size_t berth_live_bytes(const berth_allocator* allocator) {
+  return allocator != nullptr ? allocator->memory->live_bytes() : 0;
+}
+
+size_t berth_reserved_bytes(const berth_allocator* allocator) {
+  return allocator != nullptr ? allocator->memory->reserved_bytes() : 0;
+}
+
 berth_status berth_reset_peaks(berth_allocator* allocator) {
   return guarded([&] { memory_of(allocator).reset_peaks(); });
 }

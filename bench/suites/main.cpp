@@ -34,6 +34,7 @@ int run(int argc, char** argv) {
   register_trace_suites(traces, peers);
   register_thread_suites(traces, peers);
   register_handle_suites();
+  register_pause_suites();
   register_device_suites();
   register_tier_suites();
   register_sleep_suites();

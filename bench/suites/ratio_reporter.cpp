@@ -42,14 +42,20 @@ void RatioReporter::ReportRuns(const std::vector<Run>& runs) {
       figures_[name].push_back(figure->second.value);
       continue;
     }
+    const std::size_t first = name.find('/');
+    const std::size_t last = name.rfind('/');
+    const std::string middle = name.substr(first + 1, last - first - 1);
+    if (run.counters.contains(pause_counters[0])) {
+      for (const char* const counter : pause_counters)
+        pauses_[{name.substr(last + 1), std::stoul(middle)}][counter].push_back(run.counters.at(counter).value);
+      continue;
+    }
     if (rate == run.counters.end()) {
       GetErrorStream() << name << " failed\n";
       saw_errors_ = true;
       continue;
     }
-    const std::size_t first = name.find('/');
-    const std::size_t last = name.rfind('/');
-    nanoseconds_[name.substr(0, first)][name.substr(first + 1, last - first - 1)][name.substr(last + 1)]
+    nanoseconds_[name.substr(0, first)][middle][name.substr(last + 1)]
         .push_back(1e9 / rate->second.value);
   }
 }
@@ -59,6 +65,18 @@ void RatioReporter::Finalize() {
   for (const auto& [suite, cases] : nanoseconds_) print_suite(out, suite);
   print_ratios(out);
   for (const auto& [name, figure] : figures_) print_ratio(out, name, figure);
+  if (!pauses_.empty()) print_pauses(out);
+}
+
+void RatioReporter::print_pauses(std::ostream& out) const {
+  out << '\n' << std::left << std::setw(32) << "pause (microseconds)" << std::right << std::setw(10) << "blocks";
+  for (const char* const counter : pause_counters) out << std::setw(10) << counter;
+  for (const auto& [row, counters] : pauses_) {
+    out << '\n' << std::left << std::setw(32) << row.first << std::right << std::setw(10) << row.second;
+    for (const char* const counter : pause_counters)
+      out << std::setw(10) << std::setprecision(1) << median(counters.at(counter));
+  }
+  out << '\n';
 }
 
 std::vector<double> RatioReporter::ratios(const Column& numerator, const Column& denominator) const {

@@ -30,6 +30,8 @@ void register_trace_suites(const std::vector<NamedTrace>& traces, const std::vec
 void register_thread_suites(const std::vector<NamedTrace>& traces, const std::vector<Peer>& peers);
 /// The suites `pin`, `idle_pin`, `copy`, `churn` and `rebalance`.
 void register_handle_suites();
+/// The suites `pause`, `bytes_per_block` and `live_and_reserved_bytes`.
+void register_pause_suites();
 /// For each of `device_backends` that is here, the suites `NAME_alloc`, `NAME_move`, `NAME_copy` and
 /// `NAME_small_copy`. It prints which device that is.
 void register_device_suites();
@@ -40,6 +42,8 @@ void register_sleep_suites();
 
 /// A benchmark that measures something else than time sets this counter.
 inline constexpr const char* figure_counter = "figure";
+/// One that times single calls sets these, in microseconds.
+inline constexpr std::array pause_counters{"worst", "99.9%", "mean"};
 
 inline void count_items(benchmark::State& state, std::size_t items_per_iteration) {
   state.SetItemsProcessed(state.iterations() * static_cast<std::int64_t>(items_per_iteration));

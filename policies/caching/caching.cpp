@@ -18,6 +18,8 @@ constexpr std::size_t largest_small = 1_MiB;
 /// size.
 constexpr std::size_t tolerated_share = 8;
 constexpr std::size_t tolerated_segment = 8_MiB;
+/// Beyond this, mixing saves nothing worth a look at each segment.
+constexpr std::size_t largest_mixed_pool = 16_GiB;
 
 /// Whether a segment has a few small blocks, and no other.
 bool is_held_by_small_blocks(const Range& wall) noexcept {
@@ -37,7 +39,7 @@ std::size_t step_of(const Options& options, const SegmentSource& source) {
 
 /// Small and large blocks share segments, which is tighter, until one small block that lives long could hold
 /// much of the pool. From then on small blocks have segments of their own, in the second space.
-class CachingPolicy final : public Policy, public Lessor {
+class CachingPolicy final : public CachingPool, public Lessor {
  public:
   CachingPolicy(const Options& options, SegmentSource& source)
       : step_(step_of(options, source)),
@@ -67,7 +69,7 @@ class CachingPolicy final : public Policy, public Lessor {
     if (auto placement = growth_.grow(space_for(stepped), stepped)) return placement;
     if (auto placement = space_for(stepped).place(stepped)) return placement;
     // The core releases idle segments next. Once there are none, no rule is worth failing for.
-    if (growth_.has_idle()) return std::nullopt;
+    if (idle_bytes() != 0) return std::nullopt;
     for (const Request& either : {stepped, request}) {
       for (Space& space : spaces_) {
         if (auto placement = space.place(either)) return placement;
@@ -87,6 +89,7 @@ class CachingPolicy final : public Policy, public Lessor {
   }
   void verify(std::span<const Placement> held) const override { Space::verify_each(spaces_, held); }
 
+  [[nodiscard]] std::size_t idle_bytes() const override { return growth_.idle_bytes(); }
   [[nodiscard]] Tenant& add_tenant() override { return tenants_.add(spaces_[0]); }
   [[nodiscard]] std::size_t least_lease() const noexcept override { return 2 * largest_small; }
 
@@ -113,6 +116,7 @@ class CachingPolicy final : public Policy, public Lessor {
   /// Whether they hold a good part of the pool already, or could do so by one block in the request's segment.
   [[nodiscard]] bool could_small_blocks_hold_much(const Request& request) const noexcept {
     const std::size_t pool = spaces_[0].total_bytes();
+    if (pool > largest_mixed_pool) return true;
     std::size_t held = 0;
     spaces_[0].for_each_segment([&](const Segment& segment, const Range& wall) {
       held += segment.size > 2 * Growth::granule && is_held_by_small_blocks(wall) ? segment.size : 0;
@@ -137,6 +141,11 @@ class CachingPolicy final : public Policy, public Lessor {
 };
 
 }  // namespace
+
+std::unique_ptr<CachingPool> make_caching_pool(SegmentSource& source) {
+  const PolicyInfo caching = caching_policy();
+  return std::make_unique<CachingPolicy>(Options(Spec{caching.name, {}}, caching.options), source);
+}
 
 PolicyInfo caching_policy() {
   return {.name = "caching",

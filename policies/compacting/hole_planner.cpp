@@ -44,7 +44,7 @@ class HolePlanner {
  public:
   HolePlanner(const Space& space, const Request& request, const BlockView& blocks, const Sample& sample)
       : space_(space), request_(request), blocks_(blocks), is_whole_(sample.is_whole) {
-    for (const Stretch& stretch : sample.stretches) survey(stretch);
+    for (const RangeRun& stretch : sample.stretches) survey(stretch);
     pieces_.push_back({nullptr, 0, Piece::Kind::barrier});
     for (const Range* const hole : sample.holes) add_gap(*hole);
   }
@@ -69,7 +69,7 @@ class HolePlanner {
     outside_.add({space_.segment(hole.segment), hole.offset, hole.end(), &hole.before()});
   }
 
-  void survey(const Stretch& stretch) {
+  void survey(const RangeRun& stretch) {
     pieces_.push_back({nullptr, 0, Piece::Kind::barrier});
     for (const Range* range = stretch.first; range != &stretch.last->after(); range = &range->after()) {
       Piece::Kind kind = Piece::Kind::hole;

@@ -21,7 +21,7 @@ class Collector {
   /// Adds at most `longest` ranges around `seed`, and returns the last.
   const Range& add_around(const Range& seed, std::size_t longest, bool goes_back) {
     if (!takes(seed)) return seed;
-    Stretch stretch{&seed, &seed};
+    RangeRun stretch{&seed, &seed};
     std::size_t free = free_in(seed);
     bool goes_on = true;
     for (std::size_t length = 1; (goes_on || goes_back) && length < longest &&

@@ -8,14 +8,14 @@
 namespace berth::detail {
 
 /// Neighbouring ranges of one segment.
-struct Stretch {
+struct RangeRun {
   const Range* first;
   const Range* last;
 };
 
 /// The parts of a space that a plan looks at. No range is in two.
 struct Sample {
-  std::vector<Stretch> stretches;
+  std::vector<RangeRun> stretches;
   std::vector<const Range*> holes;  ///< More places for blocks to go.
   bool is_whole = false;
 };

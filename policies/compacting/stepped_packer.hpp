@@ -23,7 +23,7 @@ namespace berth::detail {
 class SteppedPacker {
  public:
   /// `source` is null unless the space grows.
-  SteppedPacker(Space& space, SegmentSource* source) noexcept : space_(space), source_(source) {}
+  SteppedPacker(Space& space, SegmentSource* source) : space_(space), source_(source) {}
 
   [[nodiscard]] PlanStep plan_step(const BlockView& blocks);
   /// The next step begins anew.

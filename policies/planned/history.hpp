@@ -3,39 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <vector>
+
+#include "core/internal/chunked_list.hpp"
 
 namespace berth::detail {
-
-/// A list that grows by small chunks, so that it is never copied.
-template <class T>
-class ChunkedList {
- public:
-  [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] T& operator[](std::size_t at) const noexcept {
-    return (*chunks_[at / chunk_size])[at % chunk_size];
-  }
-  void push_back(const T& item) {
-    if (size_ == chunks_.size() * chunk_size) chunks_.push_back(std::make_unique<Chunk>());
-    (*this)[size_++] = item;
-  }
-  /// It keeps its memory.
-  void clear() noexcept { size_ = 0; }
-  /// Gives a chunk that it has no use for back, and returns whether it had one.
-  bool shed() noexcept {
-    if (chunks_.size() * chunk_size < size_ + chunk_size) return false;
-    chunks_.pop_back();
-    return true;
-  }
-
- private:
-  static constexpr std::size_t chunk_size = 1024;
-  using Chunk = std::array<T, chunk_size>;
-
-  std::vector<std::unique_ptr<Chunk>> chunks_;
-  std::size_t size_ = 0;
-};
 
 /// One request, in 12 bytes.
 class Noted {
@@ -57,6 +28,6 @@ class Noted {
   std::uint32_t lifetime_ : 26 = 0;
 };
 
-using History = ChunkedList<Noted>;
+using History = ChunkedList<Noted, 1024>;
 
 }  // namespace berth::detail

@@ -53,7 +53,7 @@ class Learner {
   CoreSource* core_;  ///< It may be null.
   std::size_t alignment_;
   History requests_;
-  ChunkedList<std::uint32_t> numbers_;  ///< By block: one more than its index in `requests_`, or 0.
+  ChunkedList<std::uint32_t, 1024> numbers_;  ///< By block: one more than its index in `requests_`, or 0.
   std::size_t last_mark_ = 0;
   Repeat marked_;  ///< As of the last mark.
   std::size_t changed_steps_ = 0;

@@ -16,23 +16,18 @@ constexpr std::uint64_t long_run = 100'000;
 /// Under a learned plan, the pool may grow by this share of the arena before the arena's gaps are used.
 constexpr std::size_t tolerated_growth_share = 32;
 
-std::unique_ptr<Policy> make_pool(SegmentSource& source) {
-  const PolicyInfo caching = caching_policy();
-  return caching.make(Options(Spec{caching.name, {}}, caching.options), source);
-}
-
 class PlannedPolicy final : public Policy {
  public:
   PlannedPolicy(const Options& options, SegmentSource& source, PlanReader read_plan)
       : source_(source),
-        pool_(make_pool(source)),
+        pool_(make_caching_pool(source)),
         learner_(source),
         may_learn_(!options.has("plan")),
         is_learning_(may_learn_),
         heeds_marks_(options.flag("marks")) {
     if (may_learn_) return;
     stage_.emplace(read_plan(options.text("plan"), source));
-    acquire_stage();
+    trim_and_acquire_stage();
   }
 
   /// It must see each request, in order to keep its place.
@@ -63,8 +58,7 @@ class PlannedPolicy final : public Policy {
   std::optional<Placement> grow(const Request& request) override {
     release_old_stages();
     if (stage_ && !stage_->segment && counts_.unplanned >= next_try_at_stage_) {
-      pool_->trim(unlimited);
-      acquire_stage();
+      is_stage_affordable() ? trim_and_acquire_stage() : stage_.reset();
       if (const std::optional<Placement> placement = place(request)) return placement;
     }
     const Script::Line* const line = stage_ ? stage_->script.match(request.size) : nullptr;
@@ -226,11 +220,15 @@ class PlannedPolicy final : public Policy {
     next_try_at_stage_ = 0;
   }
 
-  void acquire_stage() {
+  /// A learned plan must not use up the room that the pool alone would have got through with.
+  [[nodiscard]] bool is_stage_affordable() const {
+    return !may_learn_ || source_.reserved_bytes() - pool_->idle_bytes() + stage_->script.height() <=
+                              std::max(peak_, may_raise_peak_ ? source_.capacity() / 8 * 7 : 0);
+  }
+
+  void trim_and_acquire_stage() {
+    pool_->trim(unlimited);
     const std::size_t height = stage_->script.height();
-    // A learned plan must not use up the room that the pool alone would have got through with.
-    const std::size_t affordable = std::max(peak_, may_raise_peak_ ? source_.capacity() / 8 * 7 : 0);
-    if (may_learn_ && source_.reserved_bytes() + height > affordable) return stage_.reset();
     if (height != 0) stage_->segment = source_.acquire(height);
     if (!stage_->segment) next_try_at_stage_ = counts_.unplanned + stage_->script.length();
     reserved_with_stage_ = source_.reserved_bytes();
@@ -266,7 +264,7 @@ class PlannedPolicy final : public Policy {
   std::optional<Stage> stage_;
   PlanCounts counts_;
   SegmentSource& source_;
-  std::unique_ptr<Policy> pool_;
+  std::unique_ptr<CachingPool> pool_;
   std::vector<Stage> old_stages_;
   std::uint64_t next_try_at_stage_ = 0;  ///< A count of unplanned requests, after its segment was refused.
   std::size_t peak_ = 0;

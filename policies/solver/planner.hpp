@@ -13,7 +13,7 @@ namespace berth::detail {
 /// The solver, as tasks. Its arguments must outlive it, and the buffers must be sound.
 class Planner {
  public:
-  Planner(Pace& pace, std::span<const PlanBuffer> buffers, FixedOffsets fixed) noexcept
+  Planner(Pace& pace, std::span<const PlanBuffer> buffers, FixedOffsets fixed)
       : pace_(pace), buffers_(buffers), fixed_(fixed) {}
 
   /// Makes a first plan, with work in proportion to the buffers.

@@ -45,10 +45,7 @@ void Growth::limit_idle(std::size_t bytes) {
   std::size_t free = 0;
   for (const Space& space : spaces_) free += space.free_bytes();
   if (free <= bytes) return;
-  std::vector<Segment> idle = idle_segments();
-  std::size_t total = 0;
-  for (const Segment& segment : idle) total += segment.size;
-  if (total > bytes) release(std::move(idle), total - bytes);
+  if (const std::size_t idle = idle_bytes(); idle > bytes) release_idle(idle - bytes);
 }
 
 void Growth::limit_idle_by_peak() {
@@ -57,19 +54,25 @@ void Growth::limit_idle_by_peak() {
   limit_idle(2 * peak);
 }
 
-std::vector<Segment> Growth::idle_segments() const {
-  std::vector<Segment> idle;
+template <class Visitor>
+void Growth::for_each_idle(Visitor visit) const {
   for (const Space& space : spaces_) {
     space.for_each_segment([&](const Segment& segment, const Range& wall) {
-      if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after()))
-        idle.push_back(segment);
+      if (wall.after().kind == Range::Kind::hole && Space::spans_its_segment(wall.after())) visit(segment);
     });
   }
-  std::ranges::sort(idle, {}, [](const Segment& segment) { return std::pair(segment.size, segment.id); });
-  return idle;
 }
 
-void Growth::release(std::vector<Segment> idle, std::size_t bytes) {
+std::size_t Growth::idle_bytes() const noexcept {
+  std::size_t bytes = 0;
+  for_each_idle([&](const Segment& segment) { bytes += segment.size; });
+  return bytes;
+}
+
+void Growth::release_idle(std::size_t bytes) {
+  std::vector<Segment> idle;
+  for_each_idle([&](const Segment& segment) { idle.push_back(segment); });
+  std::ranges::sort(idle, {}, [](const Segment& segment) { return std::pair(segment.size, segment.id); });
   while (bytes != 0 && !idle.empty()) {
     // The smallest segment that is enough, or failing that the largest.
     const auto chosen = std::partition_point(idle.begin(), idle.end() - 1,

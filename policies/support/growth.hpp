@@ -25,19 +25,19 @@ class Growth {
   [[nodiscard]] std::optional<Placement> grow(Space& space, const Request& request);
 
   /// Releases at least `bytes` if that much is idle, and as little more as it can.
-  void release_idle(std::size_t bytes) { release(idle_segments(), bytes); }
+  void release_idle(std::size_t bytes);
   /// Releases idle segments until no more than `bytes` are left in them.
   void limit_idle(std::size_t bytes);
   /// Keeps a workload whose sizes creep upwards from piling up segments that are just too small. The limit is
   /// twice the peak in use, which leaves a repeated step what it needs.
   void limit_idle_by_peak();
-  [[nodiscard]] bool has_idle() const { return !idle_segments().empty(); }
+  [[nodiscard]] std::size_t idle_bytes() const noexcept;
 
  private:
   [[nodiscard]] static std::size_t preferred_size(const Space& space, std::size_t block_size) noexcept;
-  /// Smallest first. O(segments).
-  [[nodiscard]] std::vector<Segment> idle_segments() const;
-  void release(std::vector<Segment> idle, std::size_t bytes);
+  /// O(segments).
+  template <class Visitor>
+  void for_each_idle(Visitor visit) const;
 
   SegmentSource& source_;
   std::span<Space> spaces_;

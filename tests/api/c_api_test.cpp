@@ -50,6 +50,8 @@ TEST_F(CApi, RawBlocksComeGrowAndGo) {
   EXPECT_EQ(bytes, 5000U);
   EXPECT_EQ(berth_record_stream(memory, block, BERTH_DEFAULT_STREAM), BERTH_OK);
   EXPECT_LE(berth_available(memory), 1_MiB - 5000);
+  EXPECT_EQ(berth_live_bytes(memory), 5000U);
+  EXPECT_EQ(berth_reserved_bytes(memory), stats().reserved_bytes);
   EXPECT_TRUE(berth_owns(memory, block));
   EXPECT_EQ(berth_deallocate(memory, block), BERTH_OK);
   EXPECT_FALSE(berth_owns(memory, block));

@@ -1,5 +1,7 @@
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <regex>
 
 #include "tests/support/helpers.hpp"
 
@@ -93,6 +95,29 @@ TEST(Layers, EachFolderIncludesOnlyThoseBelowIt) {
   }
   for (std::size_t layer = 0; layer < layers.size(); ++layer)
     EXPECT_GT(counts.at(layer), 0U) << layers.at(layer);
+}
+
+// The linker would take one's members for the other's, with no warning.
+TEST(Layers, NoTwoHeadersOfTheLibraryDefineATypeOfOneName) {
+  const std::regex opening(R"(namespace ([\w:]+) \{)");
+  const std::regex definition(R"((?:class|struct|enum class) (?:\S+[\])] )?(\w+)( final)?( :.*)? \{)");
+  std::map<std::string, fs::path> homes;
+  for (const char* const top : {"core", "backends", "policies", "api"}) {
+    for (const fs::path& file : fs::recursive_directory_iterator(fs::path(BERTH_SOURCE_DIR) / top)) {
+      if (file.extension() != ".hpp") continue;
+      std::ifstream input(file);
+      std::string space;
+      std::smatch found;
+      for (std::string line; std::getline(input, line);) {
+        if (!line.ends_with('{') || line.starts_with(' ')) continue;
+        if (std::regex_match(line, found, opening)) space = found[1];
+        if (!std::regex_match(line, found, definition)) continue;
+        const auto [home, is_new] = homes.emplace(space + "::" + found[1].str(), file);
+        EXPECT_TRUE(is_new || home->second == file) << home->first << " is in " << home->second << " and " << file;
+      }
+    }
+  }
+  EXPECT_TRUE(homes.contains("berth::detail::ThreadHeap"));
 }
 
 TEST(Layers, NothingOutsideTheCoreIncludesItsSources) {

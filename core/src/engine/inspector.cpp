@@ -112,8 +112,10 @@ std::string Inspector::raise_the_capacity(std::size_t bytes) const {
   const std::size_t page = segments_.page();
   std::size_t enough = bytes_in_use() + pools_.kept_idle_bytes() +
                        align_up(bytes + blocks_.guard_bytes(), std::max(page, blocks_.default_alignment()));
-  // With more room, the earlier blocks are placed otherwise. In random runs that never took more than this.
-  enough = std::min(enough + enough / 8, segments_.traits().total_bytes);
+  // With more room, the earlier blocks are placed otherwise, and a pool cuts other segments. In random runs
+  // that hardly ever took more than this.
+  const bool is_in_segments = page == 0 && segments_.entries().size() > 1;
+  enough = std::min(enough + enough / (is_in_segments ? 4 : 8), segments_.traits().total_bytes);
   if (blocks_.limit() != segments_.capacity() || enough <= segments_.total_capacity())
     return "raise the capacity.";
   // The page that a small capacity has chosen would change with it.

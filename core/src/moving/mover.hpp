@@ -29,12 +29,17 @@ class Mover {
   /// One thread at a time moves blocks. The turn is taken before the lock, never under it.
   [[nodiscard]] FairLock& turn() noexcept { return turn_; }
 
-  /// Lets those who wait for the turn go first, and returns whether there were any. No claim may be open.
-  bool let_others_go() noexcept {
-    if (!turn_.is_wanted()) return false;
+  /// Does `work` with neither the turn nor the lock. No claim may be open.
+  void stand_aside(const std::function<void()>& work) {
     const Unlocked unlocked(lock_);
     turn_.unlock();
-    turn_.lock();
+    const AtExit queue_again([this] { turn_.lock(); });
+    work();
+  }
+  /// Does so if any wait for the turn, and returns whether there were any.
+  bool let_others_go() {
+    if (!turn_.is_wanted()) return false;
+    stand_aside([] {});
     return true;
   }
 

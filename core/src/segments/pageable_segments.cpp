@@ -10,7 +10,7 @@ PageableSegments::PageableSegments(AllocatorLock& lock, PageableMemory* memory) 
 
 void PageableSegments::add(SegmentId segment, void* base, std::size_t bytes, std::size_t page) {
   if (memory_ == nullptr) return;
-  if (segment >= segments_.size()) segments_.resize(segment + 1);
+  segments_.grow_to(segment + 1);
   const PageSet none(bytes, granule);
   // A huge page under smaller ones would hold memory that is not counted.
   segments_[segment] = std::make_unique<Granules>(Granules{

@@ -7,11 +7,16 @@
 
 #include <berth/placement.hpp>
 
+#include "core/internal/chunked_list.hpp"
 #include "core/internal/page_set.hpp"
 #include "core/internal/pageable_memory.hpp"
 #include "core/src/support/allocator_lock.hpp"
 
 namespace berth::detail {
+
+/// Under `direct` there is a segment for each block.
+template <class T>
+using BySegment = ChunkedList<T, 32>;
 
 /// What the system has been told of each granule of the segments, where they are `PageableMemory`. All of
 /// this goes on beneath the policy, and so changes no offset. The caller owns the lock.
@@ -98,7 +103,7 @@ class PageableSegments {
 
   AllocatorLock& lock_;
   PageableMemory* memory_;
-  std::vector<std::unique_ptr<Granules>> segments_;  ///< By id.
+  BySegment<std::unique_ptr<Granules>> segments_;
   std::size_t least_huge_block_;
   std::size_t least_to_prepare_ = least_huge_block_;
   std::size_t closed_bytes_ = 0;

@@ -109,8 +109,8 @@ void SegmentTable::release(SegmentId segment) {
 void SegmentTable::stock_id() {
   if (!spare_ids_.empty()) return;
   if (spare_ids_.capacity() <= entries_.size()) spare_ids_.reserve(2 * entries_.size() + 1);
-  origins_.resize(entries_.size() + 1);
-  entries_.emplace_back();
+  origins_.grow_to(entries_.size() + 1);
+  entries_.push_back({});
   spare_ids_.push_back(static_cast<SegmentId>(entries_.size() - 1));
 }
 
@@ -243,11 +243,10 @@ bool SegmentTable::has_held(const void* pointer) const noexcept {
   const auto covers = [&](const Span& span) {
     return reinterpret_cast<std::uintptr_t>(pointer) - span.begin < span.size;
   };
-  const auto holds = [&](const Entry& entry) {
-    return covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size});
-  };
-  return std::any_of(freed_.begin(), freed_.end(), covers) || idle_objects_.contains(pointer) ||
-         (device_.traits().addressable && std::any_of(entries_.begin(), entries_.end(), holds));
+  for (const Entry& entry : entries_) {
+    if (is_addressable_ && covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size})) return true;
+  }
+  return std::any_of(freed_.begin(), freed_.end(), covers) || idle_objects_.contains(pointer);
 }
 
 }  // namespace berth::detail

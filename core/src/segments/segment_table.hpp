@@ -189,7 +189,7 @@ class SegmentTable final : public CoreSource {
   [[nodiscard]] std::byte* address_of(const Placement& placement) const noexcept {
     return static_cast<std::byte*>(entries_[placement.segment].base) + placement.offset;
   }
-  [[nodiscard]] const std::vector<Entry>& entries() const noexcept { return entries_; }
+  [[nodiscard]] const BySegment<Entry>& entries() const noexcept { return entries_; }
 
   /// The pointer that users hold for a place, once it is ready for a block: an address, or else an object. It
   /// is null if a limit of the process refuses. It may do slow work.
@@ -294,13 +294,13 @@ class SegmentTable final : public CoreSource {
   /// Notes that the user's pointers into this range were freed, after the memory itself is gone.
   void remember_freed(const void* begin, std::size_t bytes) noexcept;
 
-  std::vector<Entry> entries_;
+  BySegment<Entry> entries_;
   AllocatorLock& lock_;
   Device& device_;
   PageableSegments pageable_;
   bool is_addressable_;
   std::vector<std::unique_ptr<PageTable>> page_tables_;  ///< By id, and null unless the segment is paged.
-  std::vector<Origin> origins_;                          ///< By id.
+  BySegment<Origin> origins_;
   Origin next_origin_;
   std::vector<SegmentId> spare_ids_;
   Entry scratch_;

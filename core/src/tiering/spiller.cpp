@@ -24,7 +24,9 @@ std::size_t Spiller::bytes_worth_moving() const noexcept {
 }
 
 std::size_t Spiller::spill_coldest(std::size_t bytes, const KnownStream& stream) {
-  const std::size_t freed = carry_out(plan_spilling(blocks_, pools_, tracked_, bytes), stream, Turn::shared);
+  const SpillPlan plan = plan_spilling(blocks_, pools_, tracked_, bytes, mover_);
+  device_.require_usable();
+  const std::size_t freed = carry_out(plan, stream, Turn::shared);
   if (refusal_ && freed < bytes) {
     throw OutOfMemory(
         "out of memory: " + format_size(freed) + " was spilled, and no more can be: " + refusal_->what() +

@@ -23,7 +23,13 @@ struct Survey {
   std::vector<Placement> stayers;   ///< Those that can only be moved.
 };
 
-/// `for_each_block(visit, found)` chooses the blocks to look at.
+void put_coldest_first(std::vector<Victim>& victims) {
+  std::ranges::sort(victims, [](const Victim& one, const Victim& other) {
+    return std::tie(other.time_to_next_use, one.generation) < std::tie(one.time_to_next_use, other.generation);
+  });
+}
+
+/// `for_each_block(visit, found)` chooses the blocks to look at. The victims are in no order.
 template <class ForEach>
 Survey survey(const Pools& pools, TrackedBlocks& tracked, ForEach for_each_block) {
   tracked.note_shortage();
@@ -41,22 +47,21 @@ Survey survey(const Pools& pools, TrackedBlocks& tracked, ForEach for_each_block
     if (outlook == Tracking::Outlook::usual) time = tracking.history.time_to_next_use(now) + 1;
     found.victims.push_back({&block, block.generation(), time, block.placement});
   };
-  for_each_block(visit, std::as_const(found));
-  std::sort(found.victims.begin(), found.victims.end(), [](const Victim& one, const Victim& other) {
-    return std::tie(other.time_to_next_use, one.generation) <
-           std::tie(one.time_to_next_use, other.generation);
-  });
+  for_each_block(visit, found);
   return found;
 }
 
 Survey survey(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked) {
-  return survey(pools, tracked, [&](const auto& visit, const Survey& /*found*/) { blocks.for_each(visit); });
+  return survey(pools, tracked, [&](const auto& visit, Survey& found) {
+    blocks.for_each(visit);
+    put_coldest_first(found.victims);
+  });
 }
 
 /// Has several times `bytes` to choose from, if there are so many. It looks at whole chunks of records, from
 /// all over the table, and at the blocks that have been hinted to be cold.
 Survey sample(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked, std::size_t bytes) {
-  return survey(pools, tracked, [&](const auto& visit, const Survey& found) {
+  return survey(pools, tracked, [&](const auto& visit, Survey& found) {
     std::size_t counted = 0;
     std::size_t sum = 0;
     const auto is_enough = [&] {
@@ -72,6 +77,7 @@ Survey sample(const BlockTable& blocks, const Pools& pools, TrackedBlocks& track
         if (!std::ranges::binary_search(cold, id)) visit(*blocks.by_id(id));
       }
     }
+    put_coldest_first(found.victims);
   });
 }
 
@@ -214,8 +220,18 @@ std::optional<Clearing> plan_clearing(const SegmentTable& segments, const BlockT
 }
 
 SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
-                        std::size_t bytes) {
-  return {survey(blocks, pools, tracked).victims, bytes};
+                        std::size_t bytes, Mover& mover) {
+  if (blocks.ledger().live_blocks() <= most_blocks_surveyed) return {survey(blocks, pools, tracked).victims, bytes};
+  Survey all = survey(pools, tracked, [&](const auto& visit, Survey& found) {
+    const std::size_t records = blocks.slab()->size();
+    found.victims.reserve(records);
+    for (BlockId id = 0; id != records; ++id) {
+      if (id % most_blocks_surveyed == 0) mover.stand_aside([] {});
+      visit(*blocks.by_id(id));
+    }
+  });
+  mover.stand_aside([&] { put_coldest_first(all.victims); });
+  return {std::move(all.victims), bytes};
 }
 
 SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, const Pools& pools,

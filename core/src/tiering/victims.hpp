@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/src/blocks/pools.hpp"
+#include "core/src/moving/mover.hpp"
 #include "core/src/tiering/tracked_blocks.hpp"
 
 // Which of the main policy's blocks to spill. Looking at all of them is O(n log n). The caller owns the lock.
@@ -26,7 +27,7 @@ struct SpillPlan {
 };
 
 [[nodiscard]] SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
-                                      std::size_t bytes);
+                                      std::size_t bytes, Mover& mover);
 enum class Search : std::uint8_t {
   quick,  ///< It takes the coldest. Among many blocks it takes them from a sample, even if that cannot help.
   all,    ///< It looks at every block, and takes those that are in the way.
