@@ -107,19 +107,19 @@ class ExpandablePolicy final : public Policy {
     return end_of_unmapped(hole.segment, hole.offset + hole.size) - hole.offset;
   }
 
-  /// The lowest stretch of holes and unmapped pages that is long enough.
+  /// The lowest stretch of holes and unmapped pages that is long enough. No hole alone is.
   [[nodiscard]] std::optional<Pages> find_addresses(const Request& request) const {
     const std::size_t size = pools_.rounded(request);
     for (const TorchPools::Owner& owner : pools_.owners()) {
       const Segment& segment = owner.segment;
       if (owner.pool != pools_.pool_for(request)) continue;
-      for (std::size_t begin = 0, end = 0; end < segment.size;) {
-        const auto hole = owner.holes.lower_bound(end);
-        const std::size_t next_hole = hole != owner.holes.end() ? hole->first : segment.size;
-        const std::size_t next = std::min(next_hole, mapped_[segment.id].first(false, end, segment.size));
-        if (next != end) begin = next;
-        end = next == next_hole && next != segment.size ? next + hole->second
-                                                        : end_of_unmapped(segment.id, next);
+      for (std::size_t end = 0; (end = mapped_[segment.id].first(false, end, segment.size)) < segment.size;) {
+        std::size_t begin = end;
+        auto hole = owner.holes.lower_bound(end);
+        if (hole != owner.holes.begin() && std::prev(hole)->first + std::prev(hole)->second == end)
+          begin = std::prev(hole)->first;
+        for (end = end_of_unmapped(segment.id, end); hole != owner.holes.end() && hole->first == end; ++hole)
+          end = end_of_unmapped(segment.id, end + hole->second);
         const std::size_t offset = segment.aligned(begin, request.alignment);
         if (offset + size <= end) return Pages{segment.id, offset, size};
       }

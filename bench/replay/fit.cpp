@@ -13,6 +13,18 @@ namespace {
 constexpr std::size_t steps_per_peak = 400;
 constexpr std::size_t largest_capacity = 1ULL << 51U;
 
+/// The most that is live at once, in whole multiples of `alignment`. It is 0 where blocks are resized or sleep.
+std::size_t rounded_peak_of(const Trace& trace, std::size_t alignment) {
+  std::size_t live = 0;
+  std::size_t peak = 0;
+  for (const Event& event : trace.events) {
+    if (event.op == Event::Op::resize || event.op > Event::Op::mark) return 0;
+    if (event.op == Event::Op::allocate) peak = std::max(peak, live += align_up(event.bytes, alignment));
+    if (event.op == Event::Op::free) live -= align_up(event.bytes, alignment);
+  }
+  return peak;
+}
+
 class Search {
  public:
   Search(const Trace& trace, const Setup& setup, const FitOptions& options)
@@ -121,7 +133,10 @@ class Search {
 
   /// A step that passes where the one below it fails, by doubling and then halving.
   [[nodiscard]] std::optional<Pass> first_pass() const {
+    // A run that is just too small for its bytes is the slowest of all, since it moves the most.
+    const std::size_t least = goes_below_peak() ? 0 : rounded_peak_of(trace_, setup_.backend().alignment);
     const auto try_step = [&](std::size_t step) -> std::optional<Pass> {
+      if (capacity_at(step) < least) return std::nullopt;
       report(0);
       const std::optional<Stats> stats = attempt(std::min(capacity_at(step), ceiling_));
       return stats ? std::optional(Pass{step, stats->moved_bytes != 0}) : std::nullopt;

@@ -176,6 +176,7 @@ void register_at_size(std::size_t blocks) {
   const auto add = [&](const std::string& name, const std::function<Pauses(std::size_t)>& measure) {
     add_benchmark("pause" + size + name, [=](benchmark::State& state) {
       Pauses pauses;
+      malloc_trim(0);  // Or one call would have glibc tidy up after the last benchmark.
       for ([[maybe_unused]] auto iteration : state) pauses = measure(blocks);
       for (std::size_t at = 0; const double figure : {pauses.worst, pauses.nearly_worst, pauses.mean})
         state.counters[pause_counters.at(at++)] = figure;

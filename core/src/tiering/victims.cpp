@@ -1,8 +1,10 @@
 #include "core/src/tiering/victims.hpp"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 #include <span>
+#include <thread>
 #include <tuple>
 
 namespace berth::detail {
@@ -13,6 +15,8 @@ namespace {
 constexpr std::size_t batch_share = 256;
 /// Looking at this many takes some tenths of a millisecond.
 constexpr std::size_t most_blocks_surveyed = 4096;
+/// The lock is not fair, and its waiters nap.
+constexpr std::chrono::microseconds time_to_get_the_lock{100};
 constexpr std::size_t least_sample = 256;
 /// Of a sample, only this share goes.
 constexpr std::size_t choice = 16;
@@ -226,7 +230,7 @@ SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlo
     const std::size_t records = blocks.slab()->size();
     found.victims.reserve(records);
     for (BlockId id = 0; id != records; ++id) {
-      if (id % most_blocks_surveyed == 0) mover.stand_aside([] {});
+      if (id % most_blocks_surveyed == 0) mover.stand_aside([] { std::this_thread::sleep_for(time_to_get_the_lock); });
       visit(*blocks.by_id(id));
     }
   });
