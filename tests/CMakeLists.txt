@@ -106,8 +106,8 @@ if(NOT BERTH_SANITIZE STREQUAL thread) # They run on one thread.
 endif()
 list(POP_BACK drivers)
 if(BERTH_SCHEDULING_POINTS)
-  berth_add_sharded_tests(races 2 races/races_test.cpp races/scheduler.cpp races/scheduler_test.cpp
-                          races/sleep_races_test.cpp)
+  berth_add_sharded_tests(races 2 races/heap_races_test.cpp races/races_test.cpp races/scheduler.cpp
+                          races/scheduler_test.cpp races/sleep_races_test.cpp)
   # ThreadSanitizer must not see the turns being passed, or it would take them for the program's own order.
   set_source_files_properties(races/scheduler.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=thread
                                                              SKIP_PRECOMPILE_HEADERS ON)
@@ -165,6 +165,7 @@ berth_add_sharded_tests(tiers 2 tiers/in_place_test.cpp tiers/spilling_test.cpp 
 berth_add_sharded_tests(pools 2 pools/growing_test.cpp pools/host_sleep_test.cpp pools/pools_test.cpp
                         pools/sleep_test.cpp pools/spill_sleep_test.cpp pools/traces_test.cpp)
 target_link_libraries(pools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)
+berth_add_sharded_tests(scale 2 scale/heaps_test.cpp scale/many_blocks_test.cpp scale/waste_test.cpp)
 berth_add_tests(plans plans/planned_test.cpp plans/solver_test.cpp)
 berth_add_tests(backends backends/backends_test.cpp backends/free_pages_test.cpp backends/limits_test.cpp)
 berth_add_tests(policies policies/arena_test.cpp policies/caching_test.cpp policies/compacting_test.cpp

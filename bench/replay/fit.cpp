@@ -13,7 +13,8 @@ namespace {
 constexpr std::size_t steps_per_peak = 400;
 constexpr std::size_t largest_capacity = 1ULL << 51U;
 
-/// The most that is live at once, in whole multiples of `alignment`. It is 0 where blocks are resized or sleep.
+/// The most that is live at once, in whole multiples of `alignment`. It is 0 where blocks are resized or
+/// sleep.
 std::size_t rounded_peak_of(const Trace& trace, std::size_t alignment) {
   std::size_t live = 0;
   std::size_t peak = 0;

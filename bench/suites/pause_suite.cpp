@@ -50,7 +50,9 @@ Pauses growing(const std::string& policy, std::size_t blocks) {
   Random random(1);
   PauseTimer timer;
   std::vector<void*> live(blocks);
-  const auto allocate = [&](void*& block) { timer.time([&] { block = memory->allocate(small_size(random)); }); };
+  const auto allocate = [&](void*& block) {
+    timer.time([&] { block = memory->allocate(small_size(random)); });
+  };
   const auto free = [&](void* block) { timer.time([&] { memory->deallocate(block); }); };
   std::ranges::for_each(live, allocate);
   for (std::size_t turn = 0; turn < blocks; ++turn) {
@@ -76,7 +78,8 @@ Pauses opening_holes(std::size_t blocks) {
 
 /// Half of the blocks are freed, and a request comes after each step.
 Pauses rebalancing_in_steps(std::size_t blocks) {
-  const Memory memory = make_allocator("sim", "compacting:capacity=" + std::to_string(blocks * largest_small));
+  const Memory memory =
+      make_allocator("sim", "compacting:capacity=" + std::to_string(blocks * largest_small));
   std::vector<Handle> handles = small_handles(*memory, blocks);
   free_one_in(2, handles);
   PauseTimer timer;
@@ -94,7 +97,8 @@ Pauses learning(std::size_t allocations) {
   for (int step = 0; step < steps; ++step) {
     Random random(1);
     const auto allocate = [&](void*& block) {
-      const auto bytes = static_cast<std::size_t>(512 * std::exp2(static_cast<double>(random() % 1100) / 100));
+      const auto bytes =
+          static_cast<std::size_t>(512 * std::exp2(static_cast<double>(random() % 1100) / 100));
       timer.time([&] { block = memory->allocate(bytes); });
     };
     std::ranges::for_each(live, allocate);
@@ -118,7 +122,8 @@ Pauses remapping(std::size_t blocks) {
   for (Handle& handle : handles) handle = memory->make_handle(page);
   for (std::size_t at = 0; at < blocks; at += 2) handles[at].reset();
   PauseTimer timer;
-  for (std::size_t at = 0; at < blocks; at += 4) timer.time([&] { handles[at] = memory->make_handle(2 * page); });
+  for (std::size_t at = 0; at < blocks; at += 4)
+    timer.time([&] { handles[at] = memory->make_handle(2 * page); });
   return timer.pauses();
 }
 
@@ -182,7 +187,8 @@ void register_at_size(std::size_t blocks) {
         state.counters[pause_counters.at(at++)] = figure;
     })->Iterations(1);
   };
-  for (const std::string policy : {"caching", "arena", "paged", "compacting", "tiered", "planned", "direct"}) {
+  for (const std::string policy :
+       {"caching", "arena", "paged", "compacting", "tiered", "planned", "direct"}) {
     add("grow-" + policy, [=](std::size_t count) { return growing(policy, count); });
     add("stats-" + policy, [=](std::size_t count) { return reading_stats(policy, count); });
     add_benchmark("bytes_per_block" + size + policy, [=](benchmark::State& state) {

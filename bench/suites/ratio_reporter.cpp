@@ -47,7 +47,8 @@ void RatioReporter::ReportRuns(const std::vector<Run>& runs) {
     const std::string middle = name.substr(first + 1, last - first - 1);
     if (run.counters.contains(pause_counters[0])) {
       for (const char* const counter : pause_counters)
-        pauses_[{name.substr(last + 1), std::stoul(middle)}][counter].push_back(run.counters.at(counter).value);
+        pauses_[{name.substr(last + 1), std::stoul(middle)}][counter].push_back(
+            run.counters.at(counter).value);
       continue;
     }
     if (rate == run.counters.end()) {
@@ -55,8 +56,7 @@ void RatioReporter::ReportRuns(const std::vector<Run>& runs) {
       saw_errors_ = true;
       continue;
     }
-    nanoseconds_[name.substr(0, first)][middle][name.substr(last + 1)]
-        .push_back(1e9 / rate->second.value);
+    nanoseconds_[name.substr(0, first)][middle][name.substr(last + 1)].push_back(1e9 / rate->second.value);
   }
 }
 
@@ -69,7 +69,8 @@ void RatioReporter::Finalize() {
 }
 
 void RatioReporter::print_pauses(std::ostream& out) const {
-  out << '\n' << std::left << std::setw(32) << "pause (microseconds)" << std::right << std::setw(10) << "blocks";
+  out << '\n'
+      << std::left << std::setw(32) << "pause (microseconds)" << std::right << std::setw(10) << "blocks";
   for (const char* const counter : pause_counters) out << std::setw(10) << counter;
   for (const auto& [row, counters] : pauses_) {
     out << '\n' << std::left << std::setw(32) << row.first << std::right << std::setw(10) << row.second;

@@ -182,6 +182,24 @@ TEST_F(Planned, LearnsAStepThatIsTooShortToFindFromItsMarks) {
   }
 }
 
+TEST_F(Planned, LearnsALongStepOverManyCallsAndTheSameWayEachTime) {
+  const auto run = [] {
+    const auto own = make_allocator("sim", "planned");
+    std::vector<std::uint64_t> served;
+    for (int step = 0; step < 5; ++step, own->mark_step()) {
+      std::mt19937 random(1);
+      std::vector<Handle> live(300);
+      for (int turn = 0; turn < 3000; ++turn)
+        live[random() % live.size()] = own->make_handle(1 + random() % 1_MiB);
+      served.push_back(own->stats().planned_allocations);
+    }
+    return std::pair(served, own->stats().peak_reserved_bytes);
+  };
+  const auto first = run();
+  EXPECT_THAT(first.first, ElementsAre(0, 0, 0, 3000, 6000));
+  EXPECT_EQ(run(), first);
+}
+
 TEST_F(Planned, PlansForABlockThatOutlivesItsSuccessor) {
   std::deque<Handle> losses;
   for (std::size_t step = 0; step < 8; ++step) {

@@ -119,6 +119,17 @@ TEST(Solver, ReportsProgressAndEndsWhenAsked) {
   EXPECT_EQ(plan.lower_bound_bytes, 1'000'000U);
 }
 
+TEST(Solver, SweepsWhereTooManyBuffersAreLiveForFirstFit) {
+  constexpr std::uint64_t live = 20'000;
+  std::mt19937 random(1);
+  Buffers buffers;
+  for (std::uint64_t time = 0; time < 2 * live; ++time)
+    buffers.push_back({time, time + 1 + random() % (2 * live), 1 + random() % 100'000, 1U << random() % 7});
+  const Plan plan = make_plan(buffers, {.time_limit = {}});
+  EXPECT_FALSE(detail::check_plan(buffers, plan.offsets).misplaced);
+  EXPECT_LT(plan.capacity_bytes, plan.lower_bound_bytes / 4 * 5);
+}
+
 TEST(Solver, BuffersThatAreEmptyOrNeverLiveTakeNoRoom) {
   EXPECT_EQ(make_plan({}).capacity_bytes, 0U);
   const Plan plan = make_plan(Buffers{{0, 5, 0}, {3, 3, 100}, {0, 2, 7}, {2, 4, 7}});

@@ -113,7 +113,8 @@ TEST(Layers, NoTwoHeadersOfTheLibraryDefineATypeOfOneName) {
         if (std::regex_match(line, found, opening)) space = found[1];
         if (!std::regex_match(line, found, definition)) continue;
         const auto [home, is_new] = homes.emplace(space + "::" + found[1].str(), file);
-        EXPECT_TRUE(is_new || home->second == file) << home->first << " is in " << home->second << " and " << file;
+        EXPECT_TRUE(is_new || home->second == file)
+            << home->first << " is in " << home->second << " and " << file;
       }
     }
   }

@@ -17,6 +17,7 @@ class HookedBackend final : public Backend {
   std::function<bool(std::size_t bytes)> allows_segment;
   std::function<void()> before_copy;
   std::function<void()> before_fill;
+  std::function<void()> before_read;
   std::atomic<std::size_t> held_bytes{0};
   std::atomic<std::size_t> copies{0};
 
@@ -35,12 +36,21 @@ class HookedBackend final : public Backend {
   void copy(Location to, Location from, std::size_t bytes, Stream stream) override {
     if (before_copy) before_copy();
     ++copies;
-    Backend::copy(to, from, bytes, stream);
+    host_->copy(to, from, bytes, stream);
   }
 
   void fill(Location to, std::byte value, std::size_t bytes, Stream stream) override {
     if (before_fill) before_fill();
-    Backend::fill(to, value, bytes, stream);
+    host_->fill(to, value, bytes, stream);
+  }
+
+  void read(void* to, Location from, std::size_t bytes, Stream stream) override {
+    if (before_read) before_read();
+    host_->read(to, from, bytes, stream);
+  }
+
+  void write(Location to, const void* from, std::size_t bytes, Stream stream) override {
+    host_->write(to, from, bytes, stream);
   }
 
  private:

@@ -50,6 +50,7 @@ void Engine::do_chores() noexcept {
   } catch (...) {
     reporter_.defer_failed_free();
   }
+  heaps_.report_double_frees();
 }
 
 std::uint64_t Engine::enter_pool(std::string_view name, const PoolOptions& options) {

@@ -244,7 +244,8 @@ bool SegmentTable::has_held(const void* pointer) const noexcept {
     return reinterpret_cast<std::uintptr_t>(pointer) - span.begin < span.size;
   };
   for (const Entry& entry : entries_) {
-    if (is_addressable_ && covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size})) return true;
+    if (is_addressable_ && covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size}))
+      return true;
   }
   return std::any_of(freed_.begin(), freed_.end(), covers) || idle_objects_.contains(pointer);
 }

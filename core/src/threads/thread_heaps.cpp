@@ -124,10 +124,18 @@ std::uint64_t ThreadHeaps::settle(ThreadHeap& heap) noexcept {
       reporter_.throw_misuse(ErrorCode::already_free, "two threads freed the same block at once");
     } catch (...) {
       reporter_.defer_current_exception();
+      has_found_double_free_ = true;
       lock_.add_chore();
     }
   }
   return settlement.calls;
+}
+
+void ThreadHeaps::report_double_frees() noexcept {
+  if (!std::exchange(has_found_double_free_, false)) return;
+  // The handler may need the turn. If that is taken, they are told at the end of a later call.
+  const bool is_turn_free = std::unique_lock(*turn_, std::try_to_lock).owns_lock();
+  if (is_turn_free) reporter_.report_deferred();
 }
 
 Block* ThreadHeaps::allocate(std::size_t bytes, Use use) {

@@ -54,6 +54,8 @@ class ThreadHeaps {
 
   /// For the lock, which the caller need only hold.
   void recall() noexcept;
+  /// Those that a recall has found. It may drop the lock, and return as a guest.
+  void report_double_frees() noexcept;
   /// For a thread that may never allocate. It needs a heap too, to free with no lock.
   void enrol() noexcept;
   /// The caller has had to wait for the lock.
@@ -138,6 +140,7 @@ class ThreadHeaps {
   LeaseTable leases_{segments_, blocks_, main_};
   Crowding crowding_;
   bool is_any_at_work_ = false;
+  bool has_found_double_free_ = false;
   /// Where recalls come thick and fast, heaps work under the lock until the ledger has counted this many
   /// calls.
   std::atomic<bool> is_locked_{false};

@@ -29,7 +29,8 @@ struct Survey {
 
 void put_coldest_first(std::vector<Victim>& victims) {
   std::ranges::sort(victims, [](const Victim& one, const Victim& other) {
-    return std::tie(other.time_to_next_use, one.generation) < std::tie(one.time_to_next_use, other.generation);
+    return std::tie(other.time_to_next_use, one.generation) <
+           std::tie(one.time_to_next_use, other.generation);
   });
 }
 
@@ -225,12 +226,14 @@ std::optional<Clearing> plan_clearing(const SegmentTable& segments, const BlockT
 
 SpillPlan plan_spilling(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
                         std::size_t bytes, Mover& mover) {
-  if (blocks.ledger().live_blocks() <= most_blocks_surveyed) return {survey(blocks, pools, tracked).victims, bytes};
+  if (blocks.ledger().live_blocks() <= most_blocks_surveyed)
+    return {survey(blocks, pools, tracked).victims, bytes};
   Survey all = survey(pools, tracked, [&](const auto& visit, Survey& found) {
     const std::size_t records = blocks.slab()->size();
     found.victims.reserve(records);
     for (BlockId id = 0; id != records; ++id) {
-      if (id % most_blocks_surveyed == 0) mover.stand_aside([] { std::this_thread::sleep_for(time_to_get_the_lock); });
+      if (id % most_blocks_surveyed == 0)
+        mover.stand_aside([] { std::this_thread::sleep_for(time_to_get_the_lock); });
       visit(*blocks.by_id(id));
     }
   });
