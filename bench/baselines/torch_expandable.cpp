@@ -113,7 +113,8 @@ class ExpandablePolicy final : public Policy {
     for (const TorchPools::Owner& owner : pools_.owners()) {
       const Segment& segment = owner.segment;
       if (owner.pool != pools_.pool_for(request)) continue;
-      for (std::size_t end = 0; (end = mapped_[segment.id].first(false, end, segment.size)) < segment.size;) {
+      for (std::size_t end = 0; end < segment.size;) {
+        end = mapped_[segment.id].first(false, end, segment.size);
         std::size_t begin = end;
         auto hole = owner.holes.lower_bound(end);
         if (hole != owner.holes.begin() && std::prev(hole)->first + std::prev(hole)->second == end)

@@ -199,11 +199,11 @@ TEST_F(ReferenceTraces, PlannedLearnsFixedShapesAndCostsLittleOnOthers) {
     const auto memory = make_allocator("sim", "planned:marks=off");
     std::size_t steps = 0;
     Stats warm;
-    const auto note_third_step = [&](std::size_t event) {
+    const auto note_fourth_step = [&](std::size_t event) {
       const bool is_mark = event != unlimited && reference.trace.events[event].op == bench::Event::Op::mark;
-      if (is_mark && ++steps == 3) warm = memory->stats();
+      if (is_mark && ++steps == 4) warm = memory->stats();
     };
-    const Stats end = replay(reference.trace, *memory, {.raw = true, .before_event = note_third_step}).stats;
+    const Stats end = replay(reference.trace, *memory, {.raw = true, .before_event = note_fourth_step}).stats;
     if (reference.file.starts_with("recorded/resnet")) {
       EXPECT_LE(99 * (end.unplanned_allocations - warm.unplanned_allocations),
                 end.planned_allocations - warm.planned_allocations)

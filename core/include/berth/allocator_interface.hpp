@@ -50,7 +50,8 @@ inline constexpr AllocateOptions default_options{};
 
 struct RebalanceOptions {
   /// The most to move in this call. So that steps always end, a call whose first block is larger moves that
-  /// one block. With 0 nothing moves.
+  /// one block. Among thousands of blocks, a call may also end before it has found a move. With 0 nothing
+  /// moves.
   std::size_t max_bytes = unlimited;
   Stream stream{};  ///< Where the copies run.
   /// Under a policy that spills: first spill this many bytes, coldest first, or all that can go. Segments
@@ -160,7 +161,8 @@ class AllocatorInterface {
   void detach_stream(Stream stream);
 
   [[nodiscard]] Stats stats() const;
-  /// Two of those, in nanoseconds.
+  /// Two of those, at almost no cost. While threads have heaps of their own, the first stops them for a
+  /// moment.
   [[nodiscard]] std::size_t live_bytes() const noexcept;
   [[nodiscard]] std::size_t reserved_bytes() const noexcept;
   /// One named pool's share of those. Throws `Error` with `invalid_argument` if there is no such pool.

@@ -45,7 +45,7 @@ struct PlanProgress {
 struct PlanOptions {
   /// Stop at the first plan within this. With none, the search goes on towards the least.
   std::optional<std::size_t> capacity{};
-  /// For the search. A first plan is made whatever this is, in about 2 microseconds for each buffer.
+  /// For the search. A first plan is made whatever this is, in some microseconds for each buffer.
   std::chrono::duration<double> time_limit = std::chrono::seconds(10);
   /// Called on the caller's thread, many times a second. Return false to end the search.
   std::function<bool(const PlanProgress&)> progress{};

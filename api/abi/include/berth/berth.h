@@ -362,7 +362,7 @@ typedef struct berth_stats {
 } berth_stats;
 
 berth_status berth_get_stats(const berth_allocator* allocator, berth_stats* stats);
-/* Two of those, in nanoseconds. */
+/* Two of those, at almost no cost. */
 size_t berth_live_bytes(const berth_allocator* allocator);
 size_t berth_reserved_bytes(const berth_allocator* allocator);
 berth_status berth_reset_peaks(berth_allocator* allocator);
