@@ -178,6 +178,7 @@ void measure_two_figures(benchmark::State& state, std::size_t blocks) {
 
 void register_at_size(std::size_t blocks) {
   const std::string size = "/" + std::to_string(blocks) + "/";
+  const std::string metadata = "bytes_per_block" + size;
   const auto add = [&](const std::string& name, const std::function<Pauses(std::size_t)>& measure) {
     add_benchmark("pause" + size + name, [=](benchmark::State& state) {
       Pauses pauses;
@@ -191,7 +192,7 @@ void register_at_size(std::size_t blocks) {
        {"caching", "arena", "paged", "compacting", "tiered", "planned", "direct"}) {
     add("grow-" + policy, [=](std::size_t count) { return growing(policy, count); });
     add("stats-" + policy, [=](std::size_t count) { return reading_stats(policy, count); });
-    add_benchmark("bytes_per_block" + size + policy, [=](benchmark::State& state) {
+    add_benchmark(metadata + policy, [=](benchmark::State& state) {
       for ([[maybe_unused]] auto iteration : state)
         state.counters[figure_counter] = heap_bytes_for_a_block(policy, blocks);
     })->Iterations(1);

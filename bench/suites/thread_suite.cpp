@@ -121,15 +121,15 @@ void measure_handoff(benchmark::State& state, const Client& client, std::size_t 
 template <class Measure>
 void register_contenders(const std::string& folder, const std::vector<Peer>& peers, std::size_t peak_bytes,
                          Measure measure) {
+  const std::string prefix = folder + "/";
   std::vector<std::string> policies(pooling_policies.begin(), pooling_policies.end());
   policies.insert(policies.end(), {"guarded-arena", "paged:peak_slack=1MiB"});
   for (const std::string& policy : policies)
-    add_benchmark(folder + "/" + policy, [=](benchmark::State& state) {
+    add_benchmark(prefix + policy, [=](benchmark::State& state) {
       measure(state, RawClient{make_ample(policy, peak_bytes)});
     });
   for (const Peer& peer : peers)
-    add_benchmark(folder + "/" + peer.name,
-                  [=](benchmark::State& state) { measure(state, PeerClient{peer}); });
+    add_benchmark(prefix + peer.name, [=](benchmark::State& state) { measure(state, PeerClient{peer}); });
 }
 
 void register_workload(const std::shared_ptr<const Workload>& workload, const std::vector<Peer>& peers) {

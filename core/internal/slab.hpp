@@ -52,14 +52,6 @@ class Slab {
     return size() - chunk_size;
   }
 
-  /// Null unless its chunk has been made.
-  [[nodiscard, gnu::always_inline]] T* find_made(
-      std::size_t number) const noexcept requires std::is_same_v<T, Wide> {
-    const auto [shelf, slot] = locate(number);
-    T* const chunk = shelves_[shelf].empty() ? nullptr : shelves_[shelf][slot];
-    return chunk != nullptr ? chunk + number % chunk_size : nullptr;
-  }
-
   // The rest may run beside the other members.
 
   /// One that is known to exist.

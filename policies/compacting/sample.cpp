@@ -6,7 +6,7 @@ namespace berth::detail {
 namespace {
 
 /// A stretch has this many times the free bytes that are needed, to give the plan a choice.
-constexpr std::size_t choice = 2;
+constexpr std::size_t times_the_need = 2;
 /// Or at least this many ranges.
 constexpr std::size_t shortest_stretch = 16;
 
@@ -19,13 +19,13 @@ class Collector {
   [[nodiscard]] std::size_t size() const noexcept { return seen_.size(); }
 
   /// Adds at most `longest` ranges around `seed`, and returns the last.
-  const Range& add_around(const Range& seed, std::size_t longest, bool goes_back) {
-    if (!takes(seed)) return seed;
+  const Range* add_around(const Range& seed, std::size_t longest, bool goes_back) {
+    if (!takes(seed)) return &seed;
     RangeRun stretch{&seed, &seed};
     std::size_t free = free_in(seed);
     bool goes_on = true;
     for (std::size_t length = 1; (goes_on || goes_back) && length < longest &&
-                                 (length < shortest_stretch || free / choice < bytes_);) {
+                                 (length < shortest_stretch || free / times_the_need < bytes_);) {
       const bool is_back = goes_back && (!goes_on || length % 2 == 0);
       const Range& next = is_back ? stretch.first->before() : stretch.last->after();
       if (takes(next)) {
@@ -41,7 +41,7 @@ class Collector {
     const bool is_before_hole = last.after().kind == Range::Kind::hole;
     if (is_before_hole) stretch.last = takes(last.after()) ? &last.after() : &last.before();
     if (stretch.last != &stretch.first->before()) sample_.stretches.push_back(stretch);
-    return last;
+    return &last;
   }
   void add_hole(const Range& hole) {
     if (takes(hole)) sample_.holes.push_back(&hole);
@@ -91,7 +91,7 @@ Sample Sampler::take(const Space& space, const BlockView& blocks, std::size_t by
   if (rover_ == nullptr || rover_->kind == Range::Kind::spare)
     rover_ = largest.empty() ? &space.any_range() : largest.back();
   for (std::size_t skipped = 0; collector.size() + skipped < ranges * 3 / 4; ++skipped)
-    rover_ = &collector.add_around(*rover_, ranges / 4, false).after();
+    rover_ = &collector.add_around(*rover_, ranges / 4, false)->after();
 
   for (const Range* const hole : largest) collector.add_hole(*hole);
   return std::move(collector).finish();

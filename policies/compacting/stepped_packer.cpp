@@ -127,23 +127,10 @@ bool SteppedPacker::walk(SegmentUse& use, const BlockView& blocks, std::size_t& 
       return is_settled;
     }
     if (range->kind != Range::Kind::block) continue;
-    const Mobility mobility = blocks.mobility(range->block);
-    const std::size_t alignment = blocks.alignment(range->block);
-    const bool would_slide = segment.aligned(room.begin, alignment) < range->offset;
     if (is_measuring_) {
       if (range->offset >= passed_offset_) use.add(*range, blocks, space_.alignment());
-    } else if (mobility == Mobility::movable) {
-      if (const std::optional<Move> move = fill(*range, alignment, gaps)) {
-        plan.moves.push_back(*move);
-        continue;
-      }
-      if (would_slide) {
-        plan.moves.push_back(room.push(*range, alignment));
-        continue;
-      }
-    } else if (mobility == Mobility::pinned &&
-               (would_slide || (!behind_.empty() && range->size <= behind_.top().size))) {
-      plan.pinned.push_back(range->block);
+    } else if (plan_move(*range, blocks, room, gaps, plan)) {
+      continue;
     }
     // The room in front of it shows as a hole once the moves are made, and later blocks should go there.
     if (!is_settled && room.begin < range->offset) break;
@@ -151,6 +138,20 @@ bool SteppedPacker::walk(SegmentUse& use, const BlockView& blocks, std::size_t& 
     room = {segment, range->end(), segment.size, range};
   }
   return false;
+}
+
+bool SteppedPacker::plan_move(const Range& block, const BlockView& blocks, Gap& room, Gaps& gaps,
+                              MovePlan& plan) {
+  const Mobility mobility = blocks.mobility(block.block);
+  const std::size_t alignment = blocks.alignment(block.block);
+  const bool would_slide = room.segment.aligned(room.begin, alignment) < block.offset;
+  if (mobility == Mobility::pinned && (would_slide || (!behind_.empty() && block.size <= behind_.top().size)))
+    plan.pinned.push_back(block.block);
+  if (mobility != Mobility::movable) return false;
+  std::optional<Move> move = fill(block, alignment, gaps);
+  if (!move && would_slide) move = room.push(block, alignment);
+  if (move) plan.moves.push_back(*move);
+  return move.has_value();
 }
 
 void SteppedPacker::pass_block(const Range& block) {

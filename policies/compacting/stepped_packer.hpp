@@ -59,6 +59,9 @@ class SteppedPacker {
   /// Returns whether the segment is finished.
   [[nodiscard]] bool walk(SegmentUse& use, const BlockView& blocks, std::size_t& ranges_left, MovePlan& plan);
   [[nodiscard]] const Range& resume(const SegmentUse& use) noexcept;
+  /// Returns false if the block stays.
+  [[nodiscard]] bool plan_move(const Range& block, const BlockView& blocks, Gap& room, Gaps& gaps,
+                               MovePlan& plan);
   void pass_block(const Range& block);
   void pass_hole(const Range& hole);
   /// Takes holes from those that are behind into `gaps`, until one takes the block or none can.

@@ -13,7 +13,7 @@ constexpr std::size_t growth_share = 8;
 /// The share of a new segment that may be too short for another block of the size that it is made for.
 constexpr std::size_t most_left_over = 4;
 /// This much of a capacity is left to smaller blocks, where a large one needs none of it.
-constexpr std::size_t last_share = 64;
+constexpr std::size_t spared_share = 64;
 
 }  // namespace
 
@@ -23,7 +23,7 @@ std::optional<Placement> Growth::grow(Space& space, const Request& request) {
   const std::size_t room = std::max(request.size, align_down(source_.room(), source_.alignment()));
   std::size_t generous = std::min(preferred_size(space, request.size), room);
   const bool would_take_the_last =
-      source_.capacity() != unlimited && room - generous < source_.capacity() / last_share;
+      source_.capacity() != unlimited && room - generous < source_.capacity() / spared_share;
   if (would_take_the_last && request.size >= granule) generous = request.size;
   std::optional<Segment> segment = source_.acquire(generous, alignment);
   if (!segment && generous != request.size) segment = source_.acquire(request.size, alignment);

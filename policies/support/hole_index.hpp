@@ -26,9 +26,9 @@ class HoleIndex {
 
   [[gnu::always_inline]] void erase(const Range& hole) noexcept {
     const std::size_t size_class = hole.size_class & (set_aside - 1U);
-    if (classes_[size_class].peers.remove(hole) &&
-        (occupied_[size_class / 64] ^= 1ULL << (size_class % 64)) == 0)
-      occupied_words_ ^= 1ULL << (size_class / 64);
+    if (!classes_[size_class].peers.remove(hole)) return;
+    occupied_[size_class / 64] ^= 1ULL << (size_class % 64);
+    if (occupied_[size_class / 64] == 0) occupied_words_ ^= 1ULL << (size_class / 64);
   }
 
   /// All of its holes must be of sizes that this one may have. O(classes).

@@ -116,7 +116,8 @@ class Space {
     }
     block->birth = ++clock_;
     block->block = request.block;
-    if ((used_bytes_ += size) > peak_used_bytes_) [[unlikely]] {
+    used_bytes_ += size;
+    if (used_bytes_ > peak_used_bytes_) [[unlikely]] {
       peak_used_bytes_ = used_bytes_;
     }
     return *block;

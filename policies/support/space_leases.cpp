@@ -44,16 +44,16 @@ void Space::take_over(Space& tenant) noexcept {
   tenant.used_bytes_ = tenant.total_bytes_ = 0;
   while (&tenant.last_wall_.after() != &tenant.last_wall_) {
     Range& lease = *tenant.last_wall_.after().lease;
-    Range& first = lease.opening->after();
-    Range& last = lease.closing->before();
+    Range& lowest = lease.opening->after();
+    Range& highest = lease.closing->before();
     Range::join(tenant.last_wall_, lease.closing->after());
     tenant.ranges_.put_back(*lease.opening);
     tenant.ranges_.put_back(*lease.closing);
-    Range::join(last, lease.after());
-    Range::join(lease, first);
+    Range::join(highest, lease.after());
+    Range::join(lease, lowest);
     unlink(lease);
-    join_holes_at(last.after());
-    join_holes_at(first);
+    join_holes_at(highest.after());
+    join_holes_at(lowest);
   }
 }
 

@@ -41,10 +41,10 @@ namespace detail {
 /// The allocator knows these by their address, and so need not read them.
 inline constexpr AllocateOptions default_options{};
 
-[[nodiscard]] inline const AllocateOptions& by_address(const AllocateOptions& options) noexcept {
+[[nodiscard]] inline const AllocateOptions* by_address(const AllocateOptions& options) noexcept {
   const bool are_default =
       options.alignment == 0 && !options.stream && !options.zeroed && !options.pool && options.reserve == 0;
-  return are_default ? default_options : options;
+  return are_default ? &default_options : &options;
 }
 }  // namespace detail
 
@@ -88,7 +88,7 @@ class AllocatorInterface {
 
   /// A raw block, which never moves. Throws `OutOfMemory`.
   [[nodiscard]] void* allocate(std::size_t bytes, const AllocateOptions& options = {}) {
-    void* const pointer = do_allocate(bytes, detail::by_address(options));
+    void* const pointer = do_allocate(bytes, *detail::by_address(options));
     if (pointer == nullptr && (bytes != 0 || options.reserve != 0)) throw_out_of_memory(bytes);
     return pointer;
   }
@@ -110,7 +110,7 @@ class AllocatorInterface {
 
   /// Allocates and binds in one step. Throws `OutOfMemory`.
   [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options = {}) {
-    return do_make_handle(bytes, detail::by_address(options));
+    return do_make_handle(bytes, *detail::by_address(options));
   }
   /// Gives a raw block to an empty Handle. From here on the block may move, and `pointer` is stale.
   void bind(void* pointer, Handle& handle);

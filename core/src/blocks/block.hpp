@@ -35,6 +35,7 @@ struct PackedPlacement {
     segment = placement.segment;
     return *this;
   }
+  // NOLINTNEXTLINE(google-explicit-constructor): it is the same value.
   operator Placement() const noexcept { return {size, offset, segment, cookie}; }
 
   std::size_t size = 0;

@@ -12,7 +12,7 @@ namespace berth::detail {
 
 /// The blocks of all of an allocator's pools: by id, by address, and in sum. The caller owns the lock, but a
 /// guest may `find` a block and `count_out` one that it frees.
-class BlockTable {
+class BlockTable {  // NOLINT(clang-analyzer-optin.performance.Padding): the members are in order of use.
  public:
   BlockTable(SegmentTable& segments, ErrorReporter& reporter)
       : alignment_(segments.alignment()),

@@ -14,6 +14,7 @@ namespace berth::detail {
 /// A count that changes under the lock, and may be read without it.
 class Gauge {
  public:
+  // NOLINTNEXTLINE(google-explicit-constructor): it stands for its number.
   operator std::size_t() const noexcept { return value_.load(std::memory_order_relaxed); }
   /// Returns the new value.
   std::size_t operator+=(std::size_t amount) noexcept {

@@ -1,5 +1,7 @@
 #include "core/src/blocks/taken_map.hpp"
 
+#include <algorithm>
+
 namespace berth::detail {
 
 void TakenMap::add_segment(const Segment& segment) {
@@ -24,8 +26,8 @@ TakenMap::Place& TakenMap::last_below(SegmentId segment, std::size_t offset) noe
 }
 
 [[gnu::noinline]] TakenMap::Place& TakenMap::make_record(BlockId block) {
-  places_.make_chunk(block);
-  return places_.at(block);
+  places_.resize(std::max(places_.size(), block / chunk_size + 1));
+  return (*(places_[block / chunk_size] = std::make_unique<Chunk>()))[block % chunk_size];
 }
 
 [[gnu::noinline]] void TakenMap::post(Place& place) noexcept {

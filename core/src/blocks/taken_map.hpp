@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cassert>
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -9,8 +10,6 @@
 #include <vector>
 
 #include <berth/placement.hpp>
-
-#include "core/internal/slab.hpp"
 
 namespace berth::detail {
 
@@ -23,8 +22,6 @@ namespace berth::detail {
 class TakenMap {
  public:
   struct Place {
-    explicit Place(BlockId /*block*/ = 0) noexcept {}
-
     [[nodiscard]] Placement placement() const noexcept { return {end - begin, begin, segment}; }
     /// The circle of a segment's places has one that begins at the segment's end, and ends at 0.
     [[nodiscard]] bool is_border() const noexcept { return end == 0; }
@@ -70,7 +67,7 @@ class TakenMap {
   [[nodiscard]] Place& last_below(SegmentId segment, std::size_t offset) noexcept;
   /// The place of a block, which is most likely `likely`'s.
   [[nodiscard, gnu::always_inline]] Place& at(const Placement& placement, BlockId likely) noexcept {
-    Place* const place = places_.find_made(likely);
+    Place* const place = find_record(likely);
     if (place != nullptr && place->segment == placement.segment && place->begin == placement.offset)
         [[likely]] {
       return *place;
@@ -80,7 +77,7 @@ class TakenMap {
 
   /// The record for a block that has no place. Throws `std::bad_alloc`.
   [[nodiscard, gnu::always_inline]] Place& record_for(BlockId block) {
-    Place* const place = places_.find_made(block);
+    Place* const place = find_record(block);
     return place != nullptr ? *place : make_record(block);
   }
   [[gnu::always_inline]] void insert(Place& place, const Placement& placement, Place& before) noexcept {
@@ -113,6 +110,9 @@ class TakenMap {
   static constexpr SegmentId no_segment = UINT32_MAX;
   static constexpr std::size_t places_per_post = 16;
   static constexpr unsigned hint_bits = 11;
+  static constexpr std::size_t chunk_size = 32;
+
+  using Chunk = std::array<Place, chunk_size>;
 
   [[nodiscard]] static std::size_t slot(SegmentId segment, std::size_t offset) noexcept {
     return (offset + segment) * 0x9e37'79b9'7f4a'7c15 >> (64 - hint_bits);
@@ -121,6 +121,10 @@ class TakenMap {
     first.next = &second;
     second.previous = &first;
   }
+  [[nodiscard, gnu::always_inline]] Place* find_record(BlockId block) const noexcept {
+    Chunk* const chunk = block / chunk_size < places_.size() ? places_[block / chunk_size].get() : nullptr;
+    return chunk != nullptr ? &(*chunk)[block % chunk_size] : nullptr;
+  }
   [[nodiscard]] Place& make_record(BlockId block);
   void post(Place& place) noexcept;
   void unpost(Place& place) noexcept;
@@ -128,7 +132,7 @@ class TakenMap {
   std::size_t size_ = 0;
   /// Not in a `std::pmr` pool: libstdc++'s crashes when the heap is full.
   std::map<std::pair<SegmentId, std::size_t>, Place*> posts_;
-  Slab<Place> places_;                           ///< By block.
+  std::vector<std::unique_ptr<Chunk>> places_;   ///< By block. Other pools' blocks leave gaps.
   std::vector<std::unique_ptr<Place>> borders_;  ///< By segment. They stay, since a hint may lead to one.
   Place nowhere_;
   std::array<Place*, 1U << hint_bits> hints_{};

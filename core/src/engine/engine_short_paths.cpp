@@ -112,6 +112,7 @@ std::size_t Engine::deallocate_and_unlock(void* pointer) noexcept {
 
 // Raw blocks.
 
+// NOLINTBEGIN(misc-no-recursion): the second call has the default options.
 void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
   if (&options != &default_options || !device_.allows_fast_path()) [[unlikely]] {
     return allocate_with_options(bytes, options);
@@ -136,6 +137,7 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
   return suits_a_heap(options) && !options.stream ? Engine::do_allocate(bytes, default_options)
                                                   : allocate_with_no_pass(bytes, options);
 }
+// NOLINTEND(misc-no-recursion)
 
 [[gnu::noinline]] void* Engine::allocate_as_favourite(std::size_t bytes, Pass& pass) {
   lock_.hold_by(pass);

@@ -27,7 +27,7 @@ namespace berth::detail {
 /// A thread that has the lock to itself becomes its *favourite*. It holds the spin lock by a `Pass`, which
 /// the next other thread recalls. Threads that work in heaps of their own have passes too, and whoever takes
 /// the lock recalls those, so no other code need know of them.
-class alignas(64) AllocatorLock {
+class alignas(64) AllocatorLock {  // NOLINT(clang-analyzer-optin.performance.Padding): the hot ones first.
  public:
   /// `do_chores` is called by an owner, must not throw, and may return as a guest. `recall_heaps` is called
   /// under the spin lock, and must not throw.

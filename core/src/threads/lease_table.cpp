@@ -81,7 +81,9 @@ ThreadHeap* LeaseTable::heap_at(const void* address) const noexcept {
   const auto after = first_after(address);
   if (after == leases_.begin()) return nullptr;
   const Lease& lease = *std::prev(after);
-  return std::less<const void*>()(address, lease.address + lease.placement.size) ? lease.heap : nullptr;
+  return std::less()(static_cast<const std::byte*>(address), lease.address + lease.placement.size)
+             ? lease.heap
+             : nullptr;
 }
 
 std::vector<LeaseTable::Lease>::const_iterator LeaseTable::first_after(const void* address) const noexcept {

@@ -19,7 +19,7 @@ constexpr std::size_t most_blocks_surveyed = 4096;
 constexpr std::chrono::microseconds time_to_get_the_lock{100};
 constexpr std::size_t least_sample = 256;
 /// Of a sample, only this share goes.
-constexpr std::size_t choice = 16;
+constexpr std::size_t share_of_a_sample = 16;
 
 struct Survey {
   std::vector<Victim> victims;
@@ -71,7 +71,7 @@ Survey sample(const BlockTable& blocks, const Pools& pools, TrackedBlocks& track
     std::size_t sum = 0;
     const auto is_enough = [&] {
       for (; counted < found.victims.size(); ++counted) sum += found.victims[counted].placement.size;
-      return counted >= least_sample && sum / choice >= bytes;
+      return counted >= least_sample && sum / share_of_a_sample >= bytes;
     };
     const std::vector<BlockId> cold = tracked.take_cold(bytes);
     for (const BlockId id : cold) visit(*blocks.by_id(id));
@@ -193,6 +193,27 @@ class FreeRuns {
   std::map<Start, Placement> runs_;
 };
 
+/// Returns the bytes that are taken in the stretch.
+std::size_t put_those_in_the_way_first(Survey& found, const Placement& stretch) {
+  std::size_t taken = 0;
+  for (const Victim& victim : found.victims)
+    taken += lies_in(victim.placement, stretch) ? victim.placement.size : 0;
+  for (const Placement& stayer : found.stayers) taken += lies_in(stayer, stretch) ? stayer.size : 0;
+  std::stable_partition(found.victims.begin(), found.victims.end(),
+                        [&](const Victim& victim) { return lies_in(victim.placement, stretch); });
+  return taken;
+}
+
+SpillPlan plan_from_sample(const BlockTable& blocks, const Pools& pools, TrackedBlocks& tracked,
+                           const Request& request, std::size_t missing) {
+  std::vector<Victim> victims = sample(blocks, pools, tracked, missing).victims;
+  const std::size_t batch = sum_of_small_first(std::span(victims).first(victims.size() / share_of_a_sample),
+                                               blocks.limit() / batch_share);
+  if (batch < missing && put_needed_first(victims, missing) < missing && request.size > blocks.available())
+    return {};
+  return {std::move(victims), std::max(batch, missing)};
+}
+
 }  // namespace
 
 std::optional<Clearing> plan_clearing(const SegmentTable& segments, const BlockTable& blocks,
@@ -245,15 +266,8 @@ SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, 
                         TrackedBlocks& tracked, const Request& request, Search search) {
   if (request.size > segments.traits().max_segment_bytes) return {};
   std::size_t missing = request.size - std::min(request.size, blocks.available());
-  if (search != Search::all && blocks.ledger().live_blocks() > most_blocks_surveyed) {
-    if (missing == 0) missing = request.size;
-    std::vector<Victim> victims = sample(blocks, pools, tracked, missing).victims;
-    const std::size_t batch =
-        sum_of_small_first(std::span(victims).first(victims.size() / choice), blocks.limit() / batch_share);
-    if (batch < missing && put_needed_first(victims, missing) < missing && request.size > blocks.available())
-      return {};
-    return {std::move(victims), std::max(batch, missing)};
-  }
+  if (search != Search::all && blocks.ledger().live_blocks() > most_blocks_surveyed)
+    return plan_from_sample(blocks, pools, tracked, request, missing != 0 ? missing : request.size);
   Survey found = survey(blocks, pools, tracked);
   // With no capacity, segments come and go, so their present layout says nothing.
   const bool is_bounded = segments.capacity() != unlimited;
@@ -264,12 +278,7 @@ SpillPlan plan_room_for(const SegmentTable& segments, const BlockTable& blocks, 
       missing = request.size;  // Joining the bytes would take too many moves, until there are more of them.
     } else if (missing == 0) {
       // The bytes are there, but no move can join them. So those in the way go.
-      std::size_t taken = 0;
-      for (const Victim& victim : found.victims)
-        taken += lies_in(victim.placement, stretch) ? victim.placement.size : 0;
-      for (const Placement& stayer : found.stayers) taken += lies_in(stayer, stretch) ? stayer.size : 0;
-      std::stable_partition(found.victims.begin(), found.victims.end(),
-                            [&](const Victim& victim) { return lies_in(victim.placement, stretch); });
+      const std::size_t taken = put_those_in_the_way_first(found, stretch);
       missing = std::max(request.size + taken, stretch.size + 1) - stretch.size;
     }
   } else if (missing == 0) {
