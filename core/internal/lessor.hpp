@@ -24,7 +24,14 @@ class Lessor {
   /// Null for any other policy, and for one behind a guard.
   [[nodiscard]] static Lessor* of(Policy& policy) noexcept { return dynamic_cast<Lessor*>(&policy); }
 
-  /// The core reads this option of such a policy.
+  /// The core reads these options of such a policy.
+  [[nodiscard]] static OptionInfo thread_heaps_option() {
+    return {
+        .name = "thread_heaps",
+        .type = OptionType::flag,
+        .default_value = "on",
+        .help = "give threads that crowd the lock heaps of their own, which are faster and take more memory"};
+  }
   [[nodiscard]] static OptionInfo peak_slack_option() {
     return {.name = "peak_slack",
             .type = OptionType::size,

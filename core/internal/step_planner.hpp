@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 
 #include <berth/policy.hpp>
@@ -7,9 +8,8 @@
 namespace berth::detail {
 
 struct PlanStep {
-  MovePlan plan;  ///< It may be empty, and is good only until the policy's next call.
-  bool has_ended_pass = false;
-  bool is_last = false;  ///< Nothing more can move.
+  MovePlan plan;         ///< It may be empty, and is good only until the policy's next call.
+  bool is_last = false;  ///< The next step would begin another rebalance.
 };
 
 /// A policy of Berth's own that can plan a rebalance a little at a time, whatever comes between.
@@ -20,8 +20,11 @@ class StepPlanner {
     return dynamic_cast<StepPlanner*>(&policy);
   }
 
-  /// Returns none if there are so few blocks that `plan_compaction` is quick.
-  [[nodiscard]] virtual std::optional<PlanStep> plan_step(const BlockView& blocks) = 0;
+  /// Returns none if there are so few blocks that `plan_compaction` is quick. `version` differs whenever a
+  /// block has come or gone.
+  [[nodiscard]] virtual std::optional<PlanStep> plan_step(const BlockView& blocks, std::uint64_t version) = 0;
+  /// The next step begins a new rebalance.
+  virtual void forget_steps() noexcept = 0;
   /// As `plan_hole`, but it may give up where the moves would be many times the request.
   [[nodiscard]] virtual MovePlan plan_cheap_hole(const Request& request, const BlockView& blocks) = 0;
 

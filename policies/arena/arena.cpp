@@ -50,6 +50,7 @@ PolicyInfo arena_policy() {
                        .type = OptionType::count,
                        .help = "allow this many live blocks, and make no heap call after construction",
                        .minimum = 1},
+                      Lessor::thread_heaps_option(),
                       Lessor::peak_slack_option()},
           .make = make_arena,
           .needs_capacity = true,

@@ -157,6 +157,7 @@ PolicyInfo caching_policy() {
                       {.name = "max_cached",
                        .type = OptionType::size,
                        .help = "the most to keep in idle segments (unset: twice the peak in use)"},
+                      Lessor::thread_heaps_option(),
                       Lessor::peak_slack_option()},
           .make = make_policy<CachingPolicy>,
           .trusted = true};

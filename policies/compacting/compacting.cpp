@@ -25,8 +25,8 @@ MovePlan CompactingPolicy::plan_compaction(const BlockView& blocks) {
   return grows_ ? plan_emptying(space(), blocks, &refuge_) : plan_packing(space(), blocks);
 }
 
-std::optional<PlanStep> CompactingPolicy::plan_step(const BlockView& blocks) {
-  if (space().range_count() > most_ranges_surveyed) return packer_.plan_step(blocks);
+std::optional<PlanStep> CompactingPolicy::plan_step(const BlockView& blocks, std::uint64_t version) {
+  if (space().range_count() > most_ranges_surveyed) return packer_.plan_step(blocks, version);
   packer_.forget();
   return std::nullopt;
 }
@@ -47,6 +47,7 @@ PolicyInfo compacting_policy() {
                    .type = OptionType::flag,
                    .default_value = "on",
                    .help = "move blocks when a request finds no hole; off leaves that to rebalance()"},
+                  Lessor::thread_heaps_option(),
                   Lessor::peak_slack_option()},
       .make =
           [](const Options& options, SegmentSource& source) {

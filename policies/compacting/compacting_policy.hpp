@@ -18,7 +18,8 @@ class CompactingPolicy : public SpacePolicy, public StepPlanner {
   }
 
   [[nodiscard]] MovePlan plan_compaction(const BlockView& blocks) final;
-  [[nodiscard]] std::optional<PlanStep> plan_step(const BlockView& blocks) final;
+  [[nodiscard]] std::optional<PlanStep> plan_step(const BlockView& blocks, std::uint64_t version) final;
+  void forget_steps() noexcept final { packer_.forget(); }
   [[nodiscard]] MovePlan plan_cheap_hole(const Request& request, const BlockView& blocks) final {
     return detail::plan_hole(space(), request, blocks, sampler_, Effort::cheap);
   }

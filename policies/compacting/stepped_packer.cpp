@@ -12,16 +12,18 @@ constexpr std::size_t ranges_in_a_step = 256;
 /// The walk finds its place again as long as one of its marks is still there.
 constexpr std::size_t marks_kept = 16;
 constexpr std::size_t blocks_between_marks = 16;
+/// The first may have begun long ago, before the frees that the caller has in mind.
+constexpr std::size_t most_overtaken_passes = 2;
 
 }  // namespace
 
-PlanStep SteppedPacker::plan_step(const BlockView& blocks) {
+PlanStep SteppedPacker::plan_step(const BlockView& blocks, std::uint64_t version) {
   AtExit on_failure([this] { forget(); });
+  if (std::exchange(version_, version) != version && !order_.empty()) is_overtaken_ = true;
   if (order_.empty()) start_round();
   PlanStep step;
   for (std::size_t ranges_left = ranges_in_a_step; ranges_left != 0 && step.plan.moves.empty();) {
     if (current_ == order_.size()) {
-      step.has_ended_pass = true;
       step.is_last = end_pass();
       if (step.is_last) break;
     }
@@ -39,7 +41,8 @@ PlanStep SteppedPacker::plan_step(const BlockView& blocks) {
 void SteppedPacker::forget() noexcept {
   order_.clear();
   start_pass(0);
-  has_had_refuge_ = false;
+  overtaken_passes_ = 0;
+  is_overtaken_ = has_had_refuge_ = false;
 }
 
 void SteppedPacker::start_round() {
@@ -79,15 +82,22 @@ bool SteppedPacker::end_pass() {
     start_pass(0);
     return order_.empty();
   }
-  if (has_pass_moved_) {
-    has_round_moved_ = true;
-    start_pass(0);
+  if (std::exchange(is_overtaken_, false) && ++overtaken_passes_ < most_overtaken_passes) {
+    start_round();
     return false;
   }
-  if (source_ == nullptr) return true;
-  if (!has_round_moved_) return !add_refuge();
-  start_round();
-  return false;
+  if (overtaken_passes_ < most_overtaken_passes) {
+    if (has_pass_moved_) {
+      has_round_moved_ = true;
+      start_pass(0);
+      return false;
+    }
+    if (has_round_moved_ && source_ != nullptr) {
+      start_round();
+      return false;
+    }
+  }
+  return source_ == nullptr || !add_refuge();
 }
 
 bool SteppedPacker::add_refuge() {
@@ -145,11 +155,16 @@ bool SteppedPacker::plan_move(const Range& block, const BlockView& blocks, Gap& 
   const Mobility mobility = blocks.mobility(block.block);
   const std::size_t alignment = blocks.alignment(block.block);
   const bool would_slide = room.segment.aligned(room.begin, alignment) < block.offset;
-  if (mobility == Mobility::pinned && (would_slide || (!behind_.empty() && block.size <= behind_.top().size)))
-    plan.pinned.push_back(block.block);
+  const bool would_fill = !behind_.empty() && block.size <= behind_.top().size;
+  if (mobility == Mobility::pinned && (would_slide || would_fill)) plan.pinned.push_back(block.block);
   if (mobility != Mobility::movable) return false;
-  std::optional<Move> move = fill(block, alignment, gaps);
-  if (!move && would_slide) move = room.push(block, alignment);
+  // In a space that grows, a block that leaves a segment that must stay releases nothing.
+  const bool may_leave = source_ == nullptr || order_[current_].can_empty;
+  std::optional<Move> move = may_leave ? fill(block, alignment, gaps) : std::nullopt;
+  if (!move && would_slide) {
+    gaps.add({room.segment, room.begin, room.segment.aligned(room.begin, alignment), room.anchor});
+    move = room.push(block, alignment);
+  }
   if (move) plan.moves.push_back(*move);
   return move.has_value();
 }

@@ -16,7 +16,8 @@ namespace berth::detail {
 ///
 /// A *pass* walks the segments in order. Each block goes into a hole that the pass has left behind, or else
 /// slides down. The walk goes on only over blocks that are where they belong, so it needs no word of which
-/// moves were made. Passes follow until one finds nothing to move.
+/// moves were made. Passes follow until one finds nothing to move. Since other calls may never stop, they
+/// also end once two have been *overtaken* by such calls.
 ///
 /// In a space that grows, a pass that only measures comes first, and puts the segments that must stay before
 /// the fullest. So the last ones are emptied.
@@ -25,7 +26,7 @@ class SteppedPacker {
   /// `source` is null unless the space grows.
   SteppedPacker(Space& space, SegmentSource* source) : space_(space), source_(source) {}
 
-  [[nodiscard]] PlanStep plan_step(const BlockView& blocks);
+  [[nodiscard]] PlanStep plan_step(const BlockView& blocks, std::uint64_t version);
   /// The next step begins anew.
   void forget() noexcept;
 
@@ -78,6 +79,9 @@ class SteppedPacker {
   std::size_t blocks_passed_ = 0;
   LargestFirst behind_;
   std::vector<PassedHole> drawn_;  ///< For this step.
+  std::uint64_t version_ = 0;
+  std::size_t overtaken_passes_ = 0;
+  bool is_overtaken_ = false;
   bool is_measuring_ = false;
   bool has_pass_moved_ = false;
   bool has_round_moved_ = false;

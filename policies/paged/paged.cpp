@@ -277,6 +277,7 @@ PolicyInfo paged_policy() {
                        .type = OptionType::size,
                        .help = "the unit of remapping (unset: 2 MiB, or less in a capacity under 4 MiB; on "
                                "CUDA, more while there is room)"},
+                      Lessor::thread_heaps_option(),
                       Lessor::peak_slack_option()},
           .make = make_policy<PagedPolicy>,
           .needs = {Feature::remap},

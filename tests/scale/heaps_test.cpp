@@ -216,6 +216,46 @@ TEST(ThreadHeaps, CompactionJoinsTheHolesOfAllHeaps) {
   EXPECT_TRUE(row_is_intact(*memory, row));
 }
 
+TEST(ThreadHeaps, BlocksThatOutliveTheirHeapsLeaveMostOfACapacityInOnePiece) {
+  for (const std::string policy : {"arena", "caching"}) {
+    const auto memory = make_allocator("sim", policy + ":capacity=16MiB");
+    std::array<std::array<void*, 16>, 4> kept{};
+    for (auto& round : kept) {
+      ASSERT_TRUE(detail::divide_among_threads(*memory));
+      side_by_side(round.size(), [&](std::size_t own) { round.at(own) = memory->allocate(100); });
+      memory->trim();
+    }
+    EXPECT_NO_THROW(memory->make_handle(10_MiB).reset()) << policy;
+    for (const auto& round : kept) {
+      for (void* const block : round) memory->deallocate(block);
+    }
+  }
+}
+
+TEST(ThreadHeaps, LeasesDoNotPileUpBesideTheRemainsOfEarlierOnes) {
+  const auto memory = make_allocator("sim", "caching");
+  std::vector<Handle> kept;
+  for (int round = 0; round < 100; ++round) {
+    ASSERT_TRUE(detail::divide_among_threads(*memory));
+    kept.push_back(memory->make_handle(100));
+    memory->trim();
+  }
+  EXPECT_LE(memory->stats().peak_reserved_bytes, 12_MiB);
+}
+
+TEST(ThreadHeaps, ThreadsThatHaveTheirPeaksInTurnDoNotEachKeepRecordsForOne) {
+  const auto memory = make_allocator("sim", "arena:capacity=1GiB");
+  ASSERT_TRUE(detail::divide_among_threads(*memory));
+  memory->make_handle(256_MiB).reset();  // With such a peak, no lease is refused.
+  std::mutex turn;
+  side_by_side(4, [&](std::size_t /*own*/) {
+    const std::lock_guard guard(turn);
+    std::vector<Handle> held(50'000);
+    for (Handle& handle : held) handle = memory->make_handle(1);
+  });
+  EXPECT_FALSE(detail::is_divided(*memory));
+}
+
 TEST(ThreadHeaps, ThreadsBeyondTheLastHeapShareTheLock) {
   const auto memory = make_allocator("sim", "caching");
   ASSERT_TRUE(detail::divide_among_threads(*memory));
@@ -225,9 +265,9 @@ TEST(ThreadHeaps, ThreadsBeyondTheLastHeapShareTheLock) {
   detail::verify_bookkeeping(*memory);
 }
 
-TEST(ThreadHeaps, ThereAreNoneWhereEachCallMustBeSeenInOrder) {
-  for (const char* const spec :
-       {"planned", "direct", "tiered:capacity=8MiB", "arena:capacity=8MiB,max_blocks=9"})
+TEST(ThreadHeaps, ThereAreNoneWhereTheyAreOffOrEachCallMustBeSeenInOrder) {
+  for (const char* const spec : {"planned", "direct", "tiered:capacity=8MiB",
+                                 "arena:capacity=8MiB,max_blocks=9", "paged:thread_heaps=off"})
     EXPECT_FALSE(detail::divide_among_threads(*make_allocator("host", spec))) << spec;
 }
 

@@ -89,6 +89,62 @@ TEST(ManyBlocks, StepsOfARebalanceEndThoughRequestsComeBetween) {
   }
 }
 
+TEST(ManyBlocks, StepsOfARebalanceEndThoughHolesKeepOpeningBehindThem) {
+  for (const char* const spec : {"compacting:capacity=4MiB", "compacting"}) {
+    const auto memory = make_allocator("host", spec);
+    std::vector<Handle> row = many_handles(*memory);
+    free_half(row);
+    std::mt19937 random(5);
+    for (int steps = 0; !memory->rebalance({.max_bytes = 64_MiB}).complete; ++steps) {
+      ASSERT_LT(steps, 100) << spec;
+      for (int change = 0; change < 10; ++change) {
+        const std::size_t at = random() % many;
+        row[at] = filled_handle(*memory, unit * (1 + random() % 8), at);
+      }
+    }
+    EXPECT_LE(memory->stats().moved_bytes, 4 * memory->live_bytes()) << spec;
+    EXPECT_TRUE(row_is_intact(*memory, row));
+  }
+}
+
+TEST(ManyBlocks, BlocksDoNotWanderAmongSegmentsThatPinsHold) {
+  const auto memory = make_allocator("host", "compacting");
+  std::vector<Handle> row = many_handles(*memory);
+  free_half(row);
+  std::vector<Pin> pins;
+  for (std::size_t at = 0; at < many; at += 200) pins.push_back(row[at].pin());
+  EXPECT_LE(memory->rebalance().moved_bytes, memory->live_bytes());
+  EXPECT_EQ(memory->rebalance().moved_bytes, 0U);
+}
+
+TEST(ManyBlocks, PaddingIsFilledAsTheBlocksSlide) {
+  const auto memory = make_allocator("host", "compacting:capacity=8MiB");
+  std::vector<Handle> row = many_handles(*memory);
+  for (std::size_t at = 0; at < many; at += 10) {
+    row[at] = memory->make_handle(unit, {.alignment = 1_KiB});
+    fill(*memory, row[at].pin().get(), unit, at);
+  }
+  free_half(row);
+  EXPECT_LE(memory->rebalance().moved_bytes, 2 * memory->live_bytes());
+  EXPECT_TRUE(row_is_intact(*memory, row));
+  for (std::size_t at = 0; at < many; at += 10) EXPECT_TRUE(!row[at] || offset_of(row[at]) % 1_KiB == 0);
+  detail::verify_bookkeeping(*memory);
+}
+
+TEST(ManyBlocks, ARebalanceThatWasLeftOffHidesNoLaterHole) {
+  for (const std::size_t max_bytes : {unlimited, 1_MiB}) {
+    const auto memory = make_allocator("host", "compacting:capacity=4MiB");
+    std::vector<Handle> row(many);
+    for (Handle& handle : row) handle = memory->make_handle(unit);
+    const Handle rest = memory->make_handle(memory->available());
+    std::ranges::sort(row, {}, offset_of);
+    for (int step = 0; step < 8; ++step) ASSERT_FALSE(memory->rebalance({.max_bytes = 1_MiB}).complete);
+    for (std::size_t at = 0; at < 2000; at += 2) row[at].reset();
+    while (!memory->rebalance({.max_bytes = max_bytes}).complete) ASSERT_NE(max_bytes, unlimited);
+    EXPECT_EQ(memory->stats().largest_free_bytes, 1000 * unit) << max_bytes;
+  }
+}
+
 TEST(ManyBlocks, StepsOfARebalanceLoseNothingToFreesAndPinsBetweenThem) {
   const auto memory = make_allocator("host", "compacting");
   std::vector<Handle> row = many_handles(*memory);

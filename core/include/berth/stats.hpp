@@ -56,7 +56,8 @@ struct RebalanceResult {
   std::size_t moved_bytes = 0;
   std::size_t moved_blocks = 0;
   std::size_t skipped_pinned = 0;  ///< Blocks that would have moved but for a pin.
-  /// Nothing more can move for now. False if `max_bytes` ran out, or other threads kept changing the layout.
+  /// The rebalance has ended, though a hole that opened meanwhile may remain. False if `max_bytes` ended
+  /// this call first, or other threads kept changing the layout.
   bool complete = false;
   std::size_t cancelled_moves = 0;  ///< Moves that were planned, and then lost to a pin that came first.
   std::size_t freed_bytes = 0;      ///< Of the blocks that left the device for `free_bytes`.

@@ -117,7 +117,8 @@ void Engine::start_named_pools(const Recipe& recipe) {
 
 void Engine::start_thread_heaps(const Options& options) {
   if (tiering_ != nullptr || bound_blocks_.are_pins_supervised() ||
-      Lessor::of(pools_.main().policy()) == nullptr)
+      Lessor::of(pools_.main().policy()) == nullptr ||
+      (options.has("thread_heaps") && !options.flag("thread_heaps")))
     return;
   heaps_.allow(*this, bound_blocks_.holders(), mover_.turn(),
                options.has("peak_slack") ? options.size("peak_slack") : 0);

@@ -25,13 +25,14 @@ PlanStep Rebalancer::next_step(bool may_be_partial) {
   Policy& policy = pool_.policy();
   StepPlanner* const planner = may_be_partial ? StepPlanner::of(policy) : nullptr;
   std::optional<PlanStep> step;
-  if (planner != nullptr) step = plan_as_slow_work([&] { return planner->plan_step(pool_); });
+  if (planner != nullptr)
+    step = plan_as_slow_work([&] { return planner->plan_step(pool_, ledger_.version()); });
   is_partial_ = step.has_value();
   if (step) return *std::move(step);
   policy.trim(unlimited);
   MovePlan plan = plan_as_slow_work([&] { return policy.plan_compaction(pool_); });
   const bool is_last = plan.moves.empty();
-  return {std::move(plan), true, is_last};
+  return {std::move(plan), is_last};
 }
 
 RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& stream) {
@@ -39,6 +40,9 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
   RebalanceResult& result = run.result;
   reclaimer_.heaps().reunite();
   if (planned_version_ != ledger_.version() || is_partial_) adopt({});
+  if (StepPlanner* const planner = StepPlanner::of(pool_.policy());
+      planner != nullptr && max_bytes == unlimited)
+    planner->forget_steps();
   carry_out(stream, run);
   std::size_t plans_left = most_vain_plans + most_plans_per_block * ledger_.live_blocks();
   std::size_t empty_steps_left = max_bytes == unlimited ? unlimited : most_empty_steps;
@@ -54,8 +58,7 @@ RebalanceResult Rebalancer::compact(std::size_t max_bytes, const KnownStream& st
     adopt(std::move(step.plan));
     carry_out(stream, run);
     if (is_partial_ && (!is_empty || step.is_last)) pool_.policy().trim(unlimited);
-    const bool was_overtaken =
-        step.has_ended_pass && std::exchange(version, ledger_.version()) != ledger_.version();
+    const bool was_overtaken = std::exchange(version, ledger_.version()) != ledger_.version() && !is_partial_;
     vain += (!is_empty && result.moved_blocks == moved_blocks) || was_overtaken ? 1U : 0U;
     if (!is_empty || step.is_last) continue;
     --empty_steps_left;

@@ -6,12 +6,14 @@
 namespace berth::detail {
 namespace {
 
-constexpr std::size_t least_lease = 512_KiB;
+/// A block that outlives its lease splits the free space, and small leases keep such blocks close together.
+constexpr std::size_t least_lease = 64_KiB;
 /// A lease is half of what its heap has already, up to this, so that a heap soon stops asking.
 constexpr std::size_t largest_shared_lease = 256_MiB;
-/// The leases stay within this many times the peak in use, beside a little for each heap's cache.
+/// The leases stay within this many times the peak in use, plus a little for each heap's cache.
 constexpr std::size_t most_peaks_leased = 3;
 constexpr std::size_t spare_bytes_for_a_heap = 8_MiB;
+constexpr std::size_t spare_part_of_capacity = 8;
 /// No block has this number, so the policy takes a lease for one that cannot move.
 constexpr BlockId no_block = UINT32_MAX;
 
@@ -23,18 +25,8 @@ void LeaseTable::make_room(ThreadHeap& heap, std::size_t bytes) {
   const std::size_t least = align_up(
       std::max({bytes, least_lease, Lessor::of(main_.policy())->least_lease()}), blocks_.default_alignment());
   const std::size_t ample = std::max(least, std::min(own / 2, largest_shared_lease) / least * least);
-  const auto is_affordable = [&](std::size_t size) {
-    std::bitset<most_shards> heaps;
-    for (const Lease& lease : leases_) {
-      size += lease.placement.size;
-      heaps.set(lease.heap->id());
-    }
-    return size <= most_peaks_leased * std::max<std::size_t>(blocks_.ledger().peak_live_bytes,
-                                                             blocks_.ledger().live_bytes + bytes) +
-                       (heaps.count() + 1) * spare_bytes_for_a_heap;
-  };
   const auto adds = [&](std::size_t size, Source source) {
-    return is_affordable(size) && try_add(heap, size, source);
+    return is_affordable(size, bytes, source) && try_add(heap, size, source);
   };
   main_.flush_cache();
   do {
@@ -42,6 +34,22 @@ void LeaseTable::make_room(ThreadHeap& heap, std::size_t bytes) {
       if (adds(ample, source) || (least != ample && adds(least, source))) return;
     }
   } while (end_idle());
+}
+
+bool LeaseTable::is_affordable(std::size_t size, std::size_t request, Source source) const noexcept {
+  std::size_t leased = 0;
+  std::bitset<most_shards> heaps;
+  for (const Lease& lease : leases_) {
+    leased += lease.placement.size;
+    heaps.set(lease.heap->id());
+  }
+  const Ledger& ledger = blocks_.ledger();
+  const std::size_t peak = std::max<std::size_t>(ledger.peak_live_bytes, ledger.live_bytes + request);
+  const std::size_t spare =
+      std::min((heaps.count() + 1) * spare_bytes_for_a_heap, blocks_.limit() / spare_part_of_capacity);
+  // Earlier leases may have left holes that are too small for a new one.
+  const std::size_t held = source == Source::new_memory ? segments_.reserved_bytes() : leased;
+  return held + size <= most_peaks_leased * peak + spare;
 }
 
 bool LeaseTable::try_add(ThreadHeap& heap, std::size_t bytes, Source source) {

@@ -34,6 +34,7 @@ class LeaseTable {
   };
   enum class Source : std::uint8_t { free_space, new_memory };
 
+  [[nodiscard]] bool is_affordable(std::size_t size, std::size_t request, Source source) const noexcept;
   [[nodiscard]] bool try_add(ThreadHeap& heap, std::size_t bytes, Source source);
   [[nodiscard]] std::vector<Lease>::const_iterator first_after(const void* address) const noexcept;
 

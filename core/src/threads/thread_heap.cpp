@@ -95,7 +95,6 @@ void ThreadHeap::give_credit(std::size_t bytes) noexcept {
 }
 
 void ThreadHeap::restock() {
-  if (shard_.next_spare() != nullptr) return;
   for (std::size_t left = std::min(shard_.chunks().size() / 4 + 1, most_chunks_added); left != 0; --left)
     blocks_.add_spares(id_);
 }

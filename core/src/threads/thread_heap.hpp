@@ -79,7 +79,10 @@ class alignas(128) ThreadHeap {
     live_bytes_ -= block.size;
     give_back(block);
   }
-  /// Makes sure of a spare record, and adds more as the heap grows. Throws `std::bad_alloc`.
+  [[nodiscard]] std::size_t records() const noexcept {
+    return shard_.chunks().size() * BlockSlab::chunk_size;
+  }
+  /// Adds spare records, and more of them as the heap grows. Throws `std::bad_alloc`.
   void restock();
   /// Ends its leases. Their blocks are the main pool's from here on, but keep their mark until `sweep`.
   void hand_over() noexcept;

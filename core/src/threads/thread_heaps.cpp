@@ -8,6 +8,9 @@ constexpr std::uint64_t calls_worth_a_recall = 256;
 constexpr std::uint64_t most_locked_calls = 1U << 16U;
 /// So many recalls in a row are forgiven, since heaps that reach their peaks together need a few.
 constexpr std::uint64_t least_locked_calls = 64;
+/// A heap keeps its records, so threads that have their peaks in turn must not each get a full set.
+constexpr std::size_t most_records_for_a_block = 2;
+constexpr std::size_t free_records_for_a_heap = 8192;
 
 }  // namespace
 
@@ -149,9 +152,9 @@ Block* ThreadHeaps::allocate(std::size_t bytes, Use use) {
   try {
     ThreadHeap* const heap = open_own_heap();
     if (heap == nullptr || bytes > blocks_.available()) return nullptr;
-    heap->restock();
+    const bool has_record = try_restock(*heap);
     if (Block* const block = at_rest(*heap, bytes, take)) return block;
-    if (!has_crowding_passed()) {
+    if (has_record && !has_crowding_passed()) {
       leases_.make_room(*heap, bytes);
       if (Block* const block = at_rest(*heap, bytes, take)) return block;
     }
@@ -160,6 +163,18 @@ Block* ThreadHeaps::allocate(std::size_t bytes, Use use) {
   }
   reunite();
   return nullptr;
+}
+
+bool ThreadHeaps::try_restock(ThreadHeap& heap) {
+  if (heap.shard().next_spare() != nullptr) return true;
+  peak_blocks_ = std::max(peak_blocks_, blocks_.ledger().live_blocks());
+  std::size_t records = 0;
+  for (const Member& member : members_) records += member.heap->records();
+  if (heap.records() >= free_records_for_a_heap &&
+      records > most_records_for_a_block * peak_blocks_ + members_.size() * free_records_for_a_heap)
+    return false;
+  heap.restock();
+  return true;
 }
 
 bool ThreadHeaps::has_crowding_passed() noexcept {

@@ -111,6 +111,8 @@ class ThreadHeaps {
 
   void divide() noexcept;
   [[nodiscard]] ThreadHeap* open_own_heap();
+  /// Makes sure of a spare record, unless the heaps have too many. Throws `std::bad_alloc`.
+  [[nodiscard]] bool try_restock(ThreadHeap& heap);
   [[nodiscard]] bool has_crowding_passed() noexcept;
   /// Frees a live block that is on a lease of `home`, unless that must be left to the lock.
   [[nodiscard]] bool free_in(ThreadHeap& own, ThreadHeap& home, Block& block) noexcept;
@@ -134,6 +136,7 @@ class ThreadHeaps {
   std::size_t* holders_ = nullptr;
   FairLock* turn_ = nullptr;
   std::size_t peak_slack_ = 0;
+  std::size_t peak_blocks_ = 0;  ///< As seen when a heap ran out of records.
   std::unique_ptr<Directory> own_directory_;
   std::vector<Member> members_;     ///< By shard, from 1.
   Tenant* spare_tenant_ = nullptr;  ///< For a heap that could not be made.
