@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cassert>
 #include <cstddef>
 #include <cstdint>
@@ -88,10 +87,8 @@ class Space {
     }
     Range* const hole = holes_.best_fit(request.size);
     if (hole == nullptr) return {};
-    if (Preferred == End::low) return {hole, hole->offset};
-    // No branch, since either end is as likely.
-    const std::size_t high = prefers_low_end(*hole) ? 0 : ~std::size_t{0};
-    return {hole, hole->offset + (align_down(hole->size - request.size, alignment_) & high)};
+    if (Preferred == End::low || prefers_low_end(*hole)) return {hole, hole->offset};
+    return {hole, hole->offset + align_down(hole->size - request.size, alignment_)};
   }
 
   [[gnu::always_inline]] Range& take(const Spot& spot, const Request& request) noexcept {
@@ -103,14 +100,15 @@ class Space {
     if (left == 0) {
       holes_.erase(hole);
       hole.kind = Range::Kind::block;
+    } else if (spot.offset == hole.offset) {
+      block = &link(hole, Range::Kind::block, hole.segment, spot.offset, size);
+      hole.offset += size;
+      holes_.set_size(hole, left);
     } else {
-      const std::size_t below = spot.offset - hole.offset;
-      const std::array<Range*, 2> next{&hole, &hole.after()};
-      block = &link(*next[below != 0 ? 1 : 0], Range::Kind::block, hole.segment, spot.offset, size);
-      if (std::min(below, left - below) != 0) [[unlikely]] {
+      block = &link(hole.after(), Range::Kind::block, hole.segment, spot.offset, size);
+      if (spot.offset + size != hole.end()) [[unlikely]] {
         cut_in_two(hole, *block);
       } else {
-        hole.offset += size & (0 - static_cast<std::size_t>(below == 0));
         holes_.set_size(hole, left);
       }
     }

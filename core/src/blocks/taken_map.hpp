@@ -51,17 +51,14 @@ class TakenMap {
   /// The place before a gap that holds `wanted`, if a hint leads there. Otherwise null.
   [[nodiscard, gnu::always_inline]] Place* guess_place_before(const Placement& wanted) const noexcept {
     const std::size_t end = wanted.offset + wanted.size;
-    const auto opens_its_gap = [&](const Place& place) {
-      return static_cast<unsigned>(place.segment == wanted.segment) &
-             static_cast<unsigned>(place.end <= wanted.offset) &
-             static_cast<unsigned>(end <= place.next->begin);
-    };
-    // No branch, since either end is as likely.
-    const std::array<Place*, 2> guesses{hints_[slot(wanted.segment, end)],
-                                        hints_[slot(wanted.segment, wanted.offset)]};
-    Place* const guess = guesses[opens_its_gap(*guesses[1])];
-    return opens_its_gap(*guess) != 0 && wanted.offset < end && wanted.segment != no_segment ? guess
-                                                                                             : nullptr;
+    if (end <= wanted.offset || wanted.segment == no_segment) [[unlikely]] {
+      return nullptr;
+    }
+    for (const std::size_t edge : {wanted.offset, end}) {
+      Place* const place = hints_[slot(wanted.segment, edge)];
+      if (place->segment == wanted.segment && place->end <= wanted.offset && end <= place->next->begin) return place;
+    }
+    return nullptr;
   }
   /// The last place that begins below `offset`, or else the border. It has the segment.
   [[nodiscard]] Place& last_below(SegmentId segment, std::size_t offset) noexcept;
