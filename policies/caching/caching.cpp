@@ -54,12 +54,15 @@ class CachingPolicy final : public CachingPool, public Lessor {
   }
 
   std::optional<Placement> place(const Request& request) override {
-    return step_ == 0 ? place_sparingly(request) : place_in_steps(request);
+    // A branch and not a choice of pointer, on which every later load would wait.
+    if (step_ != 0 || request.size <= largest_apart_) return place_apart_or_in_steps(request);
+    return place_sparingly(spaces_[0], request);
   }
 
   void release(const Placement& placement) override {
-    const Range& hole = space_of(placement).release(Range::of(placement));
-    if (max_cached_ != unlimited && Space::spans_its_segment(hole)) growth_.limit_idle(max_cached_);
+    if (max_cached_ != unlimited || spaces_[1].has_segment(placement.segment))
+      return release_apart_or_with_limit(placement);
+    spaces_[0].release(Range::of(placement));
   }
 
   std::optional<Placement> grow(const Request& request) override {
@@ -101,16 +104,22 @@ class CachingPolicy final : public CachingPool, public Lessor {
     return spaces_[spaces_[1].has_segment(placement.segment) ? 1 : 0];
   }
 
-  [[nodiscard, gnu::always_inline]] std::optional<Placement> place_sparingly(const Request& request) {
-    return space_for(request).place(request, [&](const Range& hole) {
+  [[nodiscard, gnu::always_inline]] static std::optional<Placement> place_sparingly(Space& space,
+                                                                                    const Request& request) {
+    return space.place(request, [&](const Range& hole) {
       return hole.size / least_share_of_large_segment >
                  std::max(request.size, Growth::largest_shared / least_share_of_large_segment) &&
              Space::spans_its_segment(hole);
     });
   }
 
-  [[nodiscard, gnu::noinline]] std::optional<Placement> place_in_steps(const Request& request) {
-    return place_sparingly(round_to_step(request));
+  [[nodiscard, gnu::noinline]] std::optional<Placement> place_apart_or_in_steps(const Request& request) {
+    const Request stepped = round_to_step(request);
+    return place_sparingly(space_for(stepped), stepped);
+  }
+  [[gnu::noinline]] void release_apart_or_with_limit(const Placement& placement) {
+    const Range& hole = space_of(placement).release(Range::of(placement));
+    if (max_cached_ != unlimited && Space::spans_its_segment(hole)) growth_.limit_idle(max_cached_);
   }
 
   /// Whether they hold a good part of the pool already, or could do so by one block in the request's segment.

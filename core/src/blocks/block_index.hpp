@@ -19,17 +19,29 @@ namespace berth::detail {
 /// page. Until a page has been split, it stands twice in the list of pages.
 class BlockIndex {
  public:
+  using Link = std::atomic<Block*>;
+
   BlockIndex();
 
   /// Makes room for `count` blocks. Throws `std::bad_alloc`.
   void reserve(std::size_t count);
 
   [[nodiscard, gnu::always_inline]] Block* find(const void* address) const noexcept {
-    Block* block = bucket(address).load(relaxed);
+    return locate(address).block;
+  }
+  /// A block or null, and what points to it until the index changes.
+  struct Entry {
+    Block* block;
+    Link* link;
+  };
+  [[nodiscard, gnu::always_inline]] Entry locate(const void* address) const noexcept {
+    Link* link = &bucket(address);
+    Block* block = link->load(relaxed);
     while (block != nullptr && block->address != address) [[unlikely]] {
-        block = block->next_in_index.load(relaxed);
+        link = &block->next_in_index;
+        block = link->load(relaxed);
       }
-    return block;
+    return {block, link};
   }
   /// For another thread, beside `insert` and `erase`. It finds only plain blocks, and may miss one.
   [[nodiscard]] Block* find_plain_from_outside(const void* address) const noexcept;
@@ -40,19 +52,15 @@ class BlockIndex {
     first.store(&block, relaxed);
   }
 
-  [[gnu::always_inline]] void erase(Block& block) noexcept {
-    Link* link = &bucket(block.address);
-    while (link->load(relaxed) != &block) [[unlikely]] {
-        link = &link->load(relaxed)->next_in_index;
-      }
-    link->store(block.next_in_index.load(relaxed), relaxed);
+  [[gnu::always_inline]] void erase(Block& block) noexcept { erase(locate(block)); }
+  [[gnu::always_inline]] static void erase(Entry entry) noexcept {
+    entry.link->store(entry.block->next_in_index.load(relaxed), relaxed);
   }
 
  private:
   static constexpr std::memory_order relaxed = std::memory_order_relaxed;
   static constexpr unsigned bucket_bits = 8;
 
-  using Link = std::atomic<Block*>;
   using Page = std::array<Link, 1U << bucket_bits>;
 
   [[nodiscard, gnu::always_inline]] Link& bucket(const void* address) const noexcept {
@@ -62,6 +70,13 @@ class BlockIndex {
       return flat_[hash >> shift_];
     }
     return (*by_hash_[hash >> shift_ & (by_hash_.size() - 1)])[hash >> (64 - bucket_bits)];
+  }
+  [[nodiscard, gnu::always_inline]] Entry locate(Block& block) const noexcept {
+    Link* link = &bucket(block.address);
+    while (link->load(relaxed) != &block) [[unlikely]] {
+        link = &link->load(relaxed)->next_in_index;
+      }
+    return {&block, link};
   }
   void double_flat_table();
   void leave_flat_table();

@@ -32,6 +32,11 @@ class BlockShard {
     block.drop();
     spares_.push(block);
   }
+  [[gnu::always_inline]] void drop(BlockIndex::Entry entry) noexcept {
+    BlockIndex::erase(entry);
+    entry.block->drop();
+    spares_.push(*entry.block);
+  }
 
  private:
   friend class BlockTable;

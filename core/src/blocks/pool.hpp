@@ -127,11 +127,13 @@ class Pool final : public BlockView {
     block->set_pool_and_alignment(main_pool, alignment_log2_);
     return block;
   }
-  [[gnu::always_inline]] void give_back_plain(Block& block, BlockTable& blocks, SegmentTable& segments) {
+  [[gnu::always_inline]] void give_back_plain(BlockIndex::Entry entry, BlockTable& blocks,
+                                              SegmentTable& segments) {
+    Block& block = *entry.block;
     if (cache_.covers(block.size) || largest_plain_ == 0) [[unlikely]] {
       return give_back_slowly(block);
     }
-    blocks.main().drop(block);
+    blocks.main().drop(entry);
     const Placement placement = block.placement;
     if (segments.pageable().has_periods()) segments.pageable().note_vacated(placement);
     policy_->release(placement);

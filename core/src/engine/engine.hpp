@@ -123,7 +123,7 @@ class Engine final : public AllocatorInterface, private ForkListener {
   [[nodiscard]] void* allocate_and_unlock(std::size_t bytes, const AllocateOptions& options);
   [[nodiscard]] Handle make_handle_and_unlock(std::size_t bytes, const AllocateOptions& options);
   std::size_t deallocate_as_favourite(void* pointer, Pass& pass) noexcept;
-  std::size_t give_back_as_favourite(Block& block, Pass& pass) noexcept;
+  std::size_t give_back_as_favourite(BlockIndex::Entry entry, Pass& pass) noexcept;
   static std::size_t deallocate_in_heap(Block& block, ThreadHeap& heap) noexcept;
   std::size_t deallocate_and_unlock(void* pointer) noexcept;
   [[nodiscard]] void* allocate_with_options(std::size_t bytes, const AllocateOptions& options);

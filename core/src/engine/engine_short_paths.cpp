@@ -168,12 +168,12 @@ void* Engine::do_allocate(std::size_t bytes, const AllocateOptions& options) {
 
 std::size_t Engine::do_deallocate(void* pointer) noexcept {
   if (Pass& pass = lock_.favourites_pass(); pass.try_enter_if_own()) [[likely]] {
-    Block* const block = blocks_.main().find(pointer);
+    const auto [block, link] = blocks_.main().index().locate(pointer);
     if (block == nullptr || !block->is_plain() || !device_.allows_fast_path()) [[unlikely]] {
       return deallocate_as_favourite(pointer, pass);
     }
     BlockCache& cache = pools_.main().cache();
-    if (!cache.has_room_for(*block)) return give_back_as_favourite(*block, pass);
+    if (!cache.has_room_for(*block)) return give_back_as_favourite({block, link}, pass);
     const std::size_t bytes = block->size;
     blocks_.ledger().remove(*block);
     cache.put_plain(*block);
@@ -193,12 +193,13 @@ std::size_t Engine::do_deallocate(void* pointer) noexcept {
   return bytes;
 }
 
-[[gnu::noinline]] std::size_t Engine::give_back_as_favourite(Block& block, Pass& pass) noexcept {
+[[gnu::noinline]] std::size_t Engine::give_back_as_favourite(BlockIndex::Entry entry, Pass& pass) noexcept {
+  Block& block = *entry.block;
   const std::size_t bytes = block.size;
   lock_.hold_by(pass);
   blocks_.count_out(block);
   try {
-    pools_.main().give_back_plain(block, blocks_, segments_);
+    pools_.main().give_back_plain(entry, blocks_, segments_);
   } catch (...) {
     reporter_.defer_failed_free();
     lock_.add_chore();
