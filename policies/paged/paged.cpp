@@ -63,18 +63,13 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   [[nodiscard]] PolicyTraits traits() const override { return {.cache_up_to = unlimited}; }
 
   std::optional<Placement> place(const Request& request) override {
-    Space& space = spaces_[kind_of(request)];
-    const Space::Spot spot = space.find<packing>(request);
-    if (spot.hole == nullptr || !supply_.backs(spot.hole->segment, spot.offset, request.size))
-      return std::nullopt;
-    if (is_short_ && supply_.would_use_idle_piece(spot, request.size)) [[unlikely]] {
-      return std::nullopt;
-    }
-    return space.take(spot, request).placement();
+    // Branches and not a choice of pointer, on which every later load would wait.
+    return kind_of(request) == 0 ? place_in(spaces_[0], request) : place_in(spaces_[1], request);
   }
 
   void release(const Placement& placement) override {
-    space_of(placement.segment).release(Range::of(placement));
+    Range& block = Range::of(placement);
+    spaces_[1].has_segment(placement.segment) ? spaces_[1].release(block) : spaces_[0].release(block);
   }
 
   std::optional<Placement> grow(const Request& request) override {
@@ -176,6 +171,16 @@ class PagedPolicy final : public PagedPlacer, public Lessor {
   }
   [[nodiscard]] Space& space_of(SegmentId segment) noexcept {
     return spaces_[spaces_[1].has_segment(segment) ? 1 : 0];
+  }
+
+  [[nodiscard, gnu::always_inline]] std::optional<Placement> place_in(Space& space, const Request& request) {
+    const Space::Spot spot = space.find<packing>(request);
+    if (spot.hole == nullptr || !supply_.backs(spot.hole->segment, spot.offset, request.size))
+      return std::nullopt;
+    if (is_short_ && supply_.would_use_idle_piece(spot, request.size)) [[unlikely]] {
+      return std::nullopt;
+    }
+    return space.take(spot, request).placement();
   }
 
   /// The best fit, in new addresses if need be.
