@@ -1,7 +1,5 @@
 #include "backends/support/address_ranges.hpp"
 
-#include <bit>
-
 #include <berth/size.hpp>
 
 namespace berth::detail {
@@ -42,15 +40,15 @@ void AddressRanges::give_back(void* part, std::size_t bytes) noexcept {
 
 /// There is never more than one free range for each part, and one.
 void AddressRanges::stock_nodes() {
-  while (spare_.size() + by_address_.size() < parts_ + 2) {
-    spare_.reserve(std::bit_ceil(parts_ + 2));
-    spare_.emplace_back(ByAddress{{0, 0}}.extract(0), BySize{{0, 0}}.extract({0, 0}));
-  }
+  while (spare_by_address_.size() + by_address_.size() < parts_ + 2)
+    spare_by_address_.emplace_hint(spare_by_address_.begin(), 0, 0);
+  while (spare_by_size_.size() + by_size_.size() < parts_ + 2)
+    spare_by_size_.emplace_hint(spare_by_size_.begin(), 0, 0);
 }
 
 void AddressRanges::insert(std::uintptr_t begin, std::size_t size) noexcept {
-  auto [address_node, size_node] = std::move(spare_.back());
-  spare_.pop_back();
+  ByAddress::node_type address_node = spare_by_address_.extract(spare_by_address_.begin());
+  BySize::node_type size_node = spare_by_size_.extract(spare_by_size_.begin());
   size_node.value() = {size, begin};
   address_node.key() = begin;
   address_node.mapped() = size;
@@ -61,7 +59,11 @@ void AddressRanges::insert(std::uintptr_t begin, std::size_t size) noexcept {
 std::size_t AddressRanges::erase(std::uintptr_t begin) noexcept {
   ByAddress::node_type address_node = by_address_.extract(begin);
   const std::size_t size = address_node.mapped();
-  spare_.emplace_back(std::move(address_node), by_size_.extract({size, begin}));
+  BySize::node_type size_node = by_size_.extract({size, begin});
+  address_node.key() = 0;
+  size_node.value() = {};
+  spare_by_address_.insert(spare_by_address_.begin(), std::move(address_node));
+  spare_by_size_.insert(spare_by_size_.begin(), std::move(size_node));
   return size;
 }
 

@@ -6,7 +6,6 @@
 #include <mutex>
 #include <set>
 #include <utility>
-#include <vector>
 
 namespace berth::detail {
 
@@ -32,8 +31,10 @@ class AddressRanges {
   std::mutex mutex_;
   ByAddress by_address_;
   BySize by_size_;
-  /// Made as parts are taken, so that giving one back needs no heap.
-  std::vector<std::pair<ByAddress::node_type, BySize::node_type>> spare_;
+  /// Made as parts are taken, so that giving one back needs no heap. Their keys are all 0. A vector of them
+  /// would pause as it doubles.
+  std::multimap<ByAddress::key_type, ByAddress::mapped_type> spare_by_address_;
+  std::multiset<BySize::key_type> spare_by_size_;
   std::size_t parts_ = 0;
 };
 

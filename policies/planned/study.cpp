@@ -8,8 +8,8 @@
 namespace berth::detail {
 namespace {
 
-/// About a fifth of a millisecond.
-constexpr std::uint64_t work_in_a_slice = 200'000;
+/// A tenth of a millisecond, or a few where the tables have outgrown the cache.
+constexpr std::uint64_t work_in_a_slice = 100'000;
 /// A pool serves a shorter loop as well as a plan would.
 constexpr std::size_t shortest_found_period = 8;
 constexpr std::size_t shortest_found_repeat = 64;

@@ -12,6 +12,8 @@ constexpr std::uint64_t work_of_a_node = 60;
 constexpr std::uint64_t work_of_a_look = 2;
 constexpr std::uint64_t ranges_shifted_for_a_unit = 4;
 
+constexpr std::uint64_t most_looks_at_once = 16'384;
+
 }  // namespace
 
 FirstFit::FirstFit(const PlanProblem& problem)
@@ -47,7 +49,7 @@ void FirstFit::for_each_node(const PlanItem& item, Inner inside, Outer above) {
   }
 }
 
-std::size_t FirstFit::place(const PlanItem& item) {
+void FirstFit::begin_placing(const PlanItem& item) {
   cursors_.clear();
   const auto look_at = [&](const Ranges& ranges) {
     if (!ranges.empty()) cursors_.push_back({ranges.data(), ranges.data() + ranges.size()});
@@ -55,8 +57,11 @@ std::size_t FirstFit::place(const PlanItem& item) {
   for_each_node(
       item, [&](const Node& node) { look_at(node.ever); },
       [&](const Node& node) { look_at(node.throughout); });
+  least_offset_ = item.aligned(base_);
+}
 
-  std::size_t offset = item.aligned(base_);
+std::optional<std::size_t> FirstFit::go_on_placing(const PlanItem& item) {
+  std::size_t offset = least_offset_;
   std::uint64_t looks = 0;
   for (std::size_t at = 0, unmoved = 0; unmoved < cursors_.size(); ++unmoved) {
     Cursor& cursor = cursors_[at];
@@ -67,9 +72,13 @@ std::size_t FirstFit::place(const PlanItem& item) {
       unmoved = 0;
     }
     looks += static_cast<std::uint64_t>(cursor.next - first) + 1;
-    if (++at == cursors_.size()) at = 0;
+    if (++at != cursors_.size()) continue;
+    at = 0;
+    if (looks >= most_looks_at_once) break;
   }
   work_ += looks * work_of_a_look;
+  least_offset_ = offset;
+  if (looks >= most_looks_at_once) return std::nullopt;
   put_at(item, offset);
   return offset;
 }

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "policies/solver/problem.hpp"
@@ -22,8 +23,9 @@ class FirstFit {
   Task finish(Pace& pace);
   /// What it has done since the last call.
   [[nodiscard]] std::uint64_t take_work() noexcept { return std::exchange(work_, 0); }
-  /// Returns its offset.
-  std::size_t place(const PlanItem& item);
+  void begin_placing(const PlanItem& item);
+  /// Returns that item's offset, or none if it has looked for long and must be called again.
+  [[nodiscard]] std::optional<std::size_t> go_on_placing(const PlanItem& item);
   void put_at(const PlanItem& item, std::size_t offset);
 
  private:
@@ -51,6 +53,7 @@ class FirstFit {
   std::size_t leaves_;
   std::deque<Node> nodes_;
   std::vector<Cursor> cursors_;
+  std::size_t least_offset_ = 0;  ///< For the item that is being placed.
   std::uint64_t work_ = 0;
 };
 

@@ -136,7 +136,13 @@ Task Reordering::place_in(const Order& order) {
   std::size_t height = 0;
   for (const std::uint32_t item : order) {
     if (pace_.is_spent()) co_return;
-    if (!is_fixed_[item]) offsets_[item] = first_fit_.place(problem_.items[item]);
+    if (!is_fixed_[item]) {
+      first_fit_.begin_placing(problem_.items[item]);
+      std::optional<std::size_t> offset;
+      while (!(offset = first_fit_.go_on_placing(problem_.items[item])))
+        co_await pace_.spend(first_fit_.take_work());
+      offsets_[item] = *offset;
+    }
     height = std::max(height, offsets_[item] + problem_.items[item].size);
     co_await pace_.spend(first_fit_.take_work());
   }
