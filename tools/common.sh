@@ -19,7 +19,8 @@ export PYTHONPYCACHEPREFIX=$root/build-python/bytecode
   build_packages=(g++ ccache cmake ninja-build libboost-dev libcli11-dev opencl-c-headers rapidjson-dev libxxhash-dev
     zlib1g-dev)
   test_packages=(liblz4-1 libzstd1 libgtest-dev libgmock-dev nlohmann-json3-dev ocl-icd-opencl-dev pocl-opencl-icd)
-  bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev pocl-opencl-icd)
+  bench_packages=(libbenchmark-dev libgoogle-perftools-dev libjemalloc-dev libmimalloc-dev ocl-icd-libopencl1
+    pocl-opencl-icd)
   package_packages=(clang dpkg-dev file git pkg-config)
   sanitizer_packages=(clang libclang-rt-dev lld)
   lint_packages=(clang-format shellcheck)
