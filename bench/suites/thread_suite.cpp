@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <atomic>
+#include <barrier>
 #include <chrono>
 #include <functional>
 #include <numeric>
@@ -51,13 +52,17 @@ Workload small_blocks(std::uint32_t live) {
 template <class Client>
 std::vector<std::size_t> play_round(const Client& client, const Workload& workload, std::size_t threads,
                                     std::chrono::milliseconds length) {
-  const auto deadline = std::chrono::steady_clock::now() + length;
+  // Threads that have begun can keep the last from being made for most of a round.
+  std::chrono::steady_clock::time_point deadline;
+  std::barrier start(static_cast<std::ptrdiff_t>(threads),
+                     [&]() noexcept { deadline = std::chrono::steady_clock::now() + length; });
   std::vector<std::size_t> passes(threads);
   std::vector<std::jthread> players;
   players.reserve(threads);
   for (std::size_t& own : passes) {
     players.emplace_back([&] {
       std::vector<typename Client::Block> blocks(workload.slots);
+      start.arrive_and_wait();
       do {
         play(client, workload.events, blocks);
         ++own;

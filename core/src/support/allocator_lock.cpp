@@ -1,6 +1,7 @@
 #include "core/src/support/allocator_lock.hpp"
 
 #include <algorithm>
+#include <chrono>
 
 namespace berth::detail {
 namespace {
@@ -13,6 +14,40 @@ constexpr unsigned eager_looks = 200;
 constexpr std::uint64_t never = UINT64_MAX;
 
 }  // namespace
+
+/// A busy thread takes the lock again within nanoseconds, so luck alone could starve a waiter. One that has
+/// napped often promises the lock to itself. Any such waiter ends the promise, so one that a `fork` has left
+/// behind does not last.
+class AllocatorLock::Waiter {
+ public:
+  explicit Waiter(AllocatorLock& lock) noexcept : lock_(lock) {}
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+  ~Waiter() {
+    if (naps_ == patient_naps) lock_.promised_to_.store(0, std::memory_order_relaxed);
+  }
+
+  void pause() noexcept {
+    is_napping() && naps_ < patient_naps ? nap() : backoff_.pause();
+    if (naps_ == patient_naps) lock_.promised_to_.store(this_thread_key(), std::memory_order_relaxed);
+  }
+  [[nodiscard]] bool is_napping() const noexcept { return backoff_.is_napping(); }
+
+ private:
+  static constexpr std::chrono::microseconds lone_nap{50};
+  static constexpr unsigned patient_naps = 12;
+
+  /// Many waiters nap for longer, or their waking would take up the cores.
+  void nap() noexcept {
+    std::this_thread::sleep_for(++lock_.nappers_ * lone_nap);
+    --lock_.nappers_;
+    if (++naps_ == patient_naps) backoff_ = {};  // A promised lock would stand idle during a nap.
+  }
+
+  AllocatorLock& lock_;
+  Backoff backoff_;
+  unsigned naps_ = 0;
+};
 
 AllocatorLock::AllocatorLock(std::function<void()> do_chores, std::function<void()> recall_heaps) noexcept
     : calls_for_favour_(Pass::is_supported() ? 1 : never),
@@ -63,10 +98,10 @@ bool AllocatorLock::try_lock_beside_heaps(bool is_eager) noexcept {
 }
 
 void AllocatorLock::lock_after_failing() noexcept {
-  for (Backoff backoff;;) {
-    backoff.pause();
+  for (Waiter waiter(*this);;) {
+    waiter.pause();
     if (is_free() && workers() == 0 && try_lock()) return;
-    if (const std::uint32_t count = workers(); count != 0 && backoff.is_napping()) workers_.wait(count);
+    if (const std::uint32_t count = workers(); count != 0 && waiter.is_napping()) workers_.wait(count);
   }
 }
 
@@ -76,7 +111,7 @@ void AllocatorLock::visit_after_failing() noexcept {
 }
 
 void AllocatorLock::enter() noexcept {
-  for (Backoff backoff; !is_free() || !try_enter();) backoff.pause();
+  for (Waiter waiter(*this); !is_free() || !try_enter();) waiter.pause();
 }
 
 [[gnu::noinline]] void AllocatorLock::unlock_slowly() noexcept {

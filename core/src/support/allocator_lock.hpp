@@ -112,6 +112,7 @@ class alignas(64) AllocatorLock {  // NOLINT(clang-analyzer-optin.performance.Pa
 
  private:
   friend class SlowWork;
+  class Waiter;
   using Thread = std::atomic<std::thread::id>;
 
   [[nodiscard]] static bool is_this_thread(const Thread& thread) noexcept {
@@ -127,13 +128,18 @@ class alignas(64) AllocatorLock {  // NOLINT(clang-analyzer-optin.performance.Pa
     return true;
   }
   [[nodiscard]] bool try_enter_by_exchange() noexcept {
-    if (!try_spin_lock()) return false;
     const ThreadKey self = this_thread_key();
+    if (is_promised_to_another(self) || !try_spin_lock()) return false;
     calls_in_a_row_ = std::exchange(last_thread_, self) == self ? calls_in_a_row_ + 1 : 1;
     if (has_heaps_at_work_ || calls_in_a_row_ >= calls_for_favour_) [[unlikely]] {
       recall_heaps_or_grant_favour();
     }
     return true;
+  }
+  /// A promise does not hold during slow work, since its waiter may be asleep until that ends.
+  [[nodiscard]] bool is_promised_to_another(ThreadKey self) const noexcept {
+    const ThreadKey waiter = promised_to_.load(std::memory_order_relaxed);
+    return waiter != 0 && waiter != self && workers() == 0;
   }
   [[nodiscard]] bool try_spin_lock() noexcept {
     if (is_held_.exchange(true, std::memory_order_acquire)) return false;
@@ -168,11 +174,13 @@ class alignas(64) AllocatorLock {  // NOLINT(clang-analyzer-optin.performance.Pa
   bool has_heaps_at_work_ = false;
   std::atomic<Pass*> favourite_;  ///< If there is none, the first pass, which is no thread's.
   Pass* held_by_ = nullptr;       ///< Null if the holder has made the exchange.
+  std::atomic<ThreadKey> promised_to_{0};
   ThreadKey last_thread_ = 0;
   std::uint64_t calls_in_a_row_ = 0;
   std::uint64_t calls_for_favour_;
   /// A thread may be about to write to a pass that it has lost, so none goes to another thread.
   std::array<Pass, 16> passes_;
+  std::atomic<unsigned> nappers_{0};
   Thread spinner_{};
   Thread sleeper_{};  ///< The owner, during its slow work.
   std::function<void()> do_chores_;
