@@ -5,6 +5,7 @@
 #include "core/internal/allocator_access.hpp"
 #include "tests/support/helpers.hpp"
 #include "tests/support/in_child.hpp"
+#include "tests/support/scripted_policy.hpp"
 
 namespace berth::testing {
 namespace {
@@ -286,6 +287,18 @@ TEST(ThreadHeaps, AnObserverThatComesLaterMissesNoCall) {
   earlier.reset();
   side_by_side(2, [&](std::size_t /*own*/) { memory->make_handle(100).reset(); });
   EXPECT_EQ(counter->calls - before, 5);
+}
+
+// The policy keeps the lock for so long that the other threads all promise it to themselves.
+TEST(OneLock, ThreadsThatHaveWaitedLongAllGetIn) {
+  Script script;
+  script.on_place = [](Placement& /*placement*/) { std::this_thread::sleep_for(std::chrono::milliseconds(10)); };
+  Registry registry;
+  registry.add_policy(ScriptedPolicy::info("slow", script));
+  const auto memory = registry.make_allocator(make_backend("host"), "slow");
+  std::vector<Handle> handles(8);
+  side_by_side(handles.size(), [&](std::size_t own) { handles[own] = memory->make_handle(100); });
+  EXPECT_EQ(memory->stats().live_bytes, 100 * handles.size());
 }
 
 }  // namespace
