@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t batch_share = 256;
 /// Looking at this many takes some tenths of a millisecond.
 constexpr std::size_t most_blocks_surveyed = 4096;
-/// The lock is not fair, and its waiters nap.
+/// The lock's waiters nap.
 constexpr std::chrono::microseconds time_to_get_the_lock{100};
 constexpr std::size_t least_sample = 256;
 /// Of a sample, only this share goes.
