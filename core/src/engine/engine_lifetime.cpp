@@ -184,6 +184,7 @@ void Engine::after_fork(bool is_child) noexcept {
   if (tiering_ != nullptr) tiering_->after_fork(is_child);
   sleeper_.after_fork(is_child);
   if (is_child) {
+    lock_.forget_waiters();
     heaps_.reunite();
     if (!device_.traits().survives_fork) device_.mark_forked();
     watchers_.recorder().after_fork_in_child();

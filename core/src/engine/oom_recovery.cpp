@@ -290,7 +290,7 @@ bool OomRecovery::by_thrift(const Need& need, int round) {
   // Others may take the room that is made, so they go first only for a while. A fetch has a claim open.
   const bool shares = need.returning == nullptr && round < most_shared_rounds;
   return spiller_->make_room(need.request, need.stream, Search::quick,
-                             shares ? Spiller::Turn::shared : Spiller::Turn::kept);
+                             shares ? Spiller::Turn::shared_if_long : Spiller::Turn::kept);
 }
 
 bool OomRecovery::by_any_means(const Need& need) {

@@ -16,8 +16,7 @@ constexpr std::uint64_t never = UINT64_MAX;
 }  // namespace
 
 /// A busy thread takes the lock again within nanoseconds, so luck alone could starve a waiter. One that has
-/// napped often promises the lock to itself. Any such waiter ends the promise, so one that a `fork` has left
-/// behind does not last.
+/// napped often promises the lock to itself.
 class AllocatorLock::Waiter {
  public:
   explicit Waiter(AllocatorLock& lock) noexcept : lock_(lock) {}
@@ -101,7 +100,9 @@ void AllocatorLock::lock_after_failing() noexcept {
   for (Waiter waiter(*this);;) {
     waiter.pause();
     if (is_free() && workers() == 0 && try_lock()) return;
-    if (const std::uint32_t count = workers(); count != 0 && waiter.is_napping()) workers_.wait(count);
+    // Not on `workers_`, which may be back at its old value before a sleeper looks.
+    const std::uint32_t ended = ended_works_.load();
+    if (workers() != 0 && waiter.is_napping()) ended_works_.wait(ended);
   }
 }
 
@@ -152,7 +153,8 @@ SlowWork::~SlowWork() {
   --lock_.workers_;
   if (role_ == Role::guest) return;
   lock_.sleeper_.store({}, std::memory_order_relaxed);
-  lock_.workers_.notify_all();
+  ++lock_.ended_works_;
+  lock_.ended_works_.notify_all();
 }
 
 }  // namespace berth::detail

@@ -7,6 +7,7 @@
 #include <functional>
 #include <mutex>
 #include <thread>
+#include <utility>
 
 #include "core/internal/spin_lock.hpp"
 #include "core/src/support/pass.hpp"
@@ -102,6 +103,11 @@ class alignas(64) AllocatorLock {  // NOLINT(clang-analyzer-optin.performance.Pa
 
   /// The next thread to take the lock must recall the heaps.
   void note_heap_at_work() noexcept { has_heaps_at_work_ = true; }
+  /// For a forked child, where they do not exist.
+  void forget_waiters() noexcept {
+    promised_to_ = 0;
+    nappers_ = 0;
+  }
 
   // For assertions alone: a build without them does not note who holds the spin lock.
 
@@ -181,6 +187,7 @@ class alignas(64) AllocatorLock {  // NOLINT(clang-analyzer-optin.performance.Pa
   /// A thread may be about to write to a pass that it has lost, so none goes to another thread.
   std::array<Pass, 16> passes_;
   std::atomic<unsigned> nappers_{0};
+  std::atomic<std::uint32_t> ended_works_{0};  ///< The owners' scopes of slow work so far.
   Thread spinner_{};
   Thread sleeper_{};  ///< The owner, during its slow work.
   std::function<void()> do_chores_;

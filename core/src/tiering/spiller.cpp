@@ -9,6 +9,7 @@ namespace {
 constexpr std::size_t most_refusals = 8;
 /// Each move saves spilling a little more. The room that stays unused in its place is a few percent.
 constexpr std::size_t spilled_bytes_per_move = 2;
+constexpr std::ptrdiff_t blocks_of_a_short_spill = 8;
 
 }  // namespace
 
@@ -59,7 +60,9 @@ std::size_t Spiller::carry_out(const SpillPlan& plan, const KnownStream& stream,
   std::size_t refusals = 0;
   for (const Victim& victim : plan.victims) {
     if (freed >= plan.bytes) break;
-    if (turn == Turn::shared && mover_.let_others_go()) device_.require_usable();
+    const bool is_long = &victim - plan.victims.data() >= blocks_of_a_short_spill;
+    if ((turn == Turn::shared || (turn == Turn::shared_if_long && is_long)) && mover_.let_others_go())
+      device_.require_usable();
     Block& block = *victim.block;
     if (!block.is_bound() || block.generation() != victim.generation || !block.is_placed() ||
         block.is_asleep())

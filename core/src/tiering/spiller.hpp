@@ -25,8 +25,9 @@ class Spiller {
         tracked_(tracked),
         mover_(mover) {}
 
-  /// Whether others who wait for the turn may have it between two blocks.
-  enum class Turn : std::uint8_t { kept, shared };
+  /// Whether others who wait for the turn may have it between two blocks. They may take the room that is
+  /// made, so a request that needs few blocks spilled would starve if it shared.
+  enum class Turn : std::uint8_t { kept, shared_if_long, shared };
 
   /// Returns whether any block has gone. Gather the free space first.
   [[nodiscard]] bool make_room(const Request& request, const KnownStream& stream, Search search, Turn turn);
