@@ -22,6 +22,10 @@ function(berth_target_defaults target)
       $<$<COMPILE_LANG_AND_ID:CXX,Clang>:-fsanitize-ignorelist=${CMAKE_CURRENT_FUNCTION_LIST_DIR}/sanitizer_ignores.txt>)
     target_link_options(${target} PUBLIC -fsanitize=${BERTH_SANITIZE})
   endif()
+  # Clang 14 cannot compile a coroutine with this check, which the user's own flags may turn on too.
+  if(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 15)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize=function>)
+  endif()
 endfunction()
 
 # Makes a folder's include/berth/ a part of a library's public headers.

@@ -187,6 +187,23 @@ TEST(SlowWork, AnAllocationWaitsItsTurnAtThePolicy) {
   memory->deallocate(second.get());
 }
 
+TEST(SlowWork, AnAllocationGetsInBetweenThoseOfAThreadThatNeverPauses) {
+  constexpr int most_calls = 5000;
+  const auto backend = std::make_shared<WaitingBackend>(make_backend("sim"));
+  const auto memory = make_allocator(backend, "direct");
+  std::atomic<int> calls = 0;
+  backend->before = [&](std::string_view call) {
+    if (call == "allocate" && ++calls < most_calls) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  };
+  std::vector<Handle> kept;
+  const std::jthread busy([&](const std::stop_token& token) {
+    while (!token.stop_requested() && calls < most_calls) kept.push_back(memory->make_handle(100));
+  });
+  while (calls == 0) std::this_thread::yield();
+  const Handle own = memory->make_handle(100);
+  EXPECT_LT(calls, most_calls);
+}
+
 TEST(SlowWork, ATrimEndsOnlyOnceItsMemoryIsBackBehindAnotherThreads) {
   const auto host = std::make_shared<HookedBackend>();
   const auto backend = std::make_shared<WaitingBackend>(host);

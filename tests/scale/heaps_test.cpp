@@ -292,7 +292,9 @@ TEST(ThreadHeaps, AnObserverThatComesLaterMissesNoCall) {
 // The policy keeps the lock for so long that the other threads all promise it to themselves.
 TEST(OneLock, ThreadsThatHaveWaitedLongAllGetIn) {
   Script script;
-  script.on_place = [](Placement& /*placement*/) { std::this_thread::sleep_for(std::chrono::milliseconds(10)); };
+  script.on_place = [](Placement& /*placement*/) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  };
   Registry registry;
   registry.add_policy(ScriptedPolicy::info("slow", script));
   const auto memory = registry.make_allocator(make_backend("host"), "slow");

@@ -56,7 +56,8 @@ class TakenMap {
     }
     for (const std::size_t edge : {wanted.offset, end}) {
       Place* const place = hints_[slot(wanted.segment, edge)];
-      if (place->segment == wanted.segment && place->end <= wanted.offset && end <= place->next->begin) return place;
+      if (place->segment == wanted.segment && place->end <= wanted.offset && end <= place->next->begin)
+        return place;
     }
     return nullptr;
   }
