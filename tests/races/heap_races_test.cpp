@@ -79,8 +79,9 @@ class Crowd {
     EXPECT_TRUE(stats.live_bytes == stats.live_blocks * bytes || stats.live_bytes > capacity / 2);
   }
 
+  // AddressSanitizer's marks would send every call through the lock.
   std::shared_ptr<AllocatorInterface> memory_ =
-      make_allocator(make_backend(std::malloc, std::free), "compacting:capacity=2MiB");
+      make_allocator(make_backend(std::malloc, std::free), "compacting:capacity=2MiB,check=off");
   ErrorLog errors_{*memory_};
   std::array<void*, 2> raw_{};
   std::array<Handle, 2> handles_;

@@ -23,13 +23,18 @@ void side_by_side(std::size_t count, const std::function<void(std::size_t)>& wor
   }
 }
 
+/// Without AddressSanitizer's marks, which keep an allocator whole.
+std::shared_ptr<AllocatorInterface> on_host(const std::string& spec) {
+  return make_allocator("host", spec + (spec.find(':') == std::string::npos ? ":" : ",") + "check=off");
+}
+
 /// An allocator whose threads each have a heap, as they get one when they crowd its lock.
 class Divided : public ::testing::TestWithParam<std::string> {
  protected:
   static constexpr std::size_t capacity = 64_MiB;
 
   [[nodiscard]] static std::shared_ptr<AllocatorInterface> make(const std::string& options = "") {
-    auto made = make_allocator("host", GetParam() + ":capacity=" + std::to_string(capacity) + options);
+    auto made = on_host(GetParam() + ":capacity=" + std::to_string(capacity) + options);
     EXPECT_TRUE(detail::divide_among_threads(*made));
     return made;
   }
@@ -206,7 +211,7 @@ INSTANTIATE_TEST_SUITE_P(Policies, Divided, ::testing::Values("caching", "arena"
                          [](const auto& test) { return test.param; });
 
 TEST(ThreadHeaps, CompactionJoinsTheHolesOfAllHeaps) {
-  const auto memory = make_allocator("host", "compacting:capacity=16MiB");
+  const auto memory = on_host("compacting:capacity=16MiB");
   ASSERT_TRUE(detail::divide_among_threads(*memory));
   std::vector<Handle> row(3000);
   side_by_side(3, [&](std::size_t own) {
@@ -269,7 +274,7 @@ TEST(ThreadHeaps, ThreadsBeyondTheLastHeapShareTheLock) {
 TEST(ThreadHeaps, ThereAreNoneWhereTheyAreOffOrEachCallMustBeSeenInOrder) {
   for (const char* const spec : {"planned", "direct", "tiered:capacity=8MiB",
                                  "arena:capacity=8MiB,max_blocks=9", "paged:thread_heaps=off"})
-    EXPECT_FALSE(detail::divide_among_threads(*make_allocator("host", spec))) << spec;
+    EXPECT_FALSE(detail::divide_among_threads(*on_host(spec))) << spec;
 }
 
 TEST(ThreadHeaps, AnObserverThatComesLaterMissesNoCall) {
@@ -278,7 +283,7 @@ TEST(ThreadHeaps, AnObserverThatComesLaterMissesNoCall) {
     void on_free(const BlockEvent& /*event*/) override { ++calls; }
     std::atomic<int> calls{0};
   };
-  const auto memory = make_allocator("host", "caching");
+  const auto memory = on_host("caching");
   ASSERT_TRUE(detail::divide_among_threads(*memory));
   const auto counter = std::make_shared<Counter>();
   Handle earlier = memory->make_handle(100);
