@@ -25,8 +25,10 @@ PlanStep Rebalancer::next_step(bool may_be_partial) {
   Policy& policy = pool_.policy();
   StepPlanner* const planner = may_be_partial ? StepPlanner::of(policy) : nullptr;
   std::optional<PlanStep> step;
-  if (planner != nullptr)
-    step = plan_as_slow_work([&] { return planner->plan_step(pool_, ledger_.version()); });
+  if (planner != nullptr) {
+    const std::uint64_t version = ledger_.version();  // Frees change it during slow work.
+    step = plan_as_slow_work([&] { return planner->plan_step(pool_, version); });
+  }
   is_partial_ = step.has_value();
   if (step) return *std::move(step);
   policy.trim(unlimited);
