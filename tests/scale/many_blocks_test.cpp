@@ -1,4 +1,6 @@
+#include <atomic>
 #include <random>
+#include <thread>
 
 #include "core/internal/allocator_access.hpp"
 #include "tests/support/helpers.hpp"
@@ -163,6 +165,31 @@ TEST(ManyBlocks, StepsOfARebalanceLoseNothingToFreesAndPinsBetweenThem) {
   EXPECT_TRUE(memory->rebalance().complete);
   EXPECT_TRUE(row_is_intact(*memory, row));
   detail::verify_bookkeeping(*memory);
+}
+
+TEST(ManyBlocks, PlansLoseNothingToAThreadThatFreesWhileTheyAreMade) {
+  for (const char* const policy : {"compacting", "compacting:capacity=3500KiB", "tiered:capacity=2MiB"}) {
+    const auto memory = make_allocator("host", policy);
+    std::vector<Handle> row = many_handles(*memory);
+    std::atomic<std::size_t> steps = 0;  // Relaxed, so that it hides no race from ThreadSanitizer.
+    std::jthread freer([&](const std::stop_token& stop) {
+      for (std::size_t at = 0; at < many; at += 2) {
+        while (steps.load(std::memory_order_relaxed) < at / 100 && !stop.stop_requested())
+          std::this_thread::yield();
+        row[at].reset();
+      }
+    });
+    std::vector<Handle> large;
+    while (steps.fetch_add(1, std::memory_order_relaxed) < many / 100) {
+      // The freer may be far behind, and then there is no room.
+      if (memory->available() >= 4_KiB) large.push_back(memory->make_handle(4_KiB));
+      memory->rebalance({.max_bytes = 4_KiB});
+    }
+    freer.join();
+    EXPECT_TRUE(row_is_intact(*memory, row)) << policy;
+    EXPECT_EQ(memory->stats().live_blocks, many / 2 + large.size()) << policy;
+    detail::verify_bookkeeping(*memory);
+  }
 }
 
 TEST(ManyBlocks, SpillingFromASampleKeepsWhatIsInUseAndTakesWhatIsCold) {
