@@ -106,8 +106,9 @@ void play(const Client& client, const std::vector<Event>& events,
 
 /// On `host`, with a capacity of four times these bytes.
 inline std::shared_ptr<AllocatorInterface> make_ample(const std::string& policy, std::size_t peak_bytes) {
-  return make_allocator("host", policy + (policy.find(':') == std::string::npos ? ":" : ",") +
-                                    "capacity=" + std::to_string(std::max(4 * peak_bytes, 64_MiB)));
+  Spec spec = Spec::parse(policy);
+  spec.set("capacity", std::to_string(std::max(4 * peak_bytes, 64_MiB)));
+  return make_allocator("host", to_string(spec));
 }
 
 }  // namespace berth::bench

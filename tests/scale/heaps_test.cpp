@@ -24,8 +24,10 @@ void side_by_side(std::size_t count, const std::function<void(std::size_t)>& wor
 }
 
 /// Without AddressSanitizer's marks, which keep an allocator whole.
-std::shared_ptr<AllocatorInterface> on_host(const std::string& spec) {
-  return make_allocator("host", spec + (spec.find(':') == std::string::npos ? ":" : ",") + "check=off");
+std::shared_ptr<AllocatorInterface> on_host(const std::string& policy) {
+  Spec spec = Spec::parse(policy);
+  spec.set("check", "off");
+  return make_allocator("host", to_string(spec));
 }
 
 /// An allocator whose threads each have a heap, as they get one when they crowd its lock.
