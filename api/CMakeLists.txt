@@ -18,6 +18,7 @@ target_sources(
     c/plans.cpp
     c/pools.cpp
     c/upkeep.cpp
+    cpp/arrayfire_manager.cpp
     cpp/berth.cpp
     cpp/defaults.cpp
     cpp/plan_file.cpp

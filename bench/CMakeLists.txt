@@ -7,6 +7,7 @@ add_library(
   baselines/torch_expandable.cpp
   baselines/torch_pools.cpp
   plan/planning.cpp
+  replay/exact_fit.cpp
   replay/fit.cpp
   replay/layout_recorder.cpp
   replay/replay.cpp

@@ -1,7 +1,7 @@
 include(CMakePackageConfigHelpers)
 
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/berth)
-install(TARGETS berth berth_check berth_plugin EXPORT berth-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS berth berth_check berth_micro berth_plugin EXPORT berth-targets INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 if(TARGET berth_command)
   install(TARGETS berth_command EXPORT berth-targets)
   install(DIRECTORY examples/traces DESTINATION ${CMAKE_INSTALL_DATADIR}/berth)

@@ -10,6 +10,7 @@ target_sources(
     compacting/sample.cpp
     compacting/stepped_packer.cpp
     direct/direct.cpp
+    micro/micro_policy.cpp
     paged/page_supply.cpp
     paged/paged.cpp
     planned/learner.cpp
@@ -33,3 +34,11 @@ target_sources(
     support/space_verify.cpp
     tiered/tiered.cpp
 )
+
+# The firmware arena needs only its headers, and C++11.
+add_library(berth_micro INTERFACE)
+add_library(berth::micro ALIAS berth_micro)
+set_target_properties(berth_micro PROPERTIES EXPORT_NAME micro)
+target_include_directories(berth_micro INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+                                                 $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/api/cpp/include>)
+target_compile_features(berth_micro INTERFACE cxx_std_11)

@@ -124,10 +124,11 @@ berth_add_tests(
   core/slow_work_test.cpp
   core/spec_test.cpp
   core/streams_test.cpp)
-berth_add_tests(watch core/checker_test.cpp core/migration_test.cpp core/observer_test.cpp)
+berth_add_tests(watch core/checker_test.cpp core/migration_test.cpp core/observer_test.cpp
+                core/user_word_test.cpp)
 target_link_libraries(watch_tests PRIVATE nlohmann_json::nlohmann_json)
-berth_add_tests(api api/adapters_test.cpp api/c_api_test.cpp api/check_test.cpp api/defaults_test.cpp
-                api/plugin_pages_test.cpp api/plugin_test.cpp)
+berth_add_tests(api api/adapters_test.cpp api/arrayfire_test.cpp api/c_api_test.cpp api/check_test.cpp api/defaults_test.cpp
+                api/plugin_pages_test.cpp api/plugin_test.cpp api/utensor_test.cpp)
 add_test(NAME CApi.ExportsTheListedSymbols COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/api/symbols.sh $<TARGET_FILE:berth>)
 berth_add_sharded_tests(devices 2 devices/buffer_test.cpp devices/conversion_test.cpp devices/copy_test.cpp
                         devices/exit_test.cpp devices/stream_order_test.cpp)
@@ -176,10 +177,19 @@ target_link_libraries(bench_tests PRIVATE ZLIB::ZLIB)
 berth_add_tests(tools tools/advice_test.cpp tools/command_test.cpp tools/explain_test.cpp tools/findings_test.cpp
                 tools/plan_test.cpp)
 target_link_libraries(tools_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)
+if(NOT BERTH_SANITIZE STREQUAL thread) # They run on one thread.
+  berth_add_tests(micro micro/arena_test.cpp micro/fit_test.cpp)
+  target_link_libraries(micro_tests PRIVATE berth_cli nlohmann_json::nlohmann_json)
+endif()
 if(NOT BERTH_SANITIZE) # The first would take too long, and the second runs none of the library.
   berth_add_tests(reference bench/reference_test.cpp)
   berth_add_tests(project project/docs_test.cpp project/layers_test.cpp)
   add_dependencies(project_tests berth_command)
+  # tools/test-firmware runs it under the sanitizers, at 32 bits, and on a Cortex-M4.
+  add_executable(micro_model micro/model.cpp micro/footprint.cpp ../examples/firmware/desktop.cpp)
+  berth_target_defaults(micro_model)
+  target_link_libraries(micro_model PRIVATE berth::micro)
+  add_test(NAME MicroArena.PassesItsRandomModel COMMAND micro_model)
 endif()
 
 # The README's first command, on the built program.

@@ -24,7 +24,11 @@ export PYTHONPYCACHEPREFIX=$root/build-python/bytecode
   package_packages=(clang dpkg-dev file git pkg-config)
   sanitizer_packages=(clang libclang-rt-dev lld)
   lint_packages=(clang-format shellcheck)
+  firmware_packages=(gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm)
 }
+firmware_flags=(-std=c++11 -fno-exceptions -fno-rtti -fno-threadsafe-statics -I"$root" -I"$root/policies/include"
+  -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wsign-conversion ${CI:+-Werror})
+cortex_m4_flags=(-mcpu=cortex-m4 -mthumb -Os)
 
 say() { echo "berth: $*" >&2; }
 
@@ -181,6 +185,17 @@ install_clang_tidy() {
   rm -rf "$folder"
   conda_create "$folder" "${conda[@]}"
   echo "${conda[*]}" >"$folder/versions"
+}
+
+# run_on_cortex_m4 SOURCE [FLAG...] builds a program for the board of examples/firmware, and runs it under QEMU.
+run_on_cortex_m4() {
+  local board=$root/examples/firmware/cortex_m4 image=$root/build/firmware/image.elf
+  mkdir -p "${image%/*}"
+  # The C driver links no C++ library.
+  arm-none-eabi-gcc "${firmware_flags[@]}" "${cortex_m4_flags[@]}" "$@" "$board.cpp" -T "$board.ld" -nostartfiles \
+    --specs=nano.specs -Wl,--gc-sections -o "$image" || return 2
+  timeout 300 qemu-system-arm -machine mps2-an386 -nodefaults -display none -kernel "$image" -chardev stdio,id=console \
+    -semihosting-config enable=on,chardev=console </dev/null 2> >(grep -v 'has no peer' >&2)
 }
 
 # with_fixed_addresses COMMAND... Older sanitizer runtimes cannot cope with the widest address randomisation.

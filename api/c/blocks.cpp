@@ -58,6 +58,14 @@ berth_status berth_size_of(const berth_allocator* allocator, const void* block, 
   return produce(bytes, [&] { return memory_of(allocator).size_of(block); });
 }
 
+berth_status berth_user_word(const berth_allocator* allocator, const void* block, uintptr_t* word) {
+  return produce(word, [&] { return memory_of(allocator).user_word(block); });
+}
+
+berth_status berth_set_user_word(berth_allocator* allocator, const void* block, uintptr_t word) {
+  return guarded([&] { memory_of(allocator).set_user_word(block, word); });
+}
+
 }  // extern "C"
 BERTH_END_API
 }  // namespace berth::detail::c

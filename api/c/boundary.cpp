@@ -29,7 +29,8 @@ AllocateOptions read_options(const berth_allocate_options* options) {
           .stream = read.stream != nullptr ? std::optional(stream_of(read.stream)) : std::nullopt,
           .zeroed = read.flags != 0,
           .pool = read.pool != nullptr ? std::optional<std::string_view>(read.pool) : std::nullopt,
-          .reserve = read.reserve};
+          .reserve = read.reserve,
+          .user_word = read.user_word};
 }
 
 }  // namespace berth::detail::c

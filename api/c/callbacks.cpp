@@ -44,7 +44,8 @@ class CObserver final : public Observer {
                            event.live_bytes,
                            event.reserved_bytes,
                            event.sequence,
-                           message};
+                           message,
+                           event.user_word};
     function_(context_.get(), &told);
   }
 

@@ -17,6 +17,7 @@
 #include "policies/caching/caching.hpp"
 #include "policies/compacting/compacting.hpp"
 #include "policies/direct/direct.hpp"
+#include "policies/micro/micro_policy.hpp"
 #include "policies/paged/paged.hpp"
 #include "policies/planned/planned.hpp"
 #include "policies/tiered/tiered.hpp"
@@ -81,6 +82,8 @@ void add_builtins(Registry& registry) {
   registry.add_policy(detail::tiered_policy(detail::tiers_from_options));
   registry.add_policy(detail::planned_policy(detail::read_plan_file));
   registry.add_policy(cuda_async_policy());
+  registry.add_policy(detail::micro_policy("host"));
+  registry.add_policy(detail::micro_policy("sim"));
   detail::RegistryAccess::set_pool_parts(registry, pool_parts);
 }
 

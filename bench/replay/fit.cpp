@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "bench/replay/exact_fit.hpp"
 #include "bench/replay/on_all_cores.hpp"
 
 namespace berth::bench {
@@ -12,19 +13,6 @@ namespace {
 
 constexpr std::size_t steps_per_peak = 400;
 constexpr std::size_t largest_capacity = 1ULL << 51U;
-
-/// The most that is live at once, in whole multiples of `alignment`. It is 0 where blocks are resized or
-/// sleep.
-std::size_t rounded_peak_of(const Trace& trace, std::size_t alignment) {
-  std::size_t live = 0;
-  std::size_t peak = 0;
-  for (const Event& event : trace.events) {
-    if (event.op == Event::Op::resize || event.op > Event::Op::mark) return 0;
-    if (event.op == Event::Op::allocate) peak = std::max(peak, live += align_up(event.bytes, alignment));
-    if (event.op == Event::Op::free) live -= align_up(event.bytes, alignment);
-  }
-  return peak;
-}
 
 class Search {
  public:
@@ -185,7 +173,19 @@ class Search {
 
 }  // namespace
 
+std::size_t rounded_peak_of(const Trace& trace, std::size_t alignment) {
+  std::size_t live = 0;
+  std::size_t peak = 0;
+  for (const Event& event : trace.events) {
+    if (event.op == Event::Op::resize || event.op > Event::Op::mark) return 0;
+    if (event.op == Event::Op::allocate) peak = std::max(peak, live += align_up(event.bytes, alignment));
+    if (event.op == Event::Op::free) live -= align_up(event.bytes, alignment);
+  }
+  return peak;
+}
+
 std::optional<std::size_t> least_capacity(const Trace& trace, const Setup& setup, const FitOptions& options) {
+  if (is_for_firmware(setup.info())) return exact_least_capacity(trace, setup.without_recording(), options);
   const std::optional<std::size_t> least = Search(trace, setup.without_recording(), options).run();
   return least ? std::optional(std::min(*least, setup.backend().total_bytes)) : least;
 }

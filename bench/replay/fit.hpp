@@ -17,7 +17,8 @@ struct FitOptions {
 };
 
 /// The least capacity, on a grid of 0.25% of the peak live bytes, from which every larger one completes the
-/// trace too. None if no capacity does. Any capacity in `setup` is ignored. It uses every core.
+/// trace too. None if no capacity does. Any capacity in `setup` is ignored. It uses every core. For the
+/// firmware arena there is no grid.
 ///
 /// For a policy that cannot move blocks, more capacity can fail where less passed. So each step above the
 /// answer is tried, until the policy stops using the extra or a whole peak's worth has passed in a row.
@@ -29,6 +30,10 @@ struct FitOptions {
 [[nodiscard]] std::optional<std::size_t> estimated_least_capacity(const Trace& trace, const Setup& setup,
                                                                   std::optional<std::size_t> enough,
                                                                   const FitOptions& options);
+
+/// The most that is live at once, in whole multiples of `alignment`. It is 0 where blocks are resized or
+/// sleep.
+[[nodiscard]] std::size_t rounded_peak_of(const Trace& trace, std::size_t alignment);
 
 /// Room to spare, in which a run shows what else is in the way.
 [[nodiscard]] std::size_t ample_capacity(const Trace& trace, const Setup& setup);

@@ -128,7 +128,11 @@ std::shared_ptr<AllocatorInterface> Setup::make_allocator() const {
 
 std::vector<Setup> setups_for(const Registry& registry, const std::string& backend,
                               std::vector<std::string> policies, std::optional<std::size_t> capacity) {
-  if (policies.empty()) policies = detail::names_of(registry.policies(*registry.make_backend(backend)));
+  if (policies.empty()) {
+    std::vector<PolicyInfo> usable = registry.policies(*registry.make_backend(backend));
+    std::erase_if(usable, is_for_firmware);
+    policies = detail::names_of(usable);
+  }
   std::vector<Setup> setups;
   setups.reserve(policies.size());
   for (const std::string& policy : policies)

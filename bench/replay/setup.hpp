@@ -20,6 +20,11 @@ void require_other_file(const std::string& input, const std::string& output);
   return policy.moves_blocks || policy.name == "paged";
 }
 
+/// It stands for the arena on a device, and is too slow for a desktop's traces.
+[[nodiscard]] inline bool is_for_firmware(const PolicyInfo& policy) noexcept {
+  return policy.name == "micro" && policy.plugin.empty();
+}
+
 /// The `plugin` of a policy that is written in Python.
 inline constexpr std::string_view python_plugin = "<python>";
 
@@ -83,8 +88,8 @@ class Setup {
   bool spills_tensors_ = false;
 };
 
-/// One for each of these specs, or with none for each policy that works on the backend. Throws `Error`, also
-/// for a spec that records.
+/// One for each of these specs, or with none for each policy that works on the backend and is not for
+/// firmware. Throws `Error`, also for a spec that records.
 [[nodiscard]] std::vector<Setup> setups_for(const Registry& registry, const std::string& backend,
                                             std::vector<std::string> policies,
                                             std::optional<std::size_t> capacity);

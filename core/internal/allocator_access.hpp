@@ -16,6 +16,8 @@ namespace berth::detail {
 [[nodiscard]] std::vector<std::shared_ptr<Observer>> observers_of(const AllocatorInterface& allocator);
 /// Throws the misuse that `deallocate` would only report.
 void require_raw_block(const AllocatorInterface& allocator, const void* pointer);
+/// Whether it points into memory that the allocator holds now. That is never so where blocks are objects.
+[[nodiscard]] bool is_in_a_segment(const AllocatorInterface& allocator, const void* pointer) noexcept;
 /// For a failure that no caller can be told of, and that may have left wrong bytes. Call it while handling
 /// the exception.
 void give_up_on_device(const AllocatorInterface& allocator) noexcept;

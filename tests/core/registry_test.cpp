@@ -30,8 +30,9 @@ TEST_F(RegistryTest, OneNameResolvesToAFactoryForEachBackend) {
   const Handle second = make("sim", "mine")->make_handle(100);
   EXPECT_EQ(script.blocks.size(), 1U);
   EXPECT_EQ(on_sim.blocks.size(), 1U);
-  EXPECT_THAT(detail::names_of(registry.policies(*make_backend("sim"))),
-              ElementsAre("direct", "caching", "arena", "compacting", "paged", "tiered", "planned", "mine"));
+  EXPECT_THAT(
+      detail::names_of(registry.policies(*make_backend("sim"))),
+      ElementsAre("direct", "caching", "arena", "compacting", "paged", "tiered", "planned", "micro", "mine"));
 }
 
 TEST_F(RegistryTest, ARegisteredPolicyCanBeAddedAgainUnderAnotherName) {
@@ -83,7 +84,7 @@ TEST_F(RegistryTest, BadEntriesAreRefused) {
   EXPECT_EQ(code_of([&] { registry.add_policy(policy); }), ErrorCode::name_taken);
   policy.options = {{.name = "page", .type = OptionType::size, .default_value = "large"}};
   EXPECT_EQ(code_of([&] { registry.add_policy(policy); }), ErrorCode::invalid_spec);
-  EXPECT_EQ(registry.policies(*make_backend("host")).size(), 7U);
+  EXPECT_EQ(registry.policies(*make_backend("host")).size(), 8U);
 }
 
 TEST_F(RegistryTest, ACapacityIsCheckedAndAskedFor) {

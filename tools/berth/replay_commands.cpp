@@ -61,6 +61,12 @@ void add_run(Table& table, const Trace& trace, const bench::ReplayResult& result
   table.add({"time per event", bench::format_decimal(result.ns_per_event, 1) + " ns"});
 }
 
+std::string arena_type(const Trace& trace, const Setup& setup, std::size_t bytes) {
+  return "berth::micro::Arena<" + std::to_string(bytes) + ", " +
+         std::to_string(std::max<std::size_t>(trace.slots, 1)) + ", " +
+         std::to_string(setup.backend().alignment) + ">";
+}
+
 }  // namespace
 
 ExitStatus replay(const Context& context) {
@@ -112,6 +118,7 @@ ExitStatus fit(const Context& context) {
     Table table = start_table(context, path, trace, setup);
     add_size(table, "least capacity", *least, trace);
     table.add({"spec", to_string(setup.with_capacity(*least).policy())});
+    if (bench::is_for_firmware(setup.info())) table.add({"on the device", arena_type(trace, setup, *least)});
     if (answers.are_for_people()) table.print(context.out);
     return ExitStatus::done;
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -35,6 +36,7 @@ struct AllocateOptions {
   /// The most that `try_resize` may make of the block. It gets addresses for that much, and memory only for
   /// its size, which is at least one byte. Throws `Error` with `unsupported` where there are no pages.
   std::size_t reserve = 0;
+  std::uintptr_t user_word = 0;  ///< See `AllocatorInterface::user_word`.
 };
 
 namespace detail {
@@ -42,8 +44,8 @@ namespace detail {
 inline constexpr AllocateOptions default_options{};
 
 [[nodiscard]] inline const AllocateOptions* by_address(const AllocateOptions& options) noexcept {
-  const bool are_default =
-      options.alignment == 0 && !options.stream && !options.zeroed && !options.pool && options.reserve == 0;
+  const bool are_default = options.alignment == 0 && !options.stream && !options.zeroed && !options.pool &&
+                           options.reserve == 0 && options.user_word == 0;
   return are_default ? &default_options : &options;
 }
 }  // namespace detail
@@ -94,9 +96,9 @@ class AllocatorInterface {
   }
   /// Null on any failure. One that is not for want of memory also goes to the error handler.
   [[nodiscard]] void* try_allocate(std::size_t bytes, const AllocateOptions& options = {}) noexcept;
-  /// Resizes a raw block, in place if it can. The block keeps its contents, at least its alignment and,
-  /// unless `options` names another, its pool. `zeroed` applies to the added bytes. If it throws, the old
-  /// block is intact.
+  /// Resizes a raw block, in place if it can. The block keeps its contents, its user word, at least its
+  /// alignment and, unless `options` names another, its pool. `zeroed` applies to the added bytes. If it
+  /// throws, the old block is intact.
   [[nodiscard]] void* reallocate(void* pointer, std::size_t bytes, const AllocateOptions& options = {});
   /// Resizes a raw block with no move and no copy, or returns false and changes nothing. Within the block's
   /// `reserve` it fails only for want of memory. Added bytes are not initialised.
@@ -107,6 +109,10 @@ class AllocatorInterface {
   [[nodiscard]] bool owns(const void* pointer) const noexcept;
   /// The block's size as requested.
   [[nodiscard]] std::size_t size_of(const void* pointer) const;
+  /// A word of the caller's, which a live block carries wherever it moves, and which observers see. It is 0
+  /// unless it has been set. From its first such word on, an allocator is as slow as one with an observer.
+  [[nodiscard]] std::uintptr_t user_word(const void* pointer) const;
+  void set_user_word(const void* pointer, std::uintptr_t word);
 
   /// Allocates and binds in one step. Throws `OutOfMemory`.
   [[nodiscard]] Handle make_handle(std::size_t bytes, const AllocateOptions& options = {}) {

@@ -71,8 +71,8 @@ class Handle {
   /// A new block from the same allocator, with these bytes as `stream` sees them. Throws `OutOfMemory`.
   [[nodiscard]] Handle deep_copy(Stream stream = {}) const;
 
-  /// Moves the block to another allocator, on any backend, with its contents and its references. It waits
-  /// for all work on the block, and then for the copy, which runs on `stream` of the new backend. A pin
+  /// Moves the block to another allocator, on any backend, with its contents, user word and references. It
+  /// waits for all work on the block, and then for the copy, which runs on `stream` of the new backend. A pin
   /// through a reference waits meanwhile. Throws `OutOfMemory`, or `Error` with `block_pinned`; nothing has
   /// then changed.
   void migrate(AllocatorInterface& allocator, Stream stream = {});

@@ -18,6 +18,7 @@ struct BlockEvent {
   std::size_t live_bytes = 0;      ///< The allocator's, with this event counted.
   std::size_t reserved_bytes = 0;  ///< The same.
   std::uint64_t sequence = 0;      ///< Rises in the order in which things happened.
+  std::uintptr_t user_word = 0;    ///< See `AllocatorInterface::user_word`.
 };
 
 /// Hears what an allocator does. Override the members of interest, and pass it to `add_observer`.

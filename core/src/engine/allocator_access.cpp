@@ -54,6 +54,12 @@ bool is_divided(const AllocatorInterface& allocator) noexcept {
 
 void flush_cache(const AllocatorInterface& allocator) { HandleAccess::engine(allocator).flush_cache(); }
 
+bool is_in_a_segment(const AllocatorInterface& allocator, const void* pointer) noexcept {
+  Engine& engine = HandleAccess::engine(allocator);
+  const Lock lock = lock_or_visit(engine.lock());
+  return engine.segments().holds(pointer);
+}
+
 Placement placement_of(const AllocatorInterface& allocator, BlockId block) {
   Engine& engine = HandleAccess::engine(allocator);
   const Lock lock(engine.lock());

@@ -30,6 +30,24 @@ std::size_t AllocatorInterface::size_of(const void* pointer) const {
   return owner != nullptr ? owner->size_of(pointer) : engine_.raw_blocks().size_of(pointer);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): a block has one owner.
+std::uintptr_t AllocatorInterface::user_word(const void* pointer) const {
+  if (pointer == nullptr) return 0;
+  if (const auto owner = engine_.raw_blocks().other_owner_of(pointer)) return owner->user_word(pointer);
+  const Lock lock = lock_or_visit(engine_.lock());
+  return engine_.watchers().words().of(engine_.raw_blocks().live_block(pointer));
+}
+
+// NOLINTNEXTLINE(misc-no-recursion): a block has one owner.
+void AllocatorInterface::set_user_word(const void* pointer, std::uintptr_t word) {
+  if (pointer == nullptr) return;
+  if (const auto owner = engine_.raw_blocks().other_owner_of(pointer))
+    return owner->set_user_word(pointer, word);
+  const Lock lock = lock_or_visit(engine_.lock());
+  if (word != 0 && !engine_.watchers().words().is_in_use()) engine_.lock().become_owner();
+  engine_.watchers().set_word(engine_.raw_blocks().live_block(pointer), word);
+}
+
 void AllocatorInterface::bind(void* pointer, Handle& handle) {
   do_bind(pointer, handle);
   Block* const block = Block::of(handle);

@@ -75,7 +75,7 @@ Block* BlockSupply::take_slowly(Lock& lock, std::size_t bytes, const AllocateOpt
                            ? take_with_reserve(named, pressure, request, options.reserve, stream)
                            : take_for_stream(named, pressure, request, stream);
   if (taken != nullptr && use == Use::tensor) watchers_.recorder().expect_tensor(false);
-  Block* const block = hand_out(taken, bytes, stream);
+  Block* const block = hand_out(taken, bytes, stream, options.user_word);
   if (block == nullptr) return nullptr;
   lock_.become_owner();
   if (options.zeroed) zero(*block, stream.stream);
@@ -143,14 +143,17 @@ Block* BlockSupply::take_with_reserve(NamedPool& named, const Pressure& pressure
   return block;
 }
 
-Block* BlockSupply::hand_out(Block* block, std::size_t bytes, const KnownStream& stream) {
+Block* BlockSupply::hand_out(Block* block, std::size_t bytes, const KnownStream& stream,
+                             std::uintptr_t user_word) {
   if (block == nullptr) {
     tell_shortage(bytes);
     return nullptr;
   }
   try {
+    watchers_.set_word(*block, user_word);
     watchers_.checker().admit(*block, bytes, stream.stream);
   } catch (...) {
+    watchers_.set_word(*block, 0);
     reclaimer_.take_back(*block, bytes);
     throw;
   }

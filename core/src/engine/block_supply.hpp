@@ -41,7 +41,7 @@ class BlockSupply {
     }
     const bool is_aligned = options.alignment == 0 || (options.alignment <= default_alignment &&
                                                        (options.alignment & (options.alignment - 1)) == 0);
-    return is_aligned && !options.zeroed && !options.pool && options.reserve == 0;
+    return is_aligned && !options.zeroed && !options.pool && options.reserve == 0 && options.user_word == 0;
   }
   /// Throws the misuse, if the request is one, or `Error` with `unsupported` for a reserve with no pages.
   void check_request(std::size_t bytes, const AllocateOptions& options) const;
@@ -91,11 +91,11 @@ class BlockSupply {
   [[nodiscard]] Block* take_in_capture(NamedPool& named, std::size_t bytes, const AllocateOptions& options,
                                        Use use);
   [[nodiscard]] Block* take_for_graph(NamedPool& named, std::size_t bytes, std::size_t alignment,
-                                      Stream stream, void* address);
+                                      Stream stream, void* address, std::uintptr_t user_word = 0);
   [[nodiscard]] Block& take_at(NamedPool& named, const Request& request, const ResolvedStream& stream,
                                void* address);
   /// Makes the block live and tells the watchers, or with null tells them of the shortage.
-  Block* hand_out(Block* block, std::size_t bytes, const KnownStream& stream);
+  Block* hand_out(Block* block, std::size_t bytes, const KnownStream& stream, std::uintptr_t user_word = 0);
 
   AllocatorLock& lock_;
   Device& device_;

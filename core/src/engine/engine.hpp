@@ -193,4 +193,10 @@ class Engine final : public AllocatorInterface, private ForkListener {
   ForkGuard fork_guard_{*this};
 };
 
+/// For a bound block. It takes the lock.
+[[nodiscard]] inline std::uintptr_t user_word_of(const Block& block) {
+  const Lock lock(block.engine().lock());
+  return block.engine().watchers().words().of(block);
+}
+
 }  // namespace berth::detail

@@ -91,7 +91,8 @@ void Handle::migrate(AllocatorInterface& allocator, Stream stream) {
   // A backend of objects may be unable to give the old backend's own alignment, which no one asked for.
   const std::size_t alignment =
       to.addressable || block->alignment() > from.alignment ? block->alignment() : 0;
-  Handle arrival = allocator.make_handle(size(), {.alignment = alignment, .stream = stream});
+  Handle arrival = allocator.make_handle(
+      size(), {.alignment = alignment, .stream = stream, .user_word = user_word_of(*block)});
 
   // Bringing it back may call observers and the pressure callback, whose pins would wait for good once it is
   // leaving.

@@ -33,9 +33,13 @@ bool RawBlocks::has_bytes(const void* pointer) const noexcept {
 
 std::size_t RawBlocks::size_of(const void* pointer) const {
   const Lock lock = lock_or_visit(lock_);
+  return live_block(pointer).size;
+}
+
+const Block& RawBlocks::live_block(const void* pointer) const {
   if (const Block* const block = blocks_.find(pointer); block == nullptr || !block->is_live())
     lock_.become_owner();
-  return blocks_.live_block(pointer).size;
+  return blocks_.live_block(pointer);
 }
 
 void RawBlocks::require_raw(const void* pointer) const {

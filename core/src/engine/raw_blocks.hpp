@@ -40,6 +40,8 @@ class RawBlocks {
   [[nodiscard]] bool owns(const void* pointer) const noexcept;
   [[nodiscard]] bool has_bytes(const void* pointer) const noexcept;
   [[nodiscard]] std::size_t size_of(const void* pointer) const;
+  /// For a caller that holds the lock, even as a guest.
+  [[nodiscard]] const Block& live_block(const void* pointer) const;
 
   void require_raw(const void* pointer) const;
   enum class Purpose : std::uint8_t { deep_copy, reallocation };

@@ -25,6 +25,7 @@ class Reallocation {
     old_alignment_ = block_->alignment();
     old_reserve_ = engine_.pools().reserve_of(*block_);
     old_pool_ = named.name;
+    old_word_ = engine_.watchers().words().of(*block_);
     is_in_a_scope_ = !engine_.scopes().is_empty();
     has_own_range_ = engine_.pools().has_own_range(*block_);
   }
@@ -116,7 +117,8 @@ class Reallocation {
         .alignment = std::max({options_.alignment, old_alignment_, page}),
         .stream = stream_,
         .pool = options_.pool,
-        .reserve = std::max(options_.reserve, bytes_ != 0 && bytes_ <= old_reserve_ ? old_reserve_ : 0)};
+        .reserve = std::max(options_.reserve, bytes_ != 0 && bytes_ <= old_reserve_ ? old_reserve_ : 0),
+        .user_word = old_word_};
     // A request that names no pool may take the fast path.
     if (!options.pool && (!old_pool_.empty() || is_in_a_scope_)) options.pool = old_pool_;
     return options;
@@ -133,6 +135,7 @@ class Reallocation {
   std::size_t old_alignment_ = 0;
   std::size_t old_reserve_ = 0;
   std::string_view old_pool_;
+  std::uintptr_t old_word_ = 0;
   bool has_own_range_ = false;
   bool is_in_a_scope_ = false;
 };

@@ -68,7 +68,7 @@ Block* BlockSupply::take_in_capture(NamedPool& named, std::size_t bytes, const A
   }
   captures_.begin_in(named);
   const AtExit end([&] { end_captures_without_scope(); });
-  return take_for_graph(named, bytes, options.alignment, *options.stream, nullptr);
+  return take_for_graph(named, bytes, options.alignment, *options.stream, nullptr, options.user_word);
 }
 
 void BlockSupply::end_captures_without_scope() noexcept {
@@ -78,7 +78,7 @@ void BlockSupply::end_captures_without_scope() noexcept {
 }
 
 Block* BlockSupply::take_for_graph(NamedPool& named, std::size_t bytes, std::size_t alignment, Stream stream,
-                                   void* address) {
+                                   void* address, std::uintptr_t user_word) {
   assert(can_serve_graphs());
   device_.require_usable();
   pools_.require_open(named);
@@ -89,7 +89,7 @@ Block* BlockSupply::take_for_graph(NamedPool& named, std::size_t bytes, std::siz
                            ? &take_at(named, request, owner, address)
                            : recovery_.find_block_for_graph(
                                  named, {.requested_bytes = bytes, .stream = stream}, request, owner);
-  return hand_out(block, bytes, {stream, owner.id, no_lane});
+  return hand_out(block, bytes, {stream, owner.id, no_lane}, user_word);
 }
 
 Block& BlockSupply::take_at(NamedPool& named, const Request& request, const ResolvedStream& stream,

@@ -9,8 +9,7 @@ void Reclaimer::free(Block& block) noexcept {
   pools_.count_out(block);
   blocks_.count_out(block);
   // While the observers hear of it, the block can neither be claimed nor go to anyone else.
-  if (watchers_.has_any())
-    watchers_.observers().tell(&Observer::on_free, watchers_.observers().describe(block));
+  if (watchers_.has_any()) watchers_.tell_free(block);
   try {
     dispose_or_queue(block, was_raw);
     if (lock_.is_guest()) return;  // What is left to tell is the owner's.

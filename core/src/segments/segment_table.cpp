@@ -239,15 +239,21 @@ void SegmentTable::remember_freed(const void* begin, std::size_t bytes) noexcept
   freed_[freed_count_++ % freed_spans_kept] = {reinterpret_cast<std::uintptr_t>(begin), bytes};
 }
 
+bool SegmentTable::holds(const void* pointer) const noexcept {
+  for (const Entry& entry : entries_) {
+    const std::size_t offset =
+        reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(entry.base);
+    if (is_addressable_ && offset < entry.segment.size) return true;
+  }
+  return false;
+}
+
 bool SegmentTable::has_held(const void* pointer) const noexcept {
   const auto covers = [&](const Span& span) {
     return reinterpret_cast<std::uintptr_t>(pointer) - span.begin < span.size;
   };
-  for (const Entry& entry : entries_) {
-    if (is_addressable_ && covers({reinterpret_cast<std::uintptr_t>(entry.base), entry.segment.size}))
-      return true;
-  }
-  return std::any_of(freed_.begin(), freed_.end(), covers) || idle_objects_.contains(pointer);
+  return holds(pointer) || std::any_of(freed_.begin(), freed_.end(), covers) ||
+         idle_objects_.contains(pointer);
 }
 
 }  // namespace berth::detail

@@ -208,6 +208,8 @@ class SegmentTable final : public CoreSource {
   /// work, and may wait for the whole device.
   void drop_idle_objects_and_driver_memory();
 
+  /// Whether `pointer` is in a segment. It never is where blocks are objects.
+  [[nodiscard]] bool holds(const void* pointer) const noexcept;
   /// Whether `pointer` is in memory that the allocator holds, or gave back lately.
   [[nodiscard]] bool has_held(const void* pointer) const noexcept;
 

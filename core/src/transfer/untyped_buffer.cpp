@@ -114,8 +114,10 @@ void UntypedBuffer::rehouse(std::shared_ptr<AllocatorInterface> allocator, std::
                             const AllocateOptions& options) {
   Engine& engine = HandleAccess::engine(require(allocator));
   engine.supply().check_request(bytes, {options.alignment});
-  AllocateOptions wanted{
-      .alignment = std::max(options.alignment, alignment_), .stream = options.stream, .pool = options.pool};
+  AllocateOptions wanted{.alignment = std::max(options.alignment, alignment_),
+                         .stream = options.stream,
+                         .pool = options.pool,
+                         .user_word = handle_ ? user_word_of(*Block::of(handle_)) : options.user_word};
   if (const Block* const block = Block::of(handle_);
       !wanted.pool && block != nullptr && &block->engine() == &engine) {
     const Lock lock(engine.lock());

@@ -34,7 +34,8 @@ BlockEvent Observers::describe(const Block& block, Stream stream) noexcept {
           .stream = stream,
           .live_bytes = ledger_.live_bytes,
           .reserved_bytes = segments_.reserved_bytes(),
-          .sequence = ++sequence_};
+          .sequence = ++sequence_,
+          .user_word = words_.of(block)};
 }
 
 void Observers::tell(void (Observer::*member)(const BlockEvent&), const BlockEvent& event) noexcept {

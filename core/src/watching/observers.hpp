@@ -10,6 +10,7 @@
 #include "core/src/blocks/ledger.hpp"
 #include "core/src/segments/segment_table.hpp"
 #include "core/src/support/error_reporter.hpp"
+#include "core/src/watching/user_words.hpp"
 
 namespace berth::detail {
 
@@ -19,9 +20,9 @@ class Observers {
  public:
   using List = std::vector<std::shared_ptr<Observer>>;
 
-  Observers(AllocatorLock& lock, const Ledger& ledger, const SegmentTable& segments,
+  Observers(AllocatorLock& lock, const Ledger& ledger, const SegmentTable& segments, const UserWords& words,
             ErrorReporter& reporter) noexcept
-      : lock_(lock), ledger_(ledger), segments_(segments), reporter_(reporter) {}
+      : lock_(lock), ledger_(ledger), segments_(segments), words_(words), reporter_(reporter) {}
 
   [[nodiscard]] bool is_empty() const noexcept { return list_ == nullptr; }
   [[nodiscard]] List list() const { return is_empty() ? List() : *list_; }
@@ -44,6 +45,7 @@ class Observers {
   AllocatorLock& lock_;
   const Ledger& ledger_;
   const SegmentTable& segments_;
+  const UserWords& words_;
   ErrorReporter& reporter_;
   std::shared_ptr<const List> list_;  ///< Null if there are none.
   std::vector<BlockEvent> moves_;

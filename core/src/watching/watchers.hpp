@@ -9,8 +9,8 @@
 
 namespace berth::detail {
 
-/// The three that watch an allocator. Each does nothing until it is started, and while any is on, the fast
-/// paths are off. The caller holds the lock.
+/// The three that watch an allocator, and the user's words, which must see each free. Each does nothing until
+/// it is started, and while any is on, the fast paths are off. The caller holds the lock.
 class Watchers {
  public:
   Watchers(AllocatorLock& lock, Device& device, SegmentTable& segments, const BlockTable& blocks,
@@ -18,7 +18,7 @@ class Watchers {
       : lock_(lock),
         device_(device),
         reporter_(reporter),
-        observers_(lock, blocks.ledger(), segments, reporter),
+        observers_(lock, blocks.ledger(), segments, words_, reporter),
         recorder_(lock, blocks, pools, reporter),
         checker_(device, segments, uses, reporter) {}
 
@@ -26,10 +26,25 @@ class Watchers {
   [[nodiscard]] Observers& observers() noexcept { return observers_; }
   [[nodiscard]] Recorder& recorder() noexcept { return recorder_; }
   [[nodiscard]] Checker& checker() noexcept { return checker_; }
+  [[nodiscard]] const UserWords& words() const noexcept { return words_; }
+
+  /// A guest may set any word but the allocator's first. Throws `std::bad_alloc`, unless the word is 0.
+  void set_word(const Block& block, std::uintptr_t word) {
+    if (word == 0) return words_.clear(block);
+    const bool is_first = !words_.is_in_use();
+    words_.set(block, word);
+    if (is_first) update();
+  }
+  /// Tells the observers of a free, and forgets the block's word.
+  void tell_free(const Block& block) noexcept {
+    const BlockEvent event = observers_.describe(block);
+    words_.clear(block);
+    observers_.tell(&Observer::on_free, event);
+  }
 
   /// Call it whenever one of them has been started or stopped.
   void update() noexcept {
-    has_any_ = checker_.is_on() || recorder_.is_started() || !observers_.is_empty();
+    has_any_ = checker_.is_on() || recorder_.is_started() || !observers_.is_empty() || words_.is_in_use();
     device_.set_detour(Device::Detour::watchers, has_any_);
   }
 
@@ -57,6 +72,7 @@ class Watchers {
   AllocatorLock& lock_;
   Device& device_;
   ErrorReporter& reporter_;
+  UserWords words_;
   Observers observers_;
   Recorder recorder_;
   Checker checker_;

@@ -135,6 +135,7 @@ typedef struct berth_allocate_options {
   uint64_t flags;   /* BERTH_ZEROED */
   const char* pool; /* "" is the default pool. With NULL, the thread's scope decides. */
   size_t reserve;   /* The most that berth_try_resize may make of the block. */
+  uintptr_t user_word;
 } berth_allocate_options;
 
 berth_status berth_allocate(berth_allocator* allocator, size_t bytes, const berth_allocate_options* options,
@@ -151,6 +152,9 @@ berth_status berth_try_resize(berth_allocator* allocator, void* block, size_t by
 berth_status berth_deallocate(berth_allocator* allocator, void* block);
 int berth_owns(const berth_allocator* allocator, const void* block);
 berth_status berth_size_of(const berth_allocator* allocator, const void* block, size_t* bytes);
+/* A word of the caller's, which a live block carries wherever it moves, and which observers see. */
+berth_status berth_user_word(const berth_allocator* allocator, const void* block, uintptr_t* word);
+berth_status berth_set_user_word(berth_allocator* allocator, const void* block, uintptr_t word);
 
 /* ---- Handles, pins and references ---- */
 
@@ -431,6 +435,7 @@ typedef struct berth_event {
   size_t reserved_bytes;
   uint64_t sequence;
   const char* message; /* For BERTH_EVENT_OUT_OF_MEMORY, which has no block, address or sequence. */
+  uintptr_t user_word;
 } berth_event;
 
 typedef void (*berth_observer)(void* context, const berth_event* event);

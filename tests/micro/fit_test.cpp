@@ -1,0 +1,93 @@
+#include <array>
+#include <random>
+
+#include <berth/micro_recorder.hpp>
+
+#include "tests/tools/command.hpp"
+
+namespace berth::testing {
+namespace {
+
+constexpr std::size_t records = 10;
+constexpr std::size_t roomy = 8192;
+
+/// Runs a random program on the firmware arena. Its calls follow from its seed alone. Returns the bytes that
+/// moved, or none if a request failed.
+std::optional<std::size_t> run_on_device(unsigned seed, std::size_t capacity,
+                                         void (*print)(const char*) = nullptr) {
+  struct Slot {
+    micro::Handle handle;
+    void* raw = nullptr;
+    micro::Pin pin;
+  };
+  alignas(64) std::array<char, roomy> buffer{};
+  micro::BufferArena<records, 4> arena(buffer.data(), capacity);
+  std::optional<micro::Recorder<records>> recorder;
+  if (print != nullptr) recorder.emplace(arena, print);
+  std::array<Slot, records> slots;
+  std::mt19937 random(seed);
+  for (int step = 0; step < 150; ++step) {
+    Slot& slot = slots.at(random() % records);
+    const std::size_t choice = random() % (seed % 4 == 0 ? 4 : 8);
+    if (!slot.handle && slot.raw == nullptr && !slot.pin) {
+      slot.raw = arena.allocate(1 + random() % 200, seed % 3 == 0 ? 1U << random() % 7 : 0);
+      if (slot.raw == nullptr) return std::nullopt;
+      if (choice != 7) arena.bind(std::exchange(slot.raw, nullptr), slot.handle);
+    } else if (choice < 3) {
+      arena.deallocate(std::exchange(slot.raw, nullptr));
+      slot.handle.reset();
+    } else if (choice == 3) {
+      arena.rebalance(random() % 3 == 0 ? SIZE_MAX : random() % 3 * 100);
+    } else if (choice < 7 || slot.pin) {
+      slot.pin = slot.pin ? micro::Pin() : slot.handle.pin();
+    } else if (slot.handle) {
+      slot.raw = arena.unbind(slot.handle);
+    }
+  }
+  return arena.stats().moved_bytes;
+}
+
+class MicroFit : public Command {
+ protected:
+  [[nodiscard]] std::string record(unsigned seed) const {
+    static std::string printed;
+    printed.clear();
+    EXPECT_TRUE(run_on_device(seed, roomy, [](const char* text) { printed += text; }));
+    return folder.write(printed);
+  }
+};
+
+TEST_F(MicroFit, PredictsTheDevicesLeastArenaToTheByte) {
+  std::size_t with_lucky_smaller_sizes = 0;
+  for (unsigned seed = 1; seed <= 60; ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    const std::string path = record(seed);
+    const Outcome fit = run({"fit", path, "--policy", "micro", "--json"});
+    ASSERT_EQ(fit.status, 0) << fit.err;
+    const std::size_t least = fit.json()["least_capacity_bytes"];
+    EXPECT_FALSE(run_on_device(seed, least - 1));
+    for (std::size_t capacity = least; capacity < least + 600; capacity += 4)
+      ASSERT_TRUE(run_on_device(seed, capacity)) << capacity;
+    with_lucky_smaller_sizes += run_on_device(seed, least - 100) ? 1U : 0U;
+
+    const Outcome replay =
+        run({"replay", path, "--policy", "micro:capacity=" + std::to_string(least), "--json"});
+    EXPECT_EQ(replay.json()["moved_bytes"], run_on_device(seed, least).value_or(0));
+  }
+  EXPECT_GT(with_lucky_smaller_sizes, 0U) << "a search by halves would have done";
+}
+
+TEST_F(MicroFit, PrintsTheTypeToPaste) {
+  const std::string path =
+      folder.write("op,id,bytes,stream\nalloc,1,101,0\nfree,1,,0\nalloc,1,9,0\nalloc,2,9,0\n");
+  EXPECT_THAT(run({"fit", path, "--policy", "micro", "--backend", "sim:alignment=8"}).out,
+              HasSubstr("berth::micro::Arena<101, 2, 8>"));
+}
+
+TEST_F(MicroFit, CompareRunsThePolicyOnlyWhenItIsNamed) {
+  EXPECT_THAT(run({"compare", trace}).out, Not(HasSubstr("micro")));
+  EXPECT_THAT(run({"compare", trace, "--policy", "micro"}).out, HasSubstr("micro"));
+}
+
+}  // namespace
+}  // namespace berth::testing
