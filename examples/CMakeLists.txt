@@ -42,17 +42,20 @@ if(BERTH_SANITIZE STREQUAL thread) # The rest start no thread.
   return()
 endif()
 
-# The README's example is compiled from the README itself, so the two cannot drift apart.
+# The README's examples are compiled from the README itself, so the two cannot drift apart.
 set(readme ${PROJECT_SOURCE_DIR}/../README.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${readme})
 file(READ ${readme} text)
-if(NOT text MATCHES "```cpp\n([^`]*)```")
-  message(FATAL_ERROR "README.md has no C++ example")
-endif()
-set(example "${CMAKE_MATCH_1}")
-file(CONFIGURE OUTPUT readme.cpp CONTENT "@example@" @ONLY)
+foreach(header berth micro)
+  if(NOT text MATCHES "```cpp\n(#include <berth/${header}.hpp>[^`]*)```")
+    message(FATAL_ERROR "README.md has no example of ${header}.hpp")
+  endif()
+  set(example "${CMAKE_MATCH_1}")
+  file(CONFIGURE OUTPUT readme_${header}.cpp CONTENT "@example@" @ONLY)
+  add_example(readme_${header} ${PROJECT_BINARY_DIR}/readme_${header}.cpp)
+endforeach()
+set_tests_properties(Example.readme_berth PROPERTIES PASS_REGULAR_EXPRESSION "^kept, after moving 16777216 bytes")
 
-add_example(readme ${PROJECT_BINARY_DIR}/readme.cpp)
 add_example(c_api c_api.c)
 foreach(name containers find_overrun first_fit_policy observer planned_arena quota_wrapper record static_buffer
              swap_default)

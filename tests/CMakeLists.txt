@@ -192,7 +192,7 @@ if(NOT BERTH_SANITIZE) # The first would take too long, and the second runs none
   add_test(NAME MicroArena.PassesItsRandomModel COMMAND micro_model)
 endif()
 
-# The README's first command, on the built program.
+# The README's command for a trace, on the built program.
 add_test(NAME Readme.Compare COMMAND berth_command compare examples/traces/resnet50-infer.csv.gz
          WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 

@@ -146,7 +146,7 @@ TEST_F(CApi, AStructOfAnEarlierOrALaterReleaseWorks) {
 
   struct {
     berth_allocate_options known{
-        sizeof(berth_allocate_options) + sizeof(std::uint64_t), 0, nullptr, 0, nullptr, 0};
+        sizeof(berth_allocate_options) + sizeof(std::uint64_t), 0, nullptr, 0, nullptr, 0, 0};
     std::uint64_t added = 0;
   } later;
   void* block = nullptr;

@@ -4,6 +4,7 @@
 #include "tools/berth/answers.hpp"
 #include "tools/berth/report/report.hpp"
 #include "tools/explain/advice.hpp"
+#include "tools/explain/diagnosis.hpp"
 #include "tools/explain/figures.hpp"
 
 namespace berth::cli {
@@ -146,6 +147,10 @@ ExitStatus compare(const Context& context) {
     for (const Contender& contender : comparison.contenders) {
       if (!contender.fault.empty()) context.progress.say(contender.fault);
     }
+    if (const auto own = bench::recorded_setup(trace, context.registry);
+        own && bench::is_for_firmware(own->info()))
+      context.progress.say(
+          "this trace is of the firmware arena, whose size 'berth fit --policy micro' finds");
     summary.add(path, trace, comparison);
     answers.add(describe_comparison(path, trace, comparison, arguments.capacity));
     if (answers.are_for_people()) {

@@ -9,7 +9,7 @@
 #include <berth/detail/arrayfire_manager.hpp>
 #include <berth/snapshot.hpp>
 
-static_assert(AF_API_VERSION >= 38, "before 3.8, ArrayFire's OpenCL backend gave its manager other objects");
+static_assert(AF_API_VERSION >= 38, "Berth needs ArrayFire 3.8 or later");
 
 namespace berth::detail::arrayfire {
 
