@@ -9,7 +9,10 @@ export LC_ALL=C
 functions() { readelf --wide --symbols "$1" | awk -v kind="FUNCGLOBAL$2" '$4 $5 $6 == kind && $7 != "UND" { print $8 }'; }
 # The class or free function that each of Berth's C++ symbols belongs to.
 owners() { c++filt | sed -nE "s/^berth::($1)(\w+).*/\2/p" | sort -u; }
-is_public() { grep -rqE "^([^ /].* )?$1\(|^(class|struct) $1 [:{f]" "$api"/../../{core,backends,policies,api/*}/include; }
+# The firmware arena is all in its headers, and has a namespace of its own.
+is_public() {
+  grep -rqE --exclude='micro*.hpp' "^([^ /].* )?$1\(|^(class|struct) $1 [:{f]" "$api"/../../{core,backends,policies,api/*}/include
+}
 
 listed() { grep -v '^#' "$api/symbols.txt"; }
 diff <(listed) <(functions "$1" DEFAULT | grep '^berth_' | sort -u)

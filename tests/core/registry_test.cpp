@@ -58,7 +58,7 @@ TEST_F(RegistryTest, APolicyThatCannotWorkListsThoseThatCan) {
     EXPECT_EQ(failure.code, ErrorCode::unsupported);
     EXPECT_THAT(failure.message,
                 AllOf(HasSubstr(unusable.second),
-                      HasSubstr("direct, caching, arena, compacting, paged, tiered, planned.")));
+                      HasSubstr("direct, caching, arena, compacting, paged, tiered, planned, micro.")));
   }
 }
 

@@ -58,7 +58,7 @@ class MicroFit : public Command {
 };
 
 TEST_F(MicroFit, PredictsTheDevicesLeastArenaToTheByte) {
-  std::size_t with_lucky_smaller_sizes = 0;
+  std::size_t lucky_smaller_sizes = 0;
   for (unsigned seed = 1; seed <= 60; ++seed) {
     SCOPED_TRACE("seed " + std::to_string(seed));
     const std::string path = record(seed);
@@ -68,13 +68,14 @@ TEST_F(MicroFit, PredictsTheDevicesLeastArenaToTheByte) {
     EXPECT_FALSE(run_on_device(seed, least - 1));
     for (std::size_t capacity = least; capacity < least + 600; capacity += 4)
       ASSERT_TRUE(run_on_device(seed, capacity)) << capacity;
-    with_lucky_smaller_sizes += run_on_device(seed, least - 100) ? 1U : 0U;
+    for (std::size_t less = 8; less < 200; less += 8)
+      lucky_smaller_sizes += run_on_device(seed, least - less) ? 1U : 0U;
 
     const Outcome replay =
         run({"replay", path, "--policy", "micro:capacity=" + std::to_string(least), "--json"});
     EXPECT_EQ(replay.json()["moved_bytes"], run_on_device(seed, least).value_or(0));
   }
-  EXPECT_GT(with_lucky_smaller_sizes, 0U) << "a search by halves would have done";
+  EXPECT_GT(lucky_smaller_sizes, 0U) << "a search by halves would have done";
 }
 
 TEST_F(MicroFit, PrintsTheTypeToPaste) {

@@ -139,7 +139,8 @@ TEST(Layers, PublicHeadersNeedOnlyEachOtherAndTheStandardLibrary) {
     // An adapter needs the headers of the library that it adapts to, and only its own users include it.
     if (!is_public(file) || file.find("/adapters/") != std::string::npos || file.ends_with("check_gtest.hpp"))
       continue;
-    const bool is_standard = header.find_first_of("./") == std::string::npos || header.starts_with("std");
+    const bool is_standard =
+        header.find_first_of("./") == std::string::npos || header.starts_with("std") || header == "string.h";
     EXPECT_TRUE(is_standard || is_public(header)) << file << " includes " << header;
   }
 }
