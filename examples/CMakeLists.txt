@@ -55,6 +55,7 @@ foreach(header berth micro)
   add_example(readme_${header} ${PROJECT_BINARY_DIR}/readme_${header}.cpp)
 endforeach()
 set_tests_properties(Example.readme_berth PROPERTIES PASS_REGULAR_EXPRESSION "^kept, after moving 16777216 bytes")
+set_tests_properties(Example.readme_micro PROPERTIES PASS_REGULAR_EXPRESSION "^42")
 
 add_example(c_api c_api.c)
 foreach(name containers find_overrun first_fit_policy observer planned_arena quota_wrapper record static_buffer

@@ -15,6 +15,8 @@ using Memory = ArrayFireCalls::Memory;
 constexpr std::size_t least_bytes_worth_a_wait = 2_MiB;
 constexpr std::size_t share_worth_a_wait = 8;  ///< Of the live bytes.
 constexpr std::size_t blocks_worth_a_wait = 256;
+/// Other threads may take the room that a wait has made.
+constexpr int most_tries = 4;
 
 }  // namespace
 
@@ -65,65 +67,91 @@ void* ArrayFireManager::allocate(std::size_t bytes, bool is_for_user) {
 
   const AllocateOptions options{.stream = device->stream,
                                 .user_word = is_for_user ? by_user | left_by_manager : 0};
-  try {
-    return memory.allocate(bytes, options);
-  } catch (const OutOfMemory&) {
-    if (!catch_up(*device)) throw;
+  for (int tries_left = puts_aside() ? most_tries : 1;; catch_up_wholly(*device)) {
+    try {
+      return memory.allocate(bytes, options);
+    } catch (const OutOfMemory&) {
+      if (--tries_left == 0) throw;
+    }
   }
-  return memory.allocate(bytes, options);
 }
 
-bool ArrayFireManager::catch_up(Device& device) {
+void ArrayFireManager::catch_up(Device& device) {
+  const std::lock_guard turn(turn_to_catch_up_);
   std::unique_lock lock(mutex_);
   const std::vector<void*> own = std::exchange(device.put_aside, {});
   const std::vector<void*> foreign = std::exchange(foreign_put_aside_, {});
   device.bytes_put_aside = 0;
   lock.unlock();
-  if (own.empty() && foreign.empty()) return false;
+  if (own.empty() && foreign.empty()) return;
   calls_.wait_for_queue();
   for (void* const block : own) device.allocator->deallocate(block);
   for (void* const block : foreign) calls_.native_free(block);
-  return true;
+}
+
+void ArrayFireManager::catch_up_wholly(Device& device) {
+  if (puts_aside()) calls_.wait_for_queue();  // A queued expression frees its operands only once it has run.
+  catch_up(device);
 }
 
 void ArrayFireManager::unlock(void* pointer, bool is_by_user) {
-  is_by_user ? change_locks(pointer, 0, by_user, true) : change_locks(pointer, left_by_manager, 0, true);
-}
-
-void ArrayFireManager::change_locks(void* pointer, std::uintptr_t added, std::uintptr_t removed,
-                                    bool ends_a_foreign_one) {
   if (pointer == nullptr) return;
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Device> owner = owner_of(pointer);
   const std::uintptr_t before = locks_of(owner.get(), pointer);
-  const bool is_unknown = owner == nullptr && before == 0;
-  const std::uintptr_t locks =
-      is_unknown && ends_a_foreign_one ? left_by_manager : (before | added) & ~removed;
-  if (owner == nullptr) foreign_locks_.erase(pointer);
-  if (locks != left_by_manager) {
-    if (owner != nullptr) owner->allocator->set_user_word(pointer, locks);
-    if (owner == nullptr && locks != 0) foreign_locks_.emplace(pointer, locks);
-    return;
+  const std::uintptr_t after = is_by_user ? before & ~by_user : before | left_by_manager;
+  // Which lock a foreign pointer began with is not known.
+  if (after != left_by_manager && (owner != nullptr || before != 0))
+    return set_locks(owner.get(), pointer, after);
+  if (owner != nullptr) return free(lock, owner, pointer);
+
+  foreign_locks_.erase(pointer);
+  // A view into a block, or a second free. A native free would damage the heap.
+  const auto holds_it = [&](const auto& device) { return is_in_a_segment(*device->allocator, pointer); };
+  if (std::ranges::any_of(all_, holds_it)) return;
+  if (puts_aside()) return foreign_put_aside_.push_back(pointer);
+  lock.unlock();
+  calls_.native_free(pointer);
+}
+
+void ArrayFireManager::free(std::unique_lock<std::mutex>& lock, const std::shared_ptr<Device>& owner,
+                            void* block) {
+  if (calls_.memory != Memory::cpu) {
+    // Another device's queue may be reading it, and its own allocator would not wait for that.
+    const auto number = static_cast<std::size_t>(calls_.device());
+    if (number >= numbered_.size() || numbered_[number] != owner) {
+      lock.unlock();
+      calls_.wait_for_queue();
+      lock.lock();
+    }
   }
-  if (puts_aside() && owner == nullptr) return foreign_put_aside_.push_back(pointer);
   if (puts_aside()) {
-    owner->put_aside.push_back(pointer);
-    owner->bytes_put_aside += owner->allocator->size_of(pointer);
+    owner->put_aside.push_back(block);
+    owner->bytes_put_aside += owner->allocator->size_of(block);
     return;
   }
   lock.unlock();
-  owner != nullptr ? owner->allocator->deallocate(pointer) : calls_.native_free(pointer);
+  owner->allocator->deallocate(block);
+}
+
+void ArrayFireManager::set_user_lock(void* pointer, bool is_locked) {
+  if (pointer == nullptr) return;
+  const std::lock_guard guard(mutex_);
+  const std::shared_ptr<Device> owner = owner_of(pointer);
+  set_locks(owner.get(), pointer, is_locked ? locks_of(owner.get(), pointer) | by_user : 0);
 }
 
 std::shared_ptr<ArrayFireManager::Device> ArrayFireManager::owner_of(const void* pointer) const {
   for (const std::shared_ptr<Device>& device : all_) {
     if (device->allocator->owns(pointer)) return device;
   }
-  // The allocator then throws, as for a second free. A native free would damage the heap.
-  for (const std::shared_ptr<Device>& device : all_) {
-    if (is_in_a_segment(*device->allocator, pointer)) return device;
-  }
   return nullptr;
+}
+
+void ArrayFireManager::set_locks(const Device* owner, void* pointer, std::uintptr_t locks) {
+  if (owner != nullptr) return owner->allocator->set_user_word(pointer, locks);
+  foreign_locks_.erase(pointer);
+  if (locks != 0) foreign_locks_.emplace(pointer, locks);
 }
 
 std::uintptr_t ArrayFireManager::locks_of(const Device* owner, void* pointer) const {
@@ -174,7 +202,7 @@ bool ArrayFireManager::holds_too_much(std::size_t expressions_bytes) {
 
 void ArrayFireManager::clean_up() {
   const std::shared_ptr<Device> device = present_device();
-  catch_up(*device);
+  catch_up_wholly(*device);
   device->allocator->trim();
 }
 
@@ -195,7 +223,7 @@ void ArrayFireManager::shut_down() {
       number < numbered_.size() ? std::exchange(numbered_[number], nullptr) : nullptr;
   lock.unlock();
   if (device == nullptr) return;
-  catch_up(*device);
+  catch_up_wholly(*device);
   device->allocator->trim();
   if (const std::size_t live = device->allocator->stats().live_blocks; live != 0) {
     throw Error(ErrorCode::leak, "ArrayFire's memory manager was replaced while " + std::to_string(live) +

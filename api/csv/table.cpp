@@ -8,7 +8,8 @@
 namespace berth::detail {
 namespace {
 
-constexpr std::size_t most_lines_above_header = 20;
+/// A device's boot messages may come first.
+constexpr std::size_t most_lines_above_header = 200;
 
 bool is_blank(const std::string& field) { return strip(field).empty(); }
 
@@ -113,7 +114,8 @@ bool CsvTable::next_row() {
   if (is_short || !std::all_of(extra, fields_.end(), is_blank)) {
     throw InputError("the row has " + std::to_string(fields_.size()) +
                      (fields_.size() == 1 ? " field" : " fields") + " where the header has " +
-                     std::to_string(header_.size()));
+                     std::to_string(header_.size()) +
+                     (fields_.size() == 1 ? ": " + quote(fields_.front()) : ""));
   }
   return true;
 }

@@ -31,8 +31,10 @@ void require_within_expansion(std::size_t unzipped, std::size_t zipped) {
 /// Spreadsheets and PowerShell write UTF-16. With no BOM, a header's first letter has a zero byte beside it.
 const char* utf16_encoding_of(std::string_view head) noexcept {
   if (head.size() < 2 || head[0] == head[1]) return nullptr;
-  if (head.starts_with("\xff\xfe") || head[1] == '\0') return "UTF-16LE";
-  return head.starts_with("\xfe\xff") || head[0] == '\0' ? "UTF-16BE" : nullptr;
+  const bool has_more_zeros =
+      head.find('\0', 2) != std::string_view::npos;  // A serial line makes one at reset.
+  if (head.starts_with("\xff\xfe") || (head[1] == '\0' && has_more_zeros)) return "UTF-16LE";
+  return head.starts_with("\xfe\xff") || (head[0] == '\0' && has_more_zeros) ? "UTF-16BE" : nullptr;
 }
 
 }  // namespace
@@ -52,7 +54,7 @@ InputFile::InputFile(const std::string& path, ProgressCallback progress)
 }
 
 void InputFile::read_as_text() {
-  if (const char* const encoding = utf16_encoding_of(peek(2))) {
+  if (const char* const encoding = utf16_encoding_of(peek(128))) {
     void* const converter = iconv_open("UTF-8", encoding);
     if (reinterpret_cast<std::intptr_t>(converter) == -1)
       throw TraceError("it is UTF-16 text, which this system cannot convert; save it as UTF-8");

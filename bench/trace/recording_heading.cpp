@@ -46,7 +46,10 @@ void read_entry(std::string_view entry, std::optional<Recording>& recording) {
 std::optional<Recording> read_recording_heading(std::span<const std::string> lines) {
   std::optional<Recording> recording;
   for (std::size_t index = 0; index < lines.size(); ++index) {
-    const std::string line = without_padding(lines[index]);
+    std::string line = without_padding(lines[index]);
+    // A terminal's prompt may stand before it.
+    if (const std::size_t start = line.find("# berth-recording"); start != std::string::npos)
+      line.erase(0, start);
     try {
       if (line.starts_with('#')) read_entry(detail::strip(std::string_view(line).substr(1)), recording);
     } catch (const TraceError& error) {
@@ -61,6 +64,9 @@ KeptFacts read_kept_facts(std::span<const std::string> lines) {
   for (const std::string& padded : lines) {
     const std::string line = detail::printable(without_padding(padded));
     if (line.starts_with(warning_start)) facts.warnings.push_back(line.substr(warning_start.size()));
+    if (line == "# moves on" && !read_recording_heading(lines))
+      facts.warnings.emplace_back(
+          "the line '# berth-recording 1' is missing, so the rest of the heading is ignored");
     if (line.starts_with(device_start)) facts.device_kind = line.substr(device_start.size());
     if (line.starts_with(set_aside_start))
       facts.set_aside_bytes = detail::parse_number(line.substr(set_aside_start.size()), "set-aside");

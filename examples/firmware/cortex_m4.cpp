@@ -5,6 +5,7 @@
 
 #include "board.hpp"
 
+// NOLINTBEGIN(modernize-*, bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
 using Function = void (*)();
 
 // From cortex_m4.ld.
@@ -54,3 +55,4 @@ int __aeabi_atexit(void* /*object*/, void (* /*destructor*/)(void*), void* /*lib
 [[gnu::section(".vectors"), gnu::used]] const Function vectors[] = {reinterpret_cast<Function>(stack_top),
                                                                     on_reset, on_fault, on_fault};
 }
+// NOLINTEND(modernize-*, bugprone-reserved-identifier, readability-identifier-naming)

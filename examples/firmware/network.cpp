@@ -16,7 +16,7 @@ using berth::micro::Handle;
 using berth::micro::Pin;
 
 constexpr size_t dma_alignment = 32;
-constexpr size_t most_blocks = 6;
+constexpr size_t most_blocks = 4;
 constexpr int image_side = 24;
 constexpr int classes = 10;
 
@@ -37,7 +37,8 @@ struct Tensor {
 };
 
 Tensor make_tensor(int side, int channels, size_t alignment = 0) {
-  return {arena.make_handle(static_cast<size_t>(side * side * channels), alignment), side, channels};
+  const int count = side * side * channels;
+  return {arena.make_handle(static_cast<size_t>(count), alignment), side, channels};
 }
 
 /// The weights and the images are made up, from -8 to 7.

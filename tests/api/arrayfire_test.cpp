@@ -1,6 +1,8 @@
+#include <atomic>
 #include <cstring>
 #include <future>
 #include <random>
+#include <thread>
 
 #include <berth/detail/arrayfire_manager.hpp>
 
@@ -71,7 +73,7 @@ TEST_F(ArrayFire, QueuedWorkFindsItsFreedArraysAsTheyWere) {
 TEST_F(ArrayFire, TheQueuesOwnThreadMayFreeWhileItIsWaitedFor) {
   ArrayFireManager manager(calls_for(AfMemory::cpu), "direct");
   void* const operand = manager.allocate(100, false);
-  manager.lock_for_user(operand);
+  manager.set_user_lock(operand, true);
   manager.unlock(manager.allocate(100, false), false);
   queued.emplace_back([&] { std::async(std::launch::async, [&] { manager.unlock(operand, false); }).get(); });
   EXPECT_EQ(live_blocks(manager), 1U);
@@ -88,13 +90,55 @@ TEST_F(ArrayFire, WhatIsPutAsideServesARequestThatWouldFail) {
   EXPECT_EQ(live_blocks(manager), 0U);
 }
 
+TEST_F(ArrayFire, SoDoesWhatOnlyAQueuedExpressionHolds) {
+  ArrayFireManager manager(calls_for(AfMemory::cpu), "arena:capacity=1MiB");
+  for (int round = 0; round < 2; ++round) {
+    void* const operand = manager.allocate(600_KiB, false);
+    queued.emplace_back([&manager, operand] { manager.unlock(operand, false); });
+  }
+  EXPECT_EQ(code_of([&] { manager.shut_down(); }), std::nullopt);
+}
+
+TEST_F(ArrayFire, SoDoesWhatAnotherThreadIsAboutToFree) {
+  std::promise<void> is_waiting;
+  std::atomic<bool> is_first{true};
+  detail::ArrayFireCalls calls = calls_for(AfMemory::cpu);
+  calls.wait_for_queue = [&] {
+    if (!is_first.exchange(false)) return;
+    is_waiting.set_value();
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  };
+  ArrayFireManager manager(calls, "arena:capacity=10MiB");
+  manager.unlock(manager.allocate(6_MiB, false), false);
+  auto other = std::async(std::launch::async, [&] { manager.unlock(manager.allocate(1, false), false); });
+  is_waiting.get_future().wait();
+  manager.unlock(manager.allocate(6_MiB, false), false);
+  other.get();
+  EXPECT_EQ(live_blocks(manager), 0U);
+}
+
+TEST_F(ArrayFire, AnArrayMayBeAViewIntoABlockOrTakeOneOverFromTheUser) {
+  ArrayFireManager manager(calls_for(AfMemory::cpu), "");
+  auto* const slab = static_cast<char*>(manager.allocate(1000, true));
+  manager.set_user_lock(slab + 400, true);
+  EXPECT_TRUE(manager.is_locked_by_user(slab + 400));
+  EXPECT_EQ(manager.size_of(slab + 400), 0U);
+  manager.set_user_lock(slab + 400, false);
+  manager.unlock(slab + 400, false);
+  manager.set_user_lock(slab, false);
+  EXPECT_EQ(live_blocks(manager), 1U);
+  manager.unlock(slab, false);
+  EXPECT_EQ(live_blocks(manager), 0U);
+  EXPECT_THAT(freed_natively, IsEmpty());
+}
+
 TEST_F(ArrayFire, ABlockLivesUntilBothLocksAreGone) {
   ArrayFireManager manager(calls_for(AfMemory::cpu), "");
   void* const array = manager.allocate(100, false);
-  manager.unlock_for_user(array);
-  manager.lock_for_user(array);
+  manager.set_user_lock(array, false);
+  manager.set_user_lock(array, true);
   EXPECT_TRUE(manager.is_locked_by_user(array));
-  manager.unlock_for_user(array);
+  manager.set_user_lock(array, false);
   EXPECT_FALSE(manager.is_locked_by_user(array));
   EXPECT_EQ(manager.size_of(array), 100U);
   manager.unlock(array, false);
@@ -113,9 +157,9 @@ TEST_F(ArrayFire, MemoryFromElsewhereIsFreedNativelyOnceAndASecondFreeNever) {
   ArrayFireManager manager(calls_for(AfMemory::cpu), "arena:capacity=1MiB");
   int adopted = 0;
   int kept = 0;
-  manager.lock_for_user(&adopted);
-  manager.unlock_for_user(&adopted);
-  manager.lock_for_user(&kept);
+  manager.set_user_lock(&adopted, true);
+  manager.set_user_lock(&adopted, false);
+  manager.set_user_lock(&kept, true);
   manager.unlock(&kept, false);
   manager.clean_up();
   EXPECT_TRUE(manager.is_locked_by_user(&kept));
@@ -127,7 +171,7 @@ TEST_F(ArrayFire, MemoryFromElsewhereIsFreedNativelyOnceAndASecondFreeNever) {
   void* const array = manager.allocate(100, false);
   manager.unlock(array, false);
   manager.clean_up();
-  EXPECT_EQ(code_of([&] { manager.unlock(array, false); }), ErrorCode::already_free);
+  manager.unlock(array, false);
   manager.clean_up();
   EXPECT_THAT(freed_natively, ElementsAre(&adopted, &kept));
 }
@@ -190,6 +234,12 @@ TEST_F(ArrayFire, OnOpenClQuestionsComeThroughABufferObject) {
   manager.unlock(buffer, true);
   EXPECT_EQ(manager.allocator()->live_bytes(), 0U);
   EXPECT_EQ(waits, 0U);
+
+  // Only a free on another device waits, for that device's queue.
+  buffer = manager.allocate(1000, false);
+  device = 1;
+  manager.unlock(buffer, false);
+  EXPECT_EQ(waits, 1U);
 }
 
 TEST_F(ArrayFire, OnCudaFreedArraysAreReusedInTheOrderOfItsStream) {

@@ -114,6 +114,20 @@ TYPED_TEST(UTensor, AnOperatorsFirstScratchBlockHoldsStillForItsSecond) {
   EXPECT_GT(served, 0);
 }
 
+TYPED_TEST(UTensor, ABlockThatHasMovedToTheLastFreedPlaceIsFreed) {
+  typename TestFixture::Blocks blocks(this->source, UTensorRole::data);
+  this->make(blocks, this->first, 512, 'a');
+  this->make(blocks, this->second, 512, 'b');
+  const auto [low, high] = this->first < this->second ? std::pair(&this->first, &this->second)
+                                                      : std::pair(&this->second, &this->first);
+  const void* const place = *low;
+  this->free(blocks, *low);
+  blocks.rebalance();
+  ASSERT_EQ(*high, place);
+  this->free(blocks, *high);
+  EXPECT_EQ(blocks.available(), utensor_capacity);
+}
+
 TYPED_TEST(UTensor, MisuseIsRefusedAndABoundBlocksFreeEmptiesItsHandle) {
   typename TestFixture::Blocks blocks(this->source, UTensorRole::data);
   this->make(blocks, this->first, 64, 'a');

@@ -35,6 +35,13 @@ TEST(MicroArena, ServesEveryByteOfItsStorage) {
   EXPECT_EQ(odd.allocate(1), nullptr);
 }
 
+TEST(MicroArena, WhatIsAvailableCanBeHadInAnOddCapacity) {
+  micro::Arena<100, 2> arena;
+  EXPECT_EQ(arena.available(), 100U);
+  const micro::Handle first = arena.make_handle(8);
+  EXPECT_EQ(arena.make_handle(arena.available()).size(), 88U);
+}
+
 TEST(MicroArena, ABufferThatIsNullOrTooSmallServesNothing) {
   alignas(8) std::array<char, 8> bytes{};
   micro::BufferArena<2> null(nullptr, 100);
@@ -128,7 +135,7 @@ TEST(MicroArena, ARecorderPrintsEarlierBlocksAndEachCallUntilItEnds) {
   EXPECT_NE(arena.allocate(1), nullptr);
   EXPECT_EQ(
       printed,
-      "# berth-recording 1\n# backend host\n# alignment 8\n# policy micro:capacity=96\n# capacity 96\n"
+      "\n# berth-recording 1\n# backend host\n# alignment 8\n# policy micro:capacity=96\n# capacity 96\n"
       "# earlier-blocks 1\n# moves on\nop,id,bytes,stream,alignment\nalloc,0,40,0,\nbind,0,,0,\n"
       "alloc,1,5,0,32\nbind,1,,0,\nfree,0,40,0,\nrebalance,0,,0,\nrebalance,0,0,0,\npin,1,,0,\nunpin,1,,0,\n"
       "oom,0,1000,0,\nfree,1,5,0,\n");

@@ -5,6 +5,7 @@
 
 #include "examples/firmware/board.hpp"
 
+// NOLINTBEGIN(modernize-*, readability-use-std-min-max): the Cortex-M4 has no C++ library.
 #ifndef SEEDS
 #define SEEDS 300
 #endif
@@ -205,7 +206,7 @@ class Model {
     CHECK(result.complete || (limit != SIZE_MAX && (result.moved_blocks != 0 || limit == 0)));
     CHECK(arena_.rebalance(0).complete == result.complete);
     if (result.complete && !fixes_blocks_ && !mixes_alignments_)
-      CHECK(longest_run(1, true) == arena_.available());
+      CHECK(longest_run(1, true) >= arena_.available());
   }
 
   void expect(Status expected, Status found) {
@@ -264,7 +265,8 @@ class Model {
     CHECK(stats.live_bytes == live_bytes && stats.live_blocks == live_blocks_);
     CHECK(stats.peak_live_bytes == peak_bytes_ && stats.peak_live_blocks == peak_blocks_);
     CHECK(stats.moved_bytes == moved_ && stats.misuses == misuses_);
-    CHECK(arena_.available() == (placed_ < arena_.capacity() ? arena_.capacity() - placed_ : 0));
+    const size_t usable = placed_ == 0 ? arena_.capacity() : arena_.capacity() / unit_ * unit_;
+    CHECK(arena_.available() == (placed_ < usable ? usable - placed_ : 0));
     if (pick(200) != 0) return;
     arena_.reset_peaks();
     peak_bytes_ = live_bytes;
@@ -329,3 +331,4 @@ int run() {
   print(" requests split by fixed blocks\n");
   return moved_bytes != 0 && splits != 0 ? 0 : 1;
 }
+// NOLINTEND(modernize-*, readability-use-std-min-max)

@@ -61,10 +61,14 @@ void add_run(Table& table, const Trace& trace, const bench::ReplayResult& result
   table.add({"time per event", bench::format_decimal(result.ns_per_event, 1) + " ns"});
 }
 
-std::string arena_type(const Trace& trace, const Setup& setup, std::size_t bytes) {
-  return "berth::micro::Arena<" + std::to_string(bytes) + ", " +
-         std::to_string(std::max<std::size_t>(trace.slots, 1)) + ", " +
-         std::to_string(setup.backend().alignment) + ">";
+std::string arena_declaration(const Trace& trace, const Setup& setup, std::size_t bytes) {
+  if (!trace.failures.empty()) return "not known: record again, with more bytes or more blocks";
+  const std::size_t least = setup.backend().alignment;
+  std::size_t most = least;
+  for (const bench::Event& event : trace.events) most = std::max(most, event.alignment());
+  return (most > least ? "alignas(" + std::to_string(most) + ") " : "") + "static berth::micro::Arena<" +
+         std::to_string(bytes) + ", " + std::to_string(trace.slots) + ", " + std::to_string(least) +
+         "> arena;";
 }
 
 }  // namespace
@@ -118,7 +122,8 @@ ExitStatus fit(const Context& context) {
     Table table = start_table(context, path, trace, setup);
     add_size(table, "least capacity", *least, trace);
     table.add({"spec", to_string(setup.with_capacity(*least).policy())});
-    if (bench::is_for_firmware(setup.info())) table.add({"on the device", arena_type(trace, setup, *least)});
+    if (bench::is_for_firmware(setup.info()))
+      table.add({"on the device", arena_declaration(trace, setup, *least)});
     if (answers.are_for_people()) table.print(context.out);
     return ExitStatus::done;
   });

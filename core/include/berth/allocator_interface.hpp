@@ -36,7 +36,7 @@ struct AllocateOptions {
   /// The most that `try_resize` may make of the block. It gets addresses for that much, and memory only for
   /// its size, which is at least one byte. Throws `Error` with `unsupported` where there are no pages.
   std::size_t reserve = 0;
-  std::uintptr_t user_word = 0;  ///< See `AllocatorInterface::user_word`.
+  std::uintptr_t user_word = 0;  ///< See `AllocatorInterface::user_word`. A resized block keeps its own.
 };
 
 namespace detail {

@@ -4,7 +4,8 @@
 // exceptions, RTTI or threads. It takes no lock, so do not use an arena from an interrupt and from outside
 // it.
 
-// NOLINTBEGIN(modernize-*): it is C++11, for toolchains that may have only the C library.
+// NOLINTBEGIN(modernize-*, readability-use-std-min-max): it is C++11, for toolchains that may have only the C
+// library.
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -229,7 +230,10 @@ class Allocator {
 
   size_t capacity() const { return layout_.capacity; }
   /// The free bytes. A request for that many fits if no block is fixed, and none has a greater alignment.
-  size_t available() const { return placed_bytes_ < capacity() ? capacity() - placed_bytes_ : 0; }
+  size_t available() const {
+    if (placed_bytes_ == 0) return capacity();
+    return placed_bytes_ < capacity() ? (capacity() - placed_bytes_) & ~(layout_.unit - 1) : 0;
+  }
   Stats stats() const {
     return {live_bytes_, layout_.count, peak_live_bytes_, peak_live_blocks_, moved_bytes_, misuses_};
   }
@@ -552,4 +556,4 @@ inline void Handle::take(Handle& other) {
 
 }  // namespace micro
 }  // namespace berth
-// NOLINTEND(modernize-*)
+// NOLINTEND(modernize-*, readability-use-std-min-max)

@@ -28,7 +28,7 @@ class MicroRecording : MicroListener {
 
   void start() {
     const MicroLayout<MicroRecord>& layout = arena_.layout_;
-    print_number("# berth-recording 1\n# backend host\n# alignment ", layout.unit);
+    print_number("\n# berth-recording 1\n# backend host\n# alignment ", layout.unit);
     print_number("\n# policy micro:capacity=", layout.capacity);
     print_number("\n# capacity ", layout.capacity);
     if (layout.count != 0) print_number("\n# earlier-blocks ", layout.count);
@@ -89,8 +89,8 @@ class Recorder : detail::MicroRecording {
  public:
   /// `print` gets the text piece by piece, and must not use the arena.
   template <size_t Alignment>
-  Recorder(BufferArena<MaxBlocks, Alignment>& arena, void (*print)(const char* text))
-      : MicroRecording(arena, print, offsets_by_id_) {
+  Recorder(BufferArena<MaxBlocks, Alignment>& recorded, void (*print)(const char* text))
+      : MicroRecording(recorded, print, offsets_by_id_) {
     start();
   }
 

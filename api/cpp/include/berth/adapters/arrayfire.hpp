@@ -98,9 +98,9 @@ inline void connect(af_memory_manager to, ArrayFireManager& manager) {
     return run(h, [&](auto& m) { *bytes = m.size_of(data); });
   });
   af_memory_manager_set_user_lock_fn(
-      to, [](H h, void* block) { return run(h, [&](auto& m) { m.lock_for_user(block); }); });
+      to, [](H h, void* block) { return run(h, [&](auto& m) { m.set_user_lock(block, true); }); });
   af_memory_manager_set_user_unlock_fn(
-      to, [](H h, void* block) { return run(h, [&](auto& m) { m.unlock_for_user(block); }); });
+      to, [](H h, void* block) { return run(h, [&](auto& m) { m.set_user_lock(block, false); }); });
   af_memory_manager_set_is_user_locked_fn(to, [](H h, int* is_locked, void* data) {
     return run(h, [&](auto& m) { *is_locked = m.is_locked_by_user(data); });
   });
@@ -139,7 +139,10 @@ inline ArrayFireManager* install(Memory memory, std::string_view policy, af_err 
   static_cast<void>(manager->allocator());
   connect(handle.get(), *manager);
   ArrayFireManager* const kept = manager.release();
+  // ArrayFire visits every device to shut the old manager down, and stays on the last.
+  const int device = ask(af_get_device);
   check(set(handle.release()));
+  check(af_set_device(device));
   return kept;
 }
 

@@ -48,9 +48,8 @@ class ArrayFireManager {
   [[nodiscard]] void* allocate(std::size_t bytes, bool is_for_user);
   /// ArrayFire also passes the memory that it has adopted from elsewhere, which is then freed natively.
   void unlock(void* pointer, bool is_by_user);
-  void lock_for_user(void* pointer) { change_locks(pointer, by_user, 0, false); }
-  /// As `unlock`, for an array that lives on.
-  void unlock_for_user(void* pointer) { change_locks(pointer, 0, by_user, false); }
+  /// For an array that lives on, and so has the manager's lock once the user's is gone.
+  void set_user_lock(void* pointer, bool is_locked);
 
   // On OpenCL these two get a pointer to a `cl::Buffer`, which holds the block.
   [[nodiscard]] bool is_locked_by_user(void* array_data);
@@ -85,17 +84,23 @@ class ArrayFireManager {
   [[nodiscard]] std::shared_ptr<Device> present_device();
   [[nodiscard]] std::shared_ptr<Device> open_device() const;
   [[nodiscard]] std::size_t budget_of(Device& device);
-  void change_locks(void* pointer, std::uintptr_t added, std::uintptr_t removed, bool ends_a_foreign_one);
-  /// Waits for the queue and frees what was put aside. Returns whether there was any.
-  bool catch_up(Device& device);
+  /// Waits for the queue, and frees what was put aside before that.
+  void catch_up(Device& device);
+  /// The same, with what the queue's work frees.
+  void catch_up_wholly(Device& device);
 
   // The caller holds the mutex for these.
   [[nodiscard]] std::shared_ptr<Device> owner_of(const void* pointer) const;
   [[nodiscard]] std::uintptr_t locks_of(const Device* owner, void* pointer) const;
+  void set_locks(const Device* owner, void* pointer, std::uintptr_t locks);
+  /// It may let go of the mutex.
+  void free(std::unique_lock<std::mutex>& lock, const std::shared_ptr<Device>& owner, void* block);
   [[nodiscard]] void* block_in(void* array_data) const noexcept;
 
   ArrayFireCalls calls_;
   std::string policy_;
+  /// So that a thread which is short of memory waits for the frees that another has begun. No free takes it.
+  std::mutex turn_to_catch_up_;
   /// It is never held while an allocator may wait.
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Device>> numbered_;  ///< Null for a device that has not been used.

@@ -22,6 +22,7 @@ class UTensorArena {
 
   void* allocate(size_t bytes) { return arena_.allocate(bytes); }
   bool deallocate(void* block) { return arena_.deallocate(block) == micro::Status::ok; }
+  bool owns(const void* block) const { return arena_.find(block) != nullptr; }
   bool bind(void*& slot) { return arena_.track(slot) == micro::Status::ok; }
   bool unbind(void*& slot) { return arena_.untrack(slot) == micro::Status::ok; }
   /// Null unless a block starts there, and is bound to a slot.
@@ -62,8 +63,8 @@ class UTensorBlocks {
   }
 
   bool deallocate(void* block) {
-    // `Tensor::free` frees its block twice in a row.
-    if (block == nullptr || block == last_freed_) return true;
+    // `Tensor::free` frees its block twice in a row. A rebalance may have brought another there since.
+    if (block == nullptr || (block == last_freed_ && !memory_.owns(block))) return true;
     void** const slot = memory_.slot_of(block);
     if (slot != nullptr && !(*slot == block && unbind(*slot))) return false;
     if (!memory_.deallocate(block)) return false;
@@ -90,7 +91,7 @@ class UTensorBlocks {
   size_t available() const { return memory_.available(); }
   void rebalance() {
     memory_.rebalance();
-    newest_ = last_freed_ = nullptr;
+    newest_ = nullptr;
   }
 
  private:

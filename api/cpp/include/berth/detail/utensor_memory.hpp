@@ -25,6 +25,7 @@ class UTensorMemory {
     memory().deallocate(block);  // If it is not, this says why.
     return is_live;
   }
+  [[nodiscard]] bool owns(const void* block) const { return memory().owns(block); }
   bool bind(void*& slot) const {
     if (owner_of(slot) != nullptr) return false;
     std::unique_ptr<Owner> owner;
