@@ -1,11 +1,12 @@
 // The board for QEMU's mps2-an386, a Cortex-M4. It has no heap: a call of malloc would not link.
 
+// It has no C++ library, and the linker chooses some of its names.
+// NOLINTBEGIN(modernize-*, bugprone-reserved-identifier, readability-identifier-naming)
 #include <stdint.h>
 #include <string.h>
 
 #include "board.hpp"
 
-// NOLINTBEGIN(modernize-*, bugprone-reserved-identifier, readability-identifier-naming): the linker's names.
 using Function = void (*)();
 
 // From cortex_m4.ld.
@@ -26,6 +27,10 @@ void call_debugger(uint32_t operation, const void* argument) {
   for (;;) call_debugger(exit_extended, reason);
 }
 
+size_t distance(const char* from, const char* to) {
+  return reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+}
+
 void on_fault() {
   print("the processor faulted\n");
   exit_with(3);
@@ -41,8 +46,8 @@ void print(const char* text) {
 extern "C" {
 
 void on_reset() {
-  memcpy(data_start, data_in_flash, static_cast<size_t>(data_end - data_start));
-  memset(bss_start, 0, static_cast<size_t>(bss_end - bss_start));
+  memcpy(data_start, data_in_flash, distance(data_start, data_end));
+  memset(bss_start, 0, distance(bss_start, bss_end));
   for (const Function* constructor = constructors_start; constructor != constructors_end; ++constructor)
     (*constructor)();
   exit_with(run());
