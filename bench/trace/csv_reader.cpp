@@ -20,7 +20,7 @@ class BerthCsvReader {
       : row_(table), recording_(read_recording_heading(table.title())) {}
 
   Trace read() && {
-    KeptFacts kept = read_kept_facts(row_.title());
+    KeptFacts kept = read_kept_facts(row_.title(), recording_.has_value());
     for (std::string& warning : kept.warnings) builder_.warn(std::move(warning));
     builder_.set_aside(kept.set_aside_bytes);
     row_.for_each_row([this] { read_row(); });

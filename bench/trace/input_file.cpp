@@ -31,8 +31,8 @@ void require_within_expansion(std::size_t unzipped, std::size_t zipped) {
 /// Spreadsheets and PowerShell write UTF-16. With no BOM, a header's first letter has a zero byte beside it.
 const char* utf16_encoding_of(std::string_view head) noexcept {
   if (head.size() < 2 || head[0] == head[1]) return nullptr;
-  const bool has_more_zeros =
-      head.find('\0', 2) != std::string_view::npos;  // A serial line makes one at reset.
+  // A lone zero is what a serial line makes at reset.
+  const bool has_more_zeros = head.find('\0', 2) != std::string_view::npos;
   if (head.starts_with("\xff\xfe") || (head[1] == '\0' && has_more_zeros)) return "UTF-16LE";
   return head.starts_with("\xfe\xff") || (head[0] == '\0' && has_more_zeros) ? "UTF-16BE" : nullptr;
 }

@@ -59,12 +59,12 @@ std::optional<Recording> read_recording_heading(std::span<const std::string> lin
   return recording;
 }
 
-KeptFacts read_kept_facts(std::span<const std::string> lines) {
+KeptFacts read_kept_facts(std::span<const std::string> lines, bool is_a_recording) {
   KeptFacts facts;
   for (const std::string& padded : lines) {
     const std::string line = detail::printable(without_padding(padded));
     if (line.starts_with(warning_start)) facts.warnings.push_back(line.substr(warning_start.size()));
-    if (line == "# moves on" && !read_recording_heading(lines))
+    if (line == "# moves on" && !is_a_recording)
       facts.warnings.emplace_back(
           "the line '# berth-recording 1' is missing, so the rest of the heading is ignored");
     if (line.starts_with(device_start)) facts.device_kind = line.substr(device_start.size());

@@ -23,7 +23,7 @@ struct KeptFacts {
   std::size_t earlier_blocks = 0;
 };
 
-[[nodiscard]] KeptFacts read_kept_facts(std::span<const std::string> lines);
+[[nodiscard]] KeptFacts read_kept_facts(std::span<const std::string> lines, bool is_a_recording);
 [[nodiscard]] std::string kept_facts_of(const Trace& trace);
 
 }  // namespace berth::bench

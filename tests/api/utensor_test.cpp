@@ -43,6 +43,17 @@ class UTensor : public ::testing::Test, protected Memory {
     slot = nullptr;
     EXPECT_TRUE(blocks.deallocate(block) && blocks.deallocate(block));
   }
+  /// Returns where that block was.
+  const void* rebalance_with_only_the_third_left(Blocks& blocks) {
+    make(blocks, first, 384, 'a');
+    make(blocks, second, 384, 'b');
+    make(blocks, third, 256, 'c');
+    const void* const before = third;
+    free(blocks, first);
+    free(blocks, second);
+    blocks.rebalance();
+    return before;
+  }
 
   void* first = nullptr;
   void* second = nullptr;
@@ -55,13 +66,7 @@ TYPED_TEST_SUITE(UTensor, UTensorMemories, ::testing::internal::DefaultNameGener
 
 TYPED_TEST(UTensor, AHandleFollowsItsData) {
   typename TestFixture::Blocks blocks(this->source, UTensorRole::data);
-  this->make(blocks, this->first, 384, 'a');
-  this->make(blocks, this->second, 384, 'b');
-  this->make(blocks, this->third, 256, 'c');
-  const void* const before = this->third;
-  this->free(blocks, this->first);
-  this->free(blocks, this->second);
-  blocks.rebalance();
+  const void* const before = this->rebalance_with_only_the_third_left(blocks);
   this->make(blocks, this->first, 768, 'd');
   EXPECT_NE(this->third, before);
   EXPECT_EQ(std::string(static_cast<char*>(this->third), 256), std::string(256, 'c'));
@@ -74,13 +79,7 @@ TYPED_TEST(UTensor, AHandleFollowsItsData) {
 
 TYPED_TEST(UTensor, MetadataNeverMoves) {
   typename TestFixture::Blocks blocks(this->source, UTensorRole::metadata);
-  this->make(blocks, this->first, 384, 'a');
-  this->make(blocks, this->second, 384, 'b');
-  this->make(blocks, this->third, 256, 'c');
-  const void* const before = this->third;
-  this->free(blocks, this->first);
-  this->free(blocks, this->second);
-  blocks.rebalance();
+  const void* const before = this->rebalance_with_only_the_third_left(blocks);
   EXPECT_EQ(this->third, before);
 
   // A Tensor is moved by binding its block to another.

@@ -42,20 +42,20 @@ struct MicroLayout {
 
   /// Takes each block that `mover.is_movable` to its lowest place, from the bottom up. It ends early if
   /// `mover.move` declines, or once a gap has room for `wanted` bytes, unless that is 0. It returns whether
-  /// it went to the end, and then a second call would move nothing.
+  /// it went to the end, and then a second call would move nothing. `mover.move` sets the record's offset.
   template <class Mover>
   bool pack(Mover& mover, size_t wanted, size_t wanted_alignment) {
     for (size_t index = 0, lowest_gap = 0; index != count; ++index) {
       lowest_gap = find_gap(lowest_gap, index, 1, 1);
-      Record record = records[index];
+      const Record& record = records[index];
       const size_t alignment = size_t{1} << record.alignment_log2;
       const size_t gap = find_gap(lowest_gap, index, record.size, alignment);
       const size_t offset = place_in(gap, alignment);
       if (offset == record.offset || !mover.is_movable(record)) continue;
       if (!mover.move(index, offset)) return false;
-      record = records[index];
+      const Record moved = record;
       memmove(records + gap + 1, records + gap, (index - gap) * sizeof(Record));
-      records[gap] = record;
+      records[gap] = moved;
       if (wanted != 0 && find_gap(index + 1, index + 2, wanted, wanted_alignment) == index + 1) return false;
     }
     return true;
@@ -268,6 +268,8 @@ class Allocator {
   unsigned char* address_of(size_t offset) const {
     return reinterpret_cast<unsigned char*>(layout_.base + offset);
   }
+  /// Gives the first gap that has room for a new block, and moves others if there is none.
+  Status find_room(size_t bytes, size_t alignment, size_t& gap);
   /// The block that starts at `pointer`, or null.
   Record* find(const void* pointer) const;
   /// The same, but it notes the misuse if there is none, or if it has been freed.
@@ -332,23 +334,10 @@ inline void* Allocator::allocate(size_t bytes, size_t alignment) {
   }
   if (bytes == 0) return nullptr;
   if (alignment < layout_.unit) alignment = layout_.unit;
-  // As in the library, a capacity that is no multiple of the alignment can be had whole.
-  const size_t size = bytes > capacity()                    ? bytes
-                      : layout_.rounded(bytes) > capacity() ? capacity()
-                                                            : layout_.rounded(bytes);
-
-  Status failure = size > available() ? Status::out_of_memory : Status::too_many_blocks;
-  const size_t no_gap = layout_.count + 1;
-  size_t gap = no_gap;
-  if (size <= available() && layout_.count != max_blocks_) {
-    failure = Status::fragmented;
-    gap = layout_.find_gap(0, no_gap, size, alignment);
-    Mover mover{*this, SIZE_MAX, {}};
-    if (gap == no_gap && !layout_.pack(mover, size, alignment))
-      gap = layout_.find_gap(0, no_gap, size, alignment);
-  }
-  if (gap == no_gap) {
-    fail(failure);
+  size_t gap = 0;
+  const Status status = find_room(bytes, alignment, gap);
+  if (status != Status::ok) {
+    fail(status);
     tell(Event::oom, 0, bytes, alignment);
     return nullptr;
   }
@@ -366,6 +355,20 @@ inline void* Allocator::allocate(size_t bytes, size_t alignment) {
   if (peak_live_blocks_ < layout_.count) peak_live_blocks_ = layout_.count;
   tell(Event::alloc, offset, bytes, alignment);
   return address_of(offset);
+}
+
+inline Status Allocator::find_room(size_t bytes, size_t alignment, size_t& gap) {
+  if (bytes > available()) return Status::out_of_memory;
+  if (layout_.count == max_blocks_) return Status::too_many_blocks;
+  // As in the library, a capacity that is no multiple of the alignment can be had whole.
+  const size_t size = layout_.rounded(bytes) < capacity() ? layout_.rounded(bytes) : capacity();
+  const size_t no_gap = layout_.count + 1;
+  gap = layout_.find_gap(0, no_gap, size, alignment);
+  if (gap != no_gap) return Status::ok;
+  Mover mover{*this, SIZE_MAX, {}};
+  if (layout_.pack(mover, size, alignment)) return Status::fragmented;
+  gap = layout_.find_gap(0, no_gap, size, alignment);
+  return Status::ok;
 }
 
 inline Status Allocator::deallocate(void* pointer) {

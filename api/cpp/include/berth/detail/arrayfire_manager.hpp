@@ -35,7 +35,7 @@ struct ArrayFireCalls {
 /// ArrayFire frees arrays whose work is still queued. On OpenCL and CUDA that queue is the allocator's
 /// stream. On the CPU it is a thread, and ArrayFire writes some new blocks without waiting for it. So there,
 /// and for pinned memory, freed blocks are put aside, and go to the allocator only after a wait for the
-/// queue. No free waits, since the queue's own thread frees too, though it never allocates.
+/// queue. No free on the CPU waits, since the queue's own thread frees too, though it never allocates.
 class ArrayFireManager {
  public:
   /// With no policy it is `paged` where there are pages, and otherwise `caching`.
@@ -101,7 +101,7 @@ class ArrayFireManager {
   std::string policy_;
   /// So that a thread which is short of memory waits for the frees that another has begun. No free takes it.
   std::mutex turn_to_catch_up_;
-  /// It is never held while an allocator may wait.
+  /// It is never held during a wait for the queue, whose thread takes it to free.
   mutable std::mutex mutex_;
   std::vector<std::shared_ptr<Device>> numbered_;  ///< Null for a device that has not been used.
   std::vector<std::shared_ptr<Device>> all_;       ///< With those that were removed while they had blocks.

@@ -21,7 +21,7 @@ class UTensorMemory {
 
   [[nodiscard]] void* allocate(std::size_t bytes) const { return memory().try_allocate(bytes); }
   bool deallocate(void* block) const {
-    const bool is_live = memory().owns(block);
+    const bool is_live = owns(block);
     memory().deallocate(block);  // If it is not, this says why.
     return is_live;
   }
@@ -34,7 +34,7 @@ class UTensorMemory {
       memory().set_user_word(slot, reinterpret_cast<std::uintptr_t>(owner.get()));
       memory().bind(slot, owner->handle);
     });
-    if (!is_bound && memory().owns(slot)) memory().set_user_word(slot, 0);
+    if (!is_bound && owns(slot)) memory().set_user_word(slot, 0);
     // uTensor reads through its Handles with no call that could bring a spilled block back.
     if (is_bound) owner.release()->handle.hint(Hint::keep_resident);
     return is_bound;
@@ -50,7 +50,10 @@ class UTensorMemory {
     const Owner* const owner = owner_of(block);
     return owner != nullptr ? owner->slot : nullptr;
   }
-  void pin(void* block) const { owner_of(block)->pin = owner_of(block)->handle.pin(); }
+  void pin(void* block) const {
+    Owner& owner = *owner_of(block);
+    owner.pin = owner.handle.pin();
+  }
   void unpin(void* block) const { owner_of(block)->pin.reset(); }
   [[nodiscard]] std::size_t available() const { return memory().available(); }
   void rebalance() const { memory().rebalance(); }
@@ -73,7 +76,7 @@ class UTensorMemory {
 
   [[nodiscard]] AllocatorInterface& memory() const noexcept { return *source_.allocator(); }
   [[nodiscard]] Owner* owner_of(const void* block) const {
-    return memory().owns(block) ? reinterpret_cast<Owner*>(memory().user_word(block)) : nullptr;
+    return owns(block) ? reinterpret_cast<Owner*>(memory().user_word(block)) : nullptr;
   }
   template <class Work>
   [[nodiscard]] bool attempt(Work work) const {
